@@ -1,0 +1,79 @@
+"""The errors that svmserve raises on purpose. They know no transport.
+
+SvmError
+├── InputError                the caller can mend it
+│   ├── InvalidFieldError     an option, or a field of a request
+│   ├── InvalidRowError       one row of a batch
+│   ├── DataFileError         a file of rows
+│   └── TooLargeError         past a stated limit
+├── ModelNotFoundError
+├── DamagedModelError
+│   └── NewerFormatError
+└── RepositoryError           the repository cannot be read or written
+"""
+
+
+class SvmError(Exception):
+    """The root of every error with a message meant for a user."""
+
+
+class InputError(SvmError, ValueError):
+    """Bad input or usage."""
+
+
+class InvalidFieldError(InputError):
+    """Reads as "C: got -1.0; use a number above 0"."""
+
+    def __init__(self, field: str, problem: str, cure: str) -> None:
+        super().__init__(field, problem, cure)  # All of them, so that it survives pickling.
+        self.field, self.problem, self.cure = field, problem, cure
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.problem}; {self.cure}"
+
+
+class InvalidRowError(InputError):
+    """Reads as "row 3, column 1: got nan; send finite numbers". `row` counts from 0 in its batch."""
+
+    def __init__(self, row: int, field: str, problem: str, cure: str) -> None:
+        super().__init__(row, field, problem, cure)
+        self.row, self.field, self.problem, self.cure = row, field, problem, cure
+
+    def shifted(self, offset: int) -> "InvalidRowError":
+        """The same error, for a caller whose batch began `offset` rows earlier."""
+        return InvalidRowError(self.row + offset, self.field, self.problem, self.cure)
+
+    def __str__(self) -> str:
+        return f"row {self.row}, {self.field}: {self.problem}; {self.cure}"
+
+
+class DataFileError(InputError):
+    """Reads as "train.txt, line 7: index 3 follows index 5; write indices in rising order"."""
+
+    def __init__(self, path: str, line: int | None, problem: str, cure: str) -> None:
+        super().__init__(path, line, problem, cure)
+        self.path, self.line, self.problem, self.cure = path, line, problem, cure
+
+    def __str__(self) -> str:
+        place = self.path if self.line is None else f"{self.path}, line {self.line}"
+        return f"{place}: {self.problem}; {self.cure}"
+
+
+class TooLargeError(InputError):
+    """The input is past a stated limit of size."""
+
+
+class ModelNotFoundError(SvmError):
+    """No such name, version or alias."""
+
+
+class DamagedModelError(SvmError):
+    """A model's files or arrays cannot be trusted."""
+
+
+class NewerFormatError(DamagedModelError):
+    """A later release wrote this model."""
+
+
+class RepositoryError(SvmError):
+    """The repository cannot be read or written."""

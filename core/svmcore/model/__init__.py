@@ -1,0 +1,1 @@
+"""The immutable model: scores, decisions and probabilities."""

@@ -1,0 +1,81 @@
+"""Yes, no or don't know: the bounds on a score, and the rule that applies them."""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from svmcore.errors import InvalidFieldError
+
+
+class Decision(IntEnum):
+    """The numbers are those of the gRPC enum."""
+
+    YES = 1
+    NO = 2
+    DONT_KNOW = 3
+
+    @property
+    def text(self) -> str:
+        """The spelling in JSON and in metrics."""
+        return self.name.lower()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Bounds:
+    """Yes above one score, no below another. A side that never answers has an infinite bound."""
+
+    yes_above: float = 0.0
+    no_below: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not self.yes_above >= 0.0:  # NaN fails this too.
+            raise InvalidFieldError("yes_above", f"got {self.yes_above}", "use a number of 0 or more")
+        if not self.no_below <= 0.0:
+            raise InvalidFieldError("no_below", f"got {self.no_below}", "use a number of 0 or less")
+
+    @classmethod
+    def symmetric(cls, t: float) -> "Bounds":
+        if not 0.0 <= t < math.inf:
+            raise InvalidFieldError("t", f"got {t}", "use a finite number of 0 or more")
+        return cls(yes_above=t, no_below=0.0 - t)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Override:
+    """A caller's bounds. A side left at None keeps the model's own."""
+
+    yes_above: float | None = None
+    no_below: float | None = None
+
+    def __post_init__(self) -> None:
+        self.apply(Bounds())
+
+    @classmethod
+    def of(
+        cls, *, t: float | None = None, yes_above: float | None = None, no_below: float | None = None
+    ) -> "Override | None":
+        """What a request's three optional fields ask for: None if they ask for nothing."""
+        if t is None:
+            unset = yes_above is None and no_below is None
+            return None if unset else cls(yes_above=yes_above, no_below=no_below)
+        if yes_above is not None or no_below is not None:
+            raise InvalidFieldError("t", "it stands beside yes_above or no_below", "give t, or the bounds")
+        bounds = Bounds.symmetric(t)
+        return cls(yes_above=bounds.yes_above, no_below=bounds.no_below)
+
+    def apply(self, stored: Bounds) -> Bounds:
+        return Bounds(
+            yes_above=stored.yes_above if self.yes_above is None else self.yes_above,
+            no_below=stored.no_below if self.no_below is None else self.no_below,
+        )
+
+
+def decide(scores: NDArray[np.float64], bounds: Bounds) -> NDArray[np.uint8]:
+    """The `Decision` of each score."""
+    decisions = np.full(scores.shape, Decision.DONT_KNOW.value, dtype=np.uint8)
+    decisions[scores > bounds.yes_above] = Decision.YES.value
+    decisions[scores < bounds.no_below] = Decision.NO.value
+    return decisions

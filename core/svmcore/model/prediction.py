@@ -1,0 +1,39 @@
+"""A model's answers to a batch, in columns. Importing this loads no Numba, so that clients can use it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from svmcore.model.decisions import Bounds
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Prediction:
+    """Every array has one entry per row along its first axis; what a model does not give is None."""
+
+    labels: NDArray[np.object_] | None = None
+    decisions: NDArray[np.uint8] | None = None
+    scores: NDArray[np.float64] | None = None
+    probabilities: NDArray[np.float64] | None = None
+    positive_label: str | None = None
+    bounds: Bounds | None = None
+    """The bounds that were applied."""
+
+    def columns(self) -> dict[str, NDArray[np.generic]]:
+        """The arrays that are present, by field name."""
+        values = ((field.name, getattr(self, field.name)) for field in fields(self))
+        return {name: value for name, value in values if isinstance(value, np.ndarray)}
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns().values())))
+
+    @staticmethod
+    def concatenate(parts: Sequence["Prediction"]) -> "Prediction":
+        """Join one model's answers to consecutive batches."""
+        first = parts[0]
+        if len(parts) == 1:
+            return first
+        joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in first.columns()}
+        return replace(first, **joined)

@@ -1,0 +1,1 @@
+"""The dual solver and the formulations posed to it."""

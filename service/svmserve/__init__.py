@@ -1,0 +1,1 @@
+"""The svmserve server, client and command line."""
