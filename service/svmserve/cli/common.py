@@ -1,0 +1,100 @@
+"""What commands share: their options, and printing that keeps users' text plain text.
+
+Every command module is imported to show `--help`, so each imports what is heavy inside its functions.
+"""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from svmcore.progress import Progress, silent
+
+DEFAULT_REPO = Path("models")
+
+RepoOption = Annotated[
+    Path, typer.Option("--repo", envvar="SVMSERVE_REPO", metavar="DIR", help="The model repository.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="NAME, NAME@3 or NAME@alias.")]
+DataArgument = Annotated[
+    str, typer.Argument(metavar="DATA", help="A LIBSVM file, plain or compressed; - is standard input.")
+]
+TOption = Annotated[
+    float | None,
+    typer.Option("--t", help="Answer yes above this score and no below minus it, not at the stored bounds."),
+]
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that it cannot drive a terminal or fake a line."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def say(line: str = "") -> None:
+    """Print one line of a result to standard output."""
+    print(printable(line), flush=True)
+
+
+def note(line: str) -> None:
+    """Print one line to standard error."""
+    print(printable(line), file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    note(f"warning: {message}")
+
+
+def print_json(value: Mapping[str, object]) -> None:
+    print(json.dumps(value, allow_nan=False), flush=True)
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    """Print names and values in two columns."""
+    width = max(map(len, fields))
+    for name, value in fields.items():
+        say(f"{name:<{width}}  {value}")
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print aligned columns. No cell is wrapped or cut, so that the lines suit grep."""
+    from rich.cells import cell_len
+
+    lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        say("  ".join(cells).rstrip())
+
+
+def percent(share: float | None) -> str:
+    """A share from 0 to 1 for people; the share of no rows is a dash."""
+    return "-" if share is None else f"{share:.3%}"
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A `Progress` that draws on standard error if that is a terminal, and leaves no trace."""
+    if not sys.stderr.isatty():
+        yield silent
+        return
+    from rich import progress
+    from rich.console import Console
+
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+    ) as bar:
+        task = bar.add_task("starting", total=1.0)
+        # A task that reaches its total stops its clock for good, and another stage may follow.
+        yield lambda stage, share: bar.update(task, description=printable(stage), completed=min(share, 0.999))

@@ -1,0 +1,56 @@
+"""The `svmserve` command: its subcommands, and the one place where errors become exit statuses."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from svmcore.errors import InputError, ModelNotFoundError, SvmError
+from svmserve.cli.common import note, say
+
+EXIT_FAILURE = 1
+EXIT_BAD_INPUT = 2
+
+app = typer.Typer(
+    help="Train support vector machines, and serve them over gRPC.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,  # Rich help takes longer to import than all the rest.
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say(f"svmserve {version('svmserve')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run a command and exit. Typer ends quietly on a broken pipe, and with status 130 on Ctrl-C."""
+    try:
+        app(args, prog_name="svmserve")
+    except (InputError, ModelNotFoundError) as error:
+        _fail(str(error), EXIT_BAD_INPUT)
+    except (SvmError, OSError) as error:
+        _fail(str(error), EXIT_FAILURE)
+    except MemoryError:
+        _fail("out of memory; use fewer rows, or a machine with more memory", EXIT_FAILURE)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    note(f"error: {message}")
+    sys.exit(status)
