@@ -1,0 +1,142 @@
+"""A folder of named models, each with immutable, numbered versions. Importing this loads no Numba."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from svmcore.errors import InvalidFieldError, ModelNotFoundError, RepositoryError
+from svmcore.store.aliases import read_aliases
+from svmcore.store.folder import Folder
+from svmcore.store.format import encode_model, load_model
+from svmcore.store.manifest import MANIFEST_FILE, Manifest, read_manifest
+from svmcore.store.reference import DEFAULT_ALIAS, MAX_VERSION, ModelRef, check_name, is_name, parse_version
+
+if TYPE_CHECKING:
+    from svmcore.model.model import Model
+
+ISSUED_FOLDER = ".issued"
+"""Holds an empty file NAME/VERSION for each number given out. It outlives the version, and the name."""
+
+
+@dataclass(frozen=True, slots=True)
+class StoredModel:
+    name: str
+    version: int
+    model: "Model"
+    manifest: Manifest
+
+
+class Repository:
+    """Keeps no state, so threads and processes may share one. An absent folder is an empty repository."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self._root = Folder(self.path)
+
+    def names(self) -> list[str]:
+        """The models that have a version, sorted."""
+        with self._reporting("read"):
+            entries = self._root.entries()
+        return sorted(name for name in entries if is_name(name) and self._has_version(name))
+
+    def versions(self, name: str) -> list[int]:
+        """Rising; empty for an unknown name. A folder without a manifest is a copy in progress."""
+        folder = self._folder(name)
+        with self._reporting("read"):
+            return [version for version in _numbers(folder) if not (folder / version).lacks(MANIFEST_FILE)]
+
+    def aliases(self, name: str) -> dict[str, int]:
+        return read_aliases(self._folder(name))
+
+    def resolve(self, ref: ModelRef) -> int:
+        """The version that `ref` means. A bare name means `stable` if that is set, else the highest."""
+        versions = self.versions(ref.name)
+        if not versions:
+            raise self._not_found(ref.name)
+        if ref.version is not None:
+            if ref.version not in versions:
+                raise self._not_found(ref.name, ref.version)
+            return ref.version
+        aliases, alias = self.aliases(ref.name), ref.alias or DEFAULT_ALIAS
+        if alias not in aliases:
+            if ref.alias is None:
+                return versions[-1]
+            known = f"its aliases are {', '.join(sorted(aliases))}" if aliases else "it has none"
+            raise ModelNotFoundError(f"model {ref.name} has no alias {alias!r}; {known}")
+        if aliases[alias] not in versions:
+            raise ModelNotFoundError(
+                f"{ref.name}@{alias} names version {aliases[alias]}, which is not in {self._root}; "
+                "restore it, or point the alias at another"
+            )
+        return aliases[alias]
+
+    def manifest(self, name: str, version: int) -> Manifest:
+        """A version's checked manifest, without reading its arrays."""
+        folder = self._folder(name) / version
+        if folder.lacks(MANIFEST_FILE):
+            raise self._not_found(name, version)
+        return read_manifest(folder)
+
+    def load(self, name: str, version: int) -> StoredModel:
+        """A version whose checksums, shapes and self-test hold."""
+        manifest = self.manifest(name, version)
+        return StoredModel(name, version, load_model(self._folder(name) / version, manifest), manifest)
+
+    def publish(self, name: str, model: "Model") -> int:
+        """Add `model` as the next version of `name`, atomically and durably, and return its number."""
+        folder, issued = self._folder(name), self._root / ISSUED_FOLDER / name
+        files = encode_model(model)
+        with self._reporting("write to"):
+            self._check_case(name)
+            highest = max(_numbers(folder) + _numbers(issued), default=0)
+            for version in range(highest + 1, MAX_VERSION + 1):
+                with issued.claim(str(version)) as won:
+                    if won:
+                        (folder / version).create(files)
+                        return version
+        raise RepositoryError(f"{folder} has reached the last version, {MAX_VERSION}; use another name")
+
+    def _folder(self, name: str) -> Folder:
+        return self._root / check_name(name)
+
+    def _has_version(self, name: str) -> bool:
+        try:
+            return bool(self.versions(name))
+        except RepositoryError:  # One folder that we may not enter must not hide the others.
+            return False
+
+    def _check_case(self, name: str) -> None:
+        entries = self._root.entries()
+        twin = next((entry for entry in entries if entry.lower() == name.lower()), name)
+        if name not in entries and twin != name:
+            problem = f"{name!r} and the existing {twin!r} are one folder on macOS and Windows"
+            raise InvalidFieldError("name", problem, f"use {twin!r}, or another name")
+
+    def _not_found(self, name: str, version: int | None = None) -> ModelNotFoundError:
+        if versions := self.versions(name):
+            return ModelNotFoundError(f"model {name} has no version {version}; its highest is {versions[-1]}")
+        names = self.names()
+        shown = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
+        cure = f"it holds {shown}" if names else "it holds no models, so train one or name another repository"
+        return ModelNotFoundError(f"there is no model {name!r} in the repository {self._root}; {cure}")
+
+    @contextmanager
+    def _reporting(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            place = f" ({error.filename})" if error.filename not in (None, str(self._root)) else ""
+            raise RepositoryError(
+                f"cannot {action} the repository {self._root}: {error.strerror or error}{place}"
+            ) from None
+
+
+def _numbers(folder: Folder) -> list[int]:
+    try:
+        entries = folder.entries()
+    except NotADirectoryError:  # A file beside the models, such as a README.
+        return []
+    return sorted(filter(None, map(parse_version, entries)))

@@ -1,0 +1,78 @@
+"""A few raw rows with the trainer's scores. Checksums vouch for the bytes; this, for the code that reads them."""
+
+from typing import TYPE_CHECKING, Literal, Self
+
+from pydantic import Field, model_validator
+
+from svmcore.errors import DamagedModelError
+from svmcore.record import Record
+
+if TYPE_CHECKING:
+    from svmcore.arrays import Csr
+    from svmcore.model.model import Model
+
+TOLERANCE = 1e-9
+"""How far two computations of a score may differ, relative to max(1, sum |alpha K| + |b|)."""
+MAX_ROWS = 64
+
+
+class SparseRows(Record):
+    """Raw input rows in CSR form."""
+
+    kind: Literal["sparse"] = "sparse"
+    column_count: int = Field(ge=1, lt=2**31)
+    indptr: tuple[int, ...] = Field(min_length=2, max_length=MAX_ROWS + 1)
+    indices: tuple[int, ...]
+    values: tuple[float, ...]
+
+    @classmethod
+    def of(cls, rows: "Csr") -> Self:
+        return cls(
+            column_count=rows.shape[1],
+            indptr=rows.indptr.tolist(),
+            indices=rows.indices.tolist(),
+            values=rows.data.tolist(),
+        )
+
+    def rows(self) -> "Csr":
+        import numpy as np  # Here, since listing manifests needs neither NumPy's nor SciPy's import time.
+
+        from svmcore.arrays import checked_csr
+
+        indptr, indices = np.array(self.indptr, dtype=np.int64), np.array(self.indices, dtype=np.int64)
+        return checked_csr(indptr, indices, np.array(self.values, dtype=np.float64), self.column_count)
+
+
+class SelfTest(Record):
+    inputs: SparseRows
+    scores: tuple[tuple[float, ...], ...]
+    """By row, then machine."""
+    magnitudes: tuple[tuple[float, ...], ...]
+    """sum |alpha K| + |b| of each score: the scale of its rounding error."""
+
+    @model_validator(mode="after")
+    def _shapes_agree(self) -> Self:
+        if list(map(len, self.scores)) != list(map(len, self.magnitudes)):
+            raise ValueError("every score has one magnitude")
+        return self
+
+    @classmethod
+    def of(cls, model: "Model") -> Self:
+        rows = model.probe_rows()
+        return cls(
+            inputs=SparseRows.of(rows),
+            scores=model.scores(rows).tolist(),
+            magnitudes=model.score_magnitudes(rows).tolist(),
+        )
+
+    def check(self, model: "Model") -> None:
+        """Raise DamagedModelError unless `model` gives the recorded scores."""
+        scores = model.scores(self.inputs.rows()).tolist()
+        if list(map(len, scores)) != list(map(len, self.scores)):
+            raise DamagedModelError("the self-test has the wrong number of scores")
+        for row, columns in enumerate(zip(scores, self.scores, self.magnitudes, strict=True)):
+            for score, recorded, magnitude in zip(*columns, strict=True):
+                if not abs(score - recorded) <= TOLERANCE * max(1.0, magnitude):  # NaN fails this too.
+                    raise DamagedModelError(
+                        f"row {row} of the self-test scores {score!r}, but the trainer got {recorded!r}"
+                    )
