@@ -1,0 +1,1 @@
+"""Stubs generated from proto/svmserve/v1 by `make proto`."""

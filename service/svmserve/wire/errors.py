@@ -1,0 +1,117 @@
+"""The one place where errors become statuses, and statuses become errors again."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import grpc
+from google.rpc import error_details_pb2, status_pb2
+from grpc import StatusCode
+from grpc_status import rpc_status
+
+from svmcore.errors import (
+    DamagedModelError,
+    InputError,
+    InvalidFieldError,
+    InvalidRowError,
+    ModelNotFoundError,
+    SvmError,
+    TooLargeError,
+)
+from svmserve.v1 import prediction_pb2 as pb
+
+DOMAIN = "svmserve"
+# A status travels as metadata, escaped and repeated, and clients refuse more than 8 KB of that.
+_MAX_TEXT_BYTES = 600
+
+# The first match wins, so a subclass comes before its base.
+_STATUSES: tuple[tuple[type[SvmError], StatusCode, str], ...] = (
+    (InvalidRowError, StatusCode.INVALID_ARGUMENT, "INVALID_ROW"),
+    (InvalidFieldError, StatusCode.INVALID_ARGUMENT, "INVALID_FIELD"),
+    (TooLargeError, StatusCode.RESOURCE_EXHAUSTED, "TOO_LARGE"),
+    (InputError, StatusCode.INVALID_ARGUMENT, "INVALID_INPUT"),
+    (ModelNotFoundError, StatusCode.NOT_FOUND, "MODEL_NOT_FOUND"),
+    (DamagedModelError, StatusCode.NOT_FOUND, "MODEL_DAMAGED"),
+)
+_ERROR_OF_REASON = {reason: kind for kind, _, reason in _STATUSES}
+
+
+class ServerError(SvmError):
+    """A call failed for a cause other than its input or its model. `code` is the gRPC status."""
+
+    def __init__(self, message: str, code: StatusCode) -> None:
+        super().__init__(message, code)
+        self.message, self.code = message, code
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class UnavailableError(ServerError):
+    """The server cannot be reached, or is stopping. The call is safe to repeat."""
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """What a caller is told about an error, on any transport."""
+
+    code: StatusCode
+    reason: str
+    message: str
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        for kind, code, reason in _STATUSES:
+            if isinstance(error, kind):
+                return cls(code, reason, shortened(str(error)), _parts(error))
+        # An unexpected error's text may hold anything, so it goes to the log alone.
+        return cls(StatusCode.INTERNAL, "BUG", "the server has a bug; its log holds the details")
+
+    def as_status(self) -> grpc.Status:
+        status = status_pb2.Status(code=self.code.value[0], message=self.message)
+        info = error_details_pb2.ErrorInfo(reason=self.reason, domain=DOMAIN, metadata=self.metadata)
+        status.details.add().Pack(info)
+        return rpc_status.to_status(status)
+
+    def as_message(self) -> pb.Error:
+        return pb.Error(
+            code=self.code.value[0], message=self.message, reason=self.reason, metadata=self.metadata
+        )
+
+
+def decode_error(call: grpc.Call, address: str) -> SvmError:
+    """The error that the server raised, or a `ServerError` if the call failed elsewhere."""
+    info = error_details_pb2.ErrorInfo()
+    if (status := rpc_status.from_call(call)) is not None:
+        for detail in status.details:
+            detail.Unpack(info)
+    code, message, parts = call.code(), call.details(), info.metadata
+    kind = _ERROR_OF_REASON.get(info.reason) if info.domain == DOMAIN else None
+    if kind is InvalidRowError:
+        return InvalidRowError(int(parts["row"]), parts["field"], parts["problem"], parts["cure"])
+    if kind is InvalidFieldError:
+        return InvalidFieldError(parts["field"], parts["problem"], parts["cure"])
+    if kind is not None:
+        return kind(message)
+    if code is StatusCode.RESOURCE_EXHAUSTED and not info.reason:  # gRPC's own limit on a message.
+        return TooLargeError(message)
+    if code is StatusCode.UNAVAILABLE:
+        return UnavailableError(f"no server answers at {address}; check that it runs ({message})", code)
+    return ServerError(f"the call to {address} failed with {code.name}: {message}", code)
+
+
+def shortened(text: str) -> str:
+    """`text` without the middle of whatever makes it long: the cause opens a message, and the cure ends it."""
+    encoded = text.encode(errors="backslashreplace")
+    if len(encoded) > _MAX_TEXT_BYTES:
+        encoded = encoded[: _MAX_TEXT_BYTES // 2] + b"..." + encoded[-_MAX_TEXT_BYTES // 2 :]
+    return encoded.decode(errors="ignore")  # The cut may have split a character.
+
+
+def _parts(error: SvmError) -> dict[str, str]:
+    if not isinstance(error, InvalidFieldError | InvalidRowError):
+        return {}
+    parts = {"field": error.field, "problem": error.problem, "cure": error.cure}
+    if isinstance(error, InvalidRowError):
+        parts["row"] = str(error.row)
+    return {key: shortened(text) for key, text in parts.items()}

@@ -1,0 +1,100 @@
+"""`PredictRequest`: rows and bounds."""
+
+import numpy as np
+
+from svmcore.arrays import Csr, FloatArray, Rows, checked_csr
+from svmcore.errors import InvalidFieldError, TooLargeError
+from svmcore.model.decisions import Override
+from svmserve.v1 import prediction_pb2 as pb
+
+MAX_REQUEST_ID_LENGTH = 256
+_DOUBLE, _FLOAT = np.dtype("<f8"), np.dtype("<f4")
+
+
+def encode_request(model: str, rows: Rows, override: Override | None = None) -> pb.PredictRequest:
+    request = pb.PredictRequest(model=model)
+    if isinstance(rows, np.ndarray):
+        request.dense.column_count = rows.shape[1]
+        request.dense.float64_bytes = rows.astype("<f8", copy=False).tobytes()
+    else:
+        request.sparse.indptr.extend(rows.indptr.tolist())
+        request.sparse.indices.extend(rows.indices.tolist())
+        request.sparse.values.extend(rows.data.tolist())
+    if override is not None:
+        if override.yes_above is not None:
+            request.yes_above = override.yes_above
+        if override.no_below is not None:
+            request.no_below = override.no_below
+    return request
+
+
+def decode_request_id(request: pb.PredictRequest) -> str:
+    request_id = request.request_id
+    if len(request_id) > MAX_REQUEST_ID_LENGTH:
+        cure = f"use at most {MAX_REQUEST_ID_LENGTH}"
+        raise InvalidFieldError("request_id", f"got {len(request_id)} characters", cure)
+    return request_id
+
+
+def decode_override(request: pb.PredictRequest) -> Override | None:
+    has = request.HasField
+    return Override.of(
+        t=request.t if has("t") else None,
+        yes_above=request.yes_above if has("yes_above") else None,
+        no_below=request.no_below if has("no_below") else None,
+    )
+
+
+def decode_rows(request: pb.PredictRequest, max_rows: int) -> Rows:
+    """The rows, sound in structure. The model checks their width and their values."""
+    form = request.WhichOneof("rows")
+    if form == "dense":
+        return _decode_dense(request.dense, max_rows)
+    if form == "sparse":
+        return _decode_sparse(request.sparse, max_rows)
+    raise InvalidFieldError("rows", "there are none", "set dense or sparse")
+
+
+def _decode_dense(dense: pb.DenseRows, max_rows: int) -> FloatArray:
+    values, doubles, floats = dense.values, dense.float64_bytes, dense.float32_bytes
+    filled = bool(values) + bool(doubles) + bool(floats)
+    if filled != 1:
+        problem = "it holds values in more than one form" if filled else "it holds no values"
+        raise InvalidFieldError("dense", problem, "set one of values, float64_bytes and float32_bytes")
+    width = dense.column_count
+    if width < 1:
+        raise InvalidFieldError("dense.column_count", f"got {width}", "give the number of features in a row")
+    if values:
+        _check_row_count(_whole_rows("values", len(values), width, "numbers"), max_rows)
+        return np.fromiter(values, np.float64, len(values)).reshape(-1, width)
+    field, packed, dtype = (
+        ("float64_bytes", doubles, _DOUBLE) if doubles else ("float32_bytes", floats, _FLOAT)
+    )
+    _check_row_count(_whole_rows(field, len(packed), width * dtype.itemsize, "bytes"), max_rows)
+    # Always a copy: Numba would compile every kernel a second time for a read-only view.
+    return np.frombuffer(packed, dtype).astype(np.float64).reshape(-1, width)
+
+
+def _decode_sparse(sparse: pb.SparseRows, max_rows: int) -> Csr:
+    indptr, indices, values = sparse.indptr, sparse.indices, sparse.values
+    if len(indptr) < 2:
+        raise InvalidFieldError("sparse.indptr", "it holds no rows", "give rows + 1 offsets, starting at 0")
+    _check_row_count(len(indptr) - 1, max_rows)
+    return checked_csr(
+        np.fromiter(indptr, np.int32, len(indptr)),
+        np.fromiter(indices, np.int32, len(indices)),
+        np.fromiter(values, np.float64, len(values)),
+    )
+
+
+def _whole_rows(field: str, size: int, row_size: int, unit: str) -> int:
+    row_count, rest = divmod(size, row_size)
+    if rest:
+        problem = f"got {size} {unit}, and column_count makes a row {row_size}"
+        raise InvalidFieldError(f"dense.{field}", problem, "send whole rows")
+    return row_count
+
+
+def _check_row_count(row_count: int, max_rows: int) -> None:
+    if row_count > max_rows:
+        raise TooLargeError(f"rows: got {row_count}; send at most {max_rows} in one request")
