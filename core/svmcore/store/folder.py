@@ -53,8 +53,11 @@ class Folder:
             return stream.read(status.st_size)
 
     @contextmanager
-    def claim(self, file: str) -> Iterator[bool]:
-        """Make an empty file, and tell whether this caller made it. An error in the block takes it back."""
+    def claim(self, file: str, *, unused: Callable[[], bool]) -> Iterator[bool]:
+        """Make an empty file, and tell whether this caller was the one to make it.
+
+        An error in the block takes the claim back, if it is still `unused`.
+        """
         path = self.path / file
         with ExitStack() as undo:
             try:
@@ -63,7 +66,7 @@ class Folder:
                 won = False
             else:
                 won = True
-                undo.callback(_quietly, path.unlink)
+                undo.callback(_quietly, lambda: path.unlink() if unused() else None)
                 _sync(self.path)
             yield won
             undo.pop_all()
@@ -76,15 +79,15 @@ class Folder:
         # Not tempfile.mkdtemp: its mode of 0700 would hide the model from a server run by another user.
         staging = self.path.with_name(f".{self.path.name}.{os.urandom(6).hex()}.partial")
         with ExitStack() as undo:
-            _make(staging, staging.mkdir, undo)
-            undo.callback(shutil.rmtree, staging, ignore_errors=True)
-            for name, content in files.items():
-                with (staging / name).open("xb") as stream:
-                    stream.write(content)
-                    stream.flush()
-                    os.fsync(stream.fileno())
-            _sync(staging)
-            staging.rename(self.path)
+            try:
+                _make(staging, staging.mkdir, undo)
+                for name, content in files.items():
+                    _write(staging / name, content)
+                _sync(staging)
+                staging.rename(self.path)
+            except BaseException:
+                shutil.rmtree(staging, ignore_errors=True)
+                raise
             undo.pop_all()
         _sync(self.path.parent)
 
@@ -100,6 +103,13 @@ def _make(path: Path, make: Callable[[], None], undo: ExitStack) -> None:
             undo.callback(_quietly, parent.rmdir)
             _sync(parent.parent)
     return make()
+
+
+def _write(path: Path, content: bytes) -> None:
+    with path.open("xb") as stream:
+        stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())
 
 
 def _quietly(remove: Callable[[], None]) -> None:

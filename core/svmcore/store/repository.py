@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -93,9 +94,10 @@ class Repository:
             self._check_case(name)
             highest = max(_numbers(folder) + _numbers(issued), default=0)
             for version in range(highest + 1, MAX_VERSION + 1):
-                with issued.claim(str(version)) as won:
+                target = folder / version
+                with issued.claim(str(version), unused=partial(target.lacks, MANIFEST_FILE)) as won:
                     if won:
-                        (folder / version).create(files)
+                        target.create(files)
                         return version
         raise RepositoryError(f"{folder} has reached the last version, {MAX_VERSION}; use another name")
 

@@ -1,4 +1,4 @@
-"""A few raw rows with the trainer's scores. Checksums vouch for the bytes; this, for the code that reads them."""
+"""A few raw rows with the trainer's scores. Checksums vouch for the bytes; this, for the code."""
 
 from typing import TYPE_CHECKING, Literal, Self
 
