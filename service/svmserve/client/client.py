@@ -21,6 +21,7 @@ Response = TypeVar("Response")
 # Requests of about 2 MiB: large enough to hide a call's cost, and under the 4 MiB that proxies allow.
 _BATCH_ROWS = 4096
 _BATCH_VALUES = 2**18
+_LOOPBACK = ("localhost:", "127.0.0.1:", "[::1]:")
 
 
 class Client:
@@ -32,7 +33,10 @@ class Client:
 
     def __init__(self, address: str, *, timeout: float | None = 60.0) -> None:
         self._address, self._timeout = address, timeout
-        self._channel = grpc.insecure_channel(address, options=[("grpc.max_receive_message_length", -1)])
+        options = [("grpc.max_receive_message_length", -1)]
+        if address.startswith(_LOOPBACK):  # gRPC would send even these calls to the environment's proxy.
+            options.append(("grpc.enable_http_proxy", 0))
+        self._channel = grpc.insecure_channel(address, options)
         self._stub = PredictionServiceStub(self._channel)  # type: ignore[no-untyped-call]
 
     def __enter__(self) -> Self:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from svmcore.arrays import Array
 from svmcore.model.decisions import Bounds
 from svmcore.model.prediction import Prediction
 from svmserve.v1 import prediction_pb2 as pb
@@ -33,7 +34,7 @@ def encode_response(prediction: Prediction, model: str, version: int, request_id
 
 
 def decode_response(response: pb.PredictResponse) -> ServedPrediction:
-    columns = {
+    columns: dict[str, Array] = {
         name: np.fromiter(column, dtype, len(column))
         for name, dtype in _COLUMNS.items()
         if (column := getattr(response, name))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import cast
 
 import grpc
 from google.rpc import error_details_pb2, status_pb2
@@ -71,7 +72,7 @@ class Failure:
         status = status_pb2.Status(code=self.code.value[0], message=self.message)
         info = error_details_pb2.ErrorInfo(reason=self.reason, domain=DOMAIN, metadata=self.metadata)
         status.details.add().Pack(info)
-        return rpc_status.to_status(status)
+        return cast(grpc.Status, rpc_status.to_status(status))
 
     def as_message(self) -> pb.Error:
         return pb.Error(
@@ -101,7 +102,7 @@ def decode_error(call: grpc.Call, address: str) -> SvmError:
 
 
 def shortened(text: str) -> str:
-    """`text` without the middle of whatever makes it long: the cause opens a message, and the cure ends it."""
+    """`text`, cut in the middle if it is long: the cause opens a message, and the cure ends it."""
     encoded = text.encode(errors="backslashreplace")
     if len(encoded) > _MAX_TEXT_BYTES:
         encoded = encoded[: _MAX_TEXT_BYTES // 2] + b"..." + encoded[-_MAX_TEXT_BYTES // 2 :]

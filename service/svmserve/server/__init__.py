@@ -1,0 +1,1 @@
+"""A transport-neutral predictor behind thin gRPC and HTTP adapters."""

@@ -1,0 +1,82 @@
+"""From a source to a catalog: load, verify and warm each version, off the event loop."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+import numpy as np
+from scipy import sparse
+
+from svmcore.arrays import Rows
+from svmcore.errors import InvalidRowError, SvmError
+from svmcore.store.repository import StoredModel
+from svmserve.server.catalog import Catalog, Entry, Served
+from svmserve.server.metrics import Metrics
+from svmserve.server.settings import Settings
+from svmserve.server.sources import Source
+from svmserve.wire.answers import encode_response
+from svmserve.wire.requests import decode_rows, encode_request
+
+log = logging.getLogger(__name__)
+
+_WARM_ROW_COUNTS = (1, 64)  # One row and a batch take different kernels.
+_WARM_DENSE_VALUES = 2**20
+
+
+class Loader:
+    def __init__(self, source: Source, metrics: Metrics, settings: Settings) -> None:
+        self._source, self._metrics, self._settings = source, metrics, settings
+
+    async def load_catalog(self) -> Catalog:
+        """Every version of every name. One that fails is logged, counted and listed, and stops no other."""
+        names = await asyncio.to_thread(self._source.names)
+        return Catalog([await self._load_entry(name) for name in names])
+
+    async def _load_entry(self, name: str) -> Entry:
+        versions: list[int] = []
+        aliases: dict[str, int] = {}
+        problem = ""
+        try:
+            versions = await asyncio.to_thread(self._source.versions, name)
+            aliases = await asyncio.to_thread(self._source.aliases, name)
+        except Exception as error:
+            problem = self._report(error, name, None)
+        loaded: dict[int, Served] = {}
+        failed: dict[int, str] = {}
+        for version in versions:
+            try:
+                stored = await asyncio.to_thread(self._load_and_warm, name, version)
+            except Exception as error:
+                failed[version] = self._report(error, name, version)
+            else:
+                loaded[version] = Served(stored, self._metrics.add_version(stored))
+                log.info("loaded %s@%d", name, version)
+        return Entry(name=name, loaded=loaded, failed=failed, aliases=aliases, error=problem)
+
+    def _load_and_warm(self, name: str, version: int) -> StoredModel:
+        """Take the path of a request, so that no caller waits for Numba to compile or load a kernel."""
+        stored = self._source.load(name, version)
+        for rows in self._warming_rows(stored.model.spec.input.feature_count):
+            decoded = decode_rows(encode_request(name, rows), max(_WARM_ROW_COUNTS))
+            with suppress(InvalidRowError):  # A made-up row may overflow, but only after the kernels ran.
+                encode_response(stored.model.predict(decoded), name, version, "")
+        return stored
+
+    def _warming_rows(self, width: int) -> list[Rows]:
+        batches: list[Rows] = []
+        for count in _WARM_ROW_COUNTS:
+            batches.append(sparse.eye_array(count, width, format="csr"))
+            fits_a_message = width * np.float32().nbytes <= self._settings.max_message_bytes
+            if fits_a_message:
+                batches.append(np.eye(min(count, max(1, _WARM_DENSE_VALUES // width)), width))
+        return batches
+
+    def _report(self, error: Exception, name: str, version: int | None) -> str:
+        """Log and count a failure, and return what callers may be told."""
+        self._metrics.count_load_failure(name, version)
+        what = name if version is None else f"{name}@{version}"
+        if isinstance(error, SvmError):
+            log.error("cannot load %s: %s", what, error)
+            return str(error)
+        log.error("cannot load %s", what, exc_info=error)
+        return f"{type(error).__name__}; the server's log holds the details"

@@ -1,0 +1,148 @@
+"""What Prometheus sees. Only the event loop touches it, so our own counts need no lock."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from grpc import StatusCode
+from numpy.typing import NDArray
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily
+
+from svmcore.arrays import FloatArray
+from svmcore.model.decisions import Decision
+from svmcore.model.prediction import Prediction
+from svmcore.store.repository import StoredModel
+
+DURATION_BUCKETS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+# Finest inside the margin, where the bounds lie.
+SCORE_BUCKETS = (-8, -4, -2, -1.5, -1, -0.75, -0.5, -0.25, 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 4, 8, np.inf)
+PREDICT_METHOD = "Predict"
+
+_SCORE_BUCKET_LABELS = (*(str(float(bound)) for bound in SCORE_BUCKETS[:-1]), "+Inf")
+_MOST_PENDING_ROWS = 512
+
+
+class AnswerCounts:
+    """Rows by decision and by score.
+
+    The library's histogram takes one value at a time, and NumPy costs as much for one row as for hundreds.
+    So answers wait in a list until there are enough of them, or until they are read.
+    """
+
+    def __init__(self) -> None:
+        self.by_decision = np.zeros(max(Decision) + 1, dtype=np.int64)
+        self.by_bucket = np.zeros(len(SCORE_BUCKETS), dtype=np.int64)
+        self.score_sum = 0.0
+        self._scores: list[FloatArray] = []
+        self._decisions: list[NDArray[np.uint8]] = []
+        self._pending_rows = 0
+
+    def add(self, prediction: Prediction) -> None:
+        if prediction.scores is None or prediction.decisions is None:
+            return
+        self._scores.append(prediction.scores)
+        self._decisions.append(prediction.decisions)
+        self._pending_rows += prediction.scores.size
+        if self._pending_rows >= _MOST_PENDING_ROWS:
+            self.settle()
+
+    def settle(self) -> None:
+        """Bring the counts up to date."""
+        if not self._scores:
+            return
+        scores = np.concatenate(self._scores)
+        self.by_decision += np.bincount(np.concatenate(self._decisions), minlength=self.by_decision.size)
+        self.by_bucket += np.bincount(np.searchsorted(SCORE_BUCKETS, scores), minlength=self.by_bucket.size)
+        # Clipped, so that one absurd row cannot leave the sum infinite, or too large to move, for good.
+        self.score_sum += float(scores.clip(-1e6, 1e6).sum())
+        self._scores, self._decisions, self._pending_rows = [], [], 0
+
+
+class VersionMetrics:
+    """The series of one version, each looked up once."""
+
+    def __init__(self, requests: Counter, durations: Histogram, model: str, version: str) -> None:
+        self.labels = {"model": model, "version": version}
+        self.answers = AnswerCounts()
+        self._requests, self._durations = requests, durations
+        self._bound: dict[tuple[str, str], tuple[Counter, Histogram]] = {}
+
+    def count_request(self, method: str, code: str, seconds: float) -> None:
+        requests, durations = self._bound.get((method, code)) or self.bind(method, code)
+        requests.inc()
+        durations.observe(seconds)
+
+    def bind(self, method: str, code: str) -> tuple[Counter, Histogram]:
+        self._bound[method, code] = series = (
+            self._requests.labels(**self.labels, method=method, code=code),
+            self._durations.labels(**self.labels, method=method),
+        )
+        return series
+
+
+class Metrics:
+    """One server's registry. Labels come from the repository and from our own code, never from a caller."""
+
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        self._requests = Counter(
+            "svmserve_requests_total",
+            "Calls, and messages of streams, by gRPC status.",
+            ["model", "version", "method", "code"],
+            registry=registry,
+        )
+        self._durations = Histogram(
+            "svmserve_request_duration_seconds",
+            "Time from a request's arrival in the handler to its encoded answer.",
+            ["model", "version", "method"],
+            buckets=DURATION_BUCKETS,
+            registry=registry,
+        )
+        self._info = Gauge(
+            "svmserve_model_info",
+            "1 for each version that is loaded.",
+            ["model", "version", "task", "kernel"],
+            registry=registry,
+        )
+        self._load_failures = Counter(
+            "svmserve_model_load_failures_total",
+            "Failed attempts to load a version.",
+            ["model", "version"],
+            registry=registry,
+        )
+        self._versions: list[VersionMetrics] = []
+        self.unresolved = VersionMetrics(self._requests, self._durations, "", "")
+        """For requests that name no loaded version."""
+        registry.register(self)
+        ProcessCollector(registry=registry)
+
+    def add_version(self, stored: StoredModel) -> VersionMetrics:
+        metrics = VersionMetrics(self._requests, self._durations, stored.name, str(stored.version))
+        metrics.bind(PREDICT_METHOD, StatusCode.OK.name)  # From zero, or rate() misses the first requests.
+        spec = stored.model.spec
+        self._info.labels(**metrics.labels, task=spec.task, kernel=spec.kernel.kind).set(1)
+        self._versions.append(metrics)
+        return metrics
+
+    def count_load_failure(self, name: str, version: int | None) -> None:
+        self._load_failures.labels(name, version or "").inc()
+
+    def collect(self) -> Iterator[Metric]:
+        """The answers' counts; the registry calls this at each scrape."""
+        decisions = CounterMetricFamily(
+            "svmserve_decisions_total", "Rows answered, by decision.", labels=["model", "version", "decision"]
+        )
+        # Sample by sample, since the library leaves out the count and sum when a bucket is negative.
+        scores = Metric("svmserve_score", "Scores of the rows answered.", "histogram")
+        for version in self._versions:
+            labels, answers = version.labels, version.answers
+            answers.settle()
+            for decision in Decision:
+                decisions.add_metric([*labels.values(), decision.text], int(answers.by_decision[decision]))
+            totals = answers.by_bucket.cumsum().tolist()
+            for bound, total in zip(_SCORE_BUCKET_LABELS, totals, strict=True):
+                scores.add_sample("svmserve_score_bucket", {**labels, "le": bound}, total)
+            scores.add_sample("svmserve_score_count", labels, totals[-1])
+            scores.add_sample("svmserve_score_sum", labels, answers.score_sum)
+        yield decisions
+        yield scores
