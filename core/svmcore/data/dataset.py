@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from svmcore.arrays import Csr, IntArray
-from svmcore.errors import DataFileError, InputError, InvalidFieldError, InvalidRowError
+from svmcore.data.source import naming_errors
+from svmcore.errors import DataFileError, InvalidRowError
 
 IndexBase: TypeAlias = Literal[0, 1]
 
@@ -38,13 +39,10 @@ class Dataset:
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
-        """Give the file's name, and a row's line, to errors about these rows. Those about options pass."""
-        try:
-            yield
-        except InvalidRowError as error:
-            problem = f"{error.field}: {error.problem}"
-            raise DataFileError(self.source, int(self.lines[error.row]), problem, error.cure) from None
-        except (InvalidFieldError, DataFileError):
-            raise
-        except InputError as error:
-            raise InputError(f"{self.source}: {error}") from None
+        """Give errors about these rows the file's name and, if one row is at fault, its line."""
+        with naming_errors(self.source):
+            try:
+                yield
+            except InvalidRowError as error:
+                problem = f"{error.field}: {error.problem}"
+                raise DataFileError(self.source, int(self.lines[error.row]), problem, error.cure) from None

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from xopen import xopen
 
-from svmcore.errors import DataFileError
+from svmcore.errors import DataFileError, InputError, InvalidFieldError
 
 Source: TypeAlias = str | os.PathLike[str]
 """A path, or "-" for standard input."""
@@ -19,6 +19,17 @@ MAX_LINE_CHARS = 2**26
 def source_name(source: Source) -> str:
     """What messages call `source`."""
     return "standard input" if source == "-" else os.fspath(source)
+
+
+@contextmanager
+def naming_errors(source: Source) -> Iterator[None]:
+    """Put the file's name before errors about its content. Errors about options pass unchanged."""
+    try:
+        yield
+    except (InvalidFieldError, DataFileError):
+        raise
+    except InputError as error:
+        raise InputError(f"{source_name(source)}: {error}") from None
 
 
 def text_blocks(source: Source) -> Iterator[tuple[int, str]]:

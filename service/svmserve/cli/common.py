@@ -7,12 +7,16 @@ import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from svmcore.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from svmcore.store.repository import StoredModel
 
 DEFAULT_REPO = Path("models")
 
@@ -28,6 +32,15 @@ TOption = Annotated[
     float | None,
     typer.Option("--t", help="Answer yes above this score and no below minus it, not at the stored bounds."),
 ]
+
+
+def load_stored(repo: Path, model: str) -> "StoredModel":
+    """The version that a MODEL argument means."""
+    from svmcore.store.reference import ModelRef
+    from svmcore.store.repository import Repository
+
+    repository, ref = Repository(repo), ModelRef.parse(model)
+    return repository.load(ref.name, repository.resolve(ref))
 
 
 def printable(text: str) -> str:
@@ -74,6 +87,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 def percent(share: float | None) -> str:
     """A share from 0 to 1 for people; the share of no rows is a dash."""
     return "-" if share is None else f"{share:.3%}"
+
+
+def timestamp(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 @contextmanager

@@ -8,6 +8,13 @@ import typer
 
 from svmcore.errors import InputError, ModelNotFoundError, SvmError
 from svmserve.cli.common import note, say
+from svmserve.cli.demo import demo
+from svmserve.cli.evaluate import evaluate
+from svmserve.cli.inspect import inspect
+from svmserve.cli.list import list_models
+from svmserve.cli.predict import predict
+from svmserve.cli.serve import serve
+from svmserve.cli.train import train
 
 EXIT_FAILURE = 1
 EXIT_BAD_INPUT = 2
@@ -20,6 +27,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
+app.command()(train)
+app.command()(predict)
+app.command()(evaluate)
+app.command()(inspect)
+app.command("list")(list_models)
+app.command()(serve)
+app.command()(demo)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,0 +1,51 @@
+import io
+import subprocess
+import sys
+from importlib.metadata import version
+
+from svmserve.cli.common import print_table, progress_bar
+
+
+def test_version(run):
+    assert run("--version") == (0, f"svmserve {version('svmserve')}\n", "")
+
+
+def test_bad_usage_exits_2(run):
+    status, _, err = run("train", "rows.txt")
+    assert status == 2
+    assert "--name" in err
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "svmserve", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"asyncio", "grpc", "numba", "numpy", "pydantic", "rich", "scipy"}
+
+
+def test_a_reader_that_leaves_early_causes_no_noise(trained_repo, tmp_path):
+    data = tmp_path / "rows"
+    data.write_text("1 1:1\n" * 20_000)  # More answers than a pipe holds.
+    command = [sys.executable, "-m", "svmserve", "predict", "blobs", data, "--repo", trained_repo]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline().startswith(b'{"label"')
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+def test_text_from_users_cannot_drive_the_terminal(run, capsys):
+    print_table(("label", "rows"), [("[red]\x1b[2J\n", 1), ("猫", 2)])
+    assert capsys.readouterr().out == f"label           rows\n[red]\\x1b[2J\\n  1\n猫{' ' * 14}2\n"
+    assert "\x1b" not in run("train", "\x1b[2J", "--name", "m").err
+
+
+def test_progress_is_drawn_on_a_terminal_only(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    for is_terminal in (True, False):
+        stream = io.StringIO()
+        stream.isatty = lambda answer=is_terminal: answer
+        monkeypatch.setattr(sys, "stderr", stream)
+        with progress_bar() as progress:
+            progress("fitting", 0.5)
+        assert ("fitting" in stream.getvalue()) == is_terminal
