@@ -1,5 +1,6 @@
 """predict, evaluate, inspect and list."""
 
+import asyncio
 import shutil
 
 import numpy as np
@@ -9,6 +10,8 @@ from sklearn.datasets import load_svmlight_file
 from sklearn.svm import SVC
 
 from svmcore.data import source
+from svmserve.server.server import Server
+from svmserve.server.settings import Settings
 
 # LIBSVM keeps kernel values in float32, which moves its scores by about 1e-6.
 SCORE_TOLERANCE = 1e-4
@@ -46,6 +49,25 @@ def test_predict_json_holds_the_same_answers_in_one_object(run, rows_file):
     answers = run("predict", "blobs", rows_file).lines()
     whole = run("predict", "blobs", rows_file, "--json").json()
     assert whole == {"name": "blobs", "version": 1, "predictions": answers}
+
+
+def test_predict_through_a_server_matches_offline(run, trained_repo, rows_file, tmp_path):
+    def ask(model, address):
+        return run("predict", model, rows_file, "--t", 0.5, "--server", address, "--repo", tmp_path)
+
+    async def serve_and_ask():
+        async with Server(Settings(repo=trained_repo, port=0, http_port=0)).running() as server:
+            address = server.grpc_address
+            return address, *[await asyncio.to_thread(ask, model, address) for model in ("blobs", "absent")]
+
+    address, served, unknown = asyncio.run(serve_and_ask())
+
+    offline = run("predict", "blobs", rows_file, "--t", 0.5).lines()
+    assert served.lines() == [pytest.approx(answer, abs=1e-9) for answer in offline]
+    assert unknown.status == 2
+    stopped = ask("blobs", address)
+    assert stopped.status == 1
+    assert stopped.err.startswith(f"error: no server answers at {address}")
 
 
 @pytest.mark.parametrize("entries", ["1:0.5", "1:0.5 4:1 6:2"], ids=["narrower", "wider"])

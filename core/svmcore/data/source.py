@@ -26,9 +26,10 @@ def naming_errors(source: Source) -> Iterator[None]:
     """Put the file's name before errors about its content. Errors about options pass unchanged."""
     try:
         yield
-    except (InvalidFieldError, DataFileError):
-        raise
     except InputError as error:
+        about_option = isinstance(error, InvalidFieldError) and error.field not in ("rows", "labels")
+        if about_option or isinstance(error, DataFileError):
+            raise
         raise InputError(f"{source_name(source)}: {error}") from None
 
 

@@ -1,5 +1,6 @@
 """The `svmserve` command: its subcommands, and the one place where errors become exit statuses."""
 
+import io
 import sys
 from collections.abc import Sequence
 from typing import Annotated, NoReturn
@@ -55,6 +56,8 @@ def _global_options(
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run a command and exit. Typer ends quietly on a broken pipe, and with status 130 on Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A label may be in a script that the locale lacks.
     try:
         app(args, prog_name="svmserve")
     except (InputError, ModelNotFoundError) as error:

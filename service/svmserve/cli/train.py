@@ -52,7 +52,7 @@ def train(
     repo: RepoOption = DEFAULT_REPO,
     as_json: JsonOption = False,
 ) -> None:
-    """Train a model on labelled rows, and publish it as the next version."""
+    """Train on labelled rows, and publish the next version."""
     from svmcore.data.libsvm import read_libsvm
     from svmcore.store.reference import DEFAULT_ALIAS, check_name
     from svmcore.store.repository import Repository
