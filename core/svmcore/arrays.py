@@ -76,3 +76,27 @@ def with_width(rows: Csr, width: int) -> Csr:
 
 def _place(matrix: Csr, at: int) -> tuple[int, int]:
     return int(np.searchsorted(matrix.indptr, at, side="right")) - 1, int(matrix.indices[at])
+
+
+def nonzeros_per_column(rows: Rows) -> IntArray:
+    if isinstance(rows, np.ndarray):
+        return np.asarray(np.count_nonzero(rows, axis=0))
+    return np.bincount(rows.indices[rows.data != 0.0], minlength=rows.shape[1])
+
+
+def writable(array: Array) -> Array:
+    """Numba would compile everything again for a read-only array, such as a view of a request's bytes."""
+    return array if array.flags.carray else array.copy()
+
+
+def compact(rows: Rows) -> Rows:
+    """The same rows, dense if a third of their cells are filled, else CSR."""
+    if isinstance(rows, np.ndarray):
+        return rows if 3 * np.count_nonzero(rows) >= rows.size else sparse.csr_array(rows)
+    return rows.toarray() if 3 * np.count_nonzero(rows.data) >= rows.shape[0] * rows.shape[1] else rows
+
+
+def csr_parts(rows: Csr) -> tuple[IntArray, Array, FloatArray]:
+    """indptr, indices and values, in the one set of types that compiled code is built for."""
+    indices = writable(rows.indices.astype(np.int32, copy=False))
+    return rows.indptr.astype(np.int64), indices, writable(rows.data)

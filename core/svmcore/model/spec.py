@@ -9,6 +9,8 @@ from svmcore.kernels.spec import Kernel
 from svmcore.model.decisions import Bounds
 from svmcore.record import Record
 
+MAX_MODEL_FEATURES = 2**25
+
 Task: TypeAlias = Literal["binary"]
 ScaleKind: TypeAlias = Literal["none", "minmax", "unit", "standard", "maxabs"]
 
@@ -16,7 +18,7 @@ ScaleKind: TypeAlias = Literal["none", "minmax", "unit", "standard", "maxabs"]
 class InputSpec(Record):
     """What callers send."""
 
-    feature_count: int = Field(ge=1, lt=2**31)
+    feature_count: int = Field(ge=1, le=MAX_MODEL_FEATURES)
     index_base: Literal[0, 1] = 1
     """The index that a LIBSVM file gives to the first column."""
     scale: ScaleKind

@@ -1,0 +1,19 @@
+"""How functions are compiled: cached on disk, without the GIL, and without fast-math's assumptions."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from numba import njit
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def compiled(function: Function) -> Function:
+    """A function that Python calls. It may allocate."""
+    return cast(Function, njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def hot(function: Function) -> Function:
+    """A part of a compiled function. It cannot allocate, so its arrays need no atomic reference counts."""
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, njit(error_model="numpy", **options)(function))

@@ -1,0 +1,206 @@
+"""The compiled loops behind every kernel value, in training and in scoring.
+
+A tile is a few dozen streamed rows by one panel. It stays in the first-level cache while it is measured,
+passed through the kernel's link, and summed or copied out. Each value's sum runs in the same order
+wherever its row stands in a batch, so a row scores the same alone or among others.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from svmcore.arrays import Array, FloatArray, IntArray
+from svmcore.compiled import compiled, hot
+from svmcore.kernels.operands import Panels, Stream, Weights
+from svmcore.kernels.spec import Link
+from svmcore.simd import (
+    exp2,
+    filled,
+    lane_count,
+    lane_sum,
+    load,
+    magnitude,
+    multiply_add,
+    smaller,
+    store,
+)
+
+# What two values x and z of one column add to a sum.
+PRODUCT = 0  # x z
+SQUARED_DIFFERENCE = 1  # (x - z)^2
+ABSOLUTE_DIFFERENCE = 2  # |x - z|
+ABSOLUTE_OVERLAP = 3  # |x - z| - |x| - |z|, which is 0 unless both are present
+
+TILE_ROWS = 48
+_RARE_SUM_CELLS = 2**17
+_LOG2_E = 1.0 / math.log(2.0)
+_POWER, _EXP, _TANH = Link.POWER.value, Link.EXP.value, Link.TANH.value
+
+
+class Recipe(NamedTuple):
+    """K = link(scale (gain sum + row's term + lane's term) + offset), in plain numbers."""
+
+    common_op: int
+    rare_op: int
+    rare_gain: float
+    """Brings the sum over the rare columns to the units of the sum over the common ones."""
+    gain: float
+    link: int
+    scale: float
+    offset: float
+    degree: int
+
+
+@hot
+def _accumulate(op: int, total: Any, x: Any, z: Any) -> Any:
+    """Add the pairs of a streamed value x and a vector z. LLVM lifts the tests of `op` out of the loops."""
+    if op == PRODUCT:
+        return multiply_add(z, x, total)
+    difference = z - x
+    if op == SQUARED_DIFFERENCE:
+        return multiply_add(difference, difference, total)
+    if op == ABSOLUTE_DIFFERENCE:
+        return total + magnitude(difference)
+    return total + (magnitude(difference) - magnitude(z) - abs(x))
+
+
+def _dense_sums(op: int) -> Any:
+    @hot
+    def dense_sums(block: Array, rows: IntArray, panels: Array, panel: int, tile: Array) -> None:
+        """Six rows at a time share each load from the panel, as in a GEMM's micro-kernel."""
+        lanes, width = lane_count(tile), block.shape[1]
+        base, sixes = panel * width * lanes, rows.size - rows.size % 6
+        for r in range(0, sixes, 6):
+            x0, x1, x2 = block[rows[r]], block[rows[r + 1]], block[rows[r + 2]]
+            x3, x4, x5 = block[rows[r + 3]], block[rows[r + 4]], block[rows[r + 5]]
+            s0 = s1 = s2 = s3 = s4 = s5 = filled(tile, 0)
+            for k in range(width):
+                z = load(panels, base + k * lanes)
+                s0, s1 = _accumulate(op, s0, x0[k], z), _accumulate(op, s1, x1[k], z)
+                s2, s3 = _accumulate(op, s2, x2[k], z), _accumulate(op, s3, x3[k], z)
+                s4, s5 = _accumulate(op, s4, x4[k], z), _accumulate(op, s5, x5[k], z)
+            store(tile, r * lanes, s0)
+            store(tile, (r + 1) * lanes, s1)
+            store(tile, (r + 2) * lanes, s2)
+            store(tile, (r + 3) * lanes, s3)
+            store(tile, (r + 4) * lanes, s4)
+            store(tile, (r + 5) * lanes, s5)
+        for r in range(sixes, rows.size):
+            x0, s0 = block[rows[r]], filled(tile, 0)
+            for k in range(width):
+                s0 = _accumulate(op, s0, x0[k], load(panels, base + k * lanes))
+            store(tile, r * lanes, s0)
+
+    dense_sums.py_func.__qualname__ += f"_{op}"  # type: ignore[attr-defined]
+    return dense_sums
+
+
+_dense_products = _dense_sums(PRODUCT)
+_dense_squares = _dense_sums(SQUARED_DIFFERENCE)
+_dense_absolutes = _dense_sums(ABSOLUTE_DIFFERENCE)
+
+
+@hot
+def _sparse_sums(op: int, stream: Stream, rows: IntArray, panels: Array, panel: int, tile: Array) -> None:
+    """Visit only the common columns that a streamed row has."""
+    lanes = lane_count(tile)
+    base = panel * panels.shape[1] * lanes
+    for r in range(rows.size):
+        total = filled(tile, 0)
+        first, end = np.uint64(stream.starts[2 * rows[r]]), np.uint64(stream.starts[2 * rows[r] + 1])
+        for entry in range(first, end):
+            z = load(panels, base + np.int64(stream.columns[entry]) * lanes)
+            total = _accumulate(op, total, stream.values[entry], z)
+        store(tile, r * lanes, total)
+
+
+@hot
+def _rare_sums(op: int, stream: Stream, rows: IntArray, panels: Panels, out: Array) -> None:
+    """out[r, lane]: the sum over the rare columns that a streamed and a packed row share."""
+    for r in range(rows.size if out.size else 0):
+        sums = out[r]
+        for lane in range(sums.size):
+            sums[lane] = 0
+        for entry in range(stream.starts[2 * rows[r] + 1], stream.starts[2 * rows[r] + 2]):
+            column, x = stream.columns[entry] - panels.values.shape[1], stream.values[entry]
+            for at in range(np.uint64(panels.rare_starts[column]), np.uint64(panels.rare_starts[column + 1])):
+                z = panels.rare_values[at]
+                sums[panels.rare_lanes[at]] += x * z if op == PRODUCT else abs(x - z) - abs(x) - abs(z)
+
+
+@hot
+def _apply_link(recipe: Recipe, stream: Stream, rows: IntArray, lane_terms: Any, tile: Array) -> None:
+    lanes = lane_count(tile)
+    # exp(u) = 2^(u log2 e), and tanh(u) = 1 - 2 / (exp(2u) + 1).
+    units = _LOG2_E if recipe.link == _EXP else 2.0 * _LOG2_E if recipe.link == _TANH else 1.0
+    scale = filled(tile, units * recipe.scale)
+    gain = filled(tile, units * recipe.scale * recipe.gain)
+    offsets = multiply_add(lane_terms, scale, units * recipe.offset)
+    for r in range(rows.size):
+        u = multiply_add(load(tile, r * lanes), gain, multiply_add(scale, stream.terms[rows[r]], offsets))
+        value = u
+        if recipe.link == _EXP:
+            value = exp2(smaller(0.0, u))  # Rounding can make a distance negative.
+        elif recipe.link == _TANH:
+            value = 1.0 - 2.0 / (exp2(smaller(60.0, u)) + 1.0)
+        elif recipe.link == _POWER:
+            for _ in range(recipe.degree - 1):
+                value = value * u
+        store(tile, r * lanes, value)
+
+
+@hot
+def _fill_tile(
+    recipe: Recipe, stream: Stream, rows: IntArray, panels: Panels, panel: int, rare: Array, tile: Array
+) -> None:
+    """tile[r, lane] = K(streamed row r, the panel's row `lane`)."""
+    lanes = lane_count(tile)
+    if stream.block.shape[1] == 0:
+        _sparse_sums(recipe.common_op, stream, rows, panels.values, panel, tile)
+    elif recipe.common_op == PRODUCT:
+        _dense_products(stream.block, rows, panels.values, panel, tile)
+    elif recipe.common_op == SQUARED_DIFFERENCE:
+        _dense_squares(stream.block, rows, panels.values, panel, tile)
+    else:
+        _dense_absolutes(stream.block, rows, panels.values, panel, tile)
+    for r in range(rows.size if rare.size else 0):
+        sums = load(rare, r * rare.shape[1] + panel * lanes)
+        store(tile, r * lanes, multiply_add(sums, recipe.rare_gain, load(tile, r * lanes)))
+    _apply_link(recipe, stream, rows, load(panels.terms, panel * lanes), tile)
+
+
+@compiled
+def evaluate(
+    recipe: Recipe,
+    stream: Stream,
+    rows: IntArray,
+    panels: Panels,
+    weights: Weights,
+    sums: FloatArray,
+    matrix: Array,
+    places: IntArray,
+) -> None:
+    """Compute K between the stream's `rows` and the packed rows, and use it in either or both ways:
+
+    sums[places[r], m] += sum_j weights[m, j] K[r, j], unless `sums` is empty;
+    matrix[places[r], j] = K[r, j], unless `matrix` is empty. Its width is a whole number of vectors.
+    """
+    lanes = lane_count(panels.terms)
+    rare_width = panels.terms.size if panels.rare_values.size else 0
+    height = min(rows.size, TILE_ROWS, max(6, _RARE_SUM_CELLS // max(rare_width, 1)))
+    rare = np.empty((height, rare_width), panels.terms.dtype)
+    spare = np.empty((height + 1) * lanes, panels.terms.dtype)
+    tile = spare[-np.int64(spare.ctypes.data) % 64 // spare.itemsize :]
+    for start in range(0, rows.size, max(height, 1)):
+        some = rows[start : start + height]
+        _rare_sums(recipe.rare_op, stream, some, panels, rare)
+        for panel in range(panels.values.shape[0]):
+            _fill_tile(recipe, stream, some, panels, panel, rare, tile)
+            for r in range(some.size if matrix.size else 0):
+                store(matrix, places[start + r] * matrix.shape[1] + panel * lanes, load(tile, r * lanes))
+            if sums.size:
+                for at in range(weights.starts[panel], weights.starts[panel + 1]):
+                    vector, machine = load(weights.values, at * lanes), weights.machines[at]
+                    for r in range(some.size):
+                        sums[places[start + r], machine] += lane_sum(vector * load(tile, r * lanes))

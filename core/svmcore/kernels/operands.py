@@ -1,0 +1,128 @@
+"""The two sides of a kernel tile, as compiled code reads them.
+
+One side is *streamed*, a row at a time, from wherever it lies. The other is *packed* into panels, each a
+vector wide, so that one instruction meets a streamed value with a value from every row of the panel.
+
+Columns come in two kinds. *Common* columns are in the panels. *Rare* ones, such as most words of a text,
+would fill them with zeros, so the packed side lists the rows in which each occurs.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from svmcore.arrays import Array, FloatArray, IntArray
+from svmcore.compiled import compiled
+from svmcore.simd import VECTOR_BYTES, lane_count
+
+_CACHE_LINE = 64
+
+
+class Stream(NamedTuple):
+    """Rows, with their columns renumbered so that the common ones come first."""
+
+    block: Array
+    """(rows, common columns) if those are held densely, else (rows, 0)."""
+    starts: IntArray
+    """Row i has common entries from starts[2i], rare ones from starts[2i + 1], up to starts[2i + 2]."""
+    columns: Array
+    values: Array
+    terms: Array
+    """What each row adds to the measure whatever the other row is: its squared norm, for one."""
+
+    def in_float32(self) -> "Stream":
+        block, values, terms = (array.astype(np.float32) for array in (self.block, self.values, self.terms))
+        return Stream(block, self.starts, self.columns, values, terms)
+
+
+class Panels(NamedTuple):
+    """Packed rows. The last panel is padded with rows of zeros."""
+
+    values: Array
+    """(panels, common columns, lanes)"""
+    terms: Array
+    rare_starts: IntArray
+    rare_lanes: Array
+    rare_values: Array
+
+
+class Weights(NamedTuple):
+    """A sparse matrix of machines by packed rows, as the vectors that hold more than zeros."""
+
+    starts: IntArray
+    """Panel p has the vectors from starts[p] up to starts[p + 1]."""
+    machines: IntArray
+    values: Array
+
+
+def lanes_of(dtype: DTypeLike) -> int:
+    return VECTOR_BYTES // np.dtype(dtype).itemsize
+
+
+def padded(count: int, dtype: DTypeLike) -> int:
+    """`count`, rounded up to whole vectors."""
+    return count + -count % lanes_of(dtype)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """An array that starts on a cache line: a load that straddles two costs twice as much."""
+    size = np.dtype(dtype).itemsize
+    for length in shape:
+        size *= length
+    raw = np.empty(size + _CACHE_LINE, dtype=np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _CACHE_LINE)
+
+
+def pack(stream: Stream, rows: IntArray, common_count: int, rare_count: int) -> Panels:
+    dtype = stream.terms.dtype
+    lanes = lanes_of(dtype)
+    values = aligned_empty((padded(rows.size, dtype) // lanes, common_count, lanes), dtype)
+    return Panels(values, *_pack(stream, rows, rare_count, values))
+
+
+def one_machine(coefficients: FloatArray, dtype: DTypeLike) -> Weights:
+    values = np.zeros(padded(coefficients.size, dtype), dtype)
+    values[: coefficients.size] = coefficients
+    count = values.size // lanes_of(dtype)
+    return Weights(np.arange(count + 1), np.zeros(count, np.int64), values)
+
+
+def many_machines(coefficients: Any) -> Weights:
+    """From a sparse matrix of machines by packed rows, in float64."""
+    entries, lanes = coefficients.tocoo(), lanes_of(np.float64)
+    machine_count, row_count = coefficients.shape
+    panel, lane = np.divmod(entries.col.astype(np.int64), lanes)
+    keys, vector = np.unique(panel * machine_count + entries.row, return_inverse=True)
+    values = aligned_empty((keys.size * lanes,), np.float64)
+    values[:] = 0.0
+    values[vector * lanes + lane] = entries.data
+    starts = np.searchsorted(keys, np.arange(padded(row_count, np.float64) // lanes + 1) * machine_count)
+    return Weights(starts, keys % machine_count, values)
+
+
+@compiled
+def _pack(stream: Stream, rows: IntArray, rare_count: int, out: Array) -> tuple[Array, IntArray, Array, Array]:
+    """Transpose the common columns into `out`, and sort the rare entries by column."""
+    lanes, common_count = lane_count(out), out.shape[1]
+    terms = np.zeros(out.shape[0] * lanes, out.dtype)
+    ends = np.zeros(rare_count + 2, np.int64)
+    out.fill(0)
+    for at in range(rows.size):
+        row, panel, lane = rows[at], at // lanes, at % lanes
+        terms[at] = stream.terms[row]
+        for column in range(stream.block.shape[1]):
+            out[panel, column, lane] = stream.block[row, column]
+        for entry in range(stream.starts[2 * row], stream.starts[2 * row + 1]):
+            out[panel, stream.columns[entry], lane] = stream.values[entry]
+        for entry in range(stream.starts[2 * row + 1], stream.starts[2 * row + 2]):
+            ends[stream.columns[entry] - common_count + 2] += 1
+    for column in range(2, ends.size):
+        ends[column] += ends[column - 1]
+    rare_lanes, rare_values = np.empty(ends[-1], np.uint32), np.empty(ends[-1], out.dtype)
+    for at in range(rows.size):
+        for entry in range(stream.starts[2 * rows[at] + 1], stream.starts[2 * rows[at] + 2]):
+            column = stream.columns[entry] - common_count + 1
+            rare_lanes[ends[column]], rare_values[ends[column]] = at, stream.values[entry]
+            ends[column] += 1
+    return terms, ends, rare_lanes, rare_values

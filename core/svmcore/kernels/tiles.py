@@ -1,0 +1,87 @@
+"""A kernel made ready to compute, between reference rows and any others."""
+
+import math
+
+import numpy as np
+
+from svmcore.arrays import Array, FloatArray, IntArray, Rows
+from svmcore.kernels import loops
+from svmcore.kernels.layout import Layout, fit_layout
+from svmcore.kernels.operands import Panels, Stream, Weights, pack
+from svmcore.kernels.spec import Form, Link, Measure
+
+FLOAT32_ROUNDING = 2.0**-24
+
+_NO_INDEX, _NO_SUMS = np.empty(0, np.int64), np.empty((0, 0))
+_NO_MATRIX = {np.dtype(dtype): np.empty((0, 0), dtype) for dtype in (np.float32, np.float64)}
+_NO_WEIGHTS = {dtype: Weights(_NO_INDEX, _NO_INDEX, np.empty(0, dtype)) for dtype in _NO_MATRIX}
+
+
+class Tiles:
+    """Stateless after construction, so threads can share it. Callers keep indices within their arrays."""
+
+    def __init__(self, form: Form, layout: Layout) -> None:
+        self._form, self._layout = form, layout
+        self._recipe = _recipe(form, layout)
+
+    @classmethod
+    def fit(cls, form: Form, reference: Rows) -> tuple["Tiles", Stream]:
+        """Tiles that suit these rows, and the rows as a stream. Only reference rows can be packed."""
+        layout, stream = fit_layout(reference, form)
+        return cls(form, layout), stream
+
+    def stream(self, rows: Rows) -> Stream:
+        return self._layout.stream(rows)
+
+    def pack(self, stream: Stream, rows: IntArray) -> Panels:
+        return pack(stream, rows, self._layout.common_count, self._layout.rare_count)
+
+    def add_sums(
+        self, stream: Stream, rows: IntArray, panels: Panels, weights: Weights, out: FloatArray
+    ) -> None:
+        """out[row, m] += sum_j weights[m, j] K(row, packed row j), for each of `rows`."""
+        loops.evaluate(self._recipe, stream, rows, panels, weights, out, _NO_MATRIX[panels.terms.dtype], rows)
+
+    def fill(self, stream: Stream, rows: IntArray, panels: Panels, out: Array, places: IntArray) -> None:
+        """out[places[r], j] = K(rows[r], packed row j)."""
+        loops.evaluate(self._recipe, stream, rows, panels, _NO_WEIGHTS[out.dtype], _NO_SUMS, out, places)
+
+    def cost(self, stream: Stream) -> float:
+        """Roughly the multiply-adds that one kernel value takes, the link included."""
+        return 20.0 + stream.block.shape[1] + 2.0 * stream.values.size / max(stream.terms.size, 1)
+
+    def float32_error(self, stream: Stream) -> float:
+        """How far a kernel value between two of these rows can be off when computed in float32.
+
+        A sum of n products errs by about sqrt(n) roundings of its terms' magnitude (Higham and Mary 2019,
+        "A new approach to probabilistic rounding error analysis"), and the link passes that on.
+        """
+        form = self._form
+        lengths = np.diff(stream.starts[::2])
+        size = float(stream.terms.max(initial=0.0))
+        if form.measure == Measure.DOT or self._layout.subtracts:
+            power = self._layout.power or 2
+            owners = np.repeat(np.arange(lengths.size), lengths)
+            entries = np.bincount(owners, np.abs(stream.values) ** power, lengths.size)
+            size = float(((np.abs(stream.block) ** power).sum(axis=1) + entries).max(initial=0.0))
+        if not 1e-20 < size < 1e20:  # Out of float32's comfortable range.
+            return math.inf
+        reach = abs(form.scale) * size * (1.0 if form.measure == Measure.DOT else 2.0) + abs(form.offset)
+        roundings = math.sqrt(stream.block.shape[1] + lengths.max(initial=0)) + 4.0
+        if form.link == Link.POWER:
+            return FLOAT32_ROUNDING * roundings * form.degree * min(reach, 1e3) ** form.degree
+        return FLOAT32_ROUNDING * (roundings * reach + (0.0 if form.link == Link.IDENTITY else 4.0))
+
+
+def _recipe(form: Form, layout: Layout) -> loops.Recipe:
+    """Common and rare operations, then the rare sum's gain and the whole sum's."""
+    if form.measure == Measure.DOT:
+        sums = loops.PRODUCT, loops.PRODUCT, 1.0, 1.0
+    elif form.measure == Measure.ABSOLUTE_DISTANCE:
+        common_op = loops.ABSOLUTE_DIFFERENCE if layout.dense else loops.ABSOLUTE_OVERLAP
+        sums = common_op, loops.ABSOLUTE_OVERLAP, 1.0, 1.0
+    elif layout.subtracts:
+        sums = loops.SQUARED_DIFFERENCE, loops.PRODUCT, -2.0, 1.0
+    else:
+        sums = loops.PRODUCT, loops.PRODUCT, 1.0, -2.0
+    return loops.Recipe(*sums, int(form.link), float(form.scale), float(form.offset), form.degree)

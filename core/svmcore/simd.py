@@ -1,0 +1,252 @@
+"""A vector type for compiled code, so that hot loops keep their sums in registers.
+
+A `Vector` spans a few machine registers, and LLVM splits it for the CPU at hand. Arithmetic works lane
+by lane, and a plain number beside a vector stands for that number in every lane. These functions exist
+only inside compiled code.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+
+def _has_avx512() -> bool:
+    features = config.CPU_FEATURES
+    if features is None:
+        features = binding.get_host_cpu_features().flatten() if config.ENABLE_AVX else ""
+    return "+avx512f" in features
+
+
+# Six vectors of sums, and one of operands, must fit in the registers: 32 of 64 bytes, or 16 of 32.
+# Numba keys its cache by the CPU's features, so code compiled for one width never meets another.
+VECTOR_BYTES = 256 if _has_avx512() else 64
+
+_INT32 = ir.IntType(32)
+_Emit = Callable[..., Any]
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any) -> None:
+        self.dtype, self.lanes = dtype, VECTOR_BYTES * 8 // dtype.bitwidth
+        super().__init__(f"Vector({dtype} x {self.lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _broadcast(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
+    if isinstance(given, Vector):
+        return value
+    empty = ir.Constant(context.get_value_type(vector), None)
+    first = builder.insert_element(empty, context.cast(builder, value, given, vector.dtype), _INT32(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT32, vector.lanes), None))
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, at: Any) -> Any:
+    vector, struct = Vector(array_type.dtype), context.make_array(array_type)(context, builder, array)
+    if context.enable_boundscheck:
+        for index in (at, builder.add(at, at.type(vector.lanes - 1))):
+            cgutils.do_boundscheck(context, builder, index, struct.nitems)
+    return builder.bitcast(builder.gep(struct.data, [at]), context.get_value_type(vector).as_pointer())
+
+
+def _llvm(builder: Any, name: str, *operands: Any) -> Any:
+    kind = operands[0].type
+    signature = ir.FunctionType(kind, [kind] * len(operands))
+    full_name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), operands)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def load(typing: Any, array: Any, at: Any) -> Any:
+    """The vector that starts at element `at` of a C-contiguous array, counted as if it were flat."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, *args), align=1)
+
+    return Vector(array.dtype)(array, types.intp), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def store(typing: Any, array: Any, at: Any, vector: Any) -> Any:
+    """The reverse of `load`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, array, args[0], args[1]), align=1)
+
+    return types.void(array, types.intp, Vector(array.dtype)), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def filled(typing: Any, like: Any, number: Any) -> Any:
+    """`number` in every lane, at the precision of the array or vector `like`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _broadcast(context, builder, args[1], number, signature.return_type)
+
+    return Vector(like.dtype)(like, number), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def lane_count(typing: Any, like: Any) -> Any:
+    """How many elements of the array `like` a vector holds."""
+    count = Vector(like.dtype).lanes
+    return types.intp(like), lambda context, *_: context.get_constant(types.intp, count)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def lane_numbers(typing: Any, like: Any) -> Any:
+    """0, 1, 2, ..."""
+    vector = Vector(like.dtype)
+    numbers = [float(lane) for lane in range(vector.lanes)]
+    return vector(like), lambda context, *_: ir.Constant(context.get_value_type(vector), numbers)
+
+
+def _vector_among(operands: Sequence[Any]) -> Vector | None:
+    vectors = {operand for operand in operands if not isinstance(operand, types.Number)}
+    only = vectors.pop() if len(vectors) == 1 else None
+    return only if isinstance(only, Vector) else None
+
+
+def _lowered(emit: _Emit) -> _Emit:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(args, signature.args, strict=True)
+        return emit(builder, *(_broadcast(context, builder, *pair, signature.return_type) for pair in pairs))
+
+    return lower
+
+
+def _operator(symbol: Any, emit: _Emit) -> None:
+    type_callable(symbol)(lambda context: lambda a, b: _vector_among((a, b)))
+    for operands in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        lower_builtin(symbol, *operands)(_lowered(emit))
+
+
+_operator(operator.add, ir.IRBuilder.fadd)
+_operator(operator.sub, ir.IRBuilder.fsub)
+_operator(operator.mul, ir.IRBuilder.fmul)
+_operator(operator.truediv, ir.IRBuilder.fdiv)
+
+
+def _typed(emit: _Emit, *operands: Any) -> Any:
+    vector = _vector_among(operands)
+    return None if vector is None else (vector(*operands), _lowered(emit))
+
+
+def _where_above(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return _where_above(builder, a, b, a, b)
+
+
+def _smaller(builder: Any, a: Any, b: Any) -> Any:
+    return _where_above(builder, b, a, a, b)
+
+
+def _constant(kind: Any, number: float) -> Any:
+    return ir.Constant(kind, [number] * kind.count)
+
+
+def _as_bits(builder: Any, vector: Any) -> Any:
+    width = VECTOR_BYTES * 8 // vector.type.count
+    return builder.bitcast(vector, ir.VectorType(ir.IntType(width), vector.type.count))
+
+
+def _exp2(builder: Any, x: Any) -> Any:
+    """2^x = 2^n 2^r, with n whole and |r| <= 1/2: a Taylor series for r, and n added to the exponent."""
+    kind = x.type
+    single = isinstance(kind.element, ir.FloatType)
+    # The floors keep products with a coefficient away from subnormal numbers, which are very slow.
+    mantissa_bits, degree, floor = (23, 6, _constant(kind, -64.0)) if single else (52, 12, _constant(kind, -900.0))
+    clamped = _larger(builder, x, floor)
+    rounder = _constant(kind, 1.5 * 2.0**mantissa_bits)  # Adding it leaves n in the lowest bits.
+    rounded = builder.fadd(clamped, rounder)
+    r = builder.fsub(clamped, builder.fsub(rounded, rounder))
+    series = _constant(kind, math.log(2.0) ** degree / math.factorial(degree))
+    for k in reversed(range(degree)):
+        series = _llvm(builder, "fmuladd", series, r, _constant(kind, math.log(2.0) ** k / math.factorial(k)))
+    n = _as_bits(builder, rounded)
+    bits = builder.add(_as_bits(builder, series), builder.shl(n, _constant(n.type, mantissa_bits)))
+    power = builder.bitcast(bits, kind)
+    return power if single else _where_above(builder, x, floor, power, _constant(kind, 0.0))
+
+
+def _rough_reciprocal(builder: Any, x: Any) -> Any:
+    """A float's bits are nearly its logarithm, so negating them about those of 1 nearly inverts it."""
+    one = _as_bits(builder, _constant(x.type, 1.0))
+    return builder.bitcast(builder.sub(builder.add(one, one), _as_bits(builder, x)), x.type)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """a b + c"""
+    return _typed(lambda builder, *operands: _llvm(builder, "fmuladd", *operands), a, b, c)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def magnitude(typing: Any, a: Any) -> Any:
+    """|a|"""
+    return _typed(lambda builder, operand: _llvm(builder, "fabs", operand), a)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def larger(typing: Any, a: Any, b: Any) -> Any:
+    """The larger of the two; `b` if either is NaN."""
+    return _typed(_larger, a, b)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def smaller(typing: Any, a: Any, b: Any) -> Any:
+    """The smaller of the two; `b` if either is NaN."""
+    return _typed(_smaller, a, b)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def where_above(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where a > b, `otherwise` in the rest."""
+    return _typed(_where_above, a, b, then, otherwise)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def exp2(typing: Any, x: Any) -> Any:
+    """2^x for x <= 100, to about two units in the last place. NaN counts as minus infinity."""
+    return _typed(_exp2, x)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def rough_reciprocal(typing: Any, x: Any) -> Any:
+    """1/x for x > 0, at most an eighth too large: enough to rank by, at a fraction of a division's cost."""
+    return _typed(_rough_reciprocal, x)
+
+
+def _folded(vector: Any, combine: _Emit) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = args[0]
+        while (half := value.type.count // 2) > 0:
+            masks = (ir.Constant(ir.VectorType(_INT32, half), list(range(at, at + half))) for at in (0, half))
+            value = combine(builder, *(builder.shuffle_vector(value, value, mask) for mask in masks))
+        return builder.extract_element(value, _INT32(0))
+
+    return vector.dtype(vector), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def lane_sum(typing: Any, vector: Any) -> Any:
+    return _folded(vector, ir.IRBuilder.fadd)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def lane_max(typing: Any, vector: Any) -> Any:
+    return _folded(vector, _larger)

@@ -1,0 +1,62 @@
+"""Whole rows of the kernel matrix, kept for data so wide that reading a value beats computing it."""
+
+import numpy as np
+
+from svmcore.arrays import Array, FloatArray, IntArray
+from svmcore.compiled import compiled
+from svmcore.kernels.operands import aligned_empty, padded
+
+
+class RowCache:
+    """Evicts the rows used longest ago. Memory is touched only as it fills."""
+
+    def __init__(self, row_count: int, dtype: np.dtype[np.generic], max_bytes: int) -> None:
+        width = padded(row_count, dtype)
+        capacity = min(row_count, max_bytes // (width * dtype.itemsize))
+        self.values = aligned_empty((capacity, width), dtype)
+        self.slots = np.full(row_count, -1)
+        """Where each row is held, or -1."""
+        self._owners, self._last_used, self._clock = np.full(capacity, -1), np.zeros(capacity, np.int64), 0
+
+    def touch(self, rows: IntArray) -> None:
+        """Protect those of `rows` that are held from the next `admit`."""
+        slots = self.slots[rows]
+        self._clock += 1
+        self._last_used[slots[slots >= 0]] = self._clock
+
+    def admit(self, rows: IntArray) -> tuple[IntArray, IntArray]:
+        """Make room for as many of `rows` as fit. The caller fills their slots."""
+        slots = np.argsort(self._last_used, kind="stable")[: rows.size]
+        slots = slots[self._last_used[slots] < self._clock]
+        rows, evicted = rows[: slots.size], self._owners[slots]
+        self.slots[evicted[evicted >= 0]] = -1
+        self.slots[rows], self._owners[slots], self._last_used[slots] = slots, rows, self._clock
+        return rows, slots
+
+
+@compiled
+def add_rows(values: Array, slots: IntArray, weights: FloatArray, rows: IntArray, out: FloatArray) -> None:
+    """out[row] += sum_k weights[k] values[slots[k], row], for each of the rising `rows`."""
+    first, end = rows[0], rows[-1] + 1
+    sums, fours = np.zeros(end - first), slots.size - slots.size % 4
+    for k in range(0, fours, 4):  # Four streams at once keep more reads from memory in flight.
+        a, b = values[slots[k], first:end], values[slots[k + 1], first:end]
+        c, d = values[slots[k + 2], first:end], values[slots[k + 3], first:end]
+        wa, wb, wc, wd = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
+        for at in range(sums.size):
+            sums[at] += wa * a[at] + wb * b[at] + wc * c[at] + wd * d[at]
+    for k in range(fours, slots.size):
+        a, wa = values[slots[k], first:end], weights[k]
+        for at in range(sums.size):
+            sums[at] += wa * a[at]
+    for row in rows:
+        out[row] += sums[row - first]
+
+
+@compiled
+def gather(values: Array, slots: IntArray, columns: IntArray, out: Array, places: IntArray) -> None:
+    """out[places[k], j] = values[slots[k], columns[j]], and 0 beyond the last column."""
+    for k in range(slots.size):
+        source, target = values[slots[k]], out[places[k]]
+        for j in range(target.size):
+            target[j] = source[np.uint64(columns[j])] if j < columns.size else 0

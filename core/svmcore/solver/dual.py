@@ -1,0 +1,52 @@
+"""The one problem that every formulation becomes, and its solution.
+
+    minimise 1/2 beta' K beta - target' beta,  lower <= beta <= upper,  with the sum of beta fixed
+
+beta      y alpha, the signed dual variables    output    K beta: a row's score without b
+target    -y p, the linear term                 residual  target - output, which is -y times the gradient
+level     the residual of the free variables    tol       the stopping tolerance (never SVR's epsilon)
+
+This is LIBSVM's `min 1/2 a'Qa + p'a` with the labels folded into the variables, so the two objectives are
+equal. A variable can *rise* if it is below its upper bound and *fall* if it is above its lower one. The
+*gap* is the largest residual that can rise minus the smallest that can fall; beta is optimal when the gap
+is at most 0, and accepted when it is below `tol`, as in LIBSVM.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from svmcore.arrays import Array, FloatArray
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Dual:
+    """Arrays of shape (copies, rows): regression has two variables for each row of K, the rest have one."""
+
+    target: FloatArray
+    lower: FloatArray
+    upper: FloatArray
+    start: FloatArray
+    """Feasible. Its sum within each group is the sum that stays fixed."""
+    group: Array
+    """int8. All 0, unless a nu form fixes the sums of two groups apart."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Solution:
+    beta: FloatArray
+    """(copies, rows)"""
+    output: FloatArray
+    """For every row, also those that a box of [0, 0] kept out of the fit."""
+    doubt: FloatArray
+    """How far float32 tiles may have left each output off."""
+    levels: FloatArray
+    """One per group. With one group, this is b."""
+    objective: float
+    converged: bool
+    steps: int
+
+    @property
+    def coefficients(self) -> FloatArray:
+        """alpha y of each row."""
+        return np.asarray(self.beta.sum(axis=0))

@@ -1,0 +1,107 @@
+"""The subproblem of one working set, solved two variables at a time with its kernel block in cache.
+
+The pair is chosen with second-order information (Fan, Chen and Lin 2005, "Working set selection using
+second order information for training support vector machines").
+"""
+
+import numpy as np
+
+from svmcore.arrays import Array, FloatArray
+from svmcore.compiled import compiled, hot
+from svmcore.simd import (
+    filled,
+    lane_count,
+    lane_max,
+    lane_numbers,
+    larger,
+    load,
+    multiply_add,
+    rough_reciprocal,
+    store,
+    where_above,
+)
+
+TAU = 1e-12  # Stands in for a curvature that is not positive, so that indefinite kernels end too.
+_ROUNDING = 1e-12  # A step this close to a bound lands on it.
+
+
+@hot
+def _step_and_find_riser(residual: Array, block: Array, i: int, j: int, step: float, barred: Array) -> int:
+    """residual -= step (K_i - K_j); then the largest residual's place, among those not `barred` by -inf."""
+    lanes, width = lane_count(residual), residual.size
+    best, best_place, place = filled(residual, -np.inf), filled(residual, -1), lane_numbers(residual)
+    for at in range(0, width, lanes):
+        change = load(block, j * width + at) - load(block, i * width + at)
+        value = multiply_add(change, step, load(residual, at))
+        store(residual, at, value)
+        value = value + load(barred, at)
+        best_place = where_above(value, best, place, best_place)
+        best, place = larger(value, best), place + lanes
+    return int(lane_max(where_above(lane_max(best), best, -1.0, best_place)))
+
+
+@hot
+def _find_faller(residual: Array, block: Array, diagonal: Array, i: int, barred: Array) -> tuple[int, float]:
+    """The partner for i that gains most, difference^2 / curvature, and the largest difference: the gap."""
+    lanes, width = lane_count(residual), residual.size
+    best, best_place, place = filled(residual, 0), filled(residual, -1), lane_numbers(residual)
+    gap = filled(residual, 0)
+    for at in range(0, width, lanes):
+        difference = larger((residual[i] - load(residual, at)) + load(barred, at), 0.0)
+        curvature = multiply_add(load(block, i * width + at), -2.0, load(diagonal, at) + diagonal[i])
+        gain = difference * difference * rough_reciprocal(larger(curvature, TAU))
+        best_place = where_above(gain, best, place, best_place)
+        best, place, gap = larger(gain, best), place + lanes, larger(difference, gap)
+    return int(lane_max(where_above(lane_max(best), best, -1.0, best_place))), lane_max(gap)
+
+
+@compiled
+def solve_block(
+    block: Array,
+    start_residual: FloatArray,
+    beta: FloatArray,
+    lower: FloatArray,
+    upper: FloatArray,
+    group: Array,
+    group_count: int,
+    tol: float,
+    max_steps: int,
+) -> int:
+    """Move `beta` until each group's gap is below `tol`, and return the steps taken.
+
+    block: (q, q padded to whole vectors), whose precision the residuals take. The rest have shape (q,).
+    """
+    width = block.shape[1]
+    residual, diagonal = np.zeros(width, block.dtype), np.zeros(width, block.dtype)
+    cannot_rise = np.empty((group_count, width), block.dtype)
+    cannot_fall = np.empty((group_count, width), block.dtype)
+    cannot_rise.fill(-np.inf)
+    cannot_fall.fill(-np.inf)
+    for k in range(beta.size):
+        residual[k], diagonal[k] = start_residual[k], block[k, k]
+        _mark(k, beta, lower, upper, cannot_rise[group[k]], cannot_fall[group[k]])
+    i = j = steps = settled = turn = 0
+    step = 0.0
+    while settled < group_count and steps < max_steps:
+        turn = 0 if turn + 1 == group_count else turn + 1
+        rise, fall = cannot_rise[turn], cannot_fall[turn]
+        riser = _step_and_find_riser(residual, block, i, j, step, rise)
+        faller, gap = _find_faller(residual, block, diagonal, riser, fall) if riser >= 0 else (-1, 0.0)
+        if faller < 0 or not gap >= tol:
+            step, settled = 0.0, settled + 1
+            continue
+        i, j, steps, settled = riser, faller, steps + 1, 0
+        curvature = max(np.float64(diagonal[i]) + diagonal[j] - 2.0 * block[i, j], TAU)
+        room_i, room_j = upper[i] - beta[i], beta[j] - lower[j]
+        step = min((residual[i] - residual[j]) / curvature, room_i, room_j)
+        beta[i] = upper[i] if room_i <= step * (1.0 + _ROUNDING) else beta[i] + step
+        beta[j] = lower[j] if room_j <= step * (1.0 + _ROUNDING) else beta[j] - step
+        _mark(i, beta, lower, upper, rise, fall)
+        _mark(j, beta, lower, upper, rise, fall)
+    return steps
+
+
+@hot
+def _mark(k: int, beta: FloatArray, lower: FloatArray, upper: FloatArray, rise: Array, fall: Array) -> None:
+    rise[k] = 0.0 if beta[k] < upper[k] else -np.inf
+    fall[k] = 0.0 if beta[k] > lower[k] else -np.inf

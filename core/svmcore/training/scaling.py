@@ -1,0 +1,113 @@
+"""Fitting a `Scaling` to training rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from svmcore.arrays import FloatArray, IntArray, Rows, nonzeros_per_column
+from svmcore.errors import InvalidFieldError
+from svmcore.features.scaling import Scaling
+from svmcore.model.spec import ScaleKind
+
+MAX_MAGNITUDE = 1e100
+_NEGLIGIBLE_SPAN = 1e-100  # Its square, and the factor that would stretch it, leave float64's range.
+_MAX_FILLED_CELLS = 2**26
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ColumnSummary:
+    """Of the columns that hold more than zeros. Absent entries count as 0, and weights as frequencies."""
+
+    width: int
+    row_count: int
+    columns: IntArray
+    counts: IntArray
+    lowest: FloatArray
+    highest: FloatArray
+    mean: FloatArray
+    variance: FloatArray
+
+    @property
+    def varies(self) -> np.typing.NDArray[np.bool_]:
+        return self.highest - self.lowest > _NEGLIGIBLE_SPAN
+
+
+def summarise(rows: Rows, weights: FloatArray) -> ColumnSummary:
+    counts, shares = nonzeros_per_column(rows), weights / weights.sum()
+    columns = np.flatnonzero(counts)
+    if isinstance(rows, np.ndarray):
+        lowest, highest = rows.min(axis=0)[columns], rows.max(axis=0)[columns]
+    else:
+        rows = sparse.csc_array(rows[:, columns])
+        lowest, highest = (
+            (extreme(axis=0).toarray().ravel() if columns.size else np.empty(0)) for extreme in (rows.min, rows.max)
+        )
+    if (largest := np.maximum(-lowest, highest)).max(initial=0.0) > MAX_MAGNITUDE:
+        problem = f"it holds a value of magnitude {largest.max():g}"
+        raise InvalidFieldError(f"column {columns[largest.argmax()]}", problem, f"keep within {MAX_MAGNITUDE:g}")
+    mean = shares @ rows
+    if isinstance(rows, np.ndarray):
+        mean, variance = mean[columns], (shares @ np.square(rows - mean))[columns]
+    else:
+        owners, present = np.repeat(np.arange(columns.size), np.diff(rows.indptr)), shares[rows.indices]
+        absent = np.where(counts[columns] < weights.size, 1.0 - np.bincount(owners, present, columns.size), 0.0)
+        squares = np.bincount(owners, present * (rows.data - mean[owners]) ** 2, columns.size)
+        variance = squares + np.maximum(absent, 0.0) * mean**2
+    return ColumnSummary(
+        width=counts.size,
+        row_count=weights.size,
+        columns=columns,
+        counts=counts[columns],
+        lowest=lowest,
+        highest=highest,
+        mean=mean,
+        variance=variance,
+    )
+
+
+def _origin_and_factor(summary: ColumnSummary, kind: ScaleKind) -> tuple[FloatArray, FloatArray]:
+    lowest, highest = summary.lowest, summary.highest
+    zeros = np.zeros(lowest.size)
+    if kind == "none":
+        return zeros, zeros + 1.0
+    origin, spread = {
+        "minmax": ((lowest + highest) / 2.0, (highest - lowest) / 2.0),
+        "unit": (lowest, highest - lowest),
+        "standard": (summary.mean, np.sqrt(summary.variance)),
+        "maxabs": (zeros, np.maximum(-lowest, highest)),
+    }[kind]
+    return origin, np.divide(1.0, spread, out=zeros.copy(), where=summary.varies & (spread > 0.0))
+
+
+def fit_scaling(summary: ColumnSummary, kind: ScaleKind, *, shift_matters: bool) -> Scaling | None:
+    """Unless `shift_matters`, mostly-zero columns keep their origin: the same machine, but still sparse."""
+    if kind == "none":
+        return None
+    origin, factor = _origin_and_factor(summary, kind)
+    if not shift_matters:
+        origin = np.where(2 * summary.counts > summary.row_count, origin, 0.0)
+    kept = factor != 0.0
+    cells = summary.row_count * np.count_nonzero(origin[kept])
+    if cells > max(_MAX_FILLED_CELLS, 4 * summary.counts.sum()):
+        problem = f"with this kernel, {kind} would fill {cells:,} cells of sparse data"
+        raise InvalidFieldError("scale", problem, "use maxabs or none, which keep zeros")
+    return Scaling(summary.width, summary.columns[kept], origin[kept], factor[kept])
+
+
+def centring(summary: ColumnSummary) -> Scaling | None:
+    """A pure shift of the columns that lie far from 0, whose products would drown the rest in rounding."""
+    far = summary.mean**2 > 1e4 * summary.variance
+    if not (far & (np.abs(summary.mean) > 100.0)).any():
+        return None
+    return Scaling(summary.width, summary.columns, np.where(far, summary.mean, 0.0), np.ones(far.size))
+
+
+def default_gamma(summary: ColumnSummary, kind: ScaleKind) -> float:
+    """1 / (features x the variance of all scaled cells), or 1 if nothing varies."""
+    origin, factor = _origin_and_factor(summary, kind)
+    means = (summary.mean - origin) * factor
+    grand = means.sum() / summary.width
+    between = ((means - grand) ** 2).sum() + (summary.width - means.size) * grand**2
+    total = float((summary.variance * factor**2).sum() + between)
+    return 1.0 / total if total > _NEGLIGIBLE_SPAN**2 and summary.varies.any() else 1.0
