@@ -2,13 +2,12 @@
 
 import asyncio
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
 
 import numpy as np
-from scipy import sparse
 
-from svmcore.arrays import Rows
-from svmcore.errors import InvalidRowError, SvmError
+from svmcore.arrays import Csr, Rows
+from svmcore.errors import SvmError
 from svmcore.store.repository import StoredModel
 from svmserve.server.catalog import Catalog, Entry, Served
 from svmserve.server.metrics import Metrics
@@ -56,20 +55,19 @@ class Loader:
     def _load_and_warm(self, name: str, version: int) -> StoredModel:
         """Take the path of a request, so that no caller waits for Numba to compile or load a kernel."""
         stored = self._source.load(name, version)
-        for rows in self._warming_rows(stored.model.spec.input.feature_count):
+        for rows in self._warming_rows(stored.model.probe_rows()):
             decoded = decode_rows(encode_request(name, rows), max(_WARM_ROW_COUNTS))
-            with suppress(InvalidRowError):  # A made-up row may overflow, but only after the kernels ran.
-                encode_response(stored.model.predict(decoded), name, version, "")
+            encode_response(stored.model.predict(decoded), name, version, "")
         return stored
 
-    def _warming_rows(self, width: int) -> list[Rows]:
-        batches: list[Rows] = []
+    def _warming_rows(self, probes: Csr) -> Iterator[Rows]:
+        width = probes.shape[1]
+        dense_can_arrive = width * np.float32().nbytes <= self._settings.max_message_bytes
         for count in _WARM_ROW_COUNTS:
-            batches.append(sparse.eye_array(count, width, format="csr"))
-            fits_a_message = width * np.float32().nbytes <= self._settings.max_message_bytes
-            if fits_a_message:
-                batches.append(np.eye(min(count, max(1, _WARM_DENSE_VALUES // width)), width))
-        return batches
+            batch = probes[np.arange(count) % probes.shape[0]]
+            yield batch.sorted_indices()
+            if dense_can_arrive:
+                yield batch[: max(1, _WARM_DENSE_VALUES // width)].toarray()
 
     def _report(self, error: Exception, name: str, version: int | None) -> str:
         """Log and count a failure, and return what callers may be told."""

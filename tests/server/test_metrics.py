@@ -1,0 +1,56 @@
+from collections import Counter
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+from svmcore.errors import SvmError
+from svmcore.model.decisions import Decision
+from svmserve.v1 import prediction_pb2 as pb
+from svmserve.wire.requests import encode_request
+
+
+def test_metrics_count_exactly_the_rows_that_were_answered(server, models):
+    rows = np.random.default_rng(3).normal(size=(5100, 4))
+    for batch in np.split(rows[:5090], [1, 2, 40, 700, 5085]):
+        server.stub.Predict(encode_request("ring", batch))
+    list(
+        server.stub.PredictStream(
+            iter([pb.PredictStreamRequest(request=encode_request("ring", rows[5090:]))])
+        )
+    )
+    with suppress(SvmError):
+        server.client.predict("ring", np.zeros((5, 3)))
+
+    def metric(name, **labels):
+        return server.metric(f"svmserve_{name}", model="ring", version="2", **labels)
+
+    offline = models["ring@2"].predict(rows)
+    expected = Counter(Decision(number).text for number in offline.decisions)
+    assert {text: metric("decisions_total", decision=text) for text in ("yes", "no", "dont_know")} == expected
+    for bound in ("-1.0", "0.0", "0.25", "+Inf"):
+        assert metric("score_bucket", le=bound) == (offline.scores <= float(bound)).sum()
+    assert metric("score_count") == 5100
+    assert metric("score_sum") == pytest.approx(offline.scores.sum())
+    assert metric("requests_total", method="Predict", code="OK") == 6
+    assert metric("requests_total", method="Predict", code="INVALID_ARGUMENT") == 1
+    assert metric("requests_total", method="PredictStream", code="OK") == 1
+    assert metric("request_duration_seconds_count") == 8
+    assert metric("model_info", task="binary", kernel="rbf") == 1
+
+
+def test_warming_is_not_counted_and_series_start_at_zero(server):
+    idle = {s.name for s in server.samples() if s.labels.get("model") == "cubic" and s.value == 0}
+
+    assert {"svmserve_requests_total", "svmserve_decisions_total", "svmserve_score_count"} <= idle
+    assert server.metric("svmserve_decisions_total", model="cubic") == 0
+
+
+def test_a_caller_cannot_create_series(server):
+    for model in ("absent", "ring@77", "ring@nightly", 'a"\n'):
+        with suppress(SvmError):
+            server.client.get_model(model)
+
+    seen = {(s.labels["model"], s.labels["version"]) for s in server.samples() if "model" in s.labels}
+    assert seen == {("ring", "1"), ("ring", "2"), ("cubic", "1"), ("", "")}
+    assert server.metric("svmserve_requests_total", model="", method="GetModel", code="NOT_FOUND") == 3
