@@ -1,0 +1,1 @@
+"""The training suite: svmserve beside scikit-learn and sklearnex."""
