@@ -1,5 +1,6 @@
 """`svmserve serve`."""
 
+import gc
 import logging
 from enum import StrEnum
 from pathlib import Path
@@ -74,6 +75,7 @@ def serve(
         threads=threads,
         grace_seconds=grace_seconds,
     )
+    gc.disable()  # Until the server runs: importing makes many objects and little garbage.
     from prometheus_client import disable_created_metrics
 
     from svmserve.server.server import run, serve_until_signalled
@@ -83,4 +85,9 @@ def serve(
     handler.setFormatter(_PlainFormatter("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(handlers=[handler])
     logging.getLogger("svmserve").setLevel(log_level.upper())
-    run(serve_until_signalled(settings))
+    run(serve_until_signalled(settings, on_started=_resume_collection))
+
+
+def _resume_collection() -> None:
+    gc.freeze()  # Or each full collection would stall requests while it walks Numba's objects.
+    gc.enable()
