@@ -1,6 +1,5 @@
 """`svmserve serve`."""
 
-import gc
 import logging
 from enum import StrEnum
 from pathlib import Path
@@ -75,7 +74,6 @@ def serve(
         threads=threads,
         grace_seconds=grace_seconds,
     )
-    gc.disable()  # Until the server runs: importing makes many objects and little garbage.
     from prometheus_client import disable_created_metrics
 
     from svmserve.server.server import run, serve_until_signalled
@@ -85,9 +83,4 @@ def serve(
     handler.setFormatter(_PlainFormatter("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(handlers=[handler])
     logging.getLogger("svmserve").setLevel(log_level.upper())
-    run(serve_until_signalled(settings, on_started=_resume_collection))
-
-
-def _resume_collection() -> None:
-    gc.freeze()  # Or each full collection would stall requests while it walks Numba's objects.
-    gc.enable()
+    run(serve_until_signalled(settings))

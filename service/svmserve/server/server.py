@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 import sys
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, Self, TypeVar
@@ -109,12 +109,11 @@ def run(main: Coroutine[Any, Any, Result]) -> Result:
     return uvloop.run(main)
 
 
-async def serve_until_signalled(settings: Settings, on_started: Callable[[], None]) -> None:
+async def serve_until_signalled(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT, which also cut loading short. A second signal ends the process."""
 
     async def serve() -> None:
         async with Server(settings).running():
-            on_started()
             await asyncio.Event().wait()
 
     loop, serving = asyncio.get_running_loop(), asyncio.create_task(serve())
