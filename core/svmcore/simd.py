@@ -169,7 +169,9 @@ def _exp2(builder: Any, x: Any) -> Any:
     kind = x.type
     single = isinstance(kind.element, ir.FloatType)
     # The floors keep products with a coefficient away from subnormal numbers, which are very slow.
-    mantissa_bits, degree, floor = (23, 6, _constant(kind, -64.0)) if single else (52, 12, _constant(kind, -900.0))
+    mantissa_bits, degree, floor = (
+        (23, 6, _constant(kind, -64.0)) if single else (52, 12, _constant(kind, -900.0))
+    )
     clamped = _larger(builder, x, floor)
     rounder = _constant(kind, 1.5 * 2.0**mantissa_bits)  # Adding it leaves n in the lowest bits.
     rounded = builder.fadd(clamped, rounder)

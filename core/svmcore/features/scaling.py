@@ -25,7 +25,9 @@ class Scaling:
         origin = read_array(arrays, "scale.origin", np.float64, columns.size)
         factor = read_array(arrays, "scale.factor", np.float64, columns.size)
         if (np.diff(columns, prepend=-1, append=width) <= 0).any() or (factor == 0.0).any():
-            raise DamagedModelError(f"the scaling's columns must rise from 0 to {width - 1}, with no factor 0")
+            raise DamagedModelError(
+                f"the scaling's columns must rise from 0 to {width - 1}, with no factor 0"
+            )
         return cls(width, columns, origin, factor)
 
     def arrays(self) -> dict[str, Array]:
@@ -42,7 +44,9 @@ class Scaling:
     def invert(self, scaled: Csr) -> Csr:
         """Raw rows that scale to these, up to rounding."""
         factor = self.factor[self.columns]
-        return Scaling(self.factor.size, self.columns, -self.origin[self.columns] * factor, 1.0 / factor).apply(scaled)
+        return Scaling(
+            self.factor.size, self.columns, -self.origin[self.columns] * factor, 1.0 / factor
+        ).apply(scaled)
 
 
 @compiled
@@ -56,11 +60,20 @@ def _scale_dense(rows: FloatArray, origin: FloatArray, factor: FloatArray) -> Fl
 
 @compiled
 def _scale_csr(
-    indptr: IntArray, indices: Array, data: FloatArray, shifted: IntArray, origin: FloatArray, factor: FloatArray
+    indptr: IntArray,
+    indices: Array,
+    data: FloatArray,
+    shifted: IntArray,
+    origin: FloatArray,
+    factor: FloatArray,
 ) -> tuple[FloatArray, Array, IntArray]:
     """Merge each row with the `shifted` columns, in which an absent 0 scales to something else."""
     capacity = data.size + (indptr.size - 1) * shifted.size
-    values, columns, starts = np.empty(capacity), np.empty(capacity, np.int32), np.zeros(indptr.size, np.int64)
+    values, columns, starts = (
+        np.empty(capacity),
+        np.empty(capacity, np.int32),
+        np.zeros(indptr.size, np.int64),
+    )
     count = 0
     for row in range(indptr.size - 1):
         at, next_shifted = indptr[row], 0

@@ -48,7 +48,6 @@ class Layout:
         return Stream(*_arrange(*csr_parts(rows), *rows.shape, *settings))
 
 
-
 def fit_layout(rows: Rows, form: Form) -> tuple[Layout, Stream]:
     """The layout for these reference rows, and their own stream."""
     counts = nonzeros_per_column(rows)

@@ -102,7 +102,9 @@ def many_machines(coefficients: Any) -> Weights:
 
 
 @compiled
-def _pack(stream: Stream, rows: IntArray, rare_count: int, out: Array) -> tuple[Array, IntArray, Array, Array]:
+def _pack(
+    stream: Stream, rows: IntArray, rare_count: int, out: Array
+) -> tuple[Array, IntArray, Array, Array]:
     """Transpose the common columns into `out`, and sort the rare entries by column."""
     lanes, common_count = lane_count(out), out.shape[1]
     terms = np.zeros(out.shape[0] * lanes, out.dtype)

@@ -5,12 +5,14 @@ import math
 import numpy as np
 
 from svmcore.arrays import Array, FloatArray, IntArray, Rows
+from svmcore.errors import InvalidFieldError
 from svmcore.kernels import loops
 from svmcore.kernels.layout import Layout, fit_layout
 from svmcore.kernels.operands import Panels, Stream, Weights, pack
 from svmcore.kernels.spec import Form, Link, Measure
 
 FLOAT32_ROUNDING = 2.0**-24
+_MAX_DECADES = 100  # The solver squares sums of kernel values.
 
 _NO_INDEX, _NO_SUMS = np.empty(0, np.int64), np.empty((0, 0))
 _NO_MATRIX = {np.dtype(dtype): np.empty((0, 0), dtype) for dtype in (np.float32, np.float64)}
@@ -55,22 +57,28 @@ class Tiles:
 
         A sum of n products errs by about sqrt(n) roundings of its terms' magnitude (Higham and Mary 2019,
         "A new approach to probabilistic rounding error analysis"), and the link passes that on.
+        A kernel that would overflow even float64 is refused.
         """
-        form = self._form
-        lengths = np.diff(stream.starts[::2])
-        size = float(stream.terms.max(initial=0.0))
-        if form.measure == Measure.DOT or self._layout.subtracts:
-            power = self._layout.power or 2
-            owners = np.repeat(np.arange(lengths.size), lengths)
-            entries = np.bincount(owners, np.abs(stream.values) ** power, lengths.size)
-            size = float(((np.abs(stream.block) ** power).sum(axis=1) + entries).max(initial=0.0))
-        if not 1e-20 < size < 1e20:  # Out of float32's comfortable range.
-            return math.inf
+        form, size = self._form, self._largest_norm(stream)
         reach = abs(form.scale) * size * (1.0 if form.measure == Measure.DOT else 2.0) + abs(form.offset)
-        roundings = math.sqrt(stream.block.shape[1] + lengths.max(initial=0)) + 4.0
+        roundings = math.sqrt(stream.block.shape[1] + np.diff(stream.starts[::2]).max(initial=0)) + 4.0
         if form.link == Link.POWER:
-            return FLOAT32_ROUNDING * roundings * form.degree * min(reach, 1e3) ** form.degree
-        return FLOAT32_ROUNDING * (roundings * reach + (0.0 if form.link == Link.IDENTITY else 4.0))
+            if form.degree * math.log10(max(reach, 1e-300)) > _MAX_DECADES:
+                problem = f"its values reach {reach:.3g} to the power {form.degree}, which overflows"
+                raise InvalidFieldError("kernel", problem, "scale the features, or lower gamma or the degree")
+            reach = form.degree * reach**form.degree
+        if not (1e-20 < size < 1e20 and reach > 1e-6):  # Out of float32's comfortable range.
+            return math.inf
+        return FLOAT32_ROUNDING * (roundings * reach + (4.0 if form.link in (Link.EXP, Link.TANH) else 0.0))
+
+    def _largest_norm(self, stream: Stream) -> float:
+        """The largest sum of |value|^power in a row."""
+        if self._layout.power and not self._layout.subtracts:
+            return float(stream.terms.max(initial=0.0))
+        power, lengths = self._layout.power or 2, np.diff(stream.starts[::2])
+        owners = np.repeat(np.arange(lengths.size), lengths)
+        entries = np.bincount(owners, np.abs(stream.values) ** power, lengths.size)
+        return float(((np.abs(stream.block) ** power).sum(axis=1) + entries).max(initial=0.0))
 
 
 def _recipe(form: Form, layout: Layout) -> loops.Recipe:

@@ -71,7 +71,9 @@ class Model:
             scores = np.vstack([self._scorer.scores(self._scaled(rows[at : at + step])) for at in starts])
         if not (finite := np.isfinite(scores)).all():
             row = int(finite.all(axis=1).argmin())
-            raise InvalidRowError(row, "values", "the score overflows", "send values like the training data's")
+            raise InvalidRowError(
+                row, "values", "the score overflows", "send values like the training data's"
+            )
         return scores
 
     def score_magnitudes(self, rows: Any) -> FloatArray:

@@ -81,7 +81,9 @@ class Gram:
             panels = self._tiles.pack(stream, sources[part])
             machine = one_machine(weights[part], stream.terms.dtype)
             self.workers.map(
-                partial(self._tiles.add_sums, stream, panels=panels, weights=machine, out=output.reshape(-1, 1)),
+                partial(
+                    self._tiles.add_sums, stream, panels=panels, weights=machine, out=output.reshape(-1, 1)
+                ),
                 self._shares(rows, self.cost * machine.values.size),
             )
 
@@ -104,6 +106,10 @@ class Gram:
     def _shares(self, items: IntArray, cost_each: float) -> list[IntArray]:
         """`items` cut into tasks. No sum spans two tasks, so results do not depend on the cut."""
         total, threads = items.size * cost_each, self.workers.threads
-        count = max(min(threads, int(total / _MIN_TASK_COST)), threads * int(total / _MAX_TASK_COST / threads + 0.5), 1)
+        count = max(
+            min(threads, int(total / _MIN_TASK_COST)),
+            threads * int(total / _MAX_TASK_COST / threads + 0.5),
+            1,
+        )
         step = -(-items.size // (6 * count)) * 6
         return [items[at : at + step] for at in range(0, items.size, max(step, 1))]

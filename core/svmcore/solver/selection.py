@@ -36,7 +36,9 @@ def extremes(state: Variables, rows: IntArray, slack: FloatArray, group_count: i
                 residual, doubt = state.target[v] - state.output[row], slack[row] if slack.size else 0.0
                 member = state.group[v] == group
                 top = max(top, residual + doubt if member & (state.beta[v] < state.upper[v]) else -np.inf)
-                bottom = min(bottom, residual - doubt if member & (state.beta[v] > state.lower[v]) else np.inf)
+                bottom = min(
+                    bottom, residual - doubt if member & (state.beta[v] > state.lower[v]) else np.inf
+                )
         found[0, group], found[1, group] = top, bottom
     return found
 
@@ -57,7 +59,9 @@ def contested(state: Variables, rows: IntArray, slack: FloatArray, limits: Float
 
 
 @hot
-def _take_worst(bins: Array, variables: IntArray, counts: IntArray, wanted: int, taken: Array, out: IntArray) -> int:
+def _take_worst(
+    bins: Array, variables: IntArray, counts: IntArray, wanted: int, taken: Array, out: IntArray
+) -> int:
     """Write up to `wanted` of the variables not yet `taken` to `out`, from the highest bins down."""
     cutoff, above = _BINS, 0
     while cutoff > 1 and above + counts[cutoff] < wanted:
@@ -97,7 +101,10 @@ def working_set(state: Variables, rows: IntArray, limits: FloatArray, kept: IntA
                 residual = state.target[v] - state.output[row]
                 movable = state.beta[v] < state.upper[v] if rising else state.beta[v] > state.lower[v]
                 violation = residual - bottom if rising else top - residual
-                variables[found], bins[found] = v, 1 + int(min(max(violation / (top - bottom), 0.0), 1.0) * (_BINS - 1))
+                variables[found], bins[found] = (
+                    v,
+                    1 + int(min(max(violation / (top - bottom), 0.0), 1.0) * (_BINS - 1)),
+                )
                 found += movable & (violation > 0.0) & (state.group[v] == group) & (not taken[v])
         for at in range(found):
             counts[bins[at]] += 1

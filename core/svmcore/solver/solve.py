@@ -6,23 +6,25 @@ and caught up later. Tiles may be float32; before stopping, every row that their
 computed again in float64, and the verdict rests on those values.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 
 import numpy as np
 
 from svmcore.arrays import FloatArray, IntArray
-from svmcore.errors import InvalidFieldError
+from svmcore.kernels.operands import padded
 from svmcore.solver.dual import Dual, Solution
 from svmcore.solver.gram import Gram
 from svmcore.solver.selection import Variables, contested, extremes, working_set
 from svmcore.solver.smo import solve_block
 
-import os
-def _env(k, d): return float(os.environ.get(k, d))
-_Q=_env("Q",0); _KEEP=_env("KEEP",.5); _INNER=_env("INNER",.1); _RESTORE=_env("RESTORE",0); _MARGIN=_env("MARGIN",0); _STEPS=_env("STEPS",8)
+# Free variables pull against each other, so they stay in the working set and are solved together.
+_MAX_KEPT, _NEW = 1536, 512
+_INNER_GAP = 0.15  # Of the gap: a subproblem's last digits are undone by the next working set anyway.
+_SHRINK_WHEN = 0.85  # Rows are set aside in batches, each of which costs a pass of its own to catch up.
 _AIM = 0.9  # Of tol: leaves room for float32's error, so that the check in float64 seldom sends us back.
-_MAX_CHECKS = 3
+_MAX_CHECKS = 6  # After this many failed checks, float32 is given up.
 _NO_SLACK = np.empty(0)
 
 
@@ -50,7 +52,9 @@ class _Solver:
         self.group_count = int(dual.group.max()) + 1
         output = np.zeros(gram.size) if near is None else near.output.copy()
         self.state = Variables(
-            *(part.ravel() for part in (dual.target, dual.lower, dual.upper, dual.group)), dual.start.flatten(), output
+            *(part.ravel() for part in (dual.target, dual.lower, dual.upper, dual.group)),
+            dual.start.flatten(),
+            output,
         )
         self.everyone = self.active = np.arange(gram.size)
         self.shrunk: list[tuple[IntArray, FloatArray]] = []
@@ -60,59 +64,61 @@ class _Solver:
         """How far each output may be off, as of the last `restore`."""
         self.restored = np.zeros(gram.size) if near is None else near.coefficients
         self.travel = float(np.abs(self.coefficients - self.restored).sum())
+        """The sum of the coefficients' moves since the last `restore`, when they were `restored`."""
         self.fresh = np.empty(0, np.int64)
+        """The free variables of the last working set, newest first."""
         self.steps, self.max_steps = 0, max(20_000_000, 500 * dual.start.size)
-        self.rounds = 0
+        self.widest_gap = 0.0
         self.catch_up(self.everyone, self.restored)
 
     def run(self, verify: bool, on_progress: Callable[[float], None] | None) -> Solution:
-        first_gap, checks, converged = 0.0, 0, False
-        if self.tol < 100.0 * self.gram.error and self.tol < 1e-4:
+        if self.tol < min(1e-4, 100.0 * self.gram.error):
             self.use_float64()
-        restore_at = self.tol * _RESTORE
+        for check in itertools.count(1):
+            arrived = self.descend(on_progress)
+            self.restore()
+            if arrived and self.gap() < self.tol and (not verify or self.verified()):
+                return self.solution(converged=True)
+            if self.steps >= self.max_steps or not (arrived or self.gram.error):
+                break
+            if not arrived or check >= _MAX_CHECKS:
+                self.use_float64()
+        return self.solution(converged=False)
+
+    def descend(self, on_progress: Callable[[float], None] | None) -> bool:
+        """Close the gap among the active rows. False if the steps ran out or nothing could move."""
         while True:
             self.gram.workers.check()
             limits = extremes(self.state, self.active, _NO_SLACK, self.group_count)
             gap = _gap(limits)
-            first_gap = max(first_gap, gap)
-            if gap < restore_at:
-                restore_at = 0
-                self.restore()
-                continue
-            if gap >= self.tol * (_AIM if self.gram.error else 1.0):
-                if on_progress is not None and first_gap > self.tol:
-                    on_progress(min(1.0, math.log(first_gap / gap) / math.log(first_gap / self.tol)))
-                self.shrink(limits)
-                if self.steps < self.max_steps and self.improve(limits, gap):
-                    continue
-                if self.gram.error and self.steps < self.max_steps:
-                    self.use_float64()
-                    continue
-                self.restore()
-                break
-            was_whole = not self.shrunk
-            self.restore()
-            if not was_whole and _gap(extremes(self.state, self.everyone, _NO_SLACK, self.group_count)) >= self.tol:
-                continue
-            if converged := not verify or self.verified():
-                break
-            if (checks := checks + 1) == _MAX_CHECKS:
-                self.use_float64()
-        if os.environ.get("V"): print("rounds", self.rounds, "steps", self.steps, "checks", checks, "err", self.gram.error)
-        return self.solution(converged)
+            if not gap >= self.tol * (_AIM if self.gram.error else 1.0):
+                return True
+            self.widest_gap = max(self.widest_gap, gap)
+            if on_progress is not None and self.widest_gap > self.tol:
+                on_progress(min(1.0, math.log(self.widest_gap / gap) / math.log(self.widest_gap / self.tol)))
+            self.shrink(limits)
+            if self.steps >= self.max_steps or not self.improve(limits, gap):
+                return False
+
+    def gap(self, slack: FloatArray = _NO_SLACK) -> float:
+        return _gap(extremes(self.state, self.everyone, slack, self.group_count))
 
     def improve(self, limits: FloatArray, gap: float) -> bool:
         """One round. False if nothing could move."""
-        state, size = self.state, int(_Q) or _working_set_size(self.active.size)
-        self.rounds += 1
-        chosen = working_set(state, self.active, limits, self.fresh[: int(size * _KEEP)], size)
+        state, kept = self.state, self.fresh[:_MAX_KEPT]
+        size = padded(kept.size + _NEW, np.float32)
+        if self.active.size * self.shape[0] <= size:
+            chosen, tol = (self.active + self.gram.size * np.arange(self.shape[0])[:, None]).ravel(), 0.0
+        else:
+            chosen, tol = working_set(state, self.active, limits, kept, size), _INNER_GAP * gap
         rows, group, before = chosen % self.gram.size, state.group[chosen], state.beta[chosen]
         lower, upper, beta = state.lower[chosen], state.upper[chosen], before.copy()
         # Residuals go in relative to their level, so that float32 spends its digits on their differences.
         residual = state.target[chosen] - state.output[rows] - _midpoints(limits)[group]
-        tol = max(0.5 * self.tol, _INNER * gap)
-        block = self.gram.block(rows)
-        self.steps += solve_block(block, residual, beta, lower, upper, group, self.group_count, tol, int(_STEPS * size))
+        block, tol = self.gram.block(rows), max(tol, 0.5 * self.tol)
+        self.steps += solve_block(
+            block, residual, beta, lower, upper, group, self.group_count, tol, 20 * size
+        )
         change = beta - before
         moved = np.flatnonzero(change)
         if not moved.size:
@@ -126,14 +132,16 @@ class _Solver:
         self.travel += float(np.abs(change).sum())
         self.gram.add(state.output, self.active, sources, change)
         self.fresh = chosen[(beta > lower) & (beta < upper)][::-1].copy()
+        # One coefficient this large carries more of float32's error than the checks can work off.
         if self.gram.error * np.abs(beta).max() > max(0.02, 20.0 * self.tol):
             self.use_float64()
         return True
 
     def shrink(self, limits: FloatArray) -> None:
-        margin = _MARGIN * _gap(limits)
-        keep = contested(self.state, self.active, _NO_SLACK, limits + np.array([[margin], [-margin]]))
-        if self.active.size > 512 and np.count_nonzero(keep) < 0.85 * keep.size:
+        if self.active.size <= _NEW:
+            return
+        keep = contested(self.state, self.active, _NO_SLACK, limits)
+        if np.count_nonzero(keep) < _SHRINK_WHEN * keep.size:
             self.shrunk.append((self.active[~keep], self.coefficients.copy()))
             self.active = self.active[keep]
 
@@ -160,11 +168,13 @@ class _Solver:
 
     def verified(self) -> bool:
         """Whether the gap is below `tol` for certain, once the rows in doubt are exact."""
-        while _gap(extremes(self.state, self.everyone, self.doubt, self.group_count)) >= self.tol:
+        while self.gap(self.doubt) >= self.tol:
             limits = extremes(self.state, self.everyone, _NO_SLACK, self.group_count)
             if _gap(limits) >= self.tol:
                 return False
-            self.recompute(np.flatnonzero(contested(self.state, self.everyone, self.doubt, limits) & (self.doubt > 0)))
+            self.recompute(
+                np.flatnonzero(contested(self.state, self.everyone, self.doubt, limits) & (self.doubt > 0))
+            )
         return True
 
     def use_float64(self) -> None:
@@ -176,8 +186,6 @@ class _Solver:
     def solution(self, converged: bool) -> Solution:
         state = self.state
         output = np.tile(state.output, self.shape[0])
-        if not np.isfinite(output).all():
-            raise InvalidFieldError("kernel", "its values overflow", "scale the features, or lower gamma or the degree")
         levels = _midpoints(extremes(state, self.everyone, _NO_SLACK, self.group_count))
         free = (state.beta > state.lower) & (state.beta < state.upper)
         for group in range(self.group_count):
@@ -202,7 +210,3 @@ def _midpoints(limits: FloatArray) -> FloatArray:
     """Each group's middle, or its one finite end if nothing can move the other way."""
     ends = [[end for end in pair if math.isfinite(end)] for pair in limits.T.tolist()]
     return np.array([sum(finite) / max(len(finite), 1) for finite in ends])
-
-
-def _working_set_size(row_count: int) -> int:
-    return 256 if row_count < 2000 else 512

@@ -32,7 +32,9 @@ def positive_place(classes: list[str], counts: IntArray, asked: str | None, pref
         for spelling in (asked, canonical_label(asked)):
             if spelling in classes:
                 return classes.index(spelling)
-        raise InvalidFieldError("positive", f"no row has the label {asked!r}", f"use {classes[0]!r} or {classes[1]!r}")
+        raise InvalidFieldError(
+            "positive", f"no row has the label {asked!r}", f"use {classes[0]!r} or {classes[1]!r}"
+        )
     if preferred in classes:
         return classes.index(preferred)
     if None not in map(_number, classes):

@@ -30,5 +30,7 @@ def started_near(dual: Dual, near: Solution) -> Dual:
         before = np.cumsum(room[order]) - room[order]
         taken = np.clip(abs(excess) - before, 0.0, room[order])
         whole = taken >= room[order] * (1.0 - 1e-9)
-        start.flat[order] = np.where(whole, dual.start.flat[order], start.flat[order] - np.sign(excess) * taken)
+        start.flat[order] = np.where(
+            whole, dual.start.flat[order], start.flat[order] - np.sign(excess) * taken
+        )
     return replace(dual, start=start)

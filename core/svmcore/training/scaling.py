@@ -41,17 +41,22 @@ def summarise(rows: Rows, weights: FloatArray) -> ColumnSummary:
     else:
         rows = sparse.csc_array(rows[:, columns])
         lowest, highest = (
-            (extreme(axis=0).toarray().ravel() if columns.size else np.empty(0)) for extreme in (rows.min, rows.max)
+            (extreme(axis=0).toarray().ravel() if columns.size else np.empty(0))
+            for extreme in (rows.min, rows.max)
         )
     if (largest := np.maximum(-lowest, highest)).max(initial=0.0) > MAX_MAGNITUDE:
         problem = f"it holds a value of magnitude {largest.max():g}"
-        raise InvalidFieldError(f"column {columns[largest.argmax()]}", problem, f"keep within {MAX_MAGNITUDE:g}")
+        raise InvalidFieldError(
+            f"column {columns[largest.argmax()]}", problem, f"keep within {MAX_MAGNITUDE:g}"
+        )
     mean = shares @ rows
     if isinstance(rows, np.ndarray):
         mean, variance = mean[columns], (shares @ np.square(rows - mean))[columns]
     else:
         owners, present = np.repeat(np.arange(columns.size), np.diff(rows.indptr)), shares[rows.indices]
-        absent = np.where(counts[columns] < weights.size, 1.0 - np.bincount(owners, present, columns.size), 0.0)
+        absent = np.where(
+            counts[columns] < weights.size, 1.0 - np.bincount(owners, present, columns.size), 0.0
+        )
         squares = np.bincount(owners, present * (rows.data - mean[owners]) ** 2, columns.size)
         variance = squares + np.maximum(absent, 0.0) * mean**2
     return ColumnSummary(

@@ -8,7 +8,9 @@ from svmcore.model.spec import TradeOff
 _USUAL_BOUNDS = (0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)
 
 
-def trade_offs(strengths: FloatArray, wrong: BoolArray, weights: FloatArray, t: float) -> tuple[TradeOff, ...]:
+def trade_offs(
+    strengths: FloatArray, wrong: BoolArray, weights: FloatArray, t: float
+) -> tuple[TradeOff, ...]:
     """A row is answered if its strength exceeds the bound. The table has the usual bounds, and `t`."""
     table = []
     for bound in sorted({*_USUAL_BOUNDS, t}):
