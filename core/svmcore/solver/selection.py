@@ -45,7 +45,7 @@ def extremes(state: Variables, rows: IntArray, slack: FloatArray, group_count: i
 
 @compiled
 def contested(state: Variables, rows: IntArray, slack: FloatArray, limits: FloatArray) -> BoolArray:
-    """For each of `rows`: whether, within its `slack`, one of its variables is free or could be in a violating pair."""
+    """Whether each row has a variable that is free or, within its `slack`, could be in a violating pair."""
     found = np.zeros(rows.size, np.bool_)
     for offset in range(0, state.beta.size, state.output.size):
         for at in range(rows.size):

@@ -25,6 +25,7 @@ _INNER_GAP = 0.15  # Of the gap: a subproblem's last digits are undone by the ne
 _SHRINK_WHEN = 0.85  # Rows are set aside in batches, each of which costs a pass of its own to catch up.
 _AIM = 0.9  # Of tol: leaves room for float32's error, so that the check in float64 seldom sends us back.
 _MAX_CHECKS = 6  # After this many failed checks, float32 is given up.
+_LEAST_MAX_STEPS = 20_000_000
 _NO_SLACK = np.empty(0)
 
 
@@ -67,7 +68,7 @@ class _Solver:
         """The sum of the coefficients' moves since the last `restore`, when they were `restored`."""
         self.fresh = np.empty(0, np.int64)
         """The free variables of the last working set, newest first."""
-        self.steps, self.max_steps = 0, max(20_000_000, 500 * dual.start.size)
+        self.steps, self.max_steps = 0, max(_LEAST_MAX_STEPS, 500 * dual.start.size)
         self.widest_gap = 0.0
         self.catch_up(self.everyone, self.restored)
 

@@ -6,21 +6,14 @@ import numpy as np
 
 from svmcore.arrays import Array, IntArray
 from svmcore.errors import InvalidFieldError
-from svmcore.labels import canonical_label
-
-
-def _number(label: str) -> float | None:
-    try:
-        return float(label)
-    except ValueError:
-        return None
+from svmcore.labels import canonical_label, is_number
 
 
 def encode(labels: Sequence[str] | Array) -> tuple[list[str], IntArray]:
-    """The distinct labels, by value if all are numbers and else by spelling, and each row's place among them."""
+    """The distinct labels, sorted as numbers if they all are, and each row's place among them."""
     texts = [str(label) for label in (labels.tolist() if isinstance(labels, np.ndarray) else labels)]
     classes = sorted(set(texts))
-    if None not in map(_number, classes):
+    if all(map(is_number, classes)):
         classes.sort(key=float)
     places = {label: place for place, label in enumerate(classes)}
     return classes, np.fromiter(map(places.__getitem__, texts), np.int64, len(texts))
@@ -37,7 +30,7 @@ def positive_place(classes: list[str], counts: IntArray, asked: str | None, pref
         )
     if preferred in classes:
         return classes.index(preferred)
-    if None not in map(_number, classes):
+    if all(map(is_number, classes)):
         return 1
     affirmative = [label.casefold() in ("yes", "true") for label in classes]
     return affirmative.index(True) if any(affirmative) else int(counts[1] <= counts[0])

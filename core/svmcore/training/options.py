@@ -40,6 +40,8 @@ class TrainOptions:
                 raise InvalidFieldError(field, f"got {value}", "use a finite number above 0")
         if self.sigma is not None and (self.gamma is not None or self.kernel != "rbf"):
             raise InvalidFieldError("sigma", "it sets the RBF kernel's gamma", "give only one of the two")
+        if self.sigma is not None and not 1e-100 < self.sigma < 1e100:
+            raise InvalidFieldError("sigma", f"got {self.sigma}", "use a number from 1e-100 to 1e100")
         if not math.isfinite(self.coef0):
             raise InvalidFieldError("coef0", f"got {self.coef0}", "use a finite number")
         _within("degree", self.degree, 1, MAX_DEGREE)

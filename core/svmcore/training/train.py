@@ -43,6 +43,8 @@ def train(
             f"{rows.shape[1]:,} features; the most is {MAX_MODEL_FEATURES:,}, so renumber them"
         )
     classes, places = encode(labels)
+    if places.size != rows.shape[0]:
+        raise InvalidFieldError("labels", f"got {places.size} for {rows.shape[0]} rows", "give one per row")
     if len(classes) != 2:
         raise InvalidFieldError(
             "labels", f"found {len(classes)} distinct: {classes[:5]}", "give rows of two classes"
@@ -73,6 +75,11 @@ def train(
             dual = started_near(c_svc(signs, options.c * weights * (folds != fold)), full)
             part = solve(gram, dual, options.tol, near=full, verify=False)
             held_out[folds == fold] = part.output[folds == fold] + part.levels[0]
+    warnings = (
+        [] if summary.varies.any() else ["every feature is constant, so every row gets the same answer"]
+    )
+    if not full.converged:
+        warnings.append("the solver stopped before it converged; scale the features, or lower C")
     support = np.flatnonzero(full.coefficients)
     spec = ModelSpec(
         task="binary",
@@ -90,6 +97,7 @@ def train(
             seed=options.seed,
             converged=full.converged,
             objective=full.objective,
+            warnings=tuple(warnings),
             fit_seconds=elapsed.seconds,
             trade_offs=trade_offs(np.abs(held_out), (held_out >= 0) != positive, weights, options.t)
             if options.probabilities

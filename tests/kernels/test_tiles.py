@@ -1,0 +1,117 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from svmcore.kernels.operands import one_machine, padded
+from svmcore.kernels.spec import Linear, Polynomial, Rbf
+from svmcore.kernels.tiles import Tiles
+from tests.oracles import dense, kernel_matrix
+
+KERNELS = [
+    Linear(),
+    Polynomial(gamma=0.1, degree=3, coef0=1.0),
+    Polynomial(gamma=0.1, degree=2),
+    Rbf(gamma=0.1),
+]
+
+
+def make_rows(shape, count=131):
+    rng = np.random.default_rng(0)
+    if shape == "dense":
+        return rng.normal(size=(count, 7))
+    if shape == "zeros":
+        return np.zeros((count, 3))
+    width, density = (60, 0.1) if shape == "narrow" else (5000, 0.004)
+    rows = sparse.random_array(
+        (count, width), density=density, rng=rng, data_sampler=rng.standard_normal
+    ).toarray()
+    rows[:, 2] = rng.normal(size=count) * (rng.random(count) < (0.9 if shape == "mixed" else 0.2))
+    if shape == "text":
+        rows[:, 10:40] += rng.random((count, 30)) < 0.1
+    return sparse.csr_array(rows)
+
+
+SHAPES = ["dense", "narrow", "text", "mixed", "zeros"]
+
+
+def tile_matrix(tiles, queries, reference, count, reference_count):
+    dtype = reference.terms.dtype
+    out, rows = np.empty((count, padded(reference_count, dtype)), dtype), np.arange(count)
+    tiles.fill(queries, rows, tiles.pack(reference, np.arange(reference_count)), out, rows)
+    return out[:, :reference_count]
+
+
+def between(kernel, queries, reference):
+    tiles, stream = Tiles.fit(kernel.form(), reference)
+    return tile_matrix(tiles, tiles.stream(queries), stream, queries.shape[0], reference.shape[0])
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
+def test_tiles_match_the_formula_whether_rows_come_dense_or_sparse(kernel, shape):
+    rows = make_rows(shape)
+    reference, queries = rows[:70], rows[70:]
+
+    values = between(kernel, sparse.csr_array(queries), reference)
+
+    assert_allclose(values, kernel_matrix(kernel, queries, reference), rtol=1e-12, atol=1e-12)
+    assert_array_equal(values, between(kernel, dense(queries), dense(reference)))
+    assert_array_equal(values[3:4], between(kernel, queries[3:4], reference))
+
+
+@pytest.mark.parametrize("shape", SHAPES[:-1])
+@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
+def test_float32_tiles_stay_within_their_stated_error(kernel, shape):
+    rows = make_rows(shape)
+    tiles, stream = Tiles.fit(kernel.form(), rows)
+    single = stream.in_float32()
+
+    error = np.abs(tile_matrix(tiles, single, single, 131, 131) - kernel_matrix(kernel, rows, rows)).max()
+
+    assert 0 < error <= tiles.float32_error(stream)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_weighted_sums_add_to_just_the_chosen_rows(shape):
+    rows, kernel = make_rows(shape), Rbf(gamma=0.1)
+    tiles, stream = Tiles.fit(kernel.form(), rows)
+    chosen, sources, weights = np.arange(1, 131, 2), np.arange(100, 30, -1), np.linspace(-1, 2, 70)
+    out, expected = np.ones((131, 1)), np.ones(131)
+
+    tiles.add_sums(stream, chosen, tiles.pack(stream, sources), one_machine(weights, np.float64), out)
+
+    expected[chosen] += kernel_matrix(kernel, rows[chosen], rows[sources]) @ weights
+    assert_allclose(out[:, 0], expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("shape", SHAPES[:-1])
+@pytest.mark.parametrize("far_share", [1.0, 0.5, 0.02])
+def test_distances_do_not_cancel_far_from_the_origin(shape, far_share):
+    rows = dense(make_rows(shape))
+    rows[: int(131 * far_share), :2] += 1e8
+
+    values = between(Rbf(gamma=0.1), sparse.csr_array(rows), sparse.csr_array(rows))
+
+    assert_allclose(values, kernel_matrix(Rbf(gamma=0.1), rows, rows), rtol=0, atol=1e-12)
+
+
+def test_the_exponential_is_accurate_over_its_whole_range():
+    points = np.sqrt(np.linspace(0, 600, 5000))[:, None]
+
+    values = between(Rbf(gamma=1.0), np.vstack([points, [[1e3], [1e308]]]), np.zeros((1, 1)))[:, 0]
+
+    assert_allclose(values[:-2], np.exp(-(points[:, 0] ** 2)), rtol=3e-13)  # The exponent's own rounding.
+    assert_array_equal(values[-2:], 0.0)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_columns_that_no_reference_row_has_count_in_distances(shape):
+    reference = dense(make_rows(shape))
+    queries = np.hstack([reference[:9], np.full((9, 2), 0.5)])
+
+    values = between(Rbf(gamma=0.1), sparse.csr_array(queries), reference)
+
+    assert_allclose(
+        values, kernel_matrix(Rbf(gamma=0.1), queries, np.pad(reference, ((0, 0), (0, 2)))), rtol=1e-12
+    )

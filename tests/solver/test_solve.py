@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.svm import SVC
+
+from svmcore.kernels.spec import Linear, Polynomial, Rbf
+from svmcore.solver.formulations import c_svc
+from svmcore.solver.gram import Gram
+from svmcore.solver.solve import solve
+from svmcore.training.folds import started_near
+from svmcore.workers import Workers
+from tests.oracles import blobs, general_qp, kernel_matrix, kkt_gap
+
+KERNELS = [Linear(), Polynomial(gamma=0.2, degree=3, coef0=1.0), Rbf(gamma=0.3)]
+
+
+def dual_of(labels, c):
+    return c_svc(2.0 * labels - 1.0, np.broadcast_to(np.float64(c), labels.shape))
+
+
+def solved(kernel, rows, dual, tol=1e-3, threads=1, cache_bytes=1 << 26):
+    with Workers(threads) as workers:
+        return solve(Gram(kernel, rows, workers, cache_bytes), dual, tol)
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
+@pytest.mark.parametrize("c", [0.05, 5.0])
+def test_the_solution_is_a_general_qp_solvers(kernel, c):
+    rows, labels = blobs(1, rows=40, spread=1.5)
+    dual, matrix = dual_of(labels, c), kernel_matrix(kernel, rows, rows)
+
+    solution = solved(kernel, rows, dual, tol=1e-8)
+
+    minimum, beta = general_qp(matrix, dual)
+    assert solution.converged
+    assert solution.objective == pytest.approx(minimum, rel=1e-7)
+    assert_allclose(solution.output, matrix @ beta[0], atol=1e-3)  # Unique even where beta is not.
+
+
+@given(
+    seed=st.integers(0, 10**6),
+    count=st.integers(2, 900),
+    features=st.integers(1, 12),
+    kernel=st.sampled_from(KERNELS),
+    c=st.sampled_from([1e-3, 0.3, 10.0]),
+    tol=st.sampled_from([1e-2, 1e-3, 1e-6]),
+    rounded=st.booleans(),
+)
+def test_the_kkt_conditions_hold_in_float64(seed, count, features, kernel, c, tol, rounded):
+    rows, labels = blobs(seed, count, features)
+    rows = rows.round() if rounded else rows  # Rounding makes duplicates, with contradictory labels.
+    dual = dual_of(labels, c * np.random.default_rng(seed).choice([0.0, 1.0, 2.5], count))
+
+    solution = solved(kernel, rows, dual, tol)
+
+    matrix, beta = kernel_matrix(kernel, rows, rows), solution.coefficients
+    assert solution.converged
+    assert kkt_gap(matrix, dual, solution.beta) < tol
+    assert solution.objective == pytest.approx(0.5 * beta @ matrix @ beta - dual.target[0] @ beta, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("features", "density", "cache_bytes"), [(8, 1, 0), (150, 1, 1 << 26), (150, 1, 1 << 21), (4000, 0.01, 0)]
+)
+def test_a_problem_of_many_working_sets_matches_libsvm(features, density, cache_bytes):
+    rng = np.random.default_rng(2)
+    rows = sparse.random_array((2600, features), density=density, format="csr", rng=rng)
+    margins = rows @ rng.normal(size=features)
+    labels = (margins + 0.3 * margins.std() * rng.normal(size=2600) > np.median(margins)).astype(int)
+    kernel, dual = Rbf(gamma=3.0 / (features * density)), dual_of(labels, 2.0)
+
+    solution = solved(kernel, rows, dual, threads=2, cache_bytes=cache_bytes)
+
+    products = (rows @ rows.T).toarray()
+    norms = products.diagonal()
+    matrix = np.exp(-kernel.gamma * (norms[:, None] + norms - 2 * products))
+    libsvm = SVC(kernel="precomputed", C=2.0, tol=1e-5).fit(matrix, labels)
+    assert kkt_gap(matrix, dual, solution.beta) < 1e-3
+    assert_allclose(solution.output + solution.levels[0], libsvm.decision_function(matrix), atol=3e-3)
+    assert_array_equal(solution.beta, solved(kernel, rows, dual, threads=1, cache_bytes=cache_bytes).beta)
+
+
+def test_with_no_free_support_vector_b_is_the_middle_of_its_interval():
+    rows, labels = blobs(3, rows=60)
+
+    solution = solved(Rbf(gamma=0.3), rows, dual_of(labels, 1e-3))
+
+    assert_array_equal(np.abs(solution.beta), 1e-3)
+    assert solution.levels[0] == pytest.approx(
+        SVC(C=1e-3, gamma=0.3).fit(rows, labels).intercept_[0], abs=1e-7
+    )
+
+
+def test_a_fold_started_from_the_full_solution_is_the_fit_without_its_rows():
+    rows, labels = blobs(4, rows=700, spread=1.5)
+    kept, gram = np.arange(700) % 5 > 0, Gram(Rbf(gamma=0.3), rows, Workers(1), 0)
+    full = solve(gram, dual_of(labels, 3.0), 1e-3)
+
+    fold = solve(gram, started_near(dual_of(labels, 3.0 * kept), full), 1e-3, near=full)
+
+    libsvm = SVC(C=3.0, gamma=0.3, tol=1e-6).fit(rows[kept], labels[kept])
+    assert not fold.beta[0, ~kept].any()
+    assert_allclose(fold.output + fold.levels[0], libsvm.decision_function(rows), atol=3e-3)
+
+
+def test_a_tolerance_beyond_float64_is_reported_as_not_converged(monkeypatch):
+    monkeypatch.setattr("svmcore.solver.solve._LEAST_MAX_STEPS", 100_000)
+    rows, labels = blobs(5, rows=50, spread=2.0)
+
+    assert not solved(Rbf(gamma=0.3), rows, dual_of(labels, 10.0), tol=1e-30).converged
