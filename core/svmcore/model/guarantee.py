@@ -42,7 +42,7 @@ class Certificate(Record):
 
 
 class Guarantee(Record):
-    """With this confidence, on rows like the test rows, each side's share of wrong answers is within its target.
+    """With this confidence, on rows like the test rows, each side's error is within its target.
 
     The confidence covers both sides of a certificate together, and each certificate alone.
     """
