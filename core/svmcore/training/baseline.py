@@ -96,7 +96,7 @@ def _logits(train: Rows, places: IntArray, class_count: int, test: Rows) -> Floa
     logits, present = np.zeros((test.shape[0], class_count)), np.unique(places)
     if present.size > 1:
         with warnings.catch_warnings():
-            # Only unscaled features reach the limit, and the advice printed is about another library's options.
+            # Unscaled features can reach the limit, and the warning names options that users lack.
             warnings.simplefilter("ignore", ConvergenceWarning)
             scores = LogisticRegression(max_iter=_MAX_ITERATIONS).fit(train, places).decision_function(test)
         logits[:, present[1] if present.size == 2 else present] = scores

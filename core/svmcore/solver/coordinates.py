@@ -1,0 +1,130 @@
+"""The linear solver's loops. A row is `values[starts[row]:starts[row + 1]]`, with `columns` None if dense.
+
+`w` has one more entry than a row has features: its last is b, the weight of a feature that is always 1.
+"""
+
+import numpy as np
+
+from svmcore.arrays import Array, FloatArray, IntArray
+from svmcore.compiled import compiled, hot
+
+_HELD = 0.2  # Of the worst violation: a variable pressed against its bound harder than this is set aside.
+
+
+@hot
+def _dot(starts: IntArray, columns: Array | None, values: FloatArray, row: int, w: FloatArray) -> float:
+    """x.w without b. Four sums, so that an addition need not wait for the one before."""
+    x = values[starts[row] : starts[row + 1]]
+    a = b = c = d = 0.0
+    fours = x.size // 4
+    if columns is None:
+        for k in range(fours):
+            a, b = a + x[4 * k] * w[4 * k], b + x[4 * k + 1] * w[4 * k + 1]
+            c, d = c + x[4 * k + 2] * w[4 * k + 2], d + x[4 * k + 3] * w[4 * k + 3]
+        for k in range(4 * fours, x.size):
+            a += x[k] * w[k]
+    else:
+        at = columns[starts[row] : starts[row + 1]]
+        for k in range(fours):
+            a, b = a + x[4 * k] * w[at[4 * k]], b + x[4 * k + 1] * w[at[4 * k + 1]]
+            c, d = c + x[4 * k + 2] * w[at[4 * k + 2]], d + x[4 * k + 3] * w[at[4 * k + 3]]
+        for k in range(4 * fours, x.size):
+            a += x[k] * w[at[k]]
+    return (a + b) + (c + d)
+
+
+@hot
+def _add(
+    starts: IntArray, columns: Array | None, values: FloatArray, row: int, step: float, w: FloatArray
+) -> None:
+    """w += step (x, 1)."""
+    x = values[starts[row] : starts[row + 1]]
+    if columns is None:
+        for k in range(x.size):
+            w[k] += step * x[k]
+    else:
+        at = columns[starts[row] : starts[row + 1]]
+        for k in range(x.size):
+            w[at[k]] += step * x[k]
+    w[w.size - 1] += step
+
+
+@hot
+def _room(residual: float, beta: float, lower: float, upper: float) -> float:
+    """How far beta may move the way that its residual points. Times the residual: its share of the gap."""
+    return (upper if residual > 0.0 else lower) - beta
+
+
+@compiled
+def survey(
+    starts: IntArray,
+    columns: Array | None,
+    values: FloatArray,
+    w: FloatArray,
+    variables: FloatArray,
+    output: FloatArray,
+) -> tuple[float, float, IntArray]:
+    """Set `output` to Xw. Return the duality gap, the dual objective, and the variables worth visiting.
+
+    variables: one line each, holding target, lower, upper, beta and 1 / (x.x + 1).
+    """
+    for row in range(output.size):
+        output[row] = _dot(starts, columns, values, row, w)
+    gap = objective = worst = 0.0
+    pressures = np.empty(len(variables))
+    for at in range(len(variables)):
+        target, lower, upper, beta = variables[at, 0], variables[at, 1], variables[at, 2], variables[at, 3]
+        score = output[at if at < output.size else at - output.size] + w[w.size - 1]
+        residual = target - score
+        room = _room(residual, beta, lower, upper)
+        gap += room * residual
+        objective += beta * (0.5 * score - target)
+        worst = max(worst, abs(residual) if room else 0.0)
+        pressures[at] = 0.0 if room else (abs(residual) if lower < upper else np.inf)
+    return gap, objective, np.flatnonzero(pressures <= _HELD * worst)
+
+
+@compiled
+def descend(
+    starts: IntArray,
+    columns: Array | None,
+    values: FloatArray,
+    w: FloatArray,
+    variables: FloatArray,
+    active: IntArray,
+    aim: float,
+    fair: float,
+    max_steps: int,
+    seed: int,
+) -> int:
+    """Minimise over one `active` variable at a time, in shuffled passes (Hsieh et al. 2008, algorithm 3).
+
+    Changes `w`, the betas and `active`. Returns the steps taken. Ends when a pass meets a gap within
+    `aim`, or within `fair` once the steps have cost more than a survey, which may change what is active.
+    """
+    row_count, count, steps, held, state = starts.size - 1, active.size, 0, np.inf, np.uint64(seed)
+    while steps < max_steps:
+        for k in range(count - 1, 0, -1):
+            # Knuth's MMIX generator, whose state is ours alone, so that threads cannot disturb the order.
+            state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+            other = (np.int64(state >> np.uint64(33)) * (k + 1)) >> 31
+            active[k], active[other] = active[other], active[k]
+        gap, worst, kept = 0.0, 0.0, 0
+        for k in range(count):
+            at = active[k]
+            row = at if at < row_count else at - row_count
+            lower, upper, beta = variables[at, 1], variables[at, 2], variables[at, 3]
+            residual = variables[at, 0] - _dot(starts, columns, values, row, w) - w[w.size - 1]
+            room = _room(residual, beta, lower, upper)
+            if room:
+                gap, worst = gap + room * residual, max(worst, abs(residual))
+                variables[at, 3] = min(max(beta + residual * variables[at, 4], lower), upper)
+                _add(starts, columns, values, row, variables[at, 3] - beta, w)
+            elif abs(residual) > held:
+                continue
+            active[kept] = at
+            kept += 1
+        steps, count, held = steps + count, kept, _HELD * worst
+        if gap <= aim or (gap <= fair and steps >= 2 * row_count):
+            break
+    return steps

@@ -1,0 +1,100 @@
+"""The linear solver: dual coordinate descent that keeps w = X'beta, so that a step costs one row.
+
+It takes the same `Dual` as the exact solver, less the fixed sum: b is the weight of one more feature, always
+1, and is regularised like the others. In `Dual`'s terms K is XX' + 1. The *duality gap* is the primal
+objective at w minus the dual's at beta, and neither is further than that from the optimum.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from svmcore.arrays import FloatArray, Rows, csr_parts, writable
+from svmcore.solver.coordinates import descend, survey
+from svmcore.solver.dual import Dual, Solution
+from svmcore.workers import Workers
+
+# Work is counted in passes: as many steps as there are rows, or as `_LEAST_PASS` if that is more.
+_LEAST_PASS = 5000
+_ROUND_PASSES = 5  # Between two surveys, which wake the variables that were set aside wrongly.
+_POLISH, _POLISH_PASSES = 0.001, 100  # Easy problems go well past tol, since their last digits are cheap.
+_MAX_PASSES = 3000
+_INNER_GAP = 0.05
+
+
+class LinearRows:
+    """Rows as the loops read them. Never changed, so threads can share them."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+        count, width = rows.shape
+        self.parts: tuple[np.ndarray, np.ndarray | None, FloatArray]
+        if isinstance(rows, np.ndarray):
+            self.parts = np.arange(count + 1) * width, None, writable(rows).ravel()
+            squares = np.einsum("ij,ij->i", rows, rows)
+        else:
+            starts, columns, values = csr_parts(rows)
+            self.parts = (
+                starts,
+                columns.view(np.uint32),
+                values,
+            )  # Unsigned indices need no test for wrapping.
+            squares = rows.power(2).sum(axis=1)
+        self.step_sizes: FloatArray = 1.0 / (squares + 1.0)
+
+
+def solve_linear(
+    source: LinearRows,
+    dual: Dual,
+    tol: float,
+    workers: Workers,
+    *,
+    seed: int,
+    near: Solution | None = None,
+    on_progress: Callable[[float], None] | None = None,
+) -> Solution:
+    """Minimise `dual`. It has converged if the duality gap is at most `tol` times the primal objective.
+
+    near: an earlier solution on the same rows, to start from.
+    """
+    (count, width), shape = source.rows.shape, dual.start.shape
+    w, output, start = np.zeros(width + 1), np.empty(count), dual.start
+    if near is not None:
+        start = _started_near(dual, near)
+        w[:-1], w[-1] = source.rows.T @ start.sum(axis=0), start.sum()
+    # A variable's numbers lie side by side, since visits come in random order.
+    fields = dual.target, dual.lower, dual.upper, start, np.broadcast_to(source.step_sizes, shape)
+    variables = np.stack(fields, axis=-1).reshape(-1, len(fields))
+    rng, one_pass, steps, passes = np.random.default_rng(seed), max(count, _LEAST_PASS), 0, 0.0
+    while True:
+        workers.check()
+        gap, objective, active = survey(*source.parts, w, variables, output)
+        primal = gap - objective
+        aim = primal * tol * (_POLISH if passes < _POLISH_PASSES else 1.0)
+        if not gap > aim or passes >= _MAX_PASSES:
+            break
+        if on_progress is not None and tol < 1.0 and primal > 0.0:
+            on_progress(min(1.0, max(passes / _MAX_PASSES, math.log(gap / primal, tol * _POLISH))))
+        limits = 0.3 * aim, _INNER_GAP * gap, _ROUND_PASSES * one_pass
+        taken = descend(*source.parts, w, variables, active, *limits, int(rng.integers(2**63)))
+        steps, passes = steps + taken, passes + taken / one_pass + 1.0
+    beta = variables[:, 3].reshape(shape).copy()
+    return Solution(
+        beta=beta,
+        bounded=(beta != 0.0) & ((beta == dual.lower) | (beta == dual.upper)),
+        output=output,
+        doubt=np.zeros(count),
+        levels=w[-1:].copy(),
+        objective=objective,
+        converged=gap <= tol * primal,
+        steps=steps,
+    )
+
+
+def _started_near(dual: Dual, near: Solution) -> FloatArray:
+    """`near`, grown as its bounds have. Growing only the bounded variables would throw w far off."""
+    bounds = np.where(near.beta > 0.0, dual.upper, dual.lower)
+    following = near.bounded & (bounds != 0.0)
+    growth = np.median(bounds[following] / near.beta[following]) if following.any() else 1.0
+    return np.asarray(np.clip(growth * near.beta, dual.lower, dual.upper))

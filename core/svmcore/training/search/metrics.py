@@ -1,0 +1,69 @@
+"""How out-of-fold answers are scored. All folds are pooled, so a class too rare for every fold is no harm."""
+
+import numpy as np
+
+from svmcore.arrays import Array, FloatArray
+from svmcore.errors import InvalidFieldError
+from svmcore.model.search import Metric
+from svmcore.model.spec import Task
+from svmcore.training.examples import Examples
+from svmcore.training.options import TrainOptions
+from svmcore.training.problems import class_costs
+
+METRICS: dict[Task, tuple[Metric, ...]] = {
+    "binary": ("accuracy", "balanced-accuracy", "f1", "macro-f1", "auc", "average-precision"),
+    "multiclass": ("accuracy", "balanced-accuracy", "micro-f1", "macro-f1"),
+    "multilabel": ("average-precision", "auc", "micro-f1", "macro-f1"),
+    "regression": ("rmse", "mae"),
+}
+"""The first is the task's default."""
+
+
+def choose_metric(asked: str | None, task: Task) -> Metric:
+    if task not in METRICS:
+        problem = "a one-class model has no labels to score settings by"
+        raise InvalidFieldError("tune", problem, "set nu to the share of outliers, and gamma, yourself")
+    for metric in METRICS[task]:
+        if asked is None or asked.lower().replace("_", "-") == metric:
+            return metric
+    raise InvalidFieldError("metric", f"got {asked!r}", f"for a {task} model use {', '.join(METRICS[task])}")
+
+
+def measure(metric: Metric, answers: Array, examples: Examples, options: TrainOptions) -> float:
+    """`answers` are as in `Outcome`, for every row. A row counts by its weight times its class's."""
+    targets, weights, truth = examples.targets, examples.weights, examples.targets.values
+    if targets.task == "regression":
+        errors = np.abs(answers[:, 0] - truth)
+        power = 2.0 if metric == "rmse" else 1.0
+        return float(np.average(errors**power, weights=weights) ** (1.0 / power))
+    costs, multilabel = class_costs(targets, weights, options), targets.task == "multilabel"
+    weights = weights[:, None] * np.where(truth, costs, 1.0) if multilabel else weights * costs[truth]
+    if metric in ("auc", "average-precision"):
+        return _ranking(metric, answers.ravel(), truth.ravel() > 0, weights.ravel())
+    if multilabel:
+        chosen = answers >= 0.0
+        hits, actual, claimed = ((weights * cells).sum(axis=0) for cells in (chosen & truth, truth, chosen))
+    else:
+        said = answers if targets.task == "multiclass" else (answers[:, 0] >= 0.0).astype(np.int64)
+        hits = np.bincount(truth, weights * (said == truth), costs.size)
+        actual, claimed = np.bincount(truth, weights, costs.size), np.bincount(said, weights, costs.size)
+    if metric in ("accuracy", "micro-f1"):  # With one label a row, they are the same.
+        return _mean_ratio(2.0 * hits.sum(keepdims=True), (actual + claimed).sum(keepdims=True))
+    if metric == "balanced-accuracy":
+        return _mean_ratio(hits, actual)
+    counted = slice(1, 2) if metric == "f1" else slice(None)
+    return _mean_ratio(2.0 * hits[counted], (actual + claimed)[counted])
+
+
+def _mean_ratio(parts: Array, wholes: Array) -> float:
+    present = wholes > 0.0
+    return float((parts[present] / wholes[present]).mean()) if present.any() else 0.0
+
+
+def _ranking(metric: Metric, scores: FloatArray, positive: Array, weights: FloatArray) -> float:
+    from sklearn.metrics import average_precision_score, roc_auc_score  # A second to import.
+
+    if positive.all():  # Every row has every topic, so no order is wrong.
+        return 1.0
+    area = roc_auc_score if metric == "auc" else average_precision_score
+    return float(area(positive, scores, sample_weight=weights))

@@ -1,0 +1,173 @@
+"""The settings that a search may try: a lattice, with one axis for each parameter that is left open."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from svmcore.errors import InvalidFieldError, TooLargeError
+from svmcore.kernels.spec import Composite, Kernel, Link, Measure, Polynomial, leaves
+from svmcore.kernels.text import kernel_text
+from svmcore.training.examples import Examples
+from svmcore.training.features import fit_features
+from svmcore.training.options import TrainOptions
+from svmcore.training.suitability import check_examples
+
+MAX_GRID_CELLS = 10_000
+KERNEL_AXES = ("degree", "gamma", "gamma_factor", "coef0")
+_NAMES = (*KERNEL_AXES, "C", "nu", "epsilon")
+"""Ties are broken in this order."""
+_SMOOTHER_WHEN_LARGER = ("nu", "epsilon")
+_PROBE = 97  # A valid gamma, degree and coef0 that no default equals.
+
+Point: TypeAlias = tuple[int, ...]
+"""A place on each axis. The smaller of two points is the smoother machine."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Axis:
+    name: str
+    values: tuple[float, ...]
+    """All that may be tried, smoothest first."""
+    start: int
+    coarse: tuple[int, ...]
+    """The places of the first grid."""
+    stride: int = 1
+    """A coarse step, in places."""
+
+
+class Space:
+    def __init__(self, examples: Examples, options: TrainOptions) -> None:
+        self._options, self._features = options, fit_features(examples, options)
+        self._kernel = self._features.kernel(options)
+        given = _given_axes(examples, options)
+        usual = [axis for axis in self._usual_axes(examples, given) if _is_open(axis.name, options)]
+        self.axes = sorted([*given.values(), *usual], key=lambda axis: _NAMES.index(axis.name))
+        self.exhaustive = not usual
+        """Whether the user's grid is all there is."""
+        if not self.axes:
+            raise InvalidFieldError("tune", "every parameter is fixed", "leave one out, or do not tune")
+        if (cells := math.prod(len(axis.coarse) for axis in self.axes)) > MAX_GRID_CELLS:
+            raise TooLargeError(f"a grid of {cells:,} cells; the most is {MAX_GRID_CELLS:,}, so thin it out")
+        self.start: Point = tuple(axis.start for axis in self.axes)
+
+    def coarse(self) -> list[Point]:
+        return list(product(*(axis.coarse for axis in self.axes)))
+
+    def around(self, point: Point, *, coarse: Sequence[str], diagonals: bool) -> list[Point]:
+        """A step along each axis, which is a long one on the `coarse` axes.
+
+        Good cells lie on a ridge where a larger C makes up for a smaller gamma, which `diagonals` follow.
+        """
+        choices = []
+        for axis, at in zip(self.axes, point, strict=True):
+            step = axis.stride if axis.name in coarse else 1
+            choices.append({max(at - step, 0), at, min(at + step, len(axis.values) - 1)})
+
+        def is_near(other: Point) -> bool:
+            moved = {axis.name for axis, a, b in zip(self.axes, point, other, strict=True) if a != b}
+            return len(moved) == 1 or (diagonals and moved <= {"C", "gamma", "gamma_factor"})
+
+        return sorted(filter(is_near, product(*choices)))
+
+    def parameters(self, point: Point) -> dict[str, float]:
+        return {axis.name: axis.values[at] for axis, at in zip(self.axes, point, strict=True)}
+
+    def options(self, point: Point) -> TrainOptions:
+        values = self.parameters(point)
+        factor = values.pop("gamma_factor", None)
+        options = _with(self._options, values)
+        if factor is None:
+            return options
+        kernel = _stretched(*map(self._features.kernel, (options, replace(options, gamma=_PROBE))), factor)
+        return replace(options, kernel=kernel_text(kernel, options.index_base))
+
+    def _usual_axes(self, examples: Examples, given: dict[str, Axis]) -> Iterable[Axis]:
+        options, kernel, regression = self._options, self._kernel, examples.targets.task == "regression"
+        has_nu, forms = options.nu is not None or "nu" in given, [leaf.form() for leaf in leaves(kernel)]
+        # Where kernel values have no bound, a given C is a harder problem, so the grid starts lower.
+        bounded = all(form.link in (Link.EXP, Link.TANH) for form in forms)
+        if "C" not in given and (regression or not has_nu):
+            coarse = (-2, 0, 2, 4) if bounded else (-6, -4, -2, 0)
+            yield _doublings("C", 1.0, range(-14, 11), coarse)
+        # Without a constant, a polynomial's gamma only multiplies the kernel, as C does.
+        idle = isinstance(kernel, Polynomial) and kernel.coef0 == 0.0 and "coef0" not in given
+        if not idle and not given.keys() & {"gamma", "gamma_factor"}:
+            on_dots = any(form.measure == Measure.DOT and form.link != Link.IDENTITY for form in forms)
+            powers, coarse = (range(-10, 4), (-4, -2, 0)) if on_dots else (range(-12, 11), (-4, -2, 0, 2))
+            if isinstance(kernel, Composite):  # Parts on other columns keep their own scales.
+                yield _doublings("gamma_factor", 1.0, powers, coarse)
+            else:
+                yield _doublings("gamma", getattr(kernel, "gamma", 1.0), powers, coarse)
+        if "degree" not in given:
+            yield Axis(name="degree", values=(1.0, 2.0, 3.0, 4.0, 5.0, 6.0), start=2, coarse=(1, 2))
+        if regression and not has_nu and "epsilon" not in given:
+            values, weights = examples.targets.values, examples.weights
+            variance = np.average((values - np.average(values, weights=weights)) ** 2, weights=weights)
+            if variance > 0.0:
+                yield _doublings("epsilon", 0.1 * math.sqrt(variance), range(3, -7, -1), (0,))
+
+
+def _doublings(name: str, centre: float, powers: range, coarse: Sequence[int]) -> Axis:
+    return Axis(
+        name=name,
+        values=tuple(centre * 2.0**power for power in powers),
+        start=powers.index(0),
+        coarse=tuple(map(powers.index, coarse)),
+        stride=2,
+    )
+
+
+def _with(options: TrainOptions, values: dict[str, float]) -> TrainOptions:
+    fields: dict[str, Any] = {name.lower(): int(x) if name == "degree" else x for name, x in values.items()}
+    return replace(options, **fields)
+
+
+def _is_open(name: str, options: TrainOptions) -> bool:
+    """Whether the parameter has an effect, and the user gave it no value."""
+    field = name.lower().removesuffix("_factor")
+    if getattr(options, field) is not None or (field == "gamma" and options.sigma is not None):
+        return False
+    return name not in KERNEL_AXES or _with(options, {field: _PROBE}).kernel_shape() != options.kernel_shape()
+
+
+def _given_axes(examples: Examples, options: TrainOptions) -> dict[str, Axis]:
+    axes, spellings = {}, {name.lower(): name for name in _NAMES}
+    for written, numbers in (options.grid or {}).items():
+        if (name := spellings.get(written.strip().lower().replace("-", "_"))) is None:
+            raise InvalidFieldError("grid", f"got {written[:60]!r}", f"use one of {', '.join(_NAMES)}")
+        if name in axes or {name, *axes} >= {"gamma", "gamma_factor"}:
+            raise InvalidFieldError("grid", f"it sets {name} twice", "give all its values in one list")
+        if not _is_open(name, options):
+            problem = f"{name} already has a value, or this kernel has none"
+            raise InvalidFieldError("grid", problem, "list only parameters that are left open")
+        values = sorted(set(map(float, numbers)), reverse=name in _SMOOTHER_WHEN_LARGER)
+        if not values or not all(map(math.isfinite, values)):
+            raise InvalidFieldError("grid", f"{name} has the values {values}", "give finite numbers")
+        if name == "degree" and not all(value.is_integer() for value in values):
+            raise InvalidFieldError("grid", f"degree has the values {values}", "give whole numbers")
+        for end in (values[0], values[-1]):
+            _with(options, {name.removesuffix("_factor"): end})
+        axes[name] = Axis(
+            name=name, values=tuple(values), start=(len(values) - 1) // 2, coarse=tuple(range(len(values)))
+        )
+    firsts = {name.removesuffix("_factor"): axis.values[0] for name, axis in axes.items()}
+    check_examples(_with(options, firsts), examples)
+    return axes
+
+
+def _stretched(kernel: Any, probed: Any, factor: float) -> Kernel:
+    """`kernel` with `factor` on each gamma that was left open, which are those that differ in `probed`."""
+    update: dict[str, Any] = {}
+    if isinstance(kernel, Composite):
+        update["parts"] = tuple(
+            part.model_copy(update={"kernel": _stretched(part.kernel, other.kernel, factor)})
+            for part, other in zip(kernel.parts, probed.parts, strict=True)
+        )
+    elif kernel != probed:
+        update["gamma"] = kernel.gamma * factor
+    stretched: Kernel = kernel.model_copy(update=update)
+    return stretched
