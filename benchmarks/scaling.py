@@ -14,7 +14,8 @@ from svmcore.model.spec import ScaleKind
 from svmcore.training.options import TrainOptions
 from svmcore.training.train import train
 
-_FILES = "svmguide1 svmguide3.xz heart_scale ijcnn1.xz letter.xz covtype100k.xz a9a.xz w8a.xz mnist20k.xz sector.xz"
+_FILES = """svmguide1 svmguide3.xz heart_scale ijcnn1.xz letter.xz covtype100k.xz
+a9a.xz w8a.xz mnist20k.xz sector.xz"""
 _SAMPLE_ROWS = 4000
 
 

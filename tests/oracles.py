@@ -19,7 +19,17 @@ def kernel_matrix(kernel, x, z):
             return (kernel.gamma * x @ z.T + kernel.coef0) ** kernel.degree
         case "rbf":
             return np.exp(-kernel.gamma * cdist(x, z, "sqeuclidean"))
-    raise AssertionError(kernel.kind)
+        case "laplacian":
+            return np.exp(-kernel.gamma * cdist(x, z, "cityblock"))
+        case "sigmoid":
+            return np.tanh(kernel.gamma * x @ z.T + kernel.coef0)
+        case "stump":
+            return -cdist(x, z, "cityblock")
+    values = []
+    for part in kernel.parts:
+        columns = np.concatenate([np.arange(*span) for span in part.columns or [(0, x.shape[1])]])
+        values.append(part.weight * kernel_matrix(part.kernel, x[:, columns], z[:, columns]))
+    return {"sum": np.sum, "product": np.prod}[kernel.kind](values, axis=0)
 
 
 def blobs(seed, rows=120, features=5, classes=2, spread=1.0):

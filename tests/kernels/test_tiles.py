@@ -3,9 +3,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+from svmcore.kernels.engine import fit_engine
 from svmcore.kernels.operands import one_machine, padded
-from svmcore.kernels.spec import Linear, Polynomial, Rbf
-from svmcore.kernels.tiles import Tiles
+from svmcore.kernels.spec import Composite, Laplacian, Linear, Part, Polynomial, Rbf, Stump, Tanh
 from tests.oracles import dense, kernel_matrix
 
 KERNELS = [
@@ -13,6 +13,16 @@ KERNELS = [
     Polynomial(gamma=0.1, degree=3, coef0=1.0),
     Polynomial(gamma=0.1, degree=2),
     Rbf(gamma=0.1),
+    Laplacian(gamma=0.1),
+    Tanh(gamma=0.2, coef0=-0.5),
+    Stump(),
+    Composite(
+        kind="sum",
+        parts=(
+            Part(kernel=Stump(), weight=0.5, columns=((0, 1), (2, 3))),
+            Part(kernel=Composite(kind="product", parts=(Part(kernel=Rbf(gamma=0.1)), Part(kernel=Linear(), weight=2.0, columns=((1, 3),))))),
+        ),
+    ),
 ]
 
 
@@ -35,20 +45,19 @@ def make_rows(shape, count=131):
 SHAPES = ["dense", "narrow", "text", "mixed", "zeros"]
 
 
-def tile_matrix(tiles, queries, reference, count, reference_count):
-    dtype = reference.terms.dtype
+def tile_matrix(tiles, queries, reference, count, reference_count, dtype=np.float64):
     out, rows = np.empty((count, padded(reference_count, dtype)), dtype), np.arange(count)
     tiles.fill(queries, rows, tiles.pack(reference, np.arange(reference_count)), out, rows)
     return out[:, :reference_count]
 
 
 def between(kernel, queries, reference):
-    tiles, stream = Tiles.fit(kernel.form(), reference)
+    tiles, stream = fit_engine(kernel, reference)
     return tile_matrix(tiles, tiles.stream(queries), stream, queries.shape[0], reference.shape[0])
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
+@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.kind)
 def test_tiles_match_the_formula_whether_rows_come_dense_or_sparse(kernel, shape):
     rows = make_rows(shape)
     reference, queries = rows[:70], rows[70:]
@@ -61,39 +70,41 @@ def test_tiles_match_the_formula_whether_rows_come_dense_or_sparse(kernel, shape
 
 
 @pytest.mark.parametrize("shape", SHAPES[:-1])
-@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
+@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.kind)
 def test_float32_tiles_stay_within_their_stated_error(kernel, shape):
     rows = make_rows(shape)
-    tiles, stream = Tiles.fit(kernel.form(), rows)
-    single = stream.in_float32()
+    tiles, stream = fit_engine(kernel, rows)
+    single = tiles.in_float32(stream)
 
-    error = np.abs(tile_matrix(tiles, single, single, 131, 131) - kernel_matrix(kernel, rows, rows)).max()
+    error = np.abs(tile_matrix(tiles, single, single, 131, 131, np.float32) - kernel_matrix(kernel, rows, rows)).max()
 
     assert 0 < error <= tiles.float32_error(stream)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_weighted_sums_add_to_just_the_chosen_rows(shape):
-    rows, kernel = make_rows(shape), Rbf(gamma=0.1)
-    tiles, stream = Tiles.fit(kernel.form(), rows)
+@pytest.mark.parametrize("kernel", [Rbf(gamma=0.1), KERNELS[-1]], ids=lambda kernel: kernel.kind)
+def test_weighted_sums_add_to_just_the_chosen_rows(kernel, shape):
+    rows = make_rows(shape)
+    tiles, stream = fit_engine(kernel, rows)
     chosen, sources, weights = np.arange(1, 131, 2), np.arange(100, 30, -1), np.linspace(-1, 2, 70)
     out, expected = np.ones((131, 1)), np.ones(131)
 
     tiles.add_sums(stream, chosen, tiles.pack(stream, sources), one_machine(weights, np.float64), out)
 
     expected[chosen] += kernel_matrix(kernel, rows[chosen], rows[sources]) @ weights
-    assert_allclose(out[:, 0], expected, rtol=1e-12)
+    assert_allclose(out[:, 0], expected, rtol=1e-12, atol=1e-12)
 
 
 @pytest.mark.parametrize("shape", SHAPES[:-1])
 @pytest.mark.parametrize("far_share", [1.0, 0.5, 0.02])
-def test_distances_do_not_cancel_far_from_the_origin(shape, far_share):
+@pytest.mark.parametrize("kernel", [Rbf(gamma=0.1), Laplacian(gamma=0.1)], ids=lambda kernel: kernel.kind)
+def test_distances_do_not_cancel_far_from_the_origin(kernel, shape, far_share):
     rows = dense(make_rows(shape))
     rows[: int(131 * far_share), :2] += 1e8
 
-    values = between(Rbf(gamma=0.1), sparse.csr_array(rows), sparse.csr_array(rows))
+    values = between(kernel, sparse.csr_array(rows), sparse.csr_array(rows))
 
-    assert_allclose(values, kernel_matrix(Rbf(gamma=0.1), rows, rows), rtol=0, atol=1e-12)
+    assert_allclose(values, kernel_matrix(kernel, rows, rows), rtol=0, atol=1e-12)
 
 
 def test_the_exponential_is_accurate_over_its_whole_range():

@@ -7,10 +7,9 @@ from scipy import sparse
 from sklearn.svm import SVC
 
 from svmcore.kernels.spec import Linear, Polynomial, Rbf
-from svmcore.solver.formulations import c_svc
+from svmcore.solver.formulations import c_svc, epsilon_svr, nu_svc, nu_svr, one_class
 from svmcore.solver.gram import Gram
 from svmcore.solver.solve import solve
-from svmcore.training.folds import started_near
 from svmcore.workers import Workers
 from tests.oracles import blobs, general_qp, kernel_matrix, kkt_gap
 
@@ -99,7 +98,7 @@ def test_a_fold_started_from_the_full_solution_is_the_fit_without_its_rows():
     kept, gram = np.arange(700) % 5 > 0, Gram(Rbf(gamma=0.3), rows, Workers(1), 0)
     full = solve(gram, dual_of(labels, 3.0), 1e-3)
 
-    fold = solve(gram, started_near(dual_of(labels, 3.0 * kept), full), 1e-3, near=full)
+    fold = solve(gram, dual_of(labels, 3.0 * kept), 1e-3, near=full)
 
     libsvm = SVC(C=3.0, gamma=0.3, tol=1e-6).fit(rows[kept], labels[kept])
     assert not fold.beta[0, ~kept].any()
@@ -111,3 +110,26 @@ def test_a_tolerance_beyond_float64_is_reported_as_not_converged(monkeypatch):
     rows, labels = blobs(5, rows=50, spread=2.0)
 
     assert not solved(Rbf(gamma=0.3), rows, dual_of(labels, 10.0), tol=1e-30).converged
+
+
+FORMULATIONS = {
+    "nu-svc": lambda signs, values, weights: nu_svc(signs, weights, 0.6),
+    "epsilon-svr": lambda signs, values, weights: epsilon_svr(values, 2.0 * weights, 0.2),
+    "nu-svr": lambda signs, values, weights: nu_svr(values, 2.0 * weights, 0.4),
+    "one-class": lambda signs, values, weights: one_class(weights, 0.3),
+}
+
+
+@pytest.mark.parametrize("name", FORMULATIONS)
+@pytest.mark.parametrize("count", [24, 1500])
+def test_every_formulation_meets_the_kkt_conditions_and_a_general_qp_solver(name, count):
+    rows, labels = blobs(6, rows=count, spread=2.0)
+    weights, kernel = np.random.default_rng(6).choice([0.0, 1.0, 1.7], count), Rbf(gamma=0.1)
+    dual, matrix = FORMULATIONS[name](2.0 * labels - 1.0, np.sin(rows[:, 0]) + labels, weights), kernel_matrix(kernel, rows, rows)
+    tol = 1e-8 if count < 100 else 1e-3
+
+    solution = solved(kernel, rows, dual, tol)
+
+    assert kkt_gap(matrix, dual, solution.beta) < tol
+    if count < 100:
+        assert solution.objective == pytest.approx(general_qp(matrix, dual)[0], rel=1e-7)

@@ -95,7 +95,7 @@ def test_the_same_seed_gives_the_same_model():
         ([[0.0], [np.nan]], "ab", {}, "row 1, column 0"),
         ([[0.0], [1e200]], "ab", {}, "column 0"),
         (np.eye(2), "ab", {"positive": "c"}, "positive"),
-        (np.eye(2) * 1e9, "ab", {"kernel": "poly", "degree": 40, "gamma": 1.0, "scale": "none"}, "overflows"),
+        (np.eye(2) * 1e9, "ab", {"kernel": "poly", "degree": 40, "gamma": 1.0, "scale": "none"}, "overflow"),
         (np.eye(2), "ab", {"sigma": 1e-200}, "sigma"),
     ],
 )

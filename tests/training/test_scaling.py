@@ -25,12 +25,12 @@ def test_scaling_and_default_gamma_match_a_scikit_learn_pipeline(kind, kernel, f
     rows, labels = blobs(0, rows=150, features=8)
     rows *= np.logspace(-2, 3, 8) * (np.random.default_rng(0).random(rows.shape) < filled)
     rows[:, 0] = np.linspace(5, 9, 150)
-    options = TrainOptions(kernel=kernel, scale=kind, tol=1e-7, probabilities=False)
+    options = TrainOptions(kernel=kernel, c=0.1, scale=kind, tol=1e-7, probabilities=False)
 
     model = train(sparse.csr_array(rows[:100]), labels[:100], options)
 
     scaled = SCALERS[kind].fit(rows[:100]).transform(rows)
-    libsvm = SVC(kernel=kernel, tol=1e-7).fit(scaled[:100], labels[:100])
+    libsvm = SVC(kernel=kernel, C=0.1, tol=1e-7).fit(scaled[:100], labels[:100])
     scores = model.predict(rows).scores
     assert_allclose(scores, libsvm.decision_function(scaled), atol=2e-4)  # LIBSVM caches in float32.
     assert_allclose(scores, model.predict(sparse.csr_array(rows)).scores, rtol=0, atol=1e-12)

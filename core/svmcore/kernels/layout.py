@@ -60,8 +60,10 @@ def fit_layout(rows: Rows, form: Form) -> tuple[Layout, Stream]:
     stream = layout.stream(rows)
     if form.measure != Measure.DOT and abs(form.scale) * stream.terms.max(initial=0) > _CANCELLATION_LIMIT:
         largest = abs(sparse.csr_array(rows)[:, used]).max(axis=0).toarray().ravel()
-        common[np.argsort(-largest, kind="stable")[:_NARROW]] = True
-        layout = _layout(rows, form, used, common, dense=True, subtracts=True)
+        widest = np.argsort(-largest, kind="stable")[:_NARROW]
+        common[widest] |= abs(form.scale) * largest[widest] ** layout.power > _CANCELLATION_LIMIT / _NARROW
+        direct = bool(common.any())
+        layout = _layout(rows, form, used, common, dense=direct, subtracts=direct)
         stream = layout.stream(rows)
     return layout, stream
 
@@ -72,7 +74,7 @@ def _layout(rows: Rows, form: Form, used: IntArray, common: Array, *, dense: boo
     common_count = int(common.sum())
     subtracts = subtracts or (dense and form.measure == Measure.ABSOLUTE_DISTANCE)
     centre = np.zeros(common_count if dense else 0)
-    if dense and form.measure != Measure.DOT:
+    if dense and form.measure != Measure.DOT and not subtracts:
         # The median of a sample, so that an outlier cannot drag the rest away from the origin.
         sample = rows[:: max(1, rows.shape[0] // 64)][:, used[common]]
         sample = np.sort(sample if isinstance(sample, np.ndarray) else sample.toarray(), axis=0)

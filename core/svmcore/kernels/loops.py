@@ -204,3 +204,14 @@ def evaluate(
                     vector, machine = load(weights.values, at * lanes), weights.machines[at]
                     for r in range(some.size):
                         sums[places[start + r], machine] += lane_sum(vector * load(tile, r * lanes))
+
+
+@compiled
+def weigh(matrix: Array, weights: Weights, sums: FloatArray, places: IntArray) -> None:
+    """sums[places[r], m] += sum_j weights[m, j] matrix[r, j], for kernel values that are already at hand."""
+    lanes = lane_count(matrix)
+    for r in range(places.size):
+        for panel in range(weights.starts.size - 1):
+            values = load(matrix, r * matrix.shape[1] + panel * lanes)
+            for at in range(weights.starts[panel], weights.starts[panel + 1]):
+                sums[places[r], weights.machines[at]] += lane_sum(load(weights.values, at * lanes) * values)

@@ -31,10 +31,6 @@ class Stream(NamedTuple):
     terms: Array
     """What each row adds to the measure whatever the other row is: its squared norm, for one."""
 
-    def in_float32(self) -> "Stream":
-        block, values, terms = (array.astype(np.float32) for array in (self.block, self.values, self.terms))
-        return Stream(block, self.starts, self.columns, values, terms)
-
 
 class Panels(NamedTuple):
     """Packed rows. The last panel is padded with rows of zeros."""

@@ -1,18 +1,16 @@
-"""A kernel made ready to compute, between reference rows and any others."""
+"""The `Engine` of a simple kernel."""
 
 import math
 
 import numpy as np
 
 from svmcore.arrays import Array, FloatArray, IntArray, Rows
-from svmcore.errors import InvalidFieldError
 from svmcore.kernels import loops
 from svmcore.kernels.layout import Layout, fit_layout
 from svmcore.kernels.operands import Panels, Stream, Weights, pack
 from svmcore.kernels.spec import Form, Link, Measure
 
 FLOAT32_ROUNDING = 2.0**-24
-_MAX_DECADES = 100  # The solver squares sums of kernel values.
 
 _NO_INDEX, _NO_SUMS = np.empty(0, np.int64), np.empty((0, 0))
 _NO_MATRIX = {np.dtype(dtype): np.empty((0, 0), dtype) for dtype in (np.float32, np.float64)}
@@ -34,6 +32,12 @@ class Tiles:
 
     def stream(self, rows: Rows) -> Stream:
         return self._layout.stream(rows)
+
+    def in_float32(self, stream: Stream) -> Stream:
+        block, values, terms = (
+            part.astype(np.float32) for part in (stream.block, stream.values, stream.terms)
+        )
+        return Stream(block, stream.starts, stream.columns, values, terms)
 
     def pack(self, stream: Stream, rows: IntArray) -> Panels:
         return pack(stream, rows, self._layout.common_count, self._layout.rare_count)
@@ -57,19 +61,28 @@ class Tiles:
 
         A sum of n products errs by about sqrt(n) roundings of its terms' magnitude (Higham and Mary 2019,
         "A new approach to probabilistic rounding error analysis"), and the link passes that on.
-        A kernel that would overflow even float64 is refused.
         """
         form, size = self._form, self._largest_norm(stream)
-        reach = abs(form.scale) * size * (1.0 if form.measure == Measure.DOT else 2.0) + abs(form.offset)
+        reach = self._reach(size)
         roundings = math.sqrt(stream.block.shape[1] + np.diff(stream.starts[::2]).max(initial=0)) + 4.0
         if form.link == Link.POWER:
-            if form.degree * math.log10(max(reach, 1e-300)) > _MAX_DECADES:
-                problem = f"its values reach {reach:.3g} to the power {form.degree}, which overflows"
-                raise InvalidFieldError("kernel", problem, "scale the features, or lower gamma or the degree")
-            reach = form.degree * reach**form.degree
+            reach = form.degree * self.largest_value(stream)
         if not (1e-20 < size < 1e20 and reach > 1e-6):  # Out of float32's comfortable range.
             return math.inf
         return FLOAT32_ROUNDING * (roundings * reach + (4.0 if form.link in (Link.EXP, Link.TANH) else 0.0))
+
+    def largest_value(self, stream: Stream) -> float:
+        """A bound on |K| between two of these rows."""
+        if self._form.link in (Link.EXP, Link.TANH):
+            return 1.0
+        return math.prod([self._reach(self._largest_norm(stream))] * self._form.degree)  # ** raises on overflow.
+
+    def _reach(self, largest_norm: float) -> float:
+        """A bound on the terms that add up to the link's argument."""
+        form = self._form
+        return abs(form.scale) * largest_norm * (1.0 if form.measure == Measure.DOT else 2.0) + abs(
+            form.offset
+        )
 
     def _largest_norm(self, stream: Stream) -> float:
         """The largest sum of |value|^power in a row."""

@@ -73,9 +73,11 @@ class Override:
         )
 
 
-def decide(scores: NDArray[np.float64], bounds: Bounds) -> NDArray[np.uint8]:
-    """The `Decision` of each score."""
+def decide(
+    scores: NDArray[np.float64], yes_above: float | NDArray[np.float64], no_below: float | NDArray[np.float64]
+) -> NDArray[np.uint8]:
+    """The `Decision` of each score. A bound is one number, or one per column."""
     decisions = np.full(scores.shape, Decision.DONT_KNOW.value, dtype=np.uint8)
-    decisions[scores > bounds.yes_above] = Decision.YES.value
-    decisions[scores < bounds.no_below] = Decision.NO.value
+    decisions[scores > yes_above] = Decision.YES.value
+    decisions[scores < no_below] = Decision.NO.value
     return decisions

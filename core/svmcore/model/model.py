@@ -1,6 +1,6 @@
 """A trained model: raw rows in, answers out. Offline prediction and the server both call `Model.predict`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Any
 
@@ -10,9 +10,9 @@ from scipy import sparse
 from svmcore.arrays import Array, Csr, FloatArray, Rows, checked_rows
 from svmcore.errors import InvalidFieldError, InvalidRowError
 from svmcore.features.scaling import Scaling
-from svmcore.model.decisions import Override, decide
+from svmcore.model.answerer import Answerer
+from svmcore.model.decisions import Override
 from svmcore.model.prediction import Prediction
-from svmcore.model.probabilities import probability
 from svmcore.model.scoring import make_scorer
 from svmcore.model.spec import ModelSpec
 from svmcore.stored import read_matrix
@@ -38,47 +38,52 @@ class Model:
         """alpha y, as machines by support vectors."""
         self._biases = np.array(spec.biases)
         self._scorer = make_scorer(spec.kernel, self.support_vectors, self.coefficients, self._biases)
-        self.cost_per_row = self._scorer.cost_per_row
+        self.cost_per_row = self._scorer.cost_per_row + 200 * len(spec.biases)
+        if spec.task == "multiclass" and spec.calibration:
+            self.cost_per_row += 2 * len(spec.classes) ** 3
         """Roughly the multiply-adds that one row takes."""
         filled = self.support_vectors.size // max(self.support_vector_count, 1)
         self._chunk_rows = max(1, _CHUNK_CELLS // max(4 * filled, min(width, 2048), self._biases.size))
-        self._classes = np.array(spec.classes, dtype=object)
-        self._bounds = spec.bounds[0].bounds()
+        self._answerer = Answerer(spec)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.spec, dict(self.arrays))
 
     def predict(self, rows: Any, override: Override | None = None) -> Prediction:
         """Answer raw rows: a dense matrix of the training width, or a sparse one of any width."""
-        scores = self.scores(rows)[:, 0]
-        bounds = self._bounds if override is None else override.apply(self._bounds)
-        return Prediction(
-            labels=self._classes[(scores >= 0.0).view(np.uint8)],
-            decisions=decide(scores, bounds),
-            scores=scores,
-            probabilities=probability(self.spec.calibration[0], scores) if self.spec.calibration else None,
-            positive_label=self.spec.positive_label,
-            bounds=bounds,
+        return Prediction.concatenate(
+            [self._answerer.answer(scores, override) for scores in self.score_chunks(rows)]
         )
 
     def scores(self, rows: Any) -> FloatArray:
         """Each machine's score: (rows, machines)."""
+        return np.concatenate(list(self.score_chunks(rows)))
+
+    def score_chunks(self, rows: Any) -> Iterator[FloatArray]:
+        """`scores`, for consecutive pieces of `rows` that take little memory."""
         rows, step = self._checked(rows), self._chunk_rows
-        if rows.shape[0] <= step:
-            scores = self._scorer.scores(self._scaled(rows))
-        else:
-            starts = range(0, rows.shape[0], step)
-            scores = np.vstack([self._scorer.scores(self._scaled(rows[at : at + step])) for at in starts])
-        if not (finite := np.isfinite(scores)).all():
-            row = int(finite.all(axis=1).argmin())
-            raise InvalidRowError(
-                row, "values", "the score overflows", "send values like the training data's"
+        for at in range(0, rows.shape[0], step):
+            scores = self._scorer.scores(
+                self._scaled(rows if rows.shape[0] <= step else rows[at : at + step])
             )
-        return scores
+            if not (finite := np.isfinite(scores)).all():
+                row = at + int(finite.all(axis=1).argmin())
+                raise InvalidRowError(
+                    row, "values", "the score overflows", "send values like the training data's"
+                )
+            yield scores
+
+    def features(self, rows: Any) -> Rows:
+        """Raw rows as the kernel sees them."""
+        return self._scaled(self._checked(rows))
+
+    def kernel_values(self, rows: Any) -> FloatArray:
+        """K(support vector, row), as rows by support vectors. For a few rows at a time."""
+        return self._scorer.kernel_values(self.features(rows))
 
     def score_magnitudes(self, rows: Any) -> FloatArray:
         """sum |alpha K| + |b|, to which a score's rounding error is relative. For a few rows at a time."""
-        values = self._scorer.kernel_values(self._scaled(self._checked(rows)))
+        values = self.kernel_values(rows)
         return np.asarray((abs(self.coefficients) @ np.abs(values).T).T + np.abs(self._biases))
 
     def probe_rows(self) -> Csr:

@@ -20,6 +20,23 @@ class Prediction:
     positive_label: str | None = None
     bounds: Bounds | None = None
     """The bounds that were applied."""
+    certified: bool = False
+    """Whether the bounds carry the model's guarantee: never after an override."""
+
+    classes: tuple[str, ...] = ()
+    """Multiclass and multilabel: the columns of the `class_` matrices."""
+    class_scores: NDArray[np.float64] | None = None
+    class_probabilities: NDArray[np.float64] | None = None
+    class_selected: NDArray[np.bool_] | None = None
+    """Multilabel: the topics with a score of 0 or more."""
+    class_decisions: NDArray[np.uint8] | None = None
+    class_bounds: tuple[Bounds, ...] = ()
+    """Multilabel: the bounds that were applied, by topic."""
+
+    values: NDArray[np.float64] | None = None
+    """Regression: the predicted values, and the ends of their prediction intervals."""
+    lower: NDArray[np.float64] | None = None
+    upper: NDArray[np.float64] | None = None
 
     def columns(self) -> dict[str, NDArray[np.generic]]:
         """The arrays that are present, by field name."""

@@ -1,15 +1,57 @@
-"""From scores to probabilities."""
+"""From each machine's score to the probability of its positive side."""
+
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from svmcore.arrays import FloatArray
-from svmcore.model.spec import Sigmoid
+from svmcore.arrays import FloatArray, IntArray, writable
+from svmcore.compiled import compiled
+from svmcore.model.spec import Calibration, Isotonic, Sigmoid
 
 _MAX_LOG_ODDS = 27.0  # Keeps a probability about 2e-12 away from 0 and from 1.
 
 
-def probability(calibration: Sigmoid, scores: FloatArray) -> FloatArray:
-    log_odds = np.minimum(
-        np.maximum(calibration.slope * scores + calibration.intercept, -_MAX_LOG_ODDS), _MAX_LOG_ODDS
-    )
-    return np.asarray(1.0 / (1.0 + np.exp(-log_odds)))
+class Curves:
+    """One calibration per machine, flattened for compiled code."""
+
+    def __init__(self, calibrations: Sequence[Calibration]) -> None:
+        steps = [curve for curve in calibrations if isinstance(curve, Isotonic)]
+        self._lines = np.array(
+            [(c.slope, c.intercept) if isinstance(c, Sigmoid) else (0.0, 0.0) for c in calibrations]
+        )
+        self._starts = np.cumsum(
+            [0, *(len(c.scores) if isinstance(c, Isotonic) else 0 for c in calibrations)]
+        )
+        self._knots = np.array([score for curve in steps for score in curve.scores], dtype=np.float64)
+        self._levels = np.array([level for curve in steps for level in curve.probabilities], dtype=np.float64)
+
+    def __call__(self, scores: FloatArray) -> FloatArray:
+        """Both are (rows, machines)."""
+        if scores.shape[1] != len(self._lines):
+            raise ValueError("there is one curve per column of scores")
+        return _apply(writable(scores), self._lines, self._starts, self._knots, self._levels)
+
+
+@compiled
+def _apply(
+    scores: FloatArray, lines: FloatArray, starts: IntArray, knots: FloatArray, levels: FloatArray
+) -> FloatArray:
+    out = np.empty(scores.shape)
+    for row in range(scores.shape[0]):
+        for machine in range(scores.shape[1]):
+            score, low, high = scores[row, machine], starts[machine], starts[machine + 1] - 1
+            if high < low:
+                log_odds = min(
+                    max(lines[machine, 0] * score + lines[machine, 1], -_MAX_LOG_ODDS), _MAX_LOG_ODDS
+                )
+                out[row, machine] = 1.0 / (1.0 + math.exp(-log_odds))
+                continue
+            while high - low > 1:
+                middle = (low + high) // 2
+                low, high = (middle, high) if knots[middle] <= score else (low, middle)
+            share = max((score - knots[low]) / (knots[high] - knots[low]), 0.0) if high > low else 0.0
+            out[row, machine] = min(
+                levels[low] + min(share, 1.0) * (levels[high] - levels[low]), levels[high]
+            )
+    return out

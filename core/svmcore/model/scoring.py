@@ -5,8 +5,8 @@ from scipy import sparse
 
 from svmcore.arrays import Csr, FloatArray, Rows, with_width
 from svmcore.kernels.operands import many_machines, padded
-from svmcore.kernels.spec import Kernel, Linear
-from svmcore.kernels.tiles import Tiles
+from svmcore.kernels.spec import Kernel, Linear, Precomputed
+from svmcore.kernels.engine import fit_engine
 
 
 class KernelScorer:
@@ -14,21 +14,23 @@ class KernelScorer:
 
     def __init__(self, kernel: Kernel, support_vectors: Rows, coefficients: Csr, biases: FloatArray) -> None:
         self._count, self._biases = support_vectors.shape[0], biases
-        self._tiles, stream = Tiles.fit(kernel.form(), support_vectors)
-        self._panels = self._tiles.pack(stream, np.arange(self._count))
+        self._engine, stream = fit_engine(kernel, support_vectors)
+        self._panels = self._engine.pack(stream, np.arange(self._count))
         self._weights = many_machines(coefficients)
-        self.cost_per_row = int(self._count * self._tiles.cost(stream)) + 4 * self._weights.values.size
+        self.cost_per_row = int(self._count * self._engine.cost(stream)) + 4 * self._weights.values.size
 
     def scores(self, rows: Rows) -> FloatArray:
         out = np.zeros((rows.shape[0], self._biases.size))
-        self._tiles.add_sums(self._tiles.stream(rows), np.arange(len(out)), self._panels, self._weights, out)
+        self._engine.add_sums(
+            self._engine.stream(rows), np.arange(len(out)), self._panels, self._weights, out
+        )
         out += self._biases
         return out
 
     def kernel_values(self, rows: Rows) -> FloatArray:
         """(rows, support vectors)"""
         out, everyone = np.empty((rows.shape[0], padded(self._count, np.float64))), np.arange(rows.shape[0])
-        self._tiles.fill(self._tiles.stream(rows), everyone, self._panels, out, everyone)
+        self._engine.fill(self._engine.stream(rows), everyone, self._panels, out, everyone)
         return out[:, : self._count]
 
 
@@ -63,6 +65,6 @@ class LinearScorer:
 def make_scorer(
     kernel: Kernel, support_vectors: Rows, coefficients: Csr, biases: FloatArray
 ) -> KernelScorer | LinearScorer:
-    if isinstance(kernel, Linear):
+    if isinstance(kernel, Linear | Precomputed):
         return LinearScorer(support_vectors, coefficients, biases)
     return KernelScorer(kernel, support_vectors, coefficients, biases)

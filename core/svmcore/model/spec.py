@@ -1,17 +1,22 @@
 """Everything about a model except its large arrays. The manifest holds it as JSON."""
 
 import math
-from typing import Literal, Self, TypeAlias
+from itertools import pairwise
+from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
-from svmcore.kernels.spec import Kernel
+from svmcore.kernels.spec import Composite, Kernel
 from svmcore.model.decisions import Bounds
+from svmcore.model.geometry import Geometry
+from svmcore.model.guarantee import Guarantee
+from svmcore.model.search import Search
 from svmcore.record import Record
 
 MAX_MODEL_FEATURES = 2**25
+MAX_CLASSES, MAX_TOPICS = 300, 10_000
 
-Task: TypeAlias = Literal["binary"]
+Task: TypeAlias = Literal["binary", "multiclass", "multilabel", "regression", "one-class"]
 ScaleKind: TypeAlias = Literal["none", "minmax", "unit", "standard", "maxabs"]
 
 
@@ -30,6 +35,42 @@ class Sigmoid(Record):
     kind: Literal["sigmoid"] = "sigmoid"
     slope: float = Field(ge=0)
     intercept: float
+
+
+class Isotonic(Record):
+    """P(positive) runs straight between these points, and is flat beyond them."""
+
+    kind: Literal["isotonic"] = "isotonic"
+    scores: tuple[float, ...] = Field(min_length=1)
+    probabilities: tuple[Annotated[float, Field(gt=0, lt=1)], ...]
+
+    @model_validator(mode="after")
+    def _rises(self) -> Self:
+        points = list(zip(self.scores, self.probabilities, strict=True))
+        if any(x >= next_x or p > next_p for (x, p), (next_x, next_p) in pairwise(points)):
+            raise ValueError("scores must rise, and probabilities never fall")
+        return self
+
+
+Calibration: TypeAlias = Annotated[Sigmoid | Isotonic, Field(discriminator="kind")]
+
+
+class Intervals(Record):
+    """A prediction interval's half-width runs straight between these points, by predicted value.
+
+    If the model has a second machine, its score, kept within `factor_range`, multiplies the half-width.
+    """
+
+    level: float = Field(gt=0, lt=1)
+    values: tuple[float, ...] = Field(min_length=1)
+    half_widths: tuple[Annotated[float, Field(ge=0)], ...]
+    factor_range: tuple[Annotated[float, Field(gt=0)], Annotated[float, Field(gt=0)]] | None = None
+
+    @model_validator(mode="after")
+    def _rises(self) -> Self:
+        if len(self.values) != len(self.half_widths) or any(a >= b for a, b in pairwise(self.values)):
+            raise ValueError("values must rise, with one half-width each")
+        return self
 
 
 class StoredBounds(Record):
@@ -64,17 +105,33 @@ class TrainingRecord(Record):
     """How the model was made."""
 
     rows: int
+    """Those that the machines were fitted on: not those of weight 0, nor those set aside to certify."""
     class_rows: dict[str, int]
-    c: float
+    solver: Literal["exact", "linear"]
+    formulation: Literal["c-svc", "hard-margin", "nu-svc", "epsilon-svr", "nu-svr", "one-class"]
+    c: float | None
+    nu: float | None
+    epsilon: float | None
+    """In the target's units. For nu-svr, the one that the fit found."""
+    class_weights: dict[str, float] | None = None
     tol: float
     seed: int
     converged: bool
     objective: float | None
-    """The dual's minimum, in LIBSVM's sign; only for a single machine."""
+    """The dual's minimum, in LIBSVM's sign and the scaled target's units; only for a single machine."""
     fit_seconds: float
     """The final fit, without reading, compiling, tuning or calibration."""
+    search: Search | None = None
+    geometry: Geometry | None = None
     trade_offs: tuple[TradeOff, ...] = ()
     warnings: tuple[str, ...] = ()
+
+
+class Voting(Record):
+    """How a multiclass model's machines name a class."""
+
+    strategy: Literal["one-vs-one"] = "one-vs-one"
+    ties: Literal["margin-sum"] = "margin-sum"
 
 
 class ModelSpec(Record):
@@ -82,24 +139,48 @@ class ModelSpec(Record):
 
     task: Task
     classes: tuple[str, ...]
-    """For a binary model: the negative label, then the positive one."""
+    """Binary and one-class: the negative label, then the positive one. Multilabel: the topics."""
+    voting: Voting | None = None
     input: InputSpec
     kernel: Kernel
     biases: tuple[float, ...]
     """b of each machine."""
-    calibration: tuple[Sigmoid, ...] = ()
+    calibration: tuple[Calibration, ...] = ()
     """One per machine, or none."""
     bounds: tuple[StoredBounds, ...]
+    """One; for multilabel, one per topic; for regression, none."""
+    guarantee: Guarantee | None = None
+    intervals: Intervals | None = None
     training: TrainingRecord | None = None
 
     @property
     def positive_label(self) -> str | None:
-        return self.classes[1] if self.task == "binary" else None
+        return self.classes[1] if self.task in ("binary", "one-class") else None
 
     @model_validator(mode="after")
     def _counts_agree(self) -> Self:
-        if len(set(self.classes)) != 2 or len(self.classes) != 2:
-            raise ValueError("a binary model has two distinct classes")
-        if len(self.biases) != 1 or len(self.bounds) != 1 or len(self.calibration) > 1:
-            raise ValueError("a binary model has one bias, one pair of bounds and at most one calibration")
+        count, has_width_machine = len(self.classes), bool(self.intervals and self.intervals.factor_range)
+        classes, machines, bounds = {
+            "binary": (range(2, 3), 1, 1),
+            "one-class": (range(2, 3), 1, 1),
+            "multiclass": (range(3, MAX_CLASSES + 1), count * (count - 1) // 2, 1),
+            "multilabel": (range(1, MAX_TOPICS + 1), count, count),
+            "regression": (range(1), 1 + has_width_machine, 0),
+        }[self.task]
+        if count not in classes or len(set(self.classes)) != count:
+            raise ValueError(f"a {self.task} model cannot have these {count} classes")
+        if (len(self.biases), len(self.bounds)) != (machines, bounds) or len(self.calibration) not in (
+            0,
+            machines,
+        ):
+            raise ValueError(
+                f"this model has {machines} biases and calibrations, and {bounds} pairs of bounds"
+            )
+        if (self.voting is None) == (self.task == "multiclass") or (
+            self.intervals and self.task != "regression"
+        ):
+            raise ValueError("voting belongs to multiclass models, and intervals to regression")
+        feature_count = self.input.feature_count
+        if isinstance(self.kernel, Composite) and self.kernel.column_count > feature_count:
+            raise ValueError(f"the kernel names a column beyond the model's {feature_count}")
         return self

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svmcore.arrays import Array, FloatArray
+from svmcore.arrays import Array, BoolArray, FloatArray
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -36,6 +36,8 @@ class Dual:
 class Solution:
     beta: FloatArray
     """(copies, rows)"""
+    bounded: BoolArray
+    """Which variables are at a bound other than 0."""
     output: FloatArray
     """For every row, also those that a box of [0, 0] kept out of the fit."""
     doubt: FloatArray

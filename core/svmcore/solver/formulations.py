@@ -1,5 +1,7 @@
 """The SVM formulations, each as data for the one solver."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from svmcore.arrays import FloatArray
@@ -15,3 +17,47 @@ def c_svc(signs: FloatArray, costs: FloatArray) -> Dual:
         start=np.zeros((1, signs.size)),
         group=np.zeros((1, signs.size), np.int8),
     )
+
+
+def nu_svc(signs: FloatArray, weights: FloatArray, nu: float) -> Dual:
+    """0 <= alpha <= weight, and each class's alphas sum to nu/2 of all the weight, or to what they can."""
+    box, positive = c_svc(signs, weights), signs > 0
+    total = min(nu * weights.sum() / 2.0, weights[positive].sum(), weights[~positive].sum())
+    start = _filled(weights * positive, total) - _filled(weights * ~positive, total)
+    return replace(
+        box, target=np.zeros((1, signs.size)), start=start[None], group=(~positive[None]).astype(np.int8)
+    )
+
+
+def epsilon_svr(values: FloatArray, costs: FloatArray, epsilon: float) -> Dual:
+    """One variable pulls a row's output up towards its value less epsilon, the other down."""
+    zeros = np.zeros(values.size)
+    return Dual(
+        target=np.stack([values - epsilon, values + epsilon]),
+        lower=np.stack([zeros, -costs]),
+        upper=np.stack([costs, zeros]),
+        start=np.zeros((2, values.size)),
+        group=np.zeros((2, values.size), np.int8),
+    )
+
+
+def nu_svr(values: FloatArray, costs: FloatArray, nu: float) -> Dual:
+    """Each direction's pulls sum to nu/2 of all the cost. Epsilon comes out as half the levels' distance."""
+    half, group = _filled(costs, nu * costs.sum() / 2.0), np.zeros((2, values.size), np.int8)
+    group[1] = 1
+    return replace(epsilon_svr(values, costs, 0.0), start=np.stack([half, -half]), group=group)
+
+
+def one_class(weights: FloatArray, nu: float) -> Dual:
+    """0 <= alpha <= weight, summing to nu of all the weight (Schoelkopf et al. 2001)."""
+    start = _filled(weights, nu * weights.sum())
+    return replace(
+        c_svc(np.ones(weights.size), weights), target=np.zeros((1, weights.size)), start=start[None]
+    )
+
+
+def _filled(room: FloatArray, total: float) -> FloatArray:
+    """`total` poured into `room` from the first row on."""
+    poured = np.clip(total - (np.cumsum(room) - room), 0.0, room)
+    crumb = 1e-12 * total  # What the running sum's rounding leaves must not make a variable free.
+    return np.where(poured < np.minimum(crumb, room), 0.0, np.where(room - poured < crumb, room, poured))

@@ -18,6 +18,7 @@ from svmcore.solver.dual import Dual, Solution
 from svmcore.solver.gram import Gram
 from svmcore.solver.selection import Variables, contested, extremes, working_set
 from svmcore.solver.smo import solve_block
+from svmcore.solver.warm_start import started_near
 
 # Free variables pull against each other, so they stay in the working set and are solved together.
 _MAX_KEPT, _NEW = 1536, 512
@@ -40,11 +41,13 @@ def solve(
 ) -> Solution:
     """Minimise `dual`.
 
-    near: an earlier solution on this `gram`, from which the start's outputs are cheaper to derive.
+    near: an earlier solution on the same rows and kernel, to start from.
     verify: False skips the float64 check, for fits that only serve to score held-out rows.
     on_progress: gets an estimate of the share done.
     """
-    return _Solver(gram, dual, tol, near).run(verify, on_progress)
+    return _Solver(gram, dual if near is None else started_near(dual, near), tol, near).run(
+        verify, on_progress
+    )
 
 
 class _Solver:
@@ -194,6 +197,7 @@ class _Solver:
                 levels[group] = (state.target - output)[members].mean()
         return Solution(
             beta=state.beta.reshape(self.shape),
+            bounded=(~free & (state.beta != 0.0)).reshape(self.shape),
             output=state.output,
             doubt=self.doubt,
             levels=levels,

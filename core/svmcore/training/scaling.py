@@ -8,6 +8,7 @@ from scipy import sparse
 from svmcore.arrays import FloatArray, IntArray, Rows, nonzeros_per_column
 from svmcore.errors import InvalidFieldError
 from svmcore.features.scaling import Scaling
+from svmcore.kernels.text import Ranges
 from svmcore.model.spec import ScaleKind
 
 MAX_MAGNITUDE = 1e100
@@ -108,11 +109,17 @@ def centring(summary: ColumnSummary) -> Scaling | None:
     return Scaling(summary.width, summary.columns, np.where(far, summary.mean, 0.0), np.ones(far.size))
 
 
-def default_gamma(summary: ColumnSummary, kind: ScaleKind) -> float:
-    """1 / (features x the variance of all scaled cells), or 1 if nothing varies."""
+def default_scale(summary: ColumnSummary) -> ScaleKind:
+    return "standard"
+
+
+def default_gamma(summary: ColumnSummary, kind: ScaleKind, ranges: Ranges | None = None) -> float:
+    """1 / (features x the variance of all scaled cells), over the columns in `ranges`; 1 if nothing varies."""
+    edges = np.ravel(ranges or (0, summary.width))
+    chosen, width = np.searchsorted(edges, summary.columns, side="right") % 2 == 1, np.diff(edges)[::2].sum()
     origin, factor = _origin_and_factor(summary, kind)
-    means = (summary.mean - origin) * factor
-    grand = means.sum() / summary.width
-    between = ((means - grand) ** 2).sum() + (summary.width - means.size) * grand**2
-    total = float((summary.variance * factor**2).sum() + between)
-    return 1.0 / total if total > _NEGLIGIBLE_SPAN**2 and summary.varies.any() else 1.0
+    means = ((summary.mean - origin) * factor)[chosen]
+    grand = means.sum() / width
+    between = ((means - grand) ** 2).sum() + (width - means.size) * grand**2
+    total = float((summary.variance * factor**2)[chosen].sum() + between)
+    return 1.0 / total if total > _NEGLIGIBLE_SPAN**2 and summary.varies[chosen].any() else 1.0

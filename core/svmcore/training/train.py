@@ -1,109 +1,165 @@
-"""Training: scale, fit, score held-out folds, calibrate."""
+"""Training: search, scale, fit, score held-out folds, then calibrate and certify."""
 
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from svmcore.arrays import Array, checked_rows, compact
-from svmcore.errors import InvalidFieldError, TooLargeError
-from svmcore.kernels.spec import Kernel, Linear, Polynomial, Rbf
+from svmcore.errors import InvalidFieldError, InvalidRowError, TooLargeError
+from svmcore.labels import listed
 from svmcore.model.decisions import Bounds
 from svmcore.model.model import Model
-from svmcore.model.spec import MAX_MODEL_FEATURES, InputSpec, ModelSpec, StoredBounds, TrainingRecord
+from svmcore.model.spec import MAX_MODEL_FEATURES, ModelSpec, StoredBounds, TrainingRecord, Voting
 from svmcore.progress import Progress, silent
-from svmcore.solver.formulations import c_svc
-from svmcore.solver.gram import Gram
-from svmcore.solver.solve import solve
 from svmcore.stored import matrix_arrays
-from svmcore.training.calibration import fit_sigmoid
-from svmcore.training.classes import encode, positive_place
-from svmcore.training.folds import assign_folds, started_near
+from svmcore.training.answers import fit_answers, set_aside
+from svmcore.training.examples import Examples, checked_weights
+from svmcore.training.features import Features, fit_features
+from svmcore.training.folds import assign_folds
+from svmcore.training.geometry import measure_geometry
+from svmcore.training.held_out import HeldOut
+from svmcore.training.machines import Fitter, Machines
 from svmcore.training.options import TrainOptions
-from svmcore.training.scaling import centring, default_gamma, fit_scaling, summarise
+from svmcore.training.problems import Setting
 from svmcore.training.stopwatch import stopwatch
-from svmcore.training.trade_offs import trade_offs
+from svmcore.training.suitability import check_examples
+from svmcore.training.targets import encode_targets
+from svmcore.training.tuning import tune
 from svmcore.workers import Workers, available_cpus
 
 
 def train(
     rows: Any,
-    labels: Sequence[str] | Array,
+    labels: Sequence[Any] | Array | None,
     options: TrainOptions,
     *,
-    index_base: int = 1,
+    weights: Any = None,
     preferred_positive: str | None = None,
     progress: Progress = silent,
 ) -> Model:
-    rows = compact(checked_rows(rows))
-    if rows.shape[1] > MAX_MODEL_FEATURES:
-        raise TooLargeError(
-            f"{rows.shape[1]:,} features; the most is {MAX_MODEL_FEATURES:,}, so renumber them"
-        )
-    classes, places = encode(labels)
-    if places.size != rows.shape[0]:
-        raise InvalidFieldError("labels", f"got {places.size} for {rows.shape[0]} rows", "give one per row")
-    if len(classes) != 2:
-        raise InvalidFieldError(
-            "labels", f"found {len(classes)} distinct: {classes[:5]}", "give rows of two classes"
-        )
-    counts = np.bincount(places)
-    place = positive_place(classes, counts, options.positive, preferred_positive)
-    positive, weights = places == place, np.ones(places.size)
-    signs = np.where(positive, 1.0, -1.0)
-    summary, kind = summarise(rows, weights), options.scale or "minmax"
-    gamma = options.gamma or (0.5 / options.sigma**2 if options.sigma else default_gamma(summary, kind))
-    kernel: Kernel = {
-        "linear": Linear(),
-        "rbf": Rbf(gamma=gamma),
-        "poly": Polynomial(gamma=gamma, degree=options.degree, coef0=options.coef0),
-    }[options.kernel]
-    scaling = fit_scaling(summary, kind, shift_matters=not kernel.ignores_shift)
-    if scaling is None and isinstance(kernel, Linear):
-        scaling = centring(summary)
-    rows = rows if scaling is None else scaling.apply(rows)
+    """Train on raw rows, dense or sparse.
+
+    labels: one per row: text, a number, or a list of topics. One-class training needs none.
+    weights: frequencies. A weight of 2 is a row given twice, and a weight of 0 a row left out.
+    preferred_positive: the positive class if `options` name none and the labels hold it.
+    """
+    examples = _examples(rows, labels, weights, options, preferred_positive)
+    check_examples(options, examples)
+    examples, reserved = set_aside(examples, options)
+    targets, search = examples.targets, None
     with Workers(options.threads or available_cpus()) as workers:
+        if options.tune:
+            options, search = tune(examples, options, workers, progress)
+        features, setting = fit_features(examples, options), Setting.of(options, targets.task)
+        kernel, scaled = features.kernel(options), features.apply(examples.rows)
         with stopwatch() as elapsed:
-            gram = Gram(kernel, rows, workers, options.cache_mib << 20)
-            dual = c_svc(signs, options.c * weights)
-            full = solve(gram, dual, options.tol, on_progress=partial(progress, "Fitting"))
-        folds, held_out = assign_folds(places, options.folds, options.seed), np.zeros(signs.size)
-        for fold in range(options.folds if options.probabilities else 0):
-            progress("Cross-validating", fold / options.folds)
-            dual = started_near(c_svc(signs, options.c * weights * (folds != fold)), full)
-            part = solve(gram, dual, options.tol, near=full, verify=False)
-            held_out[folds == fold] = part.output[folds == fold] + part.levels[0]
-    warnings = (
-        [] if summary.varies.any() else ["every feature is constant, so every row gets the same answer"]
-    )
-    if not full.converged:
-        warnings.append("the solver stopped before it converged; scale the features, or lower C")
-    support = np.flatnonzero(full.coefficients)
+            fitter = Fitter(examples, scaled, kernel, options, workers)
+            fitter.check(setting)
+            machines = fitter.fit(setting, on_progress=partial(progress, "fitting"))
+            support = fitter.support(machines)
+        held_out = None
+        if targets.task != "one-class" and (options.probabilities or options.certifies):
+            held_out = _cross_validate(fitter, setting, machines, examples, options, progress)
+        geometry = measure_geometry(kernel, scaled, examples, workers)
+    costs = dict(zip(targets.classes, fitter.class_costs.tolist(), strict=True))
+    bound_count = {"multilabel": len(targets.classes), "regression": 0}.get(targets.task, 1)
     spec = ModelSpec(
-        task="binary",
-        classes=(classes[1 - place], classes[place]),
-        input=InputSpec(feature_count=rows.shape[1], index_base=index_base, scale=kind),
+        task=targets.task,
+        classes=targets.classes,
+        voting=Voting() if targets.task == "multiclass" else None,
+        input=features.input,
         kernel=kernel,
-        biases=(float(full.levels[0]),),
-        calibration=(fit_sigmoid(held_out, positive, weights),) if options.probabilities else (),
-        bounds=(StoredBounds.of(Bounds.symmetric(options.t)),),
+        biases=tuple(machines.biases.tolist()),
+        bounds=(StoredBounds.of(Bounds.symmetric(options.t or 0.0)),) * bound_count,
         training=TrainingRecord(
-            rows=places.size,
-            class_rows=dict(zip(classes, counts.tolist(), strict=True)),
-            c=options.c,
+            rows=len(examples),
+            class_rows=targets.class_rows(),
+            solver="linear" if fitter.linear else "exact",
+            formulation=setting.formulation,
+            c=setting.c,
+            nu=setting.nu,
+            epsilon=machines.epsilon,
+            class_weights=costs if options.class_weight else None,
             tol=options.tol,
             seed=options.seed,
-            converged=full.converged,
-            objective=full.objective,
-            warnings=tuple(warnings),
+            converged=machines.converged,
+            objective=machines.objective,
             fit_seconds=elapsed.seconds,
-            trade_offs=trade_offs(np.abs(held_out), (held_out >= 0) != positive, weights, options.t)
-            if options.probabilities
-            else (),
+            search=search,
+            geometry=geometry,
+            warnings=_warnings(examples, features, machines, options),
         ),
     )
-    arrays = matrix_arrays("support_vectors", compact(rows[support]))
-    arrays |= matrix_arrays("coefficients", sparse.csr_array(full.coefficients[None, support]))
-    return Model(spec, arrays | (scaling.arrays() if scaling else {}))
+    arrays = matrix_arrays("support_vectors", support.vectors) | matrix_arrays(
+        "coefficients", support.coefficients
+    )
+    arrays |= {
+        "coefficients.bounded": support.bounded,
+        "support_vectors.rows": examples.numbers[support.rows],
+    }
+    model = Model(spec, arrays | (features.scaling.arrays() if features.scaling else {}))
+    return model if held_out is None else fit_answers(model, examples, held_out, reserved, options)
+
+
+def _examples(rows: Any, labels: Any, weights: Any, options: TrainOptions, preferred: str | None) -> Examples:
+    rows = compact(checked_rows(rows))
+    count, width = rows.shape
+    if not 1 <= width <= MAX_MODEL_FEATURES:
+        raise TooLargeError(
+            f"{width:,} features; a model takes from 1 to {MAX_MODEL_FEATURES:,}, so renumber them"
+        )
+    if labels is None or options.task == "one-class":
+        labels = [None] * count
+    labels = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
+    if len(labels) != count:
+        raise InvalidFieldError("labels", f"got {len(labels)} for {count} rows", "give one per row")
+    weights = checked_weights(weights, count)
+    kept = np.flatnonzero(weights)
+    if kept.size < count:
+        rows, labels = rows[kept], [labels[at] for at in kept]
+    try:
+        targets = encode_targets(labels, options.task, options.positive, preferred)
+    except InvalidRowError as error:
+        raise error.shifted(int(kept[error.row]) - error.row) from None
+    return Examples(rows=rows, targets=targets, weights=weights[kept], numbers=kept)
+
+
+def _cross_validate(
+    fitter: Fitter,
+    setting: Setting,
+    full: Machines,
+    examples: Examples,
+    options: TrainOptions,
+    progress: Progress,
+) -> HeldOut | None:
+    """Each row's scores from machines that did not train on it, which start from the `full` ones."""
+    if len(examples) < 2:
+        return None
+    count = min(options.folds, len(examples))
+    folds, parts = assign_folds(examples.targets.strata(), count, options.seed), []
+    for fold in range(count):
+
+        def report(share: float, done: int = fold) -> None:
+            progress("cross-validating", (done + share) / count)
+
+        machines = fitter.fit(setting, included=folds != fold, near=full, verify=False, on_progress=report)
+        parts.append(fitter.held_out(machines, np.flatnonzero(folds == fold)))
+    return HeldOut.joined(parts, np.argsort(folds, kind="stable"))
+
+
+def _warnings(
+    examples: Examples, features: Features, machines: Machines, options: TrainOptions
+) -> tuple[str, ...]:
+    warnings = []
+    if not features.summary.varies.any():
+        warnings.append("every feature is constant, so every row gets the same answer")
+    if not machines.converged:
+        warnings.append("the solver stopped before it converged; scale the features, or lower C")
+    if rare := [label for label, rows in examples.targets.class_rows().items() if rows < options.folds]:
+        counted = f"{len(rare)} labels have" if len(rare) > 1 else "one label has"
+        warnings.append(
+            f"{counted} fewer than {options.folds} rows, too few to learn or judge well: {listed(rare)}"
+        )
+    return tuple(warnings)

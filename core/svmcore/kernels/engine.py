@@ -1,0 +1,159 @@
+"""What the solver and the scorer ask of a kernel, and the kernels that are not one compiled `Form`."""
+
+import math
+import operator
+from abc import ABC, abstractmethod
+from typing import Any, Protocol
+
+import numpy as np
+
+from svmcore.arrays import Array, FloatArray, IntArray, Rows, with_width
+from svmcore.kernels.loops import weigh
+from svmcore.kernels.operands import Weights, lanes_of
+from svmcore.kernels.spec import Composite, Kernel, Part, Precomputed
+from svmcore.kernels.tiles import FLOAT32_ROUNDING, Tiles
+
+_CHUNK_CELLS = 2**16  # A few such matrices stay in the second-level cache.
+
+
+class Engine(Protocol):
+    """A kernel fitted to reference rows; see `Tiles`. Streams and panels mean something only to their engine."""
+
+    def stream(self, rows: Rows) -> Any: ...
+    def in_float32(self, stream: Any) -> Any: ...
+    def pack(self, stream: Any, rows: IntArray) -> Any: ...
+    def add_sums(
+        self, stream: Any, rows: IntArray, panels: Any, weights: Weights, out: FloatArray
+    ) -> None: ...
+    def fill(self, stream: Any, rows: IntArray, panels: Any, out: Array, places: IntArray) -> None: ...
+    def cost(self, stream: Any) -> float: ...
+    def float32_error(self, stream: Any) -> float: ...
+    def largest_value(self, stream: Any) -> float: ...
+
+
+def fit_engine(kernel: Kernel, reference: Rows, numbers: IntArray | None = None) -> tuple[Engine, Any]:
+    """The engine, and the reference rows as its stream. `numbers` are their columns in a precomputed kernel."""
+    if isinstance(kernel, Composite):
+        fitted = [fit_engine(part.kernel, _chosen_columns(part, reference)) for part in kernel.parts]
+        return _Combined(kernel, [engine for engine, _ in fitted]), [stream for _, stream in fitted]
+    if isinstance(kernel, Precomputed):
+        engine = _Lookup(np.arange(reference.shape[0]) if numbers is None else numbers)
+        return engine, engine.stream(reference)
+    return Tiles.fit(kernel.form(), reference)
+
+
+def _chosen_columns(part: Part, rows: Rows) -> Rows:
+    if part.columns is None:
+        return rows
+    columns = np.concatenate([np.arange(first, end) for first, end in part.columns])
+    if isinstance(rows, np.ndarray):
+        return rows.take(columns, axis=1)
+    return with_width(rows, part.columns[-1][1])[:, columns]
+
+
+class _ByMatrices(ABC):
+    """An engine whose values are made a chunk of rows at a time, and then used."""
+
+    @abstractmethod
+    def _values(self, stream: Any, rows: IntArray, panels: Any, width: int, dtype: np.dtype[Any]) -> Array:
+        """K as a new matrix of `rows` by `width`."""
+
+    def add_sums(self, stream: Any, rows: IntArray, panels: Any, weights: Weights, out: FloatArray) -> None:
+        dtype = weights.values.dtype
+        width = (weights.starts.size - 1) * lanes_of(dtype)
+        for part in _chunks(rows.size, width):
+            weigh(self._values(stream, rows[part], panels, width, dtype), weights, out, rows[part])
+
+    def fill(self, stream: Any, rows: IntArray, panels: Any, out: Array, places: IntArray) -> None:
+        for part in _chunks(rows.size, out.shape[1]):
+            out[places[part]] = self._values(stream, rows[part], panels, out.shape[1], out.dtype)
+
+
+def _chunks(count: int, width: int) -> list[slice]:
+    step = 6 * max(1, _CHUNK_CELLS // (6 * max(width, 1)))
+    return [slice(at, at + step) for at in range(0, count, step)]
+
+
+class _Combined(_ByMatrices):
+    """A weighted sum or product. Its streams and panels are lists of its parts'."""
+
+    def __init__(self, kernel: Composite, engines: list[Engine]) -> None:
+        self._kernel, self._engines = kernel, engines
+        self._weights = [part.weight for part in kernel.parts]
+        self._combine = np.add if kernel.kind == "sum" else np.multiply
+
+    def stream(self, rows: Rows) -> list[Any]:
+        pairs = zip(self._engines, self._kernel.parts, strict=True)
+        return [engine.stream(_chosen_columns(part, rows)) for engine, part in pairs]
+
+    def _each(self, method: str, stream: list[Any], *arguments: Any) -> list[Any]:
+        return [
+            getattr(engine, method)(own, *arguments)
+            for engine, own in zip(self._engines, stream, strict=True)
+        ]
+
+    def in_float32(self, stream: list[Any]) -> list[Any]:
+        return self._each("in_float32", stream)
+
+    def pack(self, stream: list[Any], rows: IntArray) -> list[Any]:
+        return self._each("pack", stream, rows)
+
+    def cost(self, stream: list[Any]) -> float:
+        return float(sum(self._each("cost", stream))) + 15.0 * len(stream)
+
+    def largest_value(self, stream: list[Any]) -> float:
+        sizes = list(map(operator.mul, self._weights, self._each("largest_value", stream)))
+        return float(sum(sizes) if self._kernel.kind == "sum" else math.prod(sizes))
+
+    def float32_error(self, stream: list[Any]) -> float:
+        errors = np.multiply(self._weights, self._each("float32_error", stream))
+        sizes = np.multiply(self._weights, self._each("largest_value", stream))
+        if not (np.isfinite(errors).all() and 1e-6 < sizes.min() <= sizes.max() < 1e6):
+            return math.inf
+        largest = self._combine.reduce(sizes)
+        return float(
+            self._combine.reduce(sizes + errors) - largest + 2 * sizes.size * FLOAT32_ROUNDING * largest
+        )
+
+    def _values(self, stream: Any, rows: IntArray, panels: Any, width: int, dtype: np.dtype[Any]) -> Array:
+        total, values = np.empty((2, rows.size, width), dtype)
+        places = np.arange(rows.size)
+        with np.errstate(over="ignore", invalid="ignore"):  # Callers check their results.
+            for at, (engine, weight) in enumerate(zip(self._engines, self._weights, strict=True)):
+                target = values if at else total
+                engine.fill(stream[at], rows, panels[at], target, places)
+                if weight != 1.0:
+                    target *= weight
+                if at:
+                    self._combine(total, values, out=total)
+        return np.asarray(total)
+
+
+class _Lookup(_ByMatrices):
+    """A precomputed kernel. A stream is the given matrix, and panels are column numbers."""
+
+    def __init__(self, numbers: IntArray) -> None:
+        self._numbers = numbers
+
+    def stream(self, rows: Rows) -> Array:
+        return rows if isinstance(rows, np.ndarray) else np.asarray(rows.toarray())
+
+    def in_float32(self, stream: Array) -> Array:
+        return stream
+
+    def pack(self, stream: Array, rows: IntArray) -> IntArray:
+        return self._numbers[rows]
+
+    def cost(self, stream: Array) -> float:
+        return 100.0
+
+    def largest_value(self, stream: Array) -> float:
+        return float(max(stream.max(), -stream.min()))
+
+    def float32_error(self, stream: Array) -> float:
+        return math.inf  # The values are there already, so there is nothing to gain.
+
+    def _values(self, stream: Any, rows: IntArray, panels: Any, width: int, dtype: np.dtype[Any]) -> Array:
+        values = np.zeros((rows.size, width), dtype)
+        values[:, : panels.size] = stream[rows[:, None], panels]
+        return values

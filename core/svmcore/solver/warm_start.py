@@ -1,0 +1,28 @@
+"""Starting from the solution of a similar problem. The start changes the time taken, not the optimum."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from svmcore.solver.dual import Dual, Solution
+
+
+def started_near(dual: Dual, near: Solution) -> Dual:
+    """`dual`, started from `near` fitted to its box. Variables that were at a bound follow it."""
+    followed = np.where(near.bounded, np.where(near.beta > 0.0, dual.upper, dual.lower), near.beta)
+    start = np.clip(followed, dual.lower, dual.upper)
+    for group in range(int(dual.group.max()) + 1):
+        members = dual.group == group
+        excess = start[members].sum() - dual.start[members].sum()
+        # The cheapest cure moves free variables first, towards the known feasible start.
+        room = np.where(members, np.maximum(np.sign(excess) * (start - dual.start), 0.0), 0.0).ravel()
+        free = ((start > dual.lower) & (start < dual.upper)).ravel()
+        order = np.flatnonzero(room)
+        order = order[np.argsort(~free[order], kind="stable")]
+        before = np.cumsum(room[order]) - room[order]
+        taken = np.clip(abs(excess) - before, 0.0, room[order])
+        whole = taken >= room[order] * (1.0 - 1e-9)
+        start.flat[order] = np.where(
+            whole, dual.start.flat[order], start.flat[order] - np.sign(excess) * taken
+        )
+    return replace(dual, start=start)

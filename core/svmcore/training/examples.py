@@ -1,0 +1,48 @@
+"""Checked training rows, with their targets and weights."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from svmcore.arrays import Array, FloatArray, IntArray, Rows
+from svmcore.errors import InvalidFieldError, InvalidRowError
+from svmcore.training.targets import Targets
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Examples:
+    rows: Rows
+    """Raw, as callers will send them."""
+    targets: Targets
+    weights: FloatArray
+    """Frequencies, all above 0."""
+    numbers: IntArray
+    """Each row's place in what the user gave, from 0."""
+
+    def __len__(self) -> int:
+        return self.numbers.size
+
+    def take(self, chosen: Array) -> "Examples":
+        """By positions, or by a mask."""
+        return Examples(
+            rows=self.rows[chosen],
+            targets=self.targets.take(chosen),
+            weights=self.weights[chosen],
+            numbers=self.numbers[chosen],
+        )
+
+
+def checked_weights(weights: Any, row_count: int) -> FloatArray:
+    """One finite weight of 0 or more per row, and not all 0."""
+    if weights is None:
+        return np.ones(row_count)
+    checked = np.asarray(weights, dtype=np.float64)
+    if checked.shape != (row_count,):
+        raise InvalidFieldError("weights", f"got {checked.size} for {row_count} rows", "give one per row")
+    if not (sound := (checked >= 0.0) & (checked < 1e100)).all():
+        row = int(sound.argmin())
+        raise InvalidRowError(row, "weight", f"got {checked[row]}", "use a finite number of 0 or more")
+    if not checked.any():
+        raise InvalidFieldError("weights", "all are 0", "give some rows a weight above 0")
+    return checked
