@@ -118,7 +118,7 @@ def test_inspect_describes_the_model(run):
     result = run("inspect", "blobs", "--json").json()
     assert result["kernel"] == {"kind": "rbf", "gamma": 0.25}
     assert (result["version"], result["classes"], result["scale"]) == (1, ["-1", "1"], "none")
-    assert "rbf, gamma = 0.25" in run("inspect", "blobs").out
+    assert "rbf(gamma=0.25)" in run("inspect", "blobs").out
 
 
 @pytest.mark.parametrize("model", ["absent", "blobs@2", "blobs@stable", "../blobs"])

@@ -2,7 +2,10 @@ import dataclasses
 import inspect
 import json
 
+import numpy as np
 import pytest
+from sklearn.datasets import load_svmlight_file
+from sklearn.svm import SVC
 
 from svmcore.training.options import TrainOptions
 from svmserve.cli.train import train
@@ -11,6 +14,7 @@ from svmserve.cli.train import train
 def test_the_flags_have_the_library_defaults():
     flags = inspect.signature(train).parameters
     defaults = dataclasses.asdict(TrainOptions())
+    defaults["index_base"] = None  # The file settles it.
     assert {name: flags[name].default for name in defaults} == defaults
 
 
@@ -70,13 +74,22 @@ def test_bad_data_gets_one_message_and_publishes_nothing(run, tmp_path, content,
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (("-C", "0"), "C: got 0.0"),
-        (("-C", "nan"), "C: got nan"),
-        (("--t", "-1"), "t: got -1.0"),
-        (("--kernel", "gauss"), "kernel: got 'gauss'"),
-        (("--scale", "z"), "scale: got 'z'"),
-        (("--name", "../up"), "name: '../up' is not a safe folder name"),
-        (("--repo", f"{__file__}/models"), f"repo: {__file__} is not a folder"),
+        (("-C", "0"), "-C: got 0.0"),
+        (("-C", "nan"), "-C: got nan"),
+        (("--t", "-1"), "--t: got -1.0"),
+        (("--kernel", "gauss"), "--kernel: got 'gauss'"),
+        (("--kernel", "rbf + "), "--kernel: invalid syntax"),
+        (("--scale", "z"), "--scale: got 'z'"),
+        (("--max-error", "5"), "--max-error: got 5.0"),
+        (("--index-base", "2"), "--index-base: got 2"),
+        (("--class-weight", "1:5"), "--class-weight: got '1:5'"),
+        (("--class-weight", "1=0,5"), "--class-weight: got '1=0,5'"),
+        (("--class-weight", "1=2", "--class-weight", "+1=3"), "--class-weight: '+1' is there twice"),
+        (("--class-weight", "1=2", "--class-weight", "balanced"), "--class-weight: got 'balanced'"),
+        (("--tune", "--grid", "C=1,,2"), "--grid: got 'C=1,,2'"),
+        (("--grid", "C=1,2"), "--grid: it belongs to a search"),
+        (("--name", "../up"), "--name: '../up' is not a safe folder name"),
+        (("--repo", f"{__file__}/models"), f"--repo: {__file__} is not a folder"),
     ],
 )
 def test_bad_options_are_refused_before_the_data_is_read(run, tmp_path, options, message):
@@ -84,6 +97,57 @@ def test_bad_options_are_refused_before_the_data_is_read(run, tmp_path, options,
     assert status == 2
     assert err.startswith(f"error: {message}")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_name_that_differs_only_by_case_is_refused_before_the_data_is_read(run, trained_repo, tmp_path):
+    status, _, err = run("train", tmp_path / "absent", "--name", "Blobs", "--repo", trained_repo)
+    assert status == 2
+    assert err.startswith("error: --name: 'Blobs' and the existing 'blobs'")
+
+
+def test_help_is_in_sections(run):
+    titles = [
+        line for line in run("train", "--help").out.splitlines() if line.endswith(":") and line[0] != " "
+    ]
+    assert titles == ["Arguments:", "Data:", "Machine:", "Search:", "Answers:", "Run:", "Options:"]
+
+
+def test_weights_and_costs_give_libsvms_scores(run, rows_file, tmp_path):
+    rows, labels = load_svmlight_file(rows_file)
+    rows, weights = rows.toarray(), np.random.default_rng(0).integers(1, 4, 120)
+    np.savetxt(tmp_path / "weights", weights)
+    flags = ("--weight-file", tmp_path / "weights", "--class-weight", "-1=0.5", "--class-weight", "+1=3")
+    machine = ("--scale", "none", "--gamma", 0.25, "--tol", 1e-7, "--no-probabilities")
+    run("train", rows_file, "--name", "m", "--repo", tmp_path, "--json", *flags, *machine).json()
+
+    scores = [answer["score"] for answer in run("predict", "m", rows_file, "--repo", tmp_path).lines()]
+
+    oracle = SVC(gamma=0.25, tol=1e-7, class_weight={-1: 0.5, 1: 3}).fit(rows, labels, sample_weight=weights)
+    assert scores == pytest.approx(oracle.decision_function(rows), abs=1e-4)  # LIBSVM's kernel is float32.
+
+
+def test_the_hard_margin_is_valid_json(run, tmp_path):
+    (tmp_path / "rows").write_text("1 1:1\n-1 1:-1\n" * 5)
+    flags = ("-C", "inf", "--kernel", "linear", "--scale", "none", "--json")
+    result = run("train", tmp_path / "rows", "--name", "m", "--repo", tmp_path, *flags).json()
+    assert (result["formulation"], result["c"]) == ("hard-margin", None)
+    assert result["objective"] == pytest.approx(-0.5)  # -||w||^2 / 2, with w = 1.
+
+
+def test_a_search_takes_its_grid(run, rows_file, tmp_path):
+    flags = ("--tune", "--grid", "C=0.3,3", "--grid", "gamma=0.07", "--json")
+    result = run("train", rows_file, "--name", "m", "--repo", tmp_path, *flags).json()
+    assert result["c"] in (0.3, 3)
+    assert result["kernel"]["gamma"] == 0.07
+
+
+def test_the_summary_stays_short_for_many_topics(run, tmp_path):
+    (tmp_path / "rows").write_text("".join(f"{n % 118},200 {n % 118 + 1}:1\n" for n in range(236)))
+    flags = ("--kernel", "linear", "--no-probabilities")
+    lines = run("train", tmp_path / "rows", "--name", "m", "--repo", tmp_path, *flags).out.splitlines()
+    assert "119 in all: 200 (236 rows)" in lines[1]
+    assert len(lines) < 25
+    assert len(run("evaluate", "m", tmp_path / "rows", "--repo", tmp_path).out.splitlines()) < 60
 
 
 def test_ctrl_c_exits_130_and_publishes_nothing(run, rows_file, tmp_path, monkeypatch):

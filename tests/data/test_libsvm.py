@@ -103,7 +103,7 @@ def test_labels_may_be_words_lists_or_absent(saved):
 @pytest.mark.parametrize(("line", "cause"), [(b"1:2", "no label"), (b"1,2 1:2", "a list of labels")])
 def test_a_task_with_one_label_a_row_refuses_others(saved, line, cause):
     with pytest.raises(DataFileError, match=f"line 3: .*{cause}"):
-        read_libsvm(saved(b"1 1:1\n\n" + line)).single_labels()
+        read_libsvm(saved(b"1 1:1\n\n" + line)).labels_for("classify")
 
 
 @pytest.mark.usefixtures("any_block_size")

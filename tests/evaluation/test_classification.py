@@ -5,8 +5,9 @@ import pytest
 from sklearn.metrics import precision_recall_curve
 
 from svmcore.errors import InputError
-from svmcore.evaluation.classification import break_even_hits, evaluate_binary
-from svmcore.model.decisions import Bounds, decide
+from svmcore.evaluation.classification import evaluate_classes
+from svmcore.evaluation.counts import break_even_hits
+from svmcore.model.decisions import decide
 from svmcore.model.prediction import Prediction
 
 
@@ -14,11 +15,11 @@ def measure(scores, labels, *, t=0.0, probabilities=None):
     scores = np.array(scores, dtype=float)
     prediction = Prediction(
         labels=np.where(scores >= 0, "p", "n").astype(object),
-        decisions=decide(scores, Bounds.symmetric(t)),
+        decisions=decide(scores, t, -t),
         scores=scores,
         probabilities=None if probabilities is None else np.array(probabilities),
     )
-    return evaluate_binary(prediction, np.array(list(labels), dtype=object), ("n", "p"))
+    return evaluate_classes(prediction, list(labels), ("n", "p"))
 
 
 def test_every_figure_of_a_worked_example():

@@ -28,14 +28,27 @@ class Dataset:
     lines: IntArray
     """The line of each row in the file, counted from 1."""
 
-    def single_labels(self) -> NDArray[np.object_]:
-        """`labels`, for a task in which each row has exactly one."""
-        for label in dict.fromkeys(self.labels):
+    def __len__(self) -> int:
+        return self.lines.size
+
+    def labels_for(self, task: str | None) -> NDArray[np.object_]:
+        """Each row's tuple of topics for the multilabel task, and its one label for any other.
+
+        Without a task, a file that has a list of labels is multilabel.
+        """
+        distinct = dict.fromkeys(self.labels)
+        if task == "multilabel" or (task is None and any("," in label for label in distinct)):
+            topics = {label: tuple(filter(None, label.split(","))) for label in distinct}
+            return np.fromiter(map(topics.__getitem__, self.labels), np.object_, len(self))
+        for label in distinct:
             if not label or "," in label:
-                line = int(self.lines[np.argmax(self.labels == label)])
                 problem = f"{label!r} is a list of labels" if label else "the row has no label"
-                raise DataFileError(self.source, line, problem, "start each row with exactly one label")
+                cure = "start each row with exactly one label, unless the task is multilabel"
+                raise self.error(int(np.argmax(self.labels == label)), problem, cure)
         return self.labels
+
+    def error(self, row: int, problem: str, cure: str) -> DataFileError:
+        return DataFileError(self.source, int(self.lines[row]), problem, cure)
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
@@ -44,5 +57,4 @@ class Dataset:
             try:
                 yield
             except InvalidRowError as error:
-                problem = f"{error.field}: {error.problem}"
-                raise DataFileError(self.source, int(self.lines[error.row]), problem, error.cure) from None
+                raise self.error(error.row, f"{error.field}: {error.problem}", error.cure) from None

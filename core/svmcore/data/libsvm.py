@@ -18,6 +18,7 @@ from svmcore.labels import canonical_label, is_number
 # Only a # that starts a word or follows a digit: `C#` is a label, and `1.#INF` must not be read as 1.
 _COMMENT = re.compile(r"#(?<![^\s0-9]#).*")
 _ROW_ID = re.compile(r"[qs]id:[0-9]+")
+_ANY_SERIAL = re.compile(r"0:\?(?<!\S0:\?)(?!\S)")
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _SHOWN_CHARS = 40
@@ -25,12 +26,12 @@ _ROW_FORM = "write each row as `label index:value index:value ...`"
 _TABLE_CURE = f"if this is a CSV or another table, convert it: {_ROW_FORM}"
 
 
-def read_libsvm(path: Source, *, index_base: IndexBase | None = None) -> Dataset:
+def read_libsvm(path: Source, *, index_base: IndexBase | None = None, any_serial: bool = False) -> Dataset:
     """A whole file. Without `index_base`, indices count from 0 if index 0 occurs, and from 1 if not."""
     # These grow in place, where joining the batches at the end would hold everything twice.
     values, indices, indptr, lines = array("d"), array("i"), array("q", [0]), array("q")
     labels: list[str] = []
-    for batch in libsvm_batches(path, index_base=index_base or 0):
+    for batch in libsvm_batches(path, index_base=index_base or 0, any_serial=any_serial):
         indptr.frombytes((batch.rows.indptr[1:].astype(np.int64) + len(values)).tobytes())
         values.frombytes(batch.rows.data.tobytes())
         indices.frombytes(batch.rows.indices.astype(np.intc, copy=False).tobytes())
@@ -49,11 +50,14 @@ def read_libsvm(path: Source, *, index_base: IndexBase | None = None) -> Dataset
     )
 
 
-def libsvm_batches(path: Source, *, index_base: IndexBase) -> Iterator[Dataset]:
-    """A file in batches of bounded size, each as wide as its own largest index needs."""
+def libsvm_batches(path: Source, *, index_base: IndexBase, any_serial: bool = False) -> Iterator[Dataset]:
+    """A file in batches of bounded size, each as wide as its own largest index needs.
+
+    any_serial: read `0:?`, which LIBSVM's manual shows in test rows for a precomputed kernel, as `0:0`.
+    """
     source, empty = source_name(path), True
     for first_line, text in text_blocks(path):
-        block = _Block.split(source, first_line, text)
+        block = _Block.split(source, first_line, _ANY_SERIAL.sub("0:0", text) if any_serial else text)
         if not block.labels:
             continue
         if empty:

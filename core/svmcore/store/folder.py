@@ -41,6 +41,11 @@ class Folder:
             return isinstance(error, FileNotFoundError | NotADirectoryError)
         return False
 
+    def obstacle(self) -> str | None:
+        """The path that would stop us from making this folder or writing in it, if there is one."""
+        nearest = next(path for path in (self.path, *self.path.parents) if os.path.lexists(path))
+        return None if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK) else str(nearest)
+
     def read(self, file: str, limit: int) -> bytes:
         """The content of a regular file of at most `limit` bytes."""
         path = self.path / file

@@ -86,6 +86,15 @@ class Repository:
         manifest = self.manifest(name, version)
         return StoredModel(name, version, load_model(self._folder(name) / version, manifest), manifest)
 
+    def check_publishable(self, name: str) -> None:
+        """Refuse now what `publish` would refuse after a long fit. Creates nothing."""
+        for folder in (self._folder(name), self._root / ISSUED_FOLDER / name):
+            if obstacle := folder.obstacle():
+                problem = f"{obstacle} is not a folder that you can write to"
+                raise InvalidFieldError("repo", problem, "name another repository")
+        with self._reporting("read"):
+            self._check_case(name)
+
     def publish(self, name: str, model: "Model") -> int:
         """Add `model` as the next version of `name`, atomically and durably, and return its number."""
         folder, issued = self._folder(name), self._root / ISSUED_FOLDER / name

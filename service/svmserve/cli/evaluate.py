@@ -1,8 +1,11 @@
 """`svmserve evaluate`."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any
 
+from typer import Option
+
+from svmcore.labels import listed
 from svmserve.cli.common import (
     DEFAULT_REPO,
     DataArgument,
@@ -12,7 +15,6 @@ from svmserve.cli.common import (
     TOption,
     load_stored,
     percent,
-    print_fields,
     print_json,
     print_table,
     say,
@@ -22,68 +24,158 @@ from svmserve.cli.summary import describe_bounds
 
 if TYPE_CHECKING:
     from svmcore.evaluation.classification import Evaluation
+    from svmcore.evaluation.regression import RegressionEvaluation
+    from svmcore.model.decisions import Override
+    from svmcore.model.model import Model
+    from svmcore.model.prediction import Prediction
+
+    Result = Evaluation | RegressionEvaluation
+
+_SHOWN_CLASSES = 30
+_FIGURES = {
+    "rows": ("rows", ","),
+    "accuracy": ("accuracy", ".3%"),
+    "coverage": ("answered", ".3%"),
+    "error_when_answered": ("error when answered", ".3%"),
+    "error_when_yes": ("error when yes", ".3%"),
+    "error_when_no": ("error when no", ".3%"),
+    "micro_f1": ("micro F1", ".3%"),
+    "macro_f1": ("macro F1", ".3%"),
+    "break_even": ("break-even", ".3%"),
+    "log_loss": ("log loss", ".4f"),
+    "brier": ("Brier score", ".4f"),
+    "rmse": ("RMSE", ",.6g"),
+    "mae": ("mean absolute error", ",.6g"),
+    "r2": ("R squared", ".4f"),
+    "interval_level": ("interval level", ".3%"),
+    "interval_coverage": ("inside the interval", ".3%"),
+    "interval_mean_width": ("mean interval width", ",.6g"),
+}
 
 
 def evaluate(
     model: ModelArgument,
     data: DataArgument,
     t: TOption = None,
+    baseline: Annotated[
+        str | None,
+        Option(metavar="TRAINING_FILE", help="Also show L2 logistic regression, fitted on this file."),
+    ] = None,
     repo: RepoOption = DEFAULT_REPO,
     as_json: JsonOption = False,
 ) -> None:
     """Measure a model on labelled rows."""
-    import numpy as np
-
-    from svmcore.data.libsvm import libsvm_batches
-    from svmcore.data.source import naming_errors
-    from svmcore.evaluation.classification import evaluate_binary
+    from svmcore.evaluation.classification import Evaluation
+    from svmcore.evaluation.promises import compare_promises
     from svmcore.model.decisions import Override
-    from svmcore.model.prediction import Prediction
 
     override = Override.of(t=t)
     stored = load_stored(repo, model)
     spec = stored.model.spec
-    labels, answers = [], []
-    for batch in libsvm_batches(data, index_base=spec.input.index_base):
-        labels.append(batch.single_labels())
-        with batch.locating_errors():
-            answers.append(stored.model.predict(batch.rows, override))
-    prediction = Prediction.concatenate(answers)
-    with naming_errors(data):
-        result = evaluate_binary(prediction, np.concatenate(labels), spec.classes)
-
+    prediction, result, other = _measure(stored.model, data, override, baseline)
     for warning in result.warnings:
         warn(warning)
+
+    report: dict[str, Any] = {"name": stored.name, "version": stored.version, "task": spec.task}
+    report |= {"positive_label": spec.positive_label, "certified": prediction.certified} | asdict(result)
+    if spec.task == "regression":
+        report["interval_level"] = spec.intervals.level if spec.intervals else None
+    if spec.guarantee and prediction.certified and isinstance(result, Evaluation):
+        promises = {side: asdict(one) for side, one in compare_promises(spec.guarantee, result).items()}
+        report["guarantee"] = {"confidence": spec.guarantee.confidence, "sides": promises}
+    elif spec.guarantee:
+        warn("--t replaces the certified bounds, so these answers carry no guarantee")
+    if other:
+        report["baseline"] = asdict(other)
     if as_json:
-        who = {"name": stored.name, "version": stored.version, "positive_label": spec.positive_label}
-        print_json(who | asdict(result))
+        print_json(report)
         return
-    say(f"{stored.name}@{stored.version}, positive class {spec.positive_label}")
-    if prediction.bounds:
-        say(describe_bounds(prediction.bounds))
-    say()
-    _print_evaluation(result)
+    positive = f", positive class {spec.positive_label}" if spec.positive_label else ""
+    say(f"{stored.name}@{stored.version}, {spec.task}{positive}")
+    if bounds := describe_bounds([prediction.bounds] if prediction.bounds else prediction.class_bounds):
+        say(bounds)
+    _print_figures(report)
+    if "guarantee" in report:
+        _print_promises(report["guarantee"], per_topic=spec.task == "multilabel")
+    if isinstance(result, Evaluation):
+        _print_classes(result, "topic" if spec.task == "multilabel" else "class")
 
 
-def _print_evaluation(result: "Evaluation") -> None:
-    fields = {
-        "rows": f"{result.rows:,}",
-        "accuracy": percent(result.accuracy),
-        "answered": percent(result.coverage),
-        "error when answered": percent(result.error_when_answered),
-        "error when yes": percent(result.error_when_yes),
-        "error when no": percent(result.error_when_no),
-        "macro F1": percent(result.macro_f1),
-        "break-even": percent(result.break_even),
-    }
-    if result.log_loss is not None:
-        fields |= {"log loss": f"{result.log_loss:.4f}", "Brier score": f"{result.brier:.4f}"}
-    print_fields(fields)
+def _measure(
+    model: "Model", data: str, override: "Override | None", baseline: str | None
+) -> tuple["Prediction", "Result", "Result | None"]:
+    """The model's answers, its figures and the baseline's."""
+    from svmcore.data.files import Layout, batches_for_model, read_for_model
+    from svmcore.data.source import naming_errors
+    from svmcore.evaluation.evaluate import check_labels
+    from svmcore.evaluation.evaluate import evaluate as measure
+    from svmcore.model.prediction import Prediction
+
+    spec, parts = model.spec, []
+    labels: list[Any] = []
+    # Only the baseline needs all the rows at once.
+    batches = batches_for_model(data, Layout.of(spec)) if baseline is None else [read_for_model(data, spec)]
+    for dataset in batches:
+        labels.extend(own := dataset.labels_for(spec.task))
+        with dataset.locating_errors():
+            check_labels(own, spec)
+            parts.append(model.predict(dataset.rows, override))
+    prediction = Prediction.concatenate(parts)
+    with naming_errors(data):
+        result = measure(prediction, labels, spec)
+    if baseline is None:
+        return prediction, result, None
+    from svmcore.training.baseline import logistic_baseline
+
+    training = read_for_model(baseline, spec)
+    with training.locating_errors():
+        answers = logistic_baseline(model, training.rows, training.labels_for(spec.task), dataset.rows)
+    return prediction, result, measure(answers, labels, spec)
+
+
+def _print_figures(report: dict[str, Any]) -> None:
+    columns = {"SVM": report} | ({"logistic regression": report["baseline"]} if "baseline" in report else {})
     say()
     print_table(
-        ("class", "rows", "precision", "recall", "F1", "break-even"),
+        ("", *columns),
         (
-            (label, f"{of.rows:,}", *map(percent, (of.precision, of.recall, of.f1, of.break_even)))
-            for label, of in result.per_class.items()
+            (title, *("-" if of[key] is None else format(of[key], form) for of in columns.values()))
+            for key, (title, form) in _FIGURES.items()
+            if key in report
         ),
     )
+    if report["task"] == "multilabel":
+        say("Accuracy counts rows with exactly the right topics; answers and errors count row-topic pairs.")
+
+
+def _print_promises(guarantee: dict[str, Any], *, per_topic: bool) -> None:
+    say()
+    scope = " for each topic" if per_topic else ""
+    say(f"The guarantee{scope}, at {100 * guarantee['confidence']:g}% confidence, beside these rows:")
+    sides = guarantee["sides"].items()
+    print_table(
+        ("answer", "promised error", "error here"),
+        ((side, f"at most {100 * of['max_error']:g}%", percent(of["error"])) for side, of in sides),
+    )
+    for side, of in sides:
+        if topics := of["topics_above"]:
+            say(f"Topics above the promise for {side} ({len(topics):,}): {listed(topics)}")
+    if any(of["topics_above"] or (of["error"] or 0.0) > of["max_error"] for _, of in sides):
+        say("A few answers can exceed it by chance; many mean that these rows are unlike the certified ones.")
+
+
+def _print_classes(result: "Evaluation", noun: str) -> None:
+    classes = list(result.per_class.items())
+    hidden = len(classes) - _SHOWN_CLASSES
+    if hidden > 0:
+        classes = sorted(classes, key=lambda item: -item[1].rows)[:_SHOWN_CLASSES]
+    say()
+    print_table(
+        (noun, "rows", "precision", "recall", "F1", "break-even"),
+        (
+            (label, f"{of.rows:,}", *map(percent, (of.precision, of.recall, of.f1, of.break_even)))
+            for label, of in classes
+        ),
+    )
+    if hidden > 0:
+        say(f"These are the {_SHOWN_CLASSES} largest; --json has the other {hidden:,} too.")

@@ -8,6 +8,8 @@ from typing import Annotated, NoReturn
 import typer
 
 from svmcore.errors import InputError, ModelNotFoundError, SvmError
+from svmserve.cli.calibrate import calibrate
+from svmserve.cli.command import Command
 from svmserve.cli.common import note, say
 from svmserve.cli.demo import demo
 from svmserve.cli.evaluate import evaluate
@@ -28,13 +30,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command()(train)
-app.command()(predict)
-app.command()(evaluate)
-app.command()(inspect)
-app.command("list")(list_models)
-app.command()(serve)
-app.command()(demo)
+for _command in (train, predict, evaluate, calibrate, inspect, list_models, serve, demo):
+    app.command("list" if _command is list_models else None, cls=Command)(_command)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,12 +1,14 @@
 """`svmserve train`."""
 
-import os
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Option
+from typer import Context
 
 from svmcore.errors import DamagedModelError, InvalidFieldError
+from svmcore.labels import canonical_label
+from svmserve.cli import flags
 from svmserve.cli.common import (
     DEFAULT_REPO,
     DataArgument,
@@ -17,81 +19,134 @@ from svmserve.cli.common import (
     say,
     warn,
 )
+from svmserve.cli.flags import flag
 from svmserve.cli.summary import print_summary, summary_json
 
 if TYPE_CHECKING:
-    from svmcore.model.spec import ScaleKind
     from svmcore.store.repository import Repository
+    from svmcore.training.options import TrainOptions
+
+_KERNELS = (
+    "linear, poly, rbf, laplacian, sigmoid, stump, precomputed, or a composite such as "
+    "'0.7 * rbf(columns=[1-4]) + linear'."
+)
 
 
 def train(
+    context: Context,
     data: DataArgument,
-    name: Annotated[str, Option("--name", metavar="NAME", help="The model that gets a new version.")],
+    name: Annotated[str, flag("Data", "The model that gets a new version.", "--name", metavar="NAME")],
+    task: Annotated[
+        str | None,
+        flag(
+            "Data",
+            "classify, multilabel, regress or one-class. The default suits the labels.",
+            metavar="KIND",
+        ),
+    ] = None,
     positive: Annotated[
-        str | None, Option(metavar="LABEL", help="The class that yes and the probability stand for.")
+        str | None, flag("Data", "The class that yes and the probability stand for.", metavar="LABEL")
     ] = None,
-    kernel: Annotated[str, Option(metavar="KIND", help="linear, poly or rbf.")] = "rbf",
-    c: Annotated[float, Option("-C", help="The cost of a row inside the margin.")] = 1.0,
-    gamma: Annotated[
-        float | None, Option(help="For rbf and poly. The default is 1 / (features x variance) after scaling.")
+    weights: Annotated[
+        str | None, flag("Data", "Each row's frequency, one on a line.", "--weight-file", metavar="FILE")
     ] = None,
-    sigma: Annotated[float | None, Option(help="The rbf kernel's width: gamma = 1 / (2 sigma^2).")] = None,
-    degree: Annotated[int, Option(help="The poly kernel's degree.")] = 3,
-    coef0: Annotated[float, Option(help="The poly kernel's constant.")] = 0.0,
-    tol: Annotated[float, Option(help="The solver's stopping tolerance.")] = 1e-3,
+    index_base: Annotated[
+        int | None,
+        flag("Data", "The first feature's index. The default is 0 if it occurs, else 1.", metavar="0|1"),
+    ] = None,
     scale: Annotated[
         str | None,
-        Option(metavar="KIND", help="none, minmax, unit, standard or maxabs. The default suits the data."),
+        flag("Data", "none, minmax, unit, standard or maxabs. The default suits the data.", metavar="KIND"),
     ] = None,
-    t: Annotated[float, Option("--t", help="Answer yes above this score, and no below minus it.")] = 0.0,
-    probabilities: Annotated[bool, Option(help="Fit probabilities on out-of-fold scores.")] = True,
-    folds: Annotated[int, Option(help="The folds that give out-of-fold scores.")] = 5,
-    seed: Annotated[int, Option(help="Seeds the split into folds.")] = 0,
-    threads: Annotated[int | None, Option(help="The default is every core.")] = None,
-    cache_mib: Annotated[int, Option(help="Memory for kernel values, in MiB.")] = 768,
+    kernel: Annotated[str, flag("Machine", _KERNELS, metavar="KIND")] = "rbf",
+    c: Annotated[
+        float | None, flag("Machine", "The cost of an error. The default is 1; inf is the hard margin.", "-C")
+    ] = None,
+    gamma: Annotated[
+        float | None, flag("Machine", "The default is 1 / (features x variance) after scaling.")
+    ] = None,
+    sigma: Annotated[
+        float | None, flag("Machine", "The rbf kernel's width: gamma = 1 / (2 sigma^2).")
+    ] = None,
+    degree: Annotated[int | None, flag("Machine", "The poly kernel's degree. The default is 3.")] = None,
+    coef0: Annotated[
+        float | None, flag("Machine", "The constant in poly and sigmoid. The default is 0.")
+    ] = None,
+    epsilon: Annotated[
+        float | None,
+        flag(
+            "Machine", "Regression's free error. The default is a tenth of the target's standard deviation."
+        ),
+    ] = None,
+    nu: Annotated[
+        float | None,
+        flag("Machine", "Use the nu form: the most margin errors and fewest support vectors, as a share."),
+    ] = None,
+    class_weight: Annotated[
+        list[str] | None,
+        flag("Machine", "A factor on a class's C; repeat it, or say balanced.", metavar="LABEL=COST"),
+    ] = None,
+    solver: Annotated[
+        str, flag("Machine", "exact, linear, or auto: linear for large linear problems.", metavar="KIND")
+    ] = "auto",
+    tol: Annotated[float, flag("Machine", "The solver's stopping tolerance.")] = 1e-3,
+    tune: Annotated[bool, flag("Search", "Choose the parameters by cross-validation.", "--tune")] = False,
+    grid: Annotated[
+        list[str] | None,
+        flag("Search", "The values to try for a parameter; repeat it.", metavar="NAME=V,V,..."),
+    ] = None,
+    metric: Annotated[
+        str | None,
+        flag(
+            "Search", "Such as accuracy, macro-f1, auc or rmse. The default suits the task.", metavar="KIND"
+        ),
+    ] = None,
+    tune_seconds: Annotated[float | None, flag("Search", "A time budget for the search.")] = None,
+    folds: Annotated[int, flag("Search", "Folds for the search and for out-of-fold scores.")] = 5,
+    t: flags.TFlag = None,
+    max_error: flags.MaxErrorFlag = None,
+    max_error_yes: flags.MaxErrorYesFlag = None,
+    max_error_no: flags.MaxErrorNoFlag = None,
+    confidence: flags.ConfidenceFlag = None,
+    probabilities: flags.ProbabilitiesFlag = True,
+    calibration: flags.CalibrationFlag = "auto",
+    interval_level: flags.IntervalLevelFlag = None,
+    seed: flags.SeedFlag = 0,
+    threads: Annotated[int | None, flag("Run", "The default is every core.")] = None,
+    cache_mib: Annotated[int, flag("Run", "Memory for kernel values, in MiB.")] = 768,
     repo: RepoOption = DEFAULT_REPO,
     as_json: JsonOption = False,
 ) -> None:
     """Train on labelled rows, and publish the next version."""
-    from svmcore.data.libsvm import read_libsvm
-    from svmcore.store.reference import DEFAULT_ALIAS, check_name
+    from svmcore.data.files import read_for_training, read_weights
+    from svmcore.store.reference import DEFAULT_ALIAS
     from svmcore.store.repository import Repository
-    from svmcore.training.options import TrainOptions
 
-    options = TrainOptions(
-        kernel=kernel,
-        c=c,
-        gamma=gamma,
-        sigma=sigma,
-        degree=degree,
-        coef0=coef0,
-        tol=tol,
-        scale=cast("ScaleKind | None", scale),  # TrainOptions checks it.
-        positive=positive,
-        t=t,
-        probabilities=probabilities,
-        folds=folds,
-        seed=seed,
-        threads=threads,
-        cache_mib=cache_mib,
-    )
+    options = _options(context.params)
+    if data == weights == "-":
+        raise InvalidFieldError("weights", "the rows take standard input", "name a file")
     repository = Repository(repo)
-    _check_writable(repo / check_name(name))
+    repository.check_publishable(name)
     stable = repository.aliases(name).get(DEFAULT_ALIAS)
     previous_positive = _previous_positive(repository, name) if positive is None else None
 
     with progress_bar() as progress:
         progress("reading", 0.0)
-        dataset = read_libsvm(data)
-        labels = dataset.single_labels()
+        dataset = read_for_training(
+            data,
+            precomputed=options.kernel_shape().kind == "precomputed",
+            index_base=None if index_base is None else options.index_base,
+        )
+        labels = None if task == "one-class" else dataset.labels_for(task)
+        row_weights = None if weights is None else read_weights(weights, dataset)
         from svmcore.training.train import train as train_model  # Last: mistakes need not wait for Numba.
 
         with dataset.locating_errors():
             model = train_model(
                 dataset.rows,
                 labels,
-                options,
-                index_base=dataset.index_base,
+                replace(options, index_base=dataset.index_base),
+                weights=row_weights,
                 preferred_positive=previous_positive,
                 progress=progress,
             )
@@ -102,7 +157,7 @@ def train(
     if as_json:
         print_json({**summary_json(name, version, model), "deployed": stable is None})
         return
-    print_summary(model)
+    print_summary(model, task_inferred=task is None)
     say()
     say(f"Published {name}@{version} in {repo}.")
     if stable is None:
@@ -111,12 +166,45 @@ def train(
         say(f"It is not deployed: the name {name} still means version {stable}, its alias {DEFAULT_ALIAS}.")
 
 
-def _check_writable(folder: Path) -> None:
-    """Refuse now what publishing would refuse after a long fit. Creates nothing."""
-    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        problem = f"{nearest} is not a folder that you can write to"
-        raise InvalidFieldError("repo", problem, "name another with --repo")
+def _options(params: dict[str, Any]) -> "TrainOptions":
+    """Each field has a parameter of its own name."""
+    from svmcore.training.options import TrainOptions
+
+    values = {field.name: params[field.name] for field in fields(TrainOptions)}
+    if values["index_base"] not in (None, 0, 1):
+        raise InvalidFieldError("index_base", f"got {values['index_base']}", "use 0 or 1")
+    values["class_weight"], values["grid"] = _class_weight(params["class_weight"]), _grid(params["grid"])
+    return TrainOptions(**{field: value for field, value in values.items() if value is not None})
+
+
+def _class_weight(texts: Sequence[str] | None) -> dict[str, float] | Literal["balanced"] | None:
+    if not texts:
+        return None
+    if list(texts) == ["balanced"]:
+        return "balanced"
+    cure = "write LABEL=COST, such as 1=5, and repeat the flag for each class; or write balanced alone"
+    return {label: cost for label, (cost,) in _assignments("class_weight", texts, cure, lists=False).items()}
+
+
+def _grid(texts: Sequence[str] | None) -> dict[str, list[float]] | None:
+    cure = "write NAME=V,V,..., such as C=0.1,1,10, and repeat the flag for each parameter"
+    return _assignments("grid", texts, cure, lists=True) if texts else None
+
+
+def _assignments(field: str, texts: Sequence[str], cure: str, *, lists: bool) -> dict[str, list[float]]:
+    assigned: dict[str, list[float]] = {}
+    for text in texts:
+        name, _, written = (part.strip() for part in text.rpartition("="))
+        try:
+            numbers = [float(word) for word in (written.split(",") if lists else [written])]
+        except ValueError:
+            numbers = []
+        if not name or not numbers:
+            raise InvalidFieldError(field, f"got {text!r}", cure)
+        if canonical_label(name) in map(canonical_label, assigned):
+            raise InvalidFieldError(field, f"{name!r} is there twice", "give it once")
+        assigned[name] = numbers
+    return assigned
 
 
 def _previous_positive(repository: "Repository", name: str) -> str | None:

@@ -1,0 +1,94 @@
+"""The counts behind every classifier's figures. A share of no rows is None."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from svmcore.arrays import Array, BoolArray, FloatArray
+from svmcore.errors import InputError
+from svmcore.labels import listed
+from svmcore.model.decisions import Decision
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Retrieval:
+    """One class or topic against the rest, by the labels that every row is given."""
+
+    rows: int
+    selected: int
+    hits: int
+    break_even_hits: float
+
+    @classmethod
+    def of(cls, members: BoolArray, selected: BoolArray, scores: FloatArray) -> Self:
+        return cls(
+            rows=int(members.sum()),
+            selected=int(selected.sum()),
+            hits=int((members & selected).sum()),
+            break_even_hits=break_even_hits(scores, members),
+        )
+
+    @classmethod
+    def pooled(cls, parts: Sequence["Retrieval"], unknown: int) -> Self:
+        """For micro-averages. The `unknown` labels, which no model could give, are misses."""
+        return cls(
+            rows=sum(part.rows for part in parts) + unknown,
+            selected=sum(part.selected for part in parts),
+            hits=sum(part.hits for part in parts),
+            break_even_hits=sum(part.break_even_hits for part in parts),
+        )
+
+    def shares(self) -> dict[str, float | None]:
+        return {
+            "precision": share(self.hits, self.selected),
+            "recall": share(self.hits, self.rows),
+            "f1": share(2 * self.hits, self.rows + self.selected),
+            "break_even": share(self.break_even_hits, self.rows),
+        }
+
+
+def decision_shares(decisions: Array, wrong: BoolArray) -> dict[str, float | None]:
+    """How many of the decisions are answers, and how many of those are `wrong`."""
+    yes, no = decisions == Decision.YES.value, decisions == Decision.NO.value
+    return {
+        "coverage": mean(yes | no),
+        "error_when_answered": mean(wrong[yes | no]),
+        "error_when_yes": mean(wrong[yes]),
+        "error_when_no": mean(wrong[no]),
+    }
+
+
+def break_even_hits(scores: FloatArray, members: BoolArray) -> float:
+    """The members among the top k scores, where k is the number of members: there precision equals recall.
+
+    Rows that tie at the cut share its places evenly, so that their order in the file does not matter.
+    """
+    count = int(members.sum())
+    if count == 0:
+        return 0.0
+    cut = np.partition(scores, -count)[-count]
+    above = scores > cut
+    return float(members[above].sum() + (count - above.sum()) * members[scores == cut].mean())
+
+
+def check_unknown(unknown: Iterable[str], total: int, noun: str, classes: Sequence[str]) -> tuple[str, ...]:
+    """Warn of a few labels that the model does not know, and refuse many: those are spelled another way."""
+    counts = Counter(unknown)
+    if not counts:
+        return ()
+    spellings = listed(label for label, _ in counts.most_common())
+    fact = f"the model does not know the label of {counts.total():,} of {total:,} {noun} ({spellings})"
+    if 2 * counts.total() >= total:
+        raise InputError(f"{fact}; respell them as the model does: {listed(classes)}")
+    return (f"{fact}; it knows {listed(classes)}, so those {noun} count as misses",)
+
+
+def share(part: float, whole: int) -> float | None:
+    return part / whole if whole else None
+
+
+def mean(values: Array | Sequence[float]) -> float | None:
+    return float(np.mean(values)) if np.size(values) else None

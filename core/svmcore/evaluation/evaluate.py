@@ -1,0 +1,30 @@
+"""The figures for any task."""
+
+from collections.abc import Collection
+from typing import Any
+
+from svmcore.errors import InvalidFieldError
+from svmcore.evaluation.classification import Evaluation, evaluate_classes, evaluate_topics
+from svmcore.evaluation.regression import RegressionEvaluation, evaluate_regression
+from svmcore.model.prediction import Prediction
+from svmcore.model.spec import ModelSpec
+from svmcore.training.targets import label_texts, regression_values, topics_of
+
+
+def check_labels(labels: Collection[Any], spec: ModelSpec) -> None:
+    """Refuse a row whose label `evaluate` would refuse, for a caller that reads a batch at a time."""
+    if spec.task == "regression":
+        regression_values(label_texts(labels))
+
+
+def evaluate(
+    prediction: Prediction, labels: Collection[Any], spec: ModelSpec
+) -> Evaluation | RegressionEvaluation:
+    """Measure a model's answers against the true `labels`, given as for training."""
+    if len(labels) != len(prediction):
+        raise InvalidFieldError("labels", f"got {len(labels)} for {len(prediction)} rows", "give one per row")
+    if spec.task == "multilabel":
+        return evaluate_topics(prediction, list(map(topics_of, labels)))
+    if spec.task == "regression":
+        return evaluate_regression(prediction, regression_values(label_texts(labels)))
+    return evaluate_classes(prediction, label_texts(labels), spec.classes)

@@ -1,0 +1,40 @@
+"""A certified model's promised errors, beside those that it made on new rows."""
+
+from dataclasses import dataclass
+
+from svmcore.evaluation.classification import Evaluation, TopicMetrics
+from svmcore.model.guarantee import Guarantee
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Promise:
+    """For the yes answers, or for the no answers."""
+
+    max_error: float
+    error: float | None
+    """None if there were no such answers; for multilabel, over every topic's."""
+    topics_above: tuple[str, ...]
+    """Multilabel, where the promise is per topic: those whose own error is above `max_error`."""
+
+
+def compare_promises(guarantee: Guarantee, result: Evaluation) -> dict[str, Promise]:
+    """By side, `yes` or `no`, for the sides that have a target."""
+    topics = {topic: of for topic, of in result.per_class.items() if isinstance(of, TopicMetrics)}
+    sides = (
+        (
+            "yes",
+            guarantee.max_error_yes,
+            result.error_when_yes,
+            [of.error_when_yes for of in topics.values()],
+        ),
+        ("no", guarantee.max_error_no, result.error_when_no, [of.error_when_no for of in topics.values()]),
+    )
+    return {
+        side: Promise(
+            max_error=target,
+            error=error,
+            topics_above=tuple(t for t, own in zip(topics, by_topic, strict=True) if (own or 0.0) > target),
+        )
+        for side, target, error, by_topic in sides
+        if target is not None and getattr(guarantee.certificates[0], side) is not None
+    }

@@ -1,0 +1,43 @@
+"""How far a regression's values and intervals are from the true values."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from svmcore.arrays import FloatArray
+from svmcore.errors import InputError
+from svmcore.evaluation.counts import mean
+from svmcore.model.prediction import Prediction
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RegressionEvaluation:
+    """Errors and widths are in the target's units."""
+
+    rows: int
+    rmse: float
+    mae: float
+    r2: float | None
+    """None if the true values are all equal."""
+    interval_coverage: float | None
+    """The share of true values inside their intervals, ends included; None without intervals."""
+    interval_mean_width: float | None
+    warnings: tuple[str, ...] = ()
+
+
+def evaluate_regression(prediction: Prediction, truth: FloatArray) -> RegressionEvaluation:
+    if prediction.values is None:
+        raise InputError("these answers have no values")
+    errors, lower, upper = prediction.values - truth, prediction.lower, prediction.upper
+    coverage = width = None
+    if lower is not None and upper is not None:
+        coverage, width = mean((lower <= truth) & (truth <= upper)), mean(upper - lower)
+    squared = float(np.mean(errors**2))
+    return RegressionEvaluation(
+        rows=truth.size,
+        rmse=squared**0.5,
+        mae=float(np.abs(errors).mean()),
+        r2=1.0 - squared / float(truth.var()) if np.ptp(truth) and truth.var() else None,
+        interval_coverage=coverage,
+        interval_mean_width=width,
+    )
