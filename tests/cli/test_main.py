@@ -3,6 +3,8 @@ import subprocess
 import sys
 from importlib.metadata import version
 
+import pytest
+
 from svmserve.cli.common import print_table, progress_bar
 
 
@@ -16,8 +18,9 @@ def test_bad_usage_exits_2(run):
     assert "--name" in err
 
 
-def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "svmserve", "--help"]
+@pytest.mark.parametrize("subcommand", [(), ("train",)])
+def test_help_imports_nothing_heavy(subcommand):
+    command = [sys.executable, "-X", "importtime", "-m", "svmserve", *subcommand, "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported

@@ -28,7 +28,11 @@ app = typer.Typer(
     add_completion=False,
     rich_markup_mode=None,  # Rich help takes longer to import than all the rest.
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 110,
+        "default_map": {"help": False},  # Left at None, it makes Typer import pydantic to check it.
+    },
 )
 for _command in (train, predict, evaluate, calibrate, inspect, list_models, serve, demo):
     app.command("list" if _command is list_models else None, cls=Command)(_command)
