@@ -1,0 +1,246 @@
+"""What weighs most in a row's score. Importing this loads no Numba, so that clients can use its types."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from svmcore.arrays import Csr, FloatArray, IntArray, Rows, checked_rows, with_width
+from svmcore.errors import InvalidFieldError
+from svmcore.labels import canonical_label, listed
+from svmcore.stored import read_array
+
+if TYPE_CHECKING:
+    from svmcore.model.model import Model
+    from svmcore.model.spec import ModelSpec
+
+DEFAULT_COUNT, MAX_COUNT = 5, 10_000
+_CHUNK_CELLS = 2**20
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SupportVectorPart:
+    """contribution = coefficient * kernel_value"""
+
+    index: int
+    """Its place among the model's support vectors, from 0."""
+    training_row: int | None
+    """Its place in the training data, from 0; None if the model does not record it."""
+    coefficient: float
+    kernel_value: float
+    contribution: float
+    values: dict[int, float] | None = None
+    """Its raw features that are not zero, by column from 0. Training data, so only on request."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FeaturePart:
+    """contribution = weight * scaled_value"""
+
+    index: int
+    """The column, from 0."""
+    weight: float
+    scaled_value: float
+    contribution: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Explanation:
+    """The parts' contributions, `remainder` and `bias` sum to `score`. The largest magnitude comes first."""
+
+    positive_label: str | None
+    """The class or topic that a positive contribution speaks for; None for regression."""
+    negative_label: str | None
+    """The class that a negative one speaks for; None for regression and multilabel."""
+    score: float
+    bias: float
+    remainder: float
+    support_vectors: tuple[SupportVectorPart, ...] = ()
+    features: tuple[FeaturePart, ...] = ()
+    """A linear model has these instead of support vectors."""
+
+
+class _Subject(NamedTuple):
+    """The machine whose score, times `sign`, is explained."""
+
+    machine: int
+    sign: float
+    positive_label: str | None
+    negative_label: str | None
+
+
+def explain(
+    model: "Model", rows: Any, *, count: int = DEFAULT_COUNT, label: str | None = None, values: bool = False
+) -> list[Explanation]:
+    """Explain each raw row's score, or for regression its value, with at most `count` parts.
+
+    label: the class of a multiclass model, or the topic of a multilabel one, whose score is explained.
+        The default is each row's label, or its highest-scoring topic.
+    values: include the support vectors' features.
+    """
+    check_count(count)
+    spec, rows = model.spec, checked_rows(rows)
+    wanted = None if label is None else class_number(spec, "label", label)
+    subjects: list[_Subject] = []
+    scores: list[float] = []
+    for chunk in model.score_chunks(rows):
+        found = _subjects(spec, chunk, wanted)
+        subjects += found
+        scores += [one.sign * float(row[one.machine]) for one, row in zip(found, chunk, strict=True)]
+    # Rows are taken a machine at a time, so that its weights or coefficients are gathered once.
+    places_of: dict[_Subject, list[int]] = {}
+    for place, subject in enumerate(subjects):
+        places_of.setdefault(subject, []).append(place)
+    explanations: dict[int, Explanation] = {}
+    linear = spec.kernel.kind == "linear"
+    for subject, places in places_of.items():
+        own = rows if len(places) == len(subjects) else rows[places]
+        bias = subject.sign * spec.biases[subject.machine]
+        all_parts: Iterator[tuple[Any, ...]] = (
+            _feature_parts(model, own, subject, count)
+            if linear
+            else _support_vector_parts(model, own, subject, count, values)
+        )
+        for place, parts in zip(places, all_parts, strict=True):
+            explanations[place] = Explanation(
+                positive_label=subject.positive_label,
+                negative_label=subject.negative_label,
+                score=scores[place],
+                bias=bias,
+                remainder=scores[place] - bias - sum(part.contribution for part in parts),
+                support_vectors=() if linear else parts,
+                features=parts if linear else (),
+            )
+    return [explanations[place] for place in range(len(subjects))]
+
+
+def check_count(count: int, field: str = "count") -> None:
+    if not 1 <= count <= MAX_COUNT:
+        raise InvalidFieldError(field, f"got {count}", f"use a whole number from 1 to {MAX_COUNT:,}")
+
+
+def most_values(model: "Model") -> int:
+    """A bound on the number of `values` that one part has."""
+    vectors = model.support_vectors
+    if model.spec.kernel.kind in ("linear", "precomputed"):
+        return 0
+    if isinstance(vectors, np.ndarray):
+        return int(vectors.shape[1])
+    shifted = 0 if model.scaling is None else np.count_nonzero(model.scaling.origin)
+    return int(np.diff(vectors.indptr).max(initial=0) + shifted)
+
+
+def class_number(spec: "ModelSpec", field: str, label: str) -> int:
+    """The place of a class or topic that a caller named in `field`."""
+    if spec.task not in ("multiclass", "multilabel"):
+        raise InvalidFieldError(field, f"a {spec.task} model has only one score", "leave it out")
+    for spelling in (label, canonical_label(label)):
+        if spelling in spec.classes:
+            return spec.classes.index(spelling)
+    raise InvalidFieldError(field, f"got {label[:100]!r}", f"use one of {listed(spec.classes)}")
+
+
+def linear_weights(model: "Model", machine: int) -> Csr:
+    """w of a linear machine, on scaled features, as one row."""
+    return sparse.csr_array(model.coefficients[[machine]] @ model.support_vectors).sorted_indices()
+
+
+def training_rows(model: "Model") -> IntArray | None:
+    """Each support vector's place in the training data, from 0, if the model records it."""
+    if "support_vectors.rows" not in model.arrays:
+        return None
+    return read_array(model.arrays, "support_vectors.rows", np.int64, model.support_vector_count)
+
+
+def largest(values: FloatArray, count: int) -> IntArray:
+    """Where the `count` largest magnitudes are, largest first. Ties go to the earlier, and 0 never counts."""
+    sizes = np.abs(values)
+    least = np.partition(sizes, -count)[-count] if count < sizes.size else 0.0
+    places = np.flatnonzero((sizes >= least) & (sizes > 0.0))
+    return places[np.argsort(-sizes[places], kind="stable")[:count]]
+
+
+def _subjects(spec: "ModelSpec", scores: FloatArray, wanted: int | None) -> list[_Subject]:
+    classes = spec.classes
+    if spec.task == "multilabel":
+        topics = scores.argmax(axis=1).tolist() if wanted is None else [wanted] * len(scores)
+        return [_Subject(topic, 1.0, classes[topic], None) for topic in topics]
+    if spec.task != "multiclass":
+        return [_Subject(0, 1.0, spec.positive_label, classes[0] if classes else None)] * len(scores)
+    from svmcore.model.voting import pairs, vote
+
+    first, second = pairs(len(classes))
+    chosen = vote(scores, len(classes))[0] if wanted is None else np.full(len(scores), wanted)
+    subjects = []
+    for own, row in zip(chosen.tolist(), scores, strict=True):
+        machines = np.flatnonzero((first == own) | (second == own))
+        signs = np.where(first[machines] == own, 1.0, -1.0)
+        closest = (signs * row[machines]).argmin()  # A class's score is its smallest margin.
+        machine = int(machines[closest])
+        rival = first[machine] + second[machine] - own
+        subjects.append(_Subject(machine, float(signs[closest]), classes[own], classes[rival]))
+    return subjects
+
+
+def _chunks(model: "Model", rows: Rows, cells_per_row: int) -> Iterator[Rows]:
+    step = max(1, _CHUNK_CELLS // max(cells_per_row, min(model.spec.input.feature_count, 2048)))
+    return (rows[at : at + step] for at in range(0, rows.shape[0], step))
+
+
+def _feature_parts(
+    model: "Model", rows: Rows, subject: _Subject, count: int
+) -> Iterator[tuple[FeaturePart, ...]]:
+    w = linear_weights(model, subject.machine)
+    weights = subject.sign * w.data
+    for chunk in _chunks(model, rows, model.support_vectors.size // max(model.support_vector_count, 1)):
+        scaled = with_width(sparse.csr_array(model.features(chunk)), w.shape[1])
+        for start, end in zip(scaled.indptr[:-1], scaled.indptr[1:], strict=True):
+            columns = scaled.indices[start:end]
+            slots = np.searchsorted(w.indices, columns)
+            weighed = slots < np.searchsorted(w.indices, columns, side="right")
+            columns, own, given = columns[weighed], weights[slots[weighed]], scaled.data[start:end][weighed]
+            yield tuple(
+                FeaturePart(
+                    index=int(columns[at]),
+                    weight=float(own[at]),
+                    scaled_value=float(given[at]),
+                    contribution=float(own[at] * given[at]),
+                )
+                for at in largest(own * given, count)
+            )
+
+
+def _support_vector_parts(
+    model: "Model", rows: Rows, subject: _Subject, count: int, values: bool
+) -> Iterator[tuple[SupportVectorPart, ...]]:
+    entries = slice(*model.coefficients.indptr[subject.machine : subject.machine + 2])
+    vectors, coefficients = (
+        model.coefficients.indices[entries],
+        subject.sign * model.coefficients.data[entries],
+    )
+    numbers = training_rows(model)
+    values = values and model.spec.kernel.kind != "precomputed"  # Such a model holds no features.
+    for chunk in _chunks(model, rows, model.support_vector_count):
+        for kernel_values in model.kernel_values(chunk)[:, vectors]:
+            contributions = coefficients * kernel_values
+            top = largest(contributions, count)
+            features = _raw_features(model, vectors[top]) if values else [None] * top.size
+            yield tuple(
+                SupportVectorPart(
+                    index=int(vectors[at]),
+                    training_row=None if numbers is None else int(numbers[vectors[at]]),
+                    coefficient=float(coefficients[at]),
+                    kernel_value=float(kernel_values[at]),
+                    contribution=float(contributions[at]),
+                    values=own,
+                )
+                for at, own in zip(top, features, strict=True)
+            )
+
+
+def _raw_features(model: "Model", vectors: IntArray) -> list[dict[int, float]]:
+    scaled = sparse.csr_array(model.support_vectors[vectors])
+    raw = (scaled if model.scaling is None else model.scaling.invert(scaled)).tolil()
+    return [dict(zip(*row, strict=True)) for row in zip(raw.rows, raw.data, strict=True)]
