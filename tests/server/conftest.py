@@ -103,7 +103,7 @@ def models(ring):
         "ring@1": train(*ring, TrainOptions(gamma=0.1, scale="none", **common)),
         "ring@2": train(*ring, TrainOptions(gamma=0.5, scale="none", t=0.5, tol=1e-6, **common)),
         "cubic@1": train(
-            *ring, TrainOptions(kernel="poly", scale="minmax", probabilities=False, **common), index_base=0
+            *ring, TrainOptions(kernel="poly", scale="minmax", probabilities=False, index_base=0, **common)
         ),
     }
 

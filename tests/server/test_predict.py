@@ -156,6 +156,7 @@ def test_get_model_describes_the_version(server, models):
         index_base=1,
         scale="none",
         kernel={"kind": "rbf", "gamma": 0.5},
+        kernel_text="rbf(gamma=0.5)",
         support_vector_count=models["ring@2"].support_vector_count,
         calibrated=True,
         yes_above=0.5,
@@ -178,4 +179,10 @@ def test_reflection_describes_the_service(server):
 
     assert {"svmserve.v1.PredictionService", "grpc.health.v1.Health"} <= set(database.get_services())
     methods = database.FindFileContainingSymbol("svmserve.v1.PredictionService").service[0].method
-    assert [method.name for method in methods] == ["Predict", "PredictStream", "GetModel", "ListModels"]
+    assert [method.name for method in methods] == [
+        "Predict",
+        "PredictStream",
+        "Explain",
+        "GetModel",
+        "ListModels",
+    ]

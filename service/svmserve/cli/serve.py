@@ -57,6 +57,10 @@ def serve(
     grace_seconds: Annotated[
         float, _setting("--grace-seconds", "S", "How long calls in flight may take after SIGTERM.")
     ] = _DEFAULTS.grace_seconds,
+    explain_values: Annotated[
+        bool,
+        _setting("--explain-values", None, "Let Explain return support vectors' features: training data."),
+    ] = _DEFAULTS.explain_values,
     log_level: Annotated[
         LogLevel, _setting("--log-level", None, "At debug, every request is logged, without its rows.")
     ] = LogLevel.INFO,
@@ -73,6 +77,7 @@ def serve(
         max_rows=max_rows,
         threads=threads,
         grace_seconds=grace_seconds,
+        explain_values=explain_values,
     )
     from prometheus_client import disable_created_metrics
 

@@ -1,6 +1,7 @@
 """A blocking client of `svmserve.v1.PredictionService`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, Self, TypeVar, cast
 
 import grpc
@@ -9,14 +10,17 @@ import numpy as np
 from svmcore.arrays import MAX_FEATURES, Rows, checked_rows
 from svmcore.errors import InvalidFieldError, InvalidRowError, TooLargeError
 from svmcore.model.decisions import Override
+from svmcore.model.explanation import DEFAULT_COUNT, Explanation, check_count
 from svmcore.model.prediction import Prediction
 from svmserve.v1 import prediction_pb2 as pb
 from svmserve.v1.prediction_pb2_grpc import PredictionServiceStub
-from svmserve.wire.answers import ServedPrediction, decode_response
+from svmserve.wire.answers import MAX_RESPONSE_CELLS, ServedPrediction, decode_response
 from svmserve.wire.errors import decode_error
+from svmserve.wire.explanations import MAX_RESPONSE_PARTS, decode_explanation, encode_explain_request
 from svmserve.wire.requests import encode_request
 
 Response = TypeVar("Response")
+Answer = TypeVar("Answer", pb.PredictResponse, pb.ExplainResponse)
 
 # Requests of about 2 MiB: large enough to hide a call's cost, and under the 4 MiB that proxies allow.
 _BATCH_ROWS = 4096
@@ -59,27 +63,21 @@ class Client:
     ) -> ServedPrediction:
         """Answer a dense or sparse matrix of any length, all of it from one version of `model`."""
         override = Override.of(t=t, yes_above=yes_above, no_below=no_below)
-        matrix = checked_rows(rows)
-        if matrix.shape[1] > MAX_FEATURES:
-            raise InvalidFieldError("rows", f"got {matrix.shape[1]} columns", f"use at most {MAX_FEATURES}")
-        parts: list[ServedPrediction] = []
-        start, most_rows = 0, _BATCH_ROWS
-        while start < matrix.shape[0]:
-            count = min(most_rows, _rows_that_fit(matrix, start))
-            batch = matrix if count == matrix.shape[0] else matrix[start : start + count]
-            try:
-                response = self._call(self._stub.Predict, encode_request(model, batch, override))
-            except InvalidRowError as error:
-                raise error.shifted(start) from None
-            except TooLargeError:
-                if count == 1:
-                    raise
-                most_rows = count // 2  # This server's limits are lower than the usual ones.
-                continue
-            parts.append(decode_response(response))
-            model = f"{response.model}@{response.version}"
-            start += count
-        return cast(ServedPrediction, Prediction.concatenate(parts))
+        responses = self._in_batches(
+            self._stub.Predict, partial(encode_request, override=override), model, rows, _BATCH_ROWS
+        )
+        return cast(ServedPrediction, Prediction.concatenate([decode_response(one) for one in responses]))
+
+    def explain(
+        self, model: str, rows: Any, *, count: int = DEFAULT_COUNT, label: str | None = None
+    ) -> list[Explanation]:
+        """As `svmcore.model.explanation.explain`, for any number of rows, all from one version of `model`."""
+        check_count(count)
+        encode = partial(encode_explain_request, count=count, label=label)
+        responses = self._in_batches(
+            self._stub.Explain, encode, model, rows, min(_BATCH_ROWS, MAX_RESPONSE_PARTS // count)
+        )
+        return [decode_explanation(one) for response in responses for one in response.explanations]
 
     def get_model(self, model: str) -> pb.ModelInfo:
         """Describe the version that `model` means now."""
@@ -89,6 +87,36 @@ class Client:
     def list_models(self) -> list[pb.ModelListing]:
         """Every name that the server found, with the state of each version."""
         return list(self._call(self._stub.ListModels, pb.ListModelsRequest()).models)
+
+    def _in_batches(
+        self,
+        method: Callable[..., Answer],
+        encode: Callable[[str, Rows], object],
+        model: str,
+        rows: Any,
+        most_rows: int,
+    ) -> Iterator[Answer]:
+        """The responses to consecutive batches, pinned to the version that gave the first."""
+        matrix, start = checked_rows(rows), 0
+        if matrix.shape[1] > MAX_FEATURES:
+            raise InvalidFieldError("rows", f"got {matrix.shape[1]} columns", f"use at most {MAX_FEATURES}")
+        while start < matrix.shape[0]:
+            count = min(most_rows, _rows_that_fit(matrix, start))
+            batch = matrix if count == matrix.shape[0] else matrix[start : start + count]
+            try:
+                response = self._call(method, encode(model, batch))
+            except InvalidRowError as error:
+                raise error.shifted(start) from None
+            except TooLargeError:
+                if count == 1:
+                    raise
+                # Either the model has many classes, or this server's limits are lower than the usual ones.
+                class_count = max(1, len(self.get_model(model).classes))
+                most_rows = min(count // 2, MAX_RESPONSE_CELLS // class_count)
+                continue
+            yield response
+            model = f"{response.model}@{response.version}"
+            start += count
 
     def _call(self, method: Callable[..., Response], request: object) -> Response:
         try:

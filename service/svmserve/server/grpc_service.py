@@ -11,12 +11,15 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 
 from svmcore.errors import InvalidFieldError
+from svmcore.model.explanation import DEFAULT_COUNT
 from svmserve.server.descriptions import describe_name, describe_version
 from svmserve.server.metrics import PREDICT_METHOD
 from svmserve.server.predictor import Call, Predictor
+from svmserve.server.settings import Settings
 from svmserve.v1 import prediction_pb2 as pb
 from svmserve.wire.answers import encode_response
 from svmserve.wire.errors import Failure
+from svmserve.wire.explanations import encode_explanation
 from svmserve.wire.requests import decode_override, decode_request_id, decode_rows
 
 SERVICE_NAME: str = pb.DESCRIPTOR.services_by_name["PredictionService"].full_name
@@ -26,13 +29,15 @@ Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
 
 class PredictionService:
-    def __init__(self, predictor: Predictor, max_rows: int) -> None:
-        self._predictor, self._max_rows = predictor, max_rows
+    def __init__(self, predictor: Predictor, settings: Settings) -> None:
+        self._predictor, self._max_rows = predictor, settings.max_rows
+        self._explain_values = settings.explain_values
 
     def handler(self) -> grpc.GenericRpcHandler:
         methods = {
             PREDICT_METHOD: self._unary(PREDICT_METHOD, pb.PredictRequest, self._predict),
             "PredictStream": grpc.stream_stream_rpc_method_handler(self._predict_stream),
+            "Explain": self._unary("Explain", pb.ExplainRequest, self._explain),
             "GetModel": self._unary("GetModel", pb.GetModelRequest, self._get_model),
             "ListModels": self._unary("ListModels", pb.ListModelsRequest, self._list_models),
         }
@@ -69,6 +74,20 @@ class PredictionService:
                     error=Failure.of(error).as_message(), request_id=call.request_id
                 )
             yield reply.SerializeToString()
+
+    async def _explain(self, call: Call, request: pb.ExplainRequest) -> pb.ExplainResponse:
+        call.request_id = decode_request_id(request)
+        stored = call.resolve(request.model)
+        response = pb.ExplainResponse(model=stored.name, version=stored.version, request_id=call.request_id)
+        async for explanations in call.explain(
+            stored,
+            decode_rows(request, self._max_rows),
+            count=request.part_count if request.HasField("part_count") else DEFAULT_COUNT,
+            label=request.label if request.HasField("label") else None,
+            values=self._explain_values,
+        ):
+            response.explanations.extend(map(encode_explanation, explanations))
+        return response
 
     async def _get_model(self, call: Call, request: pb.GetModelRequest) -> pb.GetModelResponse:
         return pb.GetModelResponse(model=describe_version(call.resolve(request.model)))

@@ -8,6 +8,7 @@ import numpy as np
 
 from svmcore.arrays import Csr, Rows
 from svmcore.errors import SvmError
+from svmcore.model.explanation import explain
 from svmcore.store.repository import StoredModel
 from svmserve.server.catalog import Catalog, Entry, Served
 from svmserve.server.metrics import Metrics
@@ -58,6 +59,7 @@ class Loader:
         for rows in self._warming_rows(stored.model.probe_rows()):
             decoded = decode_rows(encode_request(name, rows), max(_WARM_ROW_COUNTS))
             encode_response(stored.model.predict(decoded), name, version, "")
+            explain(stored.model, decoded[:1], values=self._settings.explain_values)
         return stored
 
     def _warming_rows(self, probes: Csr) -> Iterator[Rows]:

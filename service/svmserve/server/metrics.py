@@ -23,7 +23,7 @@ _MOST_PENDING_ROWS = 512
 
 
 class AnswerCounts:
-    """Rows by decision and by score.
+    """Rows, or for multilabel row-topic pairs, by decision and by score. Regression has neither.
 
     The library's histogram takes one value at a time, and NumPy costs as much for one row as for hundreds.
     So answers wait in a list until there are enough of them, or until they are read.
@@ -38,11 +38,14 @@ class AnswerCounts:
         self._pending_rows = 0
 
     def add(self, prediction: Prediction) -> None:
-        if prediction.scores is None or prediction.decisions is None:
+        scores, decisions = prediction.scores, prediction.decisions
+        if prediction.class_scores is not None and prediction.class_decisions is not None:
+            scores, decisions = prediction.class_scores.ravel(), prediction.class_decisions.ravel()
+        if scores is None or decisions is None:
             return
-        self._scores.append(prediction.scores)
-        self._decisions.append(prediction.decisions)
-        self._pending_rows += prediction.scores.size
+        self._scores.append(scores)
+        self._decisions.append(decisions)
+        self._pending_rows += scores.size
         if self._pending_rows >= _MOST_PENDING_ROWS:
             self.settle()
 
@@ -130,10 +133,12 @@ class Metrics:
     def collect(self) -> Iterator[Metric]:
         """The answers' counts; the registry calls this at each scrape."""
         decisions = CounterMetricFamily(
-            "svmserve_decisions_total", "Rows answered, by decision.", labels=["model", "version", "decision"]
+            "svmserve_decisions_total",
+            "Rows, or row-topic pairs, by decision.",
+            labels=["model", "version", "decision"],
         )
         # Sample by sample, since the library leaves out the count and sum when a bucket is negative.
-        scores = Metric("svmserve_score", "Scores of the rows answered.", "histogram")
+        scores = Metric("svmserve_score", "Scores of the rows, or row-topic pairs, answered.", "histogram")
         for version in self._versions:
             labels, answers = version.labels, version.answers
             answers.settle()

@@ -2,21 +2,27 @@
 
 import asyncio
 import logging
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor
+from functools import partial
 from time import perf_counter
 from types import TracebackType
-from typing import Self
+from typing import Self, TypeVar
 
 from grpc import StatusCode
 
 from svmcore.arrays import Rows
 from svmcore.errors import InvalidRowError
 from svmcore.model.decisions import Override
+from svmcore.model.explanation import Explanation, check_count, explain, most_values
+from svmcore.model.model import Model
 from svmcore.model.prediction import Prediction
 from svmcore.store.repository import StoredModel
 from svmserve.server.catalog import Catalog
 from svmserve.server.metrics import Metrics
+from svmserve.wire.answers import check_response_size
 from svmserve.wire.errors import Failure
+from svmserve.wire.explanations import check_explanation_size
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +33,15 @@ CHUNK_WORK = 200_000_000
 """Between chunks, other requests get the thread, and a request whose caller has gone is dropped."""
 _WORK_PER_ROW = 500  # Checking, scaling and deciding, whatever the model.
 _WORK_PER_VALUE = 10
+_WORK_PER_PART = 50_000  # The Python objects of an explanation.
+
+Result = TypeVar("Result")
 
 _OK, _CANCELLED = StatusCode.OK.name, StatusCode.CANCELLED.name
+
+
+def _scoring_work(model: Model, rows: Rows) -> int:
+    return int(rows.shape[0] * (model.cost_per_row + _WORK_PER_ROW) + rows.size * _WORK_PER_VALUE)
 
 
 class Predictor:
@@ -65,22 +78,38 @@ class Call:
 
     async def predict(self, stored: StoredModel, rows: Rows, override: Override | None) -> Prediction:
         model = stored.model
-        row_count = rows.shape[0]
-        work = row_count * (model.cost_per_row + _WORK_PER_ROW) + rows.size * _WORK_PER_VALUE
+        check_response_size(rows.shape[0], len(model.spec.classes))
+        work = _scoring_work(model, rows)
         if work <= INLINE_WORK:
             self._prediction = model.predict(rows, override)
-            return self._prediction
+        else:
+            chunks = self._in_chunks(partial(model.predict, override=override), rows, work)
+            self._prediction = Prediction.concatenate([part async for part in chunks])
+        return self._prediction
+
+    def explain(
+        self, stored: StoredModel, rows: Rows, *, count: int, label: str | None, values: bool
+    ) -> AsyncIterator[list[Explanation]]:
+        """The explanations of consecutive chunks, so that encoding them never holds the loop for long."""
+        model = stored.model
+        check_count(count, "part_count")
+        values_per_part = most_values(model) if values else 0
+        check_explanation_size(rows.shape[0], count, values_per_part)
+        per_row = (count + 10) * _WORK_PER_PART + count * values_per_part * _WORK_PER_PART // 20
+        work = 3 * _scoring_work(model, rows) + rows.shape[0] * per_row
+        return self._in_chunks(partial(explain, model, count=count, label=label, values=values), rows, work)
+
+    async def _in_chunks(
+        self, task: Callable[[Rows], Result], rows: Rows, work: int
+    ) -> AsyncIterator[Result]:
         run, executor = asyncio.get_running_loop().run_in_executor, self._predictor.executor
+        row_count = rows.shape[0]
         step = max(1, int(row_count * CHUNK_WORK // work))
-        parts = []
         for start in range(0, row_count, step):
-            chunk = rows if step >= row_count else rows[start : start + step]
             try:
-                parts.append(await run(executor, model.predict, chunk, override))
+                yield await run(executor, task, rows if step >= row_count else rows[start : start + step])
             except InvalidRowError as error:
                 raise error.shifted(start) from None
-        self._prediction = Prediction.concatenate(parts)
-        return self._prediction
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None

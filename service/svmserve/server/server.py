@@ -86,7 +86,7 @@ class Server:
 
     def _grpc_server(self, predictor: Predictor) -> tuple[grpc.aio.Server, Any]:
         server = grpc.aio.server(
-            handlers=[PredictionService(predictor, self._settings.max_rows).handler()],
+            handlers=[PredictionService(predictor, self._settings).handler()],
             options=[
                 ("grpc.max_receive_message_length", self._settings.max_message_bytes),
                 ("grpc.so_reuseport", 0),  # Or a second server would silently take half of the connections.

@@ -20,6 +20,7 @@ class Settings:
     max_rows: int = 100_000
     threads: int = 2
     grace_seconds: float = 10.0
+    explain_values: bool = False
 
     def __post_init__(self) -> None:
         if (self.model_dir is None) != (self.model_name is None):

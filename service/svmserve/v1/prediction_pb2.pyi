@@ -21,6 +21,10 @@ class Task(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     TASK_UNSPECIFIED: _ClassVar[Task]
     TASK_BINARY: _ClassVar[Task]
+    TASK_MULTICLASS: _ClassVar[Task]
+    TASK_MULTILABEL: _ClassVar[Task]
+    TASK_REGRESSION: _ClassVar[Task]
+    TASK_ONE_CLASS: _ClassVar[Task]
 
 class VersionState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -33,6 +37,10 @@ DECISION_NO: Decision
 DECISION_DONT_KNOW: Decision
 TASK_UNSPECIFIED: Task
 TASK_BINARY: Task
+TASK_MULTICLASS: Task
+TASK_MULTILABEL: Task
+TASK_REGRESSION: Task
+TASK_ONE_CLASS: Task
 VERSION_STATE_UNSPECIFIED: VersionState
 VERSION_STATE_READY: VersionState
 VERSION_STATE_FAILED: VersionState
@@ -78,7 +86,7 @@ class SparseRows(_message.Message):
     def __init__(self, indptr: _Optional[_Iterable[int]] = ..., indices: _Optional[_Iterable[int]] = ..., values: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class PredictResponse(_message.Message):
-    __slots__ = ("model", "version", "positive_label", "labels", "decisions", "scores", "probabilities", "yes_above", "no_below", "request_id")
+    __slots__ = ("model", "version", "positive_label", "labels", "decisions", "scores", "probabilities", "yes_above", "no_below", "request_id", "certified", "classes", "class_scores", "class_probabilities", "class_selected", "class_decisions", "class_yes_above", "class_no_below", "values", "lower", "upper")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     POSITIVE_LABEL_FIELD_NUMBER: _ClassVar[int]
@@ -89,6 +97,17 @@ class PredictResponse(_message.Message):
     YES_ABOVE_FIELD_NUMBER: _ClassVar[int]
     NO_BELOW_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    CERTIFIED_FIELD_NUMBER: _ClassVar[int]
+    CLASSES_FIELD_NUMBER: _ClassVar[int]
+    CLASS_SCORES_FIELD_NUMBER: _ClassVar[int]
+    CLASS_PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
+    CLASS_SELECTED_FIELD_NUMBER: _ClassVar[int]
+    CLASS_DECISIONS_FIELD_NUMBER: _ClassVar[int]
+    CLASS_YES_ABOVE_FIELD_NUMBER: _ClassVar[int]
+    CLASS_NO_BELOW_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    LOWER_FIELD_NUMBER: _ClassVar[int]
+    UPPER_FIELD_NUMBER: _ClassVar[int]
     model: str
     version: int
     positive_label: str
@@ -99,7 +118,18 @@ class PredictResponse(_message.Message):
     yes_above: float
     no_below: float
     request_id: str
-    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., positive_label: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., decisions: _Optional[_Iterable[_Union[Decision, str]]] = ..., scores: _Optional[_Iterable[float]] = ..., probabilities: _Optional[_Iterable[float]] = ..., yes_above: _Optional[float] = ..., no_below: _Optional[float] = ..., request_id: _Optional[str] = ...) -> None: ...
+    certified: bool
+    classes: _containers.RepeatedScalarFieldContainer[str]
+    class_scores: _containers.RepeatedScalarFieldContainer[float]
+    class_probabilities: _containers.RepeatedScalarFieldContainer[float]
+    class_selected: _containers.RepeatedScalarFieldContainer[bool]
+    class_decisions: _containers.RepeatedScalarFieldContainer[Decision]
+    class_yes_above: _containers.RepeatedScalarFieldContainer[float]
+    class_no_below: _containers.RepeatedScalarFieldContainer[float]
+    values: _containers.RepeatedScalarFieldContainer[float]
+    lower: _containers.RepeatedScalarFieldContainer[float]
+    upper: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., positive_label: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., decisions: _Optional[_Iterable[_Union[Decision, str]]] = ..., scores: _Optional[_Iterable[float]] = ..., probabilities: _Optional[_Iterable[float]] = ..., yes_above: _Optional[float] = ..., no_below: _Optional[float] = ..., request_id: _Optional[str] = ..., certified: _Optional[bool] = ..., classes: _Optional[_Iterable[str]] = ..., class_scores: _Optional[_Iterable[float]] = ..., class_probabilities: _Optional[_Iterable[float]] = ..., class_selected: _Optional[_Iterable[bool]] = ..., class_decisions: _Optional[_Iterable[_Union[Decision, str]]] = ..., class_yes_above: _Optional[_Iterable[float]] = ..., class_no_below: _Optional[_Iterable[float]] = ..., values: _Optional[_Iterable[float]] = ..., lower: _Optional[_Iterable[float]] = ..., upper: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class PredictStreamRequest(_message.Message):
     __slots__ = ("request",)
@@ -136,6 +166,80 @@ class Error(_message.Message):
     metadata: _containers.ScalarMap[str, str]
     def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., reason: _Optional[str] = ..., metadata: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
+class ExplainRequest(_message.Message):
+    __slots__ = ("model", "dense", "sparse", "part_count", "label", "request_id")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    DENSE_FIELD_NUMBER: _ClassVar[int]
+    SPARSE_FIELD_NUMBER: _ClassVar[int]
+    PART_COUNT_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    dense: DenseRows
+    sparse: SparseRows
+    part_count: int
+    label: str
+    request_id: str
+    def __init__(self, model: _Optional[str] = ..., dense: _Optional[_Union[DenseRows, _Mapping]] = ..., sparse: _Optional[_Union[SparseRows, _Mapping]] = ..., part_count: _Optional[int] = ..., label: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class ExplainResponse(_message.Message):
+    __slots__ = ("model", "version", "explanations", "request_id")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    EXPLANATIONS_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    version: int
+    explanations: _containers.RepeatedCompositeFieldContainer[Explanation]
+    request_id: str
+    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., explanations: _Optional[_Iterable[_Union[Explanation, _Mapping]]] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class Explanation(_message.Message):
+    __slots__ = ("positive_label", "negative_label", "score", "bias", "remainder", "support_vectors", "features")
+    POSITIVE_LABEL_FIELD_NUMBER: _ClassVar[int]
+    NEGATIVE_LABEL_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    BIAS_FIELD_NUMBER: _ClassVar[int]
+    REMAINDER_FIELD_NUMBER: _ClassVar[int]
+    SUPPORT_VECTORS_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    positive_label: str
+    negative_label: str
+    score: float
+    bias: float
+    remainder: float
+    support_vectors: _containers.RepeatedCompositeFieldContainer[SupportVectorPart]
+    features: _containers.RepeatedCompositeFieldContainer[FeaturePart]
+    def __init__(self, positive_label: _Optional[str] = ..., negative_label: _Optional[str] = ..., score: _Optional[float] = ..., bias: _Optional[float] = ..., remainder: _Optional[float] = ..., support_vectors: _Optional[_Iterable[_Union[SupportVectorPart, _Mapping]]] = ..., features: _Optional[_Iterable[_Union[FeaturePart, _Mapping]]] = ...) -> None: ...
+
+class SupportVectorPart(_message.Message):
+    __slots__ = ("index", "training_row", "coefficient", "kernel_value", "contribution", "values")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    TRAINING_ROW_FIELD_NUMBER: _ClassVar[int]
+    COEFFICIENT_FIELD_NUMBER: _ClassVar[int]
+    KERNEL_VALUE_FIELD_NUMBER: _ClassVar[int]
+    CONTRIBUTION_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    training_row: int
+    coefficient: float
+    kernel_value: float
+    contribution: float
+    values: SparseRows
+    def __init__(self, index: _Optional[int] = ..., training_row: _Optional[int] = ..., coefficient: _Optional[float] = ..., kernel_value: _Optional[float] = ..., contribution: _Optional[float] = ..., values: _Optional[_Union[SparseRows, _Mapping]] = ...) -> None: ...
+
+class FeaturePart(_message.Message):
+    __slots__ = ("index", "weight", "scaled_value", "contribution")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    SCALED_VALUE_FIELD_NUMBER: _ClassVar[int]
+    CONTRIBUTION_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    weight: float
+    scaled_value: float
+    contribution: float
+    def __init__(self, index: _Optional[int] = ..., weight: _Optional[float] = ..., scaled_value: _Optional[float] = ..., contribution: _Optional[float] = ...) -> None: ...
+
 class GetModelRequest(_message.Message):
     __slots__ = ("model",)
     MODEL_FIELD_NUMBER: _ClassVar[int]
@@ -149,7 +253,7 @@ class GetModelResponse(_message.Message):
     def __init__(self, model: _Optional[_Union[ModelInfo, _Mapping]] = ...) -> None: ...
 
 class ModelInfo(_message.Message):
-    __slots__ = ("name", "version", "create_time", "task", "classes", "positive_label", "feature_count", "index_base", "scale", "kernel", "support_vector_count", "calibrated", "yes_above", "no_below")
+    __slots__ = ("name", "version", "create_time", "task", "classes", "positive_label", "feature_count", "index_base", "scale", "kernel", "support_vector_count", "calibrated", "yes_above", "no_below", "class_yes_above", "class_no_below", "kernel_text", "interval_level", "guarantee")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     CREATE_TIME_FIELD_NUMBER: _ClassVar[int]
@@ -164,6 +268,11 @@ class ModelInfo(_message.Message):
     CALIBRATED_FIELD_NUMBER: _ClassVar[int]
     YES_ABOVE_FIELD_NUMBER: _ClassVar[int]
     NO_BELOW_FIELD_NUMBER: _ClassVar[int]
+    CLASS_YES_ABOVE_FIELD_NUMBER: _ClassVar[int]
+    CLASS_NO_BELOW_FIELD_NUMBER: _ClassVar[int]
+    KERNEL_TEXT_FIELD_NUMBER: _ClassVar[int]
+    INTERVAL_LEVEL_FIELD_NUMBER: _ClassVar[int]
+    GUARANTEE_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: int
     create_time: _timestamp_pb2.Timestamp
@@ -178,19 +287,98 @@ class ModelInfo(_message.Message):
     calibrated: bool
     yes_above: float
     no_below: float
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., task: _Optional[_Union[Task, str]] = ..., classes: _Optional[_Iterable[str]] = ..., positive_label: _Optional[str] = ..., feature_count: _Optional[int] = ..., index_base: _Optional[int] = ..., scale: _Optional[str] = ..., kernel: _Optional[_Union[Kernel, _Mapping]] = ..., support_vector_count: _Optional[int] = ..., calibrated: _Optional[bool] = ..., yes_above: _Optional[float] = ..., no_below: _Optional[float] = ...) -> None: ...
+    class_yes_above: _containers.RepeatedScalarFieldContainer[float]
+    class_no_below: _containers.RepeatedScalarFieldContainer[float]
+    kernel_text: str
+    interval_level: float
+    guarantee: Guarantee
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., task: _Optional[_Union[Task, str]] = ..., classes: _Optional[_Iterable[str]] = ..., positive_label: _Optional[str] = ..., feature_count: _Optional[int] = ..., index_base: _Optional[int] = ..., scale: _Optional[str] = ..., kernel: _Optional[_Union[Kernel, _Mapping]] = ..., support_vector_count: _Optional[int] = ..., calibrated: _Optional[bool] = ..., yes_above: _Optional[float] = ..., no_below: _Optional[float] = ..., class_yes_above: _Optional[_Iterable[float]] = ..., class_no_below: _Optional[_Iterable[float]] = ..., kernel_text: _Optional[str] = ..., interval_level: _Optional[float] = ..., guarantee: _Optional[_Union[Guarantee, _Mapping]] = ...) -> None: ...
+
+class Guarantee(_message.Message):
+    __slots__ = ("confidence", "max_error_yes", "max_error_no", "row_count", "certificates")
+    CONFIDENCE_FIELD_NUMBER: _ClassVar[int]
+    MAX_ERROR_YES_FIELD_NUMBER: _ClassVar[int]
+    MAX_ERROR_NO_FIELD_NUMBER: _ClassVar[int]
+    ROW_COUNT_FIELD_NUMBER: _ClassVar[int]
+    CERTIFICATES_FIELD_NUMBER: _ClassVar[int]
+    confidence: float
+    max_error_yes: float
+    max_error_no: float
+    row_count: int
+    certificates: _containers.RepeatedCompositeFieldContainer[Certificate]
+    def __init__(self, confidence: _Optional[float] = ..., max_error_yes: _Optional[float] = ..., max_error_no: _Optional[float] = ..., row_count: _Optional[int] = ..., certificates: _Optional[_Iterable[_Union[Certificate, _Mapping]]] = ...) -> None: ...
+
+class Certificate(_message.Message):
+    __slots__ = ("topic", "yes", "no", "classes", "coverage", "baseline_accuracy")
+    TOPIC_FIELD_NUMBER: _ClassVar[int]
+    YES_FIELD_NUMBER: _ClassVar[int]
+    NO_FIELD_NUMBER: _ClassVar[int]
+    CLASSES_FIELD_NUMBER: _ClassVar[int]
+    COVERAGE_FIELD_NUMBER: _ClassVar[int]
+    BASELINE_ACCURACY_FIELD_NUMBER: _ClassVar[int]
+    topic: str
+    yes: SideOutcome
+    no: SideOutcome
+    classes: _containers.RepeatedCompositeFieldContainer[ClassOutcome]
+    coverage: float
+    baseline_accuracy: float
+    def __init__(self, topic: _Optional[str] = ..., yes: _Optional[_Union[SideOutcome, _Mapping]] = ..., no: _Optional[_Union[SideOutcome, _Mapping]] = ..., classes: _Optional[_Iterable[_Union[ClassOutcome, _Mapping]]] = ..., coverage: _Optional[float] = ..., baseline_accuracy: _Optional[float] = ...) -> None: ...
+
+class SideOutcome(_message.Message):
+    __slots__ = ("certified", "answered_count", "wrong_count", "needed_row_count")
+    CERTIFIED_FIELD_NUMBER: _ClassVar[int]
+    ANSWERED_COUNT_FIELD_NUMBER: _ClassVar[int]
+    WRONG_COUNT_FIELD_NUMBER: _ClassVar[int]
+    NEEDED_ROW_COUNT_FIELD_NUMBER: _ClassVar[int]
+    certified: bool
+    answered_count: int
+    wrong_count: int
+    needed_row_count: int
+    def __init__(self, certified: _Optional[bool] = ..., answered_count: _Optional[int] = ..., wrong_count: _Optional[int] = ..., needed_row_count: _Optional[int] = ...) -> None: ...
+
+class ClassOutcome(_message.Message):
+    __slots__ = ("label", "row_count", "missed_count", "unanswered_count")
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    ROW_COUNT_FIELD_NUMBER: _ClassVar[int]
+    MISSED_COUNT_FIELD_NUMBER: _ClassVar[int]
+    UNANSWERED_COUNT_FIELD_NUMBER: _ClassVar[int]
+    label: str
+    row_count: int
+    missed_count: int
+    unanswered_count: int
+    def __init__(self, label: _Optional[str] = ..., row_count: _Optional[int] = ..., missed_count: _Optional[int] = ..., unanswered_count: _Optional[int] = ...) -> None: ...
 
 class Kernel(_message.Message):
-    __slots__ = ("kind", "gamma", "degree", "coef0")
+    __slots__ = ("kind", "gamma", "degree", "coef0", "parts")
     KIND_FIELD_NUMBER: _ClassVar[int]
     GAMMA_FIELD_NUMBER: _ClassVar[int]
     DEGREE_FIELD_NUMBER: _ClassVar[int]
     COEF0_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
     kind: str
     gamma: float
     degree: int
     coef0: float
-    def __init__(self, kind: _Optional[str] = ..., gamma: _Optional[float] = ..., degree: _Optional[int] = ..., coef0: _Optional[float] = ...) -> None: ...
+    parts: _containers.RepeatedCompositeFieldContainer[KernelPart]
+    def __init__(self, kind: _Optional[str] = ..., gamma: _Optional[float] = ..., degree: _Optional[int] = ..., coef0: _Optional[float] = ..., parts: _Optional[_Iterable[_Union[KernelPart, _Mapping]]] = ...) -> None: ...
+
+class KernelPart(_message.Message):
+    __slots__ = ("kernel", "weight", "columns")
+    KERNEL_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    kernel: Kernel
+    weight: float
+    columns: _containers.RepeatedCompositeFieldContainer[ColumnRange]
+    def __init__(self, kernel: _Optional[_Union[Kernel, _Mapping]] = ..., weight: _Optional[float] = ..., columns: _Optional[_Iterable[_Union[ColumnRange, _Mapping]]] = ...) -> None: ...
+
+class ColumnRange(_message.Message):
+    __slots__ = ("start", "end")
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    start: int
+    end: int
+    def __init__(self, start: _Optional[int] = ..., end: _Optional[int] = ...) -> None: ...
 
 class ListModelsRequest(_message.Message):
     __slots__ = ()

@@ -49,6 +49,11 @@ class PredictionServiceStub:
                 request_serializer=svmserve_dot_v1_dot_prediction__pb2.PredictStreamRequest.SerializeToString,
                 response_deserializer=svmserve_dot_v1_dot_prediction__pb2.PredictStreamResponse.FromString,
                 _registered_method=True)
+        self.Explain = channel.unary_unary(
+                '/svmserve.v1.PredictionService/Explain',
+                request_serializer=svmserve_dot_v1_dot_prediction__pb2.ExplainRequest.SerializeToString,
+                response_deserializer=svmserve_dot_v1_dot_prediction__pb2.ExplainResponse.FromString,
+                _registered_method=True)
         self.GetModel = channel.unary_unary(
                 '/svmserve.v1.PredictionService/GetModel',
                 request_serializer=svmserve_dot_v1_dot_prediction__pb2.GetModelRequest.SerializeToString,
@@ -85,6 +90,14 @@ class PredictionServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Explain(self, request, context):
+        """Says which support vectors, or for a linear model which features, weigh
+        most in each row's score.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetModel(self, request, context):
         """Describes one version: what to send it, and what its answers mean.
         """
@@ -111,6 +124,11 @@ def add_PredictionServiceServicer_to_server(servicer, server):
                     servicer.PredictStream,
                     request_deserializer=svmserve_dot_v1_dot_prediction__pb2.PredictStreamRequest.FromString,
                     response_serializer=svmserve_dot_v1_dot_prediction__pb2.PredictStreamResponse.SerializeToString,
+            ),
+            'Explain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Explain,
+                    request_deserializer=svmserve_dot_v1_dot_prediction__pb2.ExplainRequest.FromString,
+                    response_serializer=svmserve_dot_v1_dot_prediction__pb2.ExplainResponse.SerializeToString,
             ),
             'GetModel': grpc.unary_unary_rpc_method_handler(
                     servicer.GetModel,
@@ -182,6 +200,33 @@ class PredictionService:
             '/svmserve.v1.PredictionService/PredictStream',
             svmserve_dot_v1_dot_prediction__pb2.PredictStreamRequest.SerializeToString,
             svmserve_dot_v1_dot_prediction__pb2.PredictStreamResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Explain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/svmserve.v1.PredictionService/Explain',
+            svmserve_dot_v1_dot_prediction__pb2.ExplainRequest.SerializeToString,
+            svmserve_dot_v1_dot_prediction__pb2.ExplainResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -5,12 +5,27 @@ from dataclasses import dataclass
 import numpy as np
 
 from svmcore.arrays import Array
+from svmcore.errors import TooLargeError
 from svmcore.model.decisions import Bounds
 from svmcore.model.prediction import Prediction
 from svmserve.v1 import prediction_pb2 as pb
 
+MAX_RESPONSE_CELLS = 1_000_000
+"""Of rows times classes. A small request could otherwise ask for gigabytes."""
+
 # The arrays of `Prediction`, each of which has a repeated field of the same name.
-_COLUMNS = {"labels": np.object_, "decisions": np.uint8, "scores": np.float64, "probabilities": np.float64}
+_VECTORS = {
+    "labels": np.object_,
+    "decisions": np.uint8,
+    **dict.fromkeys(("scores", "probabilities", "values", "lower", "upper"), np.float64),
+}
+_MATRICES = {
+    "class_scores": np.float64,
+    "class_probabilities": np.float64,
+    "class_selected": np.bool_,
+    "class_decisions": np.uint8,
+}
+_COLUMNS = _VECTORS | _MATRICES
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -21,15 +36,30 @@ class ServedPrediction(Prediction):
     version: int
 
 
+def check_response_size(row_count: int, class_count: int) -> None:
+    """Two classes or fewer cost no more than a row itself, which has a limit of its own."""
+    if class_count > 2 and row_count * class_count > MAX_RESPONSE_CELLS:
+        most = MAX_RESPONSE_CELLS // class_count
+        raise TooLargeError(f"rows: got {row_count}; with {class_count} classes, send at most {most} at once")
+
+
 def encode_response(prediction: Prediction, model: str, version: int, request_id: str) -> pb.PredictResponse:
     response = pb.PredictResponse(
-        model=model, version=version, positive_label=prediction.positive_label, request_id=request_id
+        model=model,
+        version=version,
+        positive_label=prediction.positive_label,
+        request_id=request_id,
+        certified=prediction.certified,
     )
     for name in _COLUMNS:
         if (column := getattr(prediction, name)) is not None:
-            getattr(response, name).extend(column.tolist())
+            getattr(response, name).extend(column.ravel().tolist())
     if (bounds := prediction.bounds) is not None:
         response.yes_above, response.no_below = bounds.yes_above, bounds.no_below
+    if prediction.classes:
+        response.classes.extend(prediction.classes)
+        response.class_yes_above.extend(one.yes_above for one in prediction.class_bounds)
+        response.class_no_below.extend(one.no_below for one in prediction.class_bounds)
     return response
 
 
@@ -39,11 +69,17 @@ def decode_response(response: pb.PredictResponse) -> ServedPrediction:
         for name, dtype in _COLUMNS.items()
         if (column := getattr(response, name))
     }
+    for name in columns.keys() & _MATRICES:
+        columns[name] = columns[name].reshape(-1, len(response.classes))
+    by_topic = zip(response.class_yes_above, response.class_no_below, strict=True)
     bounded = response.HasField("yes_above")
     return ServedPrediction(
         model=response.model,
         version=response.version,
         positive_label=response.positive_label or None,
         bounds=Bounds(yes_above=response.yes_above, no_below=response.no_below) if bounded else None,
+        certified=response.certified,
+        classes=tuple(response.classes),
+        class_bounds=tuple(Bounds(yes_above=above, no_below=below) for above, below in by_topic),
         **columns,
     )

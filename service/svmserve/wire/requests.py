@@ -1,4 +1,6 @@
-"""`PredictRequest`: rows and bounds."""
+"""`PredictRequest`, and the rows and request id that `ExplainRequest` shares with it."""
+
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,9 +12,10 @@ from svmserve.v1 import prediction_pb2 as pb
 MAX_REQUEST_ID_LENGTH = 256
 _DOUBLE, _FLOAT = np.dtype("<f8"), np.dtype("<f4")
 
+RowsRequest: TypeAlias = pb.PredictRequest | pb.ExplainRequest
 
-def encode_request(model: str, rows: Rows, override: Override | None = None) -> pb.PredictRequest:
-    request = pb.PredictRequest(model=model)
+
+def encode_rows(request: RowsRequest, rows: Rows) -> None:
     if isinstance(rows, np.ndarray):
         request.dense.column_count = rows.shape[1]
         request.dense.float64_bytes = rows.astype("<f8", copy=False).tobytes()
@@ -20,6 +23,11 @@ def encode_request(model: str, rows: Rows, override: Override | None = None) -> 
         request.sparse.indptr.extend(rows.indptr.tolist())
         request.sparse.indices.extend(rows.indices.tolist())
         request.sparse.values.extend(rows.data.tolist())
+
+
+def encode_request(model: str, rows: Rows, override: Override | None = None) -> pb.PredictRequest:
+    request = pb.PredictRequest(model=model)
+    encode_rows(request, rows)
     if override is not None:
         if override.yes_above is not None:
             request.yes_above = override.yes_above
@@ -28,7 +36,7 @@ def encode_request(model: str, rows: Rows, override: Override | None = None) -> 
     return request
 
 
-def decode_request_id(request: pb.PredictRequest) -> str:
+def decode_request_id(request: RowsRequest) -> str:
     request_id = request.request_id
     if len(request_id) > MAX_REQUEST_ID_LENGTH:
         cure = f"use at most {MAX_REQUEST_ID_LENGTH}"
@@ -45,7 +53,7 @@ def decode_override(request: pb.PredictRequest) -> Override | None:
     )
 
 
-def decode_rows(request: pb.PredictRequest, max_rows: int) -> Rows:
+def decode_rows(request: RowsRequest, max_rows: int) -> Rows:
     """The rows, sound in structure. The model checks their width and their values."""
     form = request.WhichOneof("rows")
     if form == "dense":
