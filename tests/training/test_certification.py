@@ -65,10 +65,10 @@ def test_the_rows_said_to_be_needed_usually_suffice():
 
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_certified_model_keeps_its_promise_on_fresh_rows(classes):
-    model = train(*blobs(3000, classes), TrainOptions(max_error=0.08))
+    model = train(*blobs(8000, classes), TrainOptions(kernel="linear", max_error=0.08))
     rows, labels = blobs(20_000, classes, seed=1)
     answers, guarantee = model.predict(rows), model.spec.guarantee
-    assert (guarantee.rows, model.spec.training.rows, answers.certified) == (600, 2400, True)
+    assert (guarantee.rows, model.spec.training.rows, answers.certified) == (1600, 6400, True)
     for decision in [Decision.YES, Decision.NO][: 4 - classes]:
         given = answers.decisions == decision
         assert given.mean() > 0.15
@@ -76,7 +76,7 @@ def test_a_certified_model_keeps_its_promise_on_fresh_rows(classes):
     (certificate,) = guarantee.certificates
     sides = [one for one in (certificate.yes, certificate.no) if one]
     assert sum(of.missed for of in certificate.classes) == sum(one.wrong for one in sides)
-    assert sum(of.unanswered for of in certificate.classes) == 600 - sum(one.answered for one in sides)
+    assert sum(of.unanswered for of in certificate.classes) == 1600 - sum(one.answered for one in sides)
     assert certificate.coverage == pytest.approx((answers.decisions != Decision.DONT_KNOW).mean(), abs=0.06)
 
 

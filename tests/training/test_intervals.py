@@ -73,3 +73,15 @@ def test_a_constant_target_has_intervals_of_no_width():
     rows = sample("even", 500)[0]
     answers = train(rows, [2.5] * 500, TrainOptions(task="regress")).predict(rows)
     assert_allclose([answers.lower, answers.upper], 2.5)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "poly", "stump", "precomputed"])
+def test_other_kernels_take_a_width_machine(kernel):
+    (rows, values), (fresh, truth) = sample("by input", 1500), sample("by input", 2000, seed=1)
+    if kernel == "precomputed":
+        rows, fresh = rows @ rows.T, fresh @ rows.T
+    model = train(
+        rows, values, TrainOptions(task="regress", kernel=kernel, coef0=1.0 if kernel == "poly" else None)
+    )
+    assert len(model.spec.biases) == 2
+    assert covered(model, fresh, truth).mean() == pytest.approx(0.9, abs=0.04)

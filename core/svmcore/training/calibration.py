@@ -26,9 +26,8 @@ class _Tally(NamedTuple):
     @classmethod
     def of(cls, scores: FloatArray, positive: BoolArray, weights: FloatArray) -> Self:
         distinct, places = np.unique(scores, return_inverse=True)
-        return cls(
-            distinct, np.bincount(places, weights * positive), np.bincount(places, weights * ~positive)
-        )
+        sides = (np.bincount(places, weights * side) for side in (positive, ~positive))
+        return cls(distinct, *(np.asarray(side, dtype=np.float64) for side in sides))
 
     def take(self, chosen: BoolArray) -> "_Tally":
         return _Tally(self.scores[chosen], self.positives[chosen], self.negatives[chosen])

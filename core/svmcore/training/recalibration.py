@@ -102,7 +102,8 @@ def _targets(spec: ModelSpec, labels: list[Any], warn: Callable[[str], None]) ->
         return places[label] if label in places else places.get(canonical_label(label), -1)
 
     if spec.task == "multilabel":
-        present, unknown = np.zeros((len(labels), len(places) + 1), np.bool_), set()  # The last is for those.
+        present = np.zeros((len(labels), len(places) + 1), np.bool_)  # The last column takes unknown topics.
+        unknown: set[str] = set()
         for row, topics in enumerate(map(topics_of, labels)):
             present[row, list(map(place, topics))] = True
             unknown.update(topic for topic in topics if place(topic) < 0)
