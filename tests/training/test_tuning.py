@@ -100,7 +100,8 @@ def test_metrics_match_scikit_learn_under_row_and_class_weights(task, metric):
 def test_the_search_widens_past_its_first_grid():
     x = np.linspace(0, 1, 200)[:, None]
     model, search = tuned(x, np.sin(45 * x[:, 0]), scale="standard")
-    assert model.spec.kernel.gamma > 8.0  # The first grid ends at 4.
+    assert model.spec.kernel.gamma > 4.0  # The first grid ends at gamma = 4 and C = 16.
+    assert max(cell.parameters["gamma"] for cell in search.cells) > 64.0  # Its farthest scout.
     assert search.winner.score < 0.05
 
 

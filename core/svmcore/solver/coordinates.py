@@ -3,12 +3,33 @@
 `w` has one more entry than a row has features: its last is b, the weight of a feature that is always 1.
 """
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from svmcore.arrays import Array, FloatArray, IntArray
 from svmcore.compiled import compiled, hot
 
 _HELD = 0.2  # Of the worst violation: a variable pressed against its bound harder than this is set aside.
+_AHEAD = 8  # Visits come in random order, so memory is asked for this many steps before it is needed.
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(typing: Any, array: Any, at: Any) -> Any:
+    """Hint that the array's flat element `at` will be read soon. Past the end, it does no harm."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, *map(cgutils.int32_t, (0, 3, 1))])  # A read, into every cache, of data.
+
+    return types.void(array, types.int64), emit
 
 
 @hot
@@ -111,6 +132,15 @@ def descend(
             active[k], active[other] = active[other], active[k]
         gap, worst, kept = 0.0, 0.0, 0
         for k in range(count):
+            far, soon = active[min(k + 2 * _AHEAD, count - 1)], active[min(k + _AHEAD, count - 1)]
+            _prefetch(variables, far * variables.shape[1])
+            _prefetch(variables, (far + 1) * variables.shape[1] - 1)
+            _prefetch(starts, far if far < row_count else far - row_count)
+            first = starts[soon if soon < row_count else soon - row_count]
+            for line in range(3):
+                _prefetch(values, first + 8 * line)
+                if columns is not None:
+                    _prefetch(columns, first + 8 * line)
             at = active[k]
             row = at if at < row_count else at - row_count
             lower, upper, beta = variables[at, 1], variables[at, 2], variables[at, 3]

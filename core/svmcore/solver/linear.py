@@ -18,8 +18,8 @@ from svmcore.workers import Workers
 # Work is counted in passes: as many steps as there are rows, or as `_LEAST_PASS` if that is more.
 _LEAST_PASS = 5000
 _ROUND_PASSES = 5  # Between two surveys, which wake the variables that were set aside wrongly.
-_POLISH, _POLISH_PASSES = 0.001, 100  # Easy problems go well past tol, since their last digits are cheap.
-_MAX_PASSES = 3000
+_POLISH = 0.001  # Of tol: the first aim, since last digits are often cheap. It eases to tol as work mounts.
+_MAX_PASSES = 2000
 _INNER_GAP = 0.05
 
 
@@ -71,7 +71,7 @@ def solve_linear(
         workers.check()
         gap, objective, active = survey(*source.parts, w, variables, output)
         primal = gap - objective
-        aim = primal * tol * (_POLISH if passes < _POLISH_PASSES else 1.0)
+        aim = primal * tol * max(_POLISH, min(passes / _MAX_PASSES, 1.0) ** 1.5)
         if not gap > aim or passes >= _MAX_PASSES:
             break
         if on_progress is not None and tol < 1.0 and primal > 0.0:

@@ -35,6 +35,8 @@ class Axis:
     start: int
     coarse: tuple[int, ...]
     """The places of the first grid."""
+    scouts: tuple[int, ...] = ()
+    """Far places, tried once each. A grid that is too smooth throughout shows no slope to climb."""
     stride: int = 1
     """A coarse step, in places."""
 
@@ -55,7 +57,12 @@ class Space:
         self.start: Point = tuple(axis.start for axis in self.axes)
 
     def coarse(self) -> list[Point]:
-        return list(product(*(axis.coarse for axis in self.axes)))
+        scouts = [
+            (*self.start[:at], place, *self.start[at + 1 :])
+            for at, axis in enumerate(self.axes)
+            for place in axis.scouts
+        ]
+        return [*product(*(axis.coarse for axis in self.axes)), *scouts]
 
     def around(self, point: Point, *, coarse: Sequence[str], diagonals: bool) -> list[Point]:
         """A step along each axis, which is a long one on the `coarse` axes.
@@ -82,7 +89,8 @@ class Space:
         options = _with(self._options, values)
         if factor is None:
             return options
-        kernel = _stretched(*map(self._features.kernel, (options, replace(options, gamma=_PROBE))), factor)
+        probed = self._features.kernel(replace(options, gamma=_PROBE))
+        kernel = _stretched(self._features.kernel(options), probed, factor)
         return replace(options, kernel=kernel_text(kernel, options.index_base))
 
     def _usual_axes(self, examples: Examples, given: dict[str, Axis]) -> Iterable[Axis]:
@@ -97,11 +105,13 @@ class Space:
         idle = isinstance(kernel, Polynomial) and kernel.coef0 == 0.0 and "coef0" not in given
         if not idle and not given.keys() & {"gamma", "gamma_factor"}:
             on_dots = any(form.measure == Measure.DOT and form.link != Link.IDENTITY for form in forms)
-            powers, coarse = (range(-10, 4), (-4, -2, 0)) if on_dots else (range(-12, 11), (-4, -2, 0, 2))
+            places: tuple[range, Sequence[int], Sequence[int]] = (
+                (range(-10, 4), (-4, -2, 0), ()) if on_dots else (range(-12, 11), (-4, -2, 0, 2), (4, 6))
+            )
             if isinstance(kernel, Composite):  # Parts on other columns keep their own scales.
-                yield _doublings("gamma_factor", 1.0, powers, coarse)
+                yield _doublings("gamma_factor", 1.0, *places)
             else:
-                yield _doublings("gamma", getattr(kernel, "gamma", 1.0), powers, coarse)
+                yield _doublings("gamma", getattr(kernel, "gamma", 1.0), *places)
         if "degree" not in given:
             yield Axis(name="degree", values=(1.0, 2.0, 3.0, 4.0, 5.0, 6.0), start=2, coarse=(1, 2))
         if regression and not has_nu and "epsilon" not in given:
@@ -111,12 +121,15 @@ class Space:
                 yield _doublings("epsilon", 0.1 * math.sqrt(variance), range(3, -7, -1), (0,))
 
 
-def _doublings(name: str, centre: float, powers: range, coarse: Sequence[int]) -> Axis:
+def _doublings(
+    name: str, centre: float, powers: range, coarse: Sequence[int], scouts: Sequence[int] = ()
+) -> Axis:
     return Axis(
         name=name,
         values=tuple(centre * 2.0**power for power in powers),
         start=powers.index(0),
         coarse=tuple(map(powers.index, coarse)),
+        scouts=tuple(map(powers.index, scouts)),
         stride=2,
     )
 
@@ -135,7 +148,8 @@ def _is_open(name: str, options: TrainOptions) -> bool:
 
 
 def _given_axes(examples: Examples, options: TrainOptions) -> dict[str, Axis]:
-    axes, spellings = {}, {name.lower(): name for name in _NAMES}
+    axes: dict[str, Axis] = {}
+    spellings = {name.lower(): name for name in _NAMES}
     for written, numbers in (options.grid or {}).items():
         if (name := spellings.get(written.strip().lower().replace("-", "_"))) is None:
             raise InvalidFieldError("grid", f"got {written[:60]!r}", f"use one of {', '.join(_NAMES)}")
