@@ -1,6 +1,6 @@
 import pytest
 
-from svmcore.data.files import Layout, batches_for_model, read_for_training, read_weights
+from svmcore.data.files import Layout, ReadOptions, batches_for_model, read_for_training, read_weights
 from svmcore.errors import DataFileError
 
 GRAM = [[4, 6, 0], [6, 18, 3], [0, 3, 1]]
@@ -38,7 +38,7 @@ def test_single_labels_are_topics_only_on_request(saved):
     ids=["shuffled", "zeros left out", "no serials"],
 )
 def test_a_precomputed_training_file_is_its_gram_matrix(saved, text):
-    dataset = read_for_training(saved(text), precomputed=True)
+    dataset = read_for_training(saved(text), ReadOptions(precomputed=True))
     assert (dataset.rows.toarray().tolist(), list(dataset.labels), dataset.index_base) == (
         GRAM,
         list("abc"),
@@ -51,7 +51,7 @@ def test_a_precomputed_training_file_is_its_gram_matrix(saved, text):
 )
 def test_each_serial_must_be_there_once(saved, serial, message):
     with pytest.raises(DataFileError, match=f"line 3: the serial {message};"):
-        read_for_training(saved(SHUFFLED.replace("0:2", serial)), precomputed=True)
+        read_for_training(saved(SHUFFLED.replace("0:2", serial)), ReadOptions(precomputed=True))
 
 
 @pytest.mark.parametrize("serial", ["0:?", "0:0", "0:77", ""])
@@ -67,7 +67,7 @@ def test_rows_that_are_not_this_models_kernel_values_are_refused(saved, row):
 
 
 def test_weights_follow_their_rows(saved):
-    dataset = read_for_training(saved(SHUFFLED), precomputed=True)
+    dataset = read_for_training(saved(SHUFFLED), ReadOptions(precomputed=True))
     assert read_weights(saved("# c, a, b\n3\r\n\n 1.0\n0", "weights"), dataset).tolist() == [1, 0, 3]
 
 

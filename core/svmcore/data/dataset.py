@@ -3,39 +3,53 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from svmcore.arrays import Csr, IntArray
+from svmcore.arrays import Csr, FloatArray, IntArray
+from svmcore.data.options import IndexBase
 from svmcore.data.source import naming_errors
 from svmcore.errors import DataFileError, InvalidRowError
+from svmcore.features.table import Table
 
-IndexBase: TypeAlias = Literal[0, 1]
+AnyRows: TypeAlias = Csr | FloatArray | Table
+Labels: TypeAlias = NDArray[np.object_]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Dataset:
     """A whole file, or one batch of it."""
 
-    rows: Csr
-    labels: NDArray[np.object_]
-    """Canonical text: empty for a row with no label, joined by commas for a row with several."""
-    index_base: IndexBase
-    """The index that the file gives to column 0."""
+    rows: AnyRows
+    """A table holds the features alone: no target, weight, id or dropped column."""
+    labels: Labels
+    """Canonical text, empty for a row with no label. A table's topics are a tuple; LIBSVM's are joined by commas."""
     source: str
     lines: IntArray
-    """The line of each row in the file, counted from 1."""
+    """The line of each row in the file, counted from 1. In Parquet and NumPy files, the row's number."""
+    index_base: IndexBase = 1
+    """The index that the file gives to column 0."""
+    weights: FloatArray | None = None
+    """From the weight column, and 0 for a training row without a target. None if all are 1."""
+    ids: list[str] | None = None
+    """The cells of the id column, as text."""
+    target: str | None = None
+    """The column that held the labels. None for LIBSVM text, and for a table without it."""
+    file_columns: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return self.lines.size
 
-    def labels_for(self, task: str | None) -> NDArray[np.object_]:
+    def labels_for(self, task: str | None) -> Labels:
         """Each row's tuple of topics for the multilabel task, and its one label for any other.
 
         Without a task, a file that has a list of labels is multilabel.
         """
+        if self.target is not None:  # The task was known when the table was read.
+            return self.labels
         distinct = dict.fromkeys(self.labels)
         if task == "multilabel" or (task is None and any("," in label for label in distinct)):
             topics = {label: tuple(filter(None, label.split(","))) for label in distinct}

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from svmcore.arrays import MAX_FEATURES, Array, Csr, FloatArray, IntArray
-from svmcore.data.dataset import Dataset, IndexBase
+from svmcore.data.dataset import Dataset
+from svmcore.data.options import IndexBase
 from svmcore.data.source import Source, source_name, text_blocks
 from svmcore.errors import DataFileError
 from svmcore.labels import canonical_label, is_number
