@@ -73,10 +73,9 @@ def test_one_class_matches_libsvm():
 def test_regression_matches_libsvm():
     values = 3 * ROWS[:, 0] + ROWS[:, 1] ** 2
     model = fit(ROWS, values, task="regress", gamma=0.1, epsilon=0.5)
-    targets = {"support_vectors.targets": values[model.arrays["support_vectors.rows"]]}
     oracle = SVR(gamma=0.1, epsilon=0.5, tol=1e-8).fit(ROWS, values)
 
-    machine = only(Model(model.spec, targets | dict(model.arrays)), top=3, list_all=True)
+    machine = only(model, top=3, list_all=True)
 
     slack = np.abs(values - oracle.predict(ROWS)) - 0.5
     assert_matches_libsvm(machine, oracle, model.spec.kernel, np.arange(60), slack, 1)
@@ -84,9 +83,8 @@ def test_regression_matches_libsvm():
 
 def test_recorded_scores_diagnose_a_precomputed_kernel():
     linear, given = fit(ROWS, LABELS, kernel="linear"), fit(ROWS @ ROWS.T, LABELS, kernel="precomputed")
-    scores = {"coefficients.scores": given.scores(ROWS @ ROWS.T)[given.arrays["support_vectors.rows"], 0]}
 
-    got, expected = only(Model(given.spec, scores | dict(given.arrays))), only(linear)
+    got, expected = only(given), only(linear)
 
     assert (got.margin, got.total_slack) == pytest.approx((expected.margin, expected.total_slack), rel=1e-5)
     assert given.spec.training.geometry.radius == pytest.approx(

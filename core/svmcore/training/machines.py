@@ -50,6 +50,8 @@ class Support:
     """Machines by support vectors."""
     bounded: BoolArray
     """For each stored coefficient: whether it is at its bound."""
+    scores: FloatArray
+    """For each stored coefficient: its machine's score of its support vector."""
 
 
 class Fitter:
@@ -87,6 +89,8 @@ class Fitter:
                     mean,
                     self._deviation if self._deviation > 1e-12 * abs(mean) else 1.0,
                 )
+            elif self.linear:  # It would penalise the large b that an uncentred target needs.
+                self._centre = mean
             self._problems = [Problem(name="", rows=None, goals=(targets.values - self._centre) / self._unit)]
         else:
             self._problems = classification_problems(targets, self.class_costs)
@@ -185,12 +189,13 @@ class Fitter:
         )
 
     def support(self, machines: Machines) -> Support:
-        targets, owners, rows, values, bounded = self._examples.targets, [], [], [], []
+        targets, owners, rows, values, bounded, scores = self._examples.targets, [], [], [], [], []
         for at, (problem, solution) in enumerate(zip(self._problems, machines.solutions, strict=True)):
             used = np.flatnonzero(coefficients := solution.coefficients)
             owners.append(np.full(used.size, at))
             rows.append(used if problem.rows is None else problem.rows[used])
             values.append(coefficients[used] * machines.gains[at])
+            scores.append(solution.output[used] * machines.gains[at] + machines.biases[at])
             bounded.append(solution.bounded.any(axis=0)[used])
         owner, (support, places) = (
             np.concatenate(owners),
@@ -213,6 +218,7 @@ class Fitter:
                 (np.concatenate(values)[order], places[order], starts), shape=shape
             ),
             bounded=np.concatenate(bounded)[order],
+            scores=np.concatenate(scores)[order],
         )
 
     def held_out(self, machines: Machines, rows: IntArray) -> HeldOut:

@@ -13,6 +13,7 @@ from svmcore.model.spec import ScaleKind
 
 MAX_MAGNITUDE = 1e100
 _NEGLIGIBLE_SPAN = 1e-100  # Its square, and the factor that would stretch it, leave float64's range.
+_NARROW = 100
 _MAX_FILLED_CELLS = 2**26
 
 
@@ -110,7 +111,10 @@ def centring(summary: ColumnSummary) -> Scaling | None:
 
 
 def default_scale(summary: ColumnSummary) -> ScaleKind:
-    return "standard"
+    """Standard, except for wide sparse rows, whose rare features it would blow up (see docs/training.md)."""
+    if summary.width <= _NARROW or 3 * summary.counts.sum() >= summary.width * summary.row_count:
+        return "standard"
+    return "none" if np.maximum(-summary.lowest, summary.highest).max(initial=0.0) <= 1.0 else "maxabs"
 
 
 def default_gamma(summary: ColumnSummary, kind: ScaleKind, ranges: Ranges | None = None) -> float:
@@ -118,6 +122,9 @@ def default_gamma(summary: ColumnSummary, kind: ScaleKind, ranges: Ranges | None
     edges = np.ravel(ranges or (0, summary.width))
     chosen, width = np.searchsorted(edges, summary.columns, side="right") % 2 == 1, np.diff(edges)[::2].sum()
     origin, factor = _origin_and_factor(summary, kind)
+    if kind != "none":  # Scaling drops the constant columns.
+        chosen &= factor != 0.0
+        width = max(chosen.sum(), 1)
     means = ((summary.mean - origin) * factor)[chosen]
     grand = means.sum() / width
     between = ((means - grand) ** 2).sum() + (width - means.size) * grand**2

@@ -8,6 +8,7 @@ import numpy as np
 
 from svmcore.arrays import Array, checked_rows, compact
 from svmcore.errors import InvalidFieldError, InvalidRowError, TooLargeError
+from svmcore.kernels.spec import Precomputed
 from svmcore.labels import listed
 from svmcore.model.decisions import Bounds
 from svmcore.model.model import Model
@@ -99,6 +100,10 @@ def train(
         "coefficients.bounded": support.bounded,
         "support_vectors.rows": examples.numbers[support.rows],
     }
+    if targets.task == "regression":
+        arrays["support_vectors.targets"] = targets.values[support.rows]
+    if isinstance(kernel, Precomputed):  # Without the features, nobody could compute these again.
+        arrays["coefficients.scores"] = support.scores
     model = Model(spec, arrays | (features.scaling.arrays() if features.scaling else {}))
     return model if held_out is None else fit_answers(model, examples, held_out, reserved, options)
 

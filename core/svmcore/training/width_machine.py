@@ -79,8 +79,8 @@ def with_width_machine(model: Model, intervals: Intervals | None, machine: Width
         coefficients, biases = sparse.vstack([coefficients, second], format="csr"), (*biases, machine.bias)
     arrays = {name: array for name, array in model.arrays.items() if name != "coefficients"}
     arrays |= matrix_arrays("coefficients", coefficients)
-    if (bounded := arrays.get("coefficients.bounded")) is not None:
-        arrays["coefficients.bounded"] = np.pad(bounded[:own], (0, coefficients.nnz - own))
+    for name in arrays.keys() & {"coefficients.bounded", "coefficients.scores"}:
+        arrays[name] = np.pad(arrays[name][:own], (0, coefficients.nnz - own))
     return Model(model.spec.model_copy(update={"biases": biases, "intervals": intervals}), arrays)
 
 
