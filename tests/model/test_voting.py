@@ -25,7 +25,11 @@ def test_coupling_recovers_probabilities_that_the_pairs_agree_on():
     truth = np.random.default_rng(1).dirichlet(np.ones(7), 20)
     first, second = pairs(7)
 
-    assert_allclose(couple(np.ascontiguousarray(truth[:, first] / (truth[:, first] + truth[:, second])), 7), truth, atol=1e-10)
+    assert_allclose(
+        couple(np.ascontiguousarray(truth[:, first] / (truth[:, first] + truth[:, second])), 7),
+        truth,
+        atol=1e-10,
+    )
 
 
 def test_coupling_minimises_its_objective_when_the_pairs_disagree():
@@ -51,7 +55,9 @@ def test_certain_pairs_give_no_probability_of_exactly_0_or_1():
 def test_curves_match_their_formulas():
     steps = Isotonic(scores=(-1.0, 0.0, 0.5, 2.0), probabilities=(0.01, 0.4, 0.4, 0.9))
     scores = np.concatenate([np.linspace(-3, 3, 61), [-1e300, 1e300]])
-    curves = Curves([steps, Sigmoid(slope=2.0, intercept=-0.5), Isotonic(scores=(0.0,), probabilities=(0.3,))])
+    curves = Curves(
+        [steps, Sigmoid(slope=2.0, intercept=-0.5), Isotonic(scores=(0.0,), probabilities=(0.3,))]
+    )
 
     chances = curves(np.tile(scores[:, None], 3))
 

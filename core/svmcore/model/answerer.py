@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from svmcore.arrays import FloatArray
+from svmcore.arrays import Array, FloatArray
 from svmcore.errors import InvalidFieldError
 from svmcore.model.decisions import Bounds, Override, decide
 from svmcore.model.prediction import Prediction
@@ -20,14 +20,14 @@ class Answerer:
         self._spec, self._labels = spec, np.array(spec.classes, dtype=object)
         self._bounds = tuple(stored.bounds() for stored in spec.bounds)
         self._curves = Curves(spec.calibration) if spec.calibration else None
-        self.answer: Callable[[FloatArray, Override | None], Prediction] = {
+        self.answer: Callable[[FloatArray, Override | None, Array | None], Prediction] = {
             "binary": self._binary,
             "one-class": self._binary,
             "multiclass": self._multiclass,
             "multilabel": self._multilabel,
             "regression": self._regression,
         }[spec.task]
-        """From scores, as rows by machines."""
+        """From scores, as rows by machines. The last argument is passed on as `reasons`."""
 
     def _applied(self, override: Override | None) -> tuple[tuple[Bounds, ...], bool]:
         """The bounds in force, and whether they carry the guarantee."""
@@ -35,7 +35,7 @@ class Answerer:
             return self._bounds, self._spec.guarantee is not None
         return tuple(map(override.apply, self._bounds)), False
 
-    def _binary(self, scores: FloatArray, override: Override | None) -> Prediction:
+    def _binary(self, scores: FloatArray, override: Override | None, reasons: Array | None) -> Prediction:
         (bounds,), certified = self._applied(override)
         own = scores[:, 0]
         return Prediction(
@@ -45,10 +45,11 @@ class Answerer:
             probabilities=self._curves(scores)[:, 0] if self._curves else None,
             positive_label=self._spec.positive_label,
             bounds=bounds,
+            reasons=reasons,
             certified=certified,
         )
 
-    def _multiclass(self, scores: FloatArray, override: Override | None) -> Prediction:
+    def _multiclass(self, scores: FloatArray, override: Override | None, reasons: Array | None) -> Prediction:
         (bounds,), certified = self._applied(override)
         winners, class_scores = vote(scores, self._labels.size)
         chances = couple(self._curves(scores), self._labels.size) if self._curves else None
@@ -59,16 +60,18 @@ class Answerer:
             scores=class_scores[chosen],
             probabilities=None if chances is None else chances[chosen],
             bounds=replace(bounds, no_below=-math.inf),
+            reasons=reasons,
             certified=certified,
             classes=self._spec.classes,
             class_scores=class_scores,
             class_probabilities=chances,
         )
 
-    def _multilabel(self, scores: FloatArray, override: Override | None) -> Prediction:
+    def _multilabel(self, scores: FloatArray, override: Override | None, reasons: Array | None) -> Prediction:
         bounds, certified = self._applied(override)
         yes_above, no_below = np.array([(one.yes_above, one.no_below) for one in bounds]).T
         return Prediction(
+            reasons=reasons,
             certified=certified,
             classes=self._spec.classes,
             class_scores=scores,
@@ -78,16 +81,16 @@ class Answerer:
             class_bounds=bounds,
         )
 
-    def _regression(self, scores: FloatArray, override: Override | None) -> Prediction:
+    def _regression(self, scores: FloatArray, override: Override | None, reasons: Array | None) -> Prediction:
         if override is not None:
             raise InvalidFieldError(
                 "t", "a regression model makes no decisions", "leave t and the bounds unset"
             )
         values = np.ascontiguousarray(scores[:, 0])
         if self._spec.intervals is None:
-            return Prediction(values=values)
+            return Prediction(reasons=reasons, values=values)
         half = half_widths(self._spec.intervals, scores)
-        return Prediction(values=values, lower=values - half, upper=values + half)
+        return Prediction(reasons=reasons, values=values, lower=values - half, upper=values + half)
 
 
 def half_widths(intervals: Intervals, scores: FloatArray) -> FloatArray:

@@ -1,17 +1,22 @@
 """A trained model: raw rows in, answers out. Offline prediction and the server both call `Model.predict`."""
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from svmcore.arrays import Array, Csr, FloatArray, Rows, checked_rows
+from svmcore.arrays import Array, BoolArray, Csr, FloatArray, Rows, checked_rows
 from svmcore.errors import InvalidFieldError, InvalidRowError
+from svmcore.features.pipeline import Pipeline, sample_table
 from svmcore.features.scaling import Scaling
+from svmcore.features.table import Table
+from svmcore.labels import listed
 from svmcore.model.answerer import Answerer
-from svmcore.model.decisions import Override
+from svmcore.model.decisions import Decision, Override
+from svmcore.model.familiarity import Ranges
 from svmcore.model.prediction import Prediction
 from svmcore.model.scoring import make_scorer
 from svmcore.model.spec import ModelSpec
@@ -22,38 +27,49 @@ _PROBE_COUNT = 4
 
 
 class Model:
-    """Immutable and safe to share between threads. Construction checks the arrays against the spec."""
+    """Immutable and safe to share between threads. Construction checks the arrays against the spec.
+
+    Raw rows are a `Table` if the model was trained on one, or else a matrix: a dense one of the training
+    width, or a sparse one of any width. A model whose fields are all numeric takes both.
+    """
 
     def __init__(self, spec: ModelSpec, arrays: Mapping[str, Array]) -> None:
         self.spec, self.arrays = spec, MappingProxyType(dict(arrays))
-        width = spec.input.feature_count
+        width, machine_count = spec.input.feature_count, len(spec.biases)
+        self._pipeline = None if spec.input.table is None else Pipeline(spec.input.table)
+        self._takes_matrices = spec.input.table is None or spec.input.table.takes_matrices
         scaled = spec.input.scale != "none" or "scale.columns" in arrays
         self.scaling = Scaling.from_arrays(arrays, width) if scaled else None
         self.support_vectors: Rows = read_matrix(arrays, "support_vectors", None, width)
         """After scaling."""
-        self.support_vector_count: int = self.support_vectors.shape[0]
-        self.coefficients: Csr = sparse.csr_array(
-            read_matrix(arrays, "coefficients", len(spec.biases), self.support_vector_count)
-        )
+        count: int = self.support_vectors.shape[0]
+        self.support_vector_count = count
+        self.coefficients: Csr = sparse.csr_array(read_matrix(arrays, "coefficients", machine_count, count))
         """alpha y, as machines by support vectors."""
-        self._biases = np.array(spec.biases)
-        self._scorer = make_scorer(spec.kernel, self.support_vectors, self.coefficients, self._biases)
-        self.cost_per_row = self._scorer.cost_per_row + 200 * len(spec.biases)
-        if spec.task == "multiclass" and spec.calibration:
-            self.cost_per_row += 2 * len(spec.classes) ** 3
+        self._policy = "ignore" if spec.unfamiliar is None else spec.unfamiliar.policy
+        watching = spec.unfamiliar if self._policy != "ignore" else None
+        self._ranges = Ranges(arrays, width) if watching else None
+        self._least_nearness = watching.least_nearness if watching else None
+        coefficients, biases = self.coefficients, spec.biases
+        if self._least_nearness:  # One more machine, with every coefficient 1, sums the kernel values.
+            coefficients, biases = (
+                sparse.vstack([coefficients, np.ones((1, count))], format="csr"),
+                (*biases, 0.0),
+            )
+        self._scorer = make_scorer(spec.kernel, self.support_vectors, coefficients, np.array(biases))
+        coupling = 2 * len(spec.classes) ** 3 if spec.task == "multiclass" and spec.calibration else 0
+        self.cost_per_row = self._scorer.cost_per_row + 200 * machine_count + coupling
         """Roughly the multiply-adds that one row takes."""
-        filled = self.support_vectors.size // max(self.support_vector_count, 1)
-        self._chunk_rows = max(1, _CHUNK_CELLS // max(4 * filled, min(width, 2048), self._biases.size))
+        filled = self.support_vectors.size // max(count, 1)
+        self._chunk_rows = max(1, _CHUNK_CELLS // max(4 * filled, min(width, 2048), machine_count))
         self._answerer = Answerer(spec)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.spec, dict(self.arrays))
 
     def predict(self, rows: Any, override: Override | None = None) -> Prediction:
-        """Answer raw rows: a dense matrix of the training width, or a sparse one of any width."""
-        return Prediction.concatenate(
-            [self._answerer.answer(scores, override) for scores in self.score_chunks(rows)]
-        )
+        """Answer raw rows, under the model's own bounds unless `override` gives others."""
+        return Prediction.concatenate([self._answer(*chunk, override) for chunk in self._chunks(rows)])
 
     def scores(self, rows: Any) -> FloatArray:
         """Each machine's score: (rows, machines)."""
@@ -61,21 +77,17 @@ class Model:
 
     def score_chunks(self, rows: Any) -> Iterator[FloatArray]:
         """`scores`, for consecutive pieces of `rows` that take little memory."""
-        rows, step = self._checked(rows), self._chunk_rows
-        for at in range(0, rows.shape[0], step):
-            scores = self._scorer.scores(
-                self._scaled(rows if rows.shape[0] <= step else rows[at : at + step])
-            )
-            if not (finite := np.isfinite(scores)).all():
-                row = at + int(finite.all(axis=1).argmin())
-                raise InvalidRowError(
-                    row, "values", "the score overflows", "send values like the training data's"
-                )
-            yield scores
+        return (scores for scores, _ in self._chunks(rows))
+
+    def unfamiliar(self, rows: Any) -> BoolArray:
+        """Which rows `predict` would give a reason."""
+        return np.array(
+            [row in reasons for scores, reasons in self._chunks(rows) for row in range(len(scores))]
+        )
 
     def features(self, rows: Any) -> Rows:
         """Raw rows as the kernel sees them."""
-        return self._scaled(self._checked(rows))
+        return self._encoded(self.checked(rows))[0]
 
     def kernel_values(self, rows: Any) -> FloatArray:
         """K(support vector, row), as rows by support vectors. For a few rows at a time."""
@@ -83,22 +95,83 @@ class Model:
 
     def score_magnitudes(self, rows: Any) -> FloatArray:
         """sum |alpha K| + |b|, to which a score's rounding error is relative. For a few rows at a time."""
-        values = self.kernel_values(rows)
-        return np.asarray((abs(self.coefficients) @ np.abs(values).T).T + np.abs(self._biases))
+        values = np.abs(self.kernel_values(rows))
+        return np.asarray((abs(self.coefficients) @ values.T).T + np.abs(self.spec.biases))
 
-    def probe_rows(self) -> Csr:
-        """Raw rows that exercise the model: a few support vectors, and a row of zeros."""
-        count = self.support_vector_count
-        some = sparse.csr_array(self.support_vectors[:: max(1, -(-count // _PROBE_COUNT))])
+    def probe_rows(self) -> Table | Csr:
+        """Raw rows that exercise the model: made-up fields, or a few support vectors and a row of zeros."""
+        if self.spec.input.table is not None:
+            return sample_table(self.spec.input.table)
+        step = max(1, -(-self.support_vector_count // _PROBE_COUNT))
+        some = sparse.csr_array(self.support_vectors[::step])
         raw = some if self.scaling is None else self.scaling.invert(some)
         return sparse.csr_array(sparse.vstack([raw, sparse.csr_array((1, raw.shape[1]))]))
 
-    def _checked(self, rows: Any) -> Rows:
-        checked, width = checked_rows(rows), self.spec.input.feature_count
-        if isinstance(checked, np.ndarray) and checked.shape[1] != width:
-            problem = f"got {checked.shape[1]} features per row"
+    def checked(self, rows: Any) -> Table | Rows:
+        """`rows`, if they have a form that this model takes."""
+        schema, width = self.spec.input.table, self.spec.input.column_count
+        if isinstance(rows, Table):
+            if schema is None:
+                raise InvalidFieldError(
+                    "records", "this model has no named fields", "send dense or sparse rows"
+                )
+            if not rows.row_count:
+                raise InvalidFieldError("rows", "there are none", "give at least one row")
+            return rows
+        if schema is not None and not self._takes_matrices:
+            cure = f"send records with the fields {listed(schema.names)}"
+            raise InvalidFieldError("rows", "this model has categories, dates or text", cure)
+        matrix = checked_rows(rows)
+        if isinstance(matrix, np.ndarray) and matrix.shape[1] != width:
+            problem = f"got {matrix.shape[1]} features per row"
             raise InvalidFieldError("column_count", problem, f"this model takes {width}")
-        return checked
+        return matrix
 
-    def _scaled(self, rows: Rows) -> Rows:
-        return rows if self.scaling is None else self.scaling.apply(rows)
+    def _encoded(self, inputs: Table | Rows) -> tuple[Rows, dict[int, str]]:
+        rows, reasons = (inputs, {}) if self._pipeline is None else self._pipeline.encode(inputs)
+        return rows if self.scaling is None else self.scaling.apply(rows), reasons
+
+    def _chunks(self, rows: Any) -> Iterator[tuple[FloatArray, dict[int, str]]]:
+        """The scores of each piece, and the reasons of its unfamiliar rows."""
+        rows, step = self.checked(rows), self._chunk_rows
+        for at in range(0, rows.shape[0], step):
+            try:
+                yield self._score(rows if rows.shape[0] <= step else rows[at : at + step])
+            except InvalidRowError as error:
+                raise error.shifted(at) from None
+
+    def _score(self, inputs: Table | Rows) -> tuple[FloatArray, dict[int, str]]:
+        features, reasons = self._encoded(inputs)
+        scores = self._scorer.scores(features)
+        if not (finite := np.isfinite(scores)).all():
+            cure = "send values like the training data's"
+            raise InvalidRowError(int(finite.all(axis=1).argmin()), "values", "the score overflows", cure)
+        if self._ranges is None:
+            return scores, {}
+        for row, column in self._ranges.outside(features).tolist():
+            reasons.setdefault(row, f"out_of_range: {self._column_name(column)}")
+        if self._least_nearness:
+            for row in (scores[:, -1] < self._least_nearness).nonzero()[0].tolist():
+                reasons.setdefault(row, "far_from_support")
+            scores = scores[:, :-1].copy()
+        return scores, reasons
+
+    def _column_name(self, column: int) -> str:
+        return self._field_at.get(column) or f"feature {column + self.spec.input.index_base}"
+
+    @cached_property
+    def _field_at(self) -> dict[int, str]:
+        spans = self.spec.input.table.spans() if self.spec.input.table else {}
+        return {first: name for name, (first, end) in spans.items() if first < end}
+
+    def _answer(self, scores: FloatArray, reasons: dict[int, str], override: Override | None) -> Prediction:
+        if self._policy == "ignore":
+            return self._answerer.answer(scores, override, None)
+        texts = np.full(len(scores), "", dtype=object)
+        prediction = self._answerer.answer(scores, override, texts)
+        if reasons:
+            texts[rows := list(reasons)] = list(reasons.values())
+            for decisions in (prediction.decisions, prediction.class_decisions):
+                if self._policy == "abstain" and decisions is not None:
+                    decisions[rows] = Decision.DONT_KNOW
+        return prediction

@@ -20,6 +20,8 @@ class Prediction:
     positive_label: str | None = None
     bounds: Bounds | None = None
     """The bounds that were applied."""
+    reasons: NDArray[np.object_] | None = None
+    """Why each row is unfamiliar, as `CODE` or `CODE: field`; empty if it is not."""
     certified: bool = False
     """Whether the bounds carry the model's guarantee: never after an override."""
 

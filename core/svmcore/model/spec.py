@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
+from svmcore.features.schema import Schema
 from svmcore.kernels.spec import Composite, Kernel
 from svmcore.model.decisions import Bounds
 from svmcore.model.geometry import Geometry
@@ -17,6 +18,7 @@ MAX_MODEL_FEATURES = 2**25
 MAX_CLASSES, MAX_TOPICS = 300, 10_000
 
 Task: TypeAlias = Literal["binary", "multiclass", "multilabel", "regression", "one-class"]
+Policy: TypeAlias = Literal["abstain", "flag", "ignore"]
 ScaleKind: TypeAlias = Literal["none", "minmax", "unit", "standard", "maxabs"]
 
 
@@ -27,6 +29,27 @@ class InputSpec(Record):
     index_base: Literal[0, 1] = 1
     """The index that a LIBSVM file gives to the first column."""
     scale: ScaleKind
+    table: Schema | None = None
+    """The named fields of a model trained on a table. `feature_count` is then their encoded width."""
+
+    @property
+    def column_count(self) -> int:
+        """The width of a raw matrix."""
+        return self.feature_count if self.table is None else len(self.table.fields)
+
+    @model_validator(mode="after")
+    def _widths_agree(self) -> Self:
+        if self.table is not None and self.table.width != self.feature_count:
+            raise ValueError(f"the fields encode to {self.table.width} features, not {self.feature_count}")
+        return self
+
+
+class Familiarity(Record):
+    """What happens to a row unlike the training data: don't know and a reason, a reason alone, or nothing."""
+
+    policy: Policy
+    least_nearness: float | None = Field(default=None, gt=0)
+    """A row whose kernel values with all the support vectors sum to less is far from them."""
 
 
 class Sigmoid(Record):
@@ -151,6 +174,7 @@ class ModelSpec(Record):
     """One; for multilabel, one per topic; for regression, none."""
     guarantee: Guarantee | None = None
     intervals: Intervals | None = None
+    unfamiliar: Familiarity | None = None
     training: TrainingRecord | None = None
 
     @property

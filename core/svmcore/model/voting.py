@@ -1,4 +1,4 @@
-"""From one-vs-one machines to classes. Pairs run (0, 1), (0, 2), ... (1, 2), ..., and s >= 0 favours the first."""
+"""From one-vs-one machines to classes. Pairs run (0, 1), (0, 2), ... (1, 2), ...; s >= 0 is the first's."""
 
 import numpy as np
 

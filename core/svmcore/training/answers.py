@@ -43,6 +43,7 @@ def fit_answers(
     choosing = Scored.of(held_out, examples.targets)
     if len(reserved):
         testing = Scored.of(HeldOut.of(model.score_chunks(reserved.rows), reserved.targets), reserved.targets)
+        testing = testing.as_served(model, reserved.rows)
     else:
         testing = choosing.take(np.arange(0))
     return with_answers(model, examples, held_out, (choosing, testing), options)[0]

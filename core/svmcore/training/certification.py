@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from svmcore.arrays import Array, BoolArray, FloatArray, IntArray
 from svmcore.labels import listed
 from svmcore.model.decisions import Bounds
 from svmcore.model.guarantee import Certificate, ClassOutcome, Guarantee, Side
+from svmcore.model.model import Model
 from svmcore.model.spec import StoredBounds
 from svmcore.training.binomial_walk import SideRows, faultless_answers, rows_needed, walk
 from svmcore.training.held_out import HeldOut
@@ -36,6 +38,12 @@ class Scored:
 
     def take(self, rows: Array) -> "Scored":
         return Scored(self.targets.take(rows), self.scores[rows], self.wrong[rows])
+
+    def as_served(self, model: Model, rows: Any) -> "Scored":
+        """These are `model`'s scores of `rows`. Where it would abstain, a score of 0 passes no bound."""
+        if model.spec.unfamiliar is None or model.spec.unfamiliar.policy != "abstain":
+            return self
+        return Scored(self.targets, np.where(model.unfamiliar(rows)[:, None], 0.0, self.scores), self.wrong)
 
     def side(self, column: int, sign: float) -> SideRows:
         return SideRows(sign * self.scores[:, column], self.wrong[:, column])

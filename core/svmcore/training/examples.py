@@ -7,18 +7,22 @@ import numpy as np
 
 from svmcore.arrays import Array, FloatArray, IntArray, Rows
 from svmcore.errors import InvalidFieldError, InvalidRowError
+from svmcore.features.table import Table
+from svmcore.training.columns import Column
 from svmcore.training.targets import Targets
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Examples:
-    rows: Rows
+    rows: Table | Rows
     """Raw, as callers will send them."""
     targets: Targets
     weights: FloatArray
     """Frequencies, all above 0."""
     numbers: IntArray
     """Each row's place in what the user gave, from 0."""
+    columns: tuple[Column, ...] = ()
+    """For a table: what each column holds."""
 
     def __len__(self) -> int:
         return self.numbers.size
@@ -30,6 +34,7 @@ class Examples:
             targets=self.targets.take(chosen),
             weights=self.weights[chosen],
             numbers=self.numbers[chosen],
+            columns=self.columns,
         )
 
 

@@ -13,7 +13,7 @@ from svmcore.training.targets import Targets
 @dataclass(frozen=True, slots=True)
 class HeldOut:
     scores: FloatArray
-    """Rows by machines. For multiclass, whose machines are too many to keep, one column: the winner's score."""
+    """Rows by machines. For multiclass, which has too many to keep, one column: the winner's score."""
     winners: IntArray | None = None
     """Multiclass: the class that won the vote."""
     margins: FloatArray | None = None

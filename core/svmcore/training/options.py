@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from svmcore.errors import InvalidFieldError
+from svmcore.features.schema import DateOrder
 from svmcore.kernels.spec import MAX_DEGREE, Kernel, Linear, Precomputed, Rbf, leaves
 from svmcore.kernels.text import Context, gamma_of, parse_kernel
 from svmcore.model.decisions import Bounds
-from svmcore.model.spec import ScaleKind
+from svmcore.model.spec import Policy, ScaleKind
 
 TASKS = ("classify", "multilabel", "regress", "one-class")
 
@@ -30,9 +31,12 @@ class AnswerOptions:
     calibration: str = "auto"
     interval_level: float | None = None
     """The default is 0.9."""
+    unfamiliar: Policy | None = None
+    """The default is flag, or abstain with certified bounds."""
     seed: int = 0
 
     def __post_init__(self) -> None:
+        _one_of("unfamiliar", self.unfamiliar, get_args(Policy))
         _one_of("calibration", self.calibration, ("auto", "sigmoid", "isotonic"))
         for field in ("max_error", "max_error_yes", "max_error_no", "confidence", "interval_level"):
             if (share := getattr(self, field)) is not None and not 0.0 < share < 1.0:
@@ -48,6 +52,10 @@ class AnswerOptions:
                 )
 
     @property
+    def unfamiliar_policy(self) -> Policy | None:
+        return self.unfamiliar or ("abstain" if self.certifies else None)
+
+    @property
     def certifies(self) -> bool:
         return (self.max_error, self.max_error_yes, self.max_error_no) != (None, None, None)
 
@@ -60,10 +68,23 @@ class TrainOptions(AnswerOptions):
     positive: str | None = None
     index_base: Literal[0, 1] = 1
     """The number that users give the first column."""
+    numeric: tuple[str, ...] = ()
+    """This and the next three name a table's columns whose kind is not to be inferred."""
+    categorical: tuple[str, ...] = ()
+    date: tuple[str, ...] = ()
+    text: tuple[str, ...] = ()
+    date_order: DateOrder | None = None
+    missing: tuple[str, ...] = ()
+    """Marks for a missing value, beside the usual ones."""
+    target: str | None = None
+    """This and `file_columns` are only recorded, for reading later files."""
+    file_columns: tuple[str, ...] = ()
     kernel: str = "rbf"
     c: float | None = None
     """The default is 1; infinity is the hard margin."""
     gamma: float | None = None
+    gamma_factor: float = 1.0
+    """Multiplies every gamma that is left to its default."""
     sigma: float | None = None
     degree: int | None = None
     coef0: float | None = None
@@ -77,17 +98,20 @@ class TrainOptions(AnswerOptions):
     grid: Mapping[str, Sequence[float]] | None = None
     metric: str | None = None
     tune_seconds: float | None = None
+    tune_thresholds: bool | None = None
+    """Multilabel: move each topic's b to its best F1. The default is to do so when tuning."""
     folds: int = 5
     threads: int | None = None
     cache_mib: int = 768
 
     def __post_init__(self) -> None:
         AnswerOptions.__post_init__(self)
+        _one_of("date_order", self.date_order, get_args(DateOrder))
         _one_of("task", self.task, TASKS)
         _one_of("solver", self.solver, ("auto", "exact", "linear"))
         _one_of("scale", self.scale, get_args(ScaleKind))
         _positive("C", None if self.c == math.inf else self.c)
-        for field in ("gamma", "sigma", "tol", "tune_seconds"):
+        for field in ("gamma", "gamma_factor", "sigma", "tol", "tune_seconds"):
             _positive(field, getattr(self, field))
         if self.epsilon != 0.0:
             _positive("epsilon", self.epsilon)

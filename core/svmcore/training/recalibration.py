@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from svmcore.arrays import Array, FloatArray, Rows, checked_rows
+from svmcore.arrays import Array, FloatArray, Rows
 from svmcore.errors import InputError, InvalidFieldError, InvalidRowError
+from svmcore.features.table import Table
 from svmcore.labels import canonical_label, listed
 from svmcore.model.decisions import Bounds
 from svmcore.model.model import Model
@@ -16,6 +17,7 @@ from svmcore.model.spec import ModelSpec, StoredBounds
 from svmcore.training.answers import with_answers
 from svmcore.training.certification import Scored
 from svmcore.training.examples import Examples, checked_weights
+from svmcore.training.familiarity import with_policy
 from svmcore.training.held_out import HeldOut
 from svmcore.training.options import AnswerOptions
 from svmcore.training.suitability import check_task
@@ -37,13 +39,16 @@ def calibrate(
 ) -> Model:
     """`rows` are raw, and new to the model. Targets, t and the level that `options` omit are the model's."""
     options = _completed(options, model.spec)
-    rows = checked_rows(rows)
+    rows = model.checked(rows)
     labels = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
     if len(labels) != rows.shape[0]:
         raise InvalidFieldError("labels", f"got {len(labels)} for {rows.shape[0]} rows", "give one per row")
     weights = checked_weights(weights, len(labels))
     kept = np.flatnonzero(weights)
-    model, rows = _stripped(model, options), rows if kept.size == weights.size else rows[kept]
+    model, rows = (
+        with_policy(_stripped(model, options), options),
+        rows if kept.size == weights.size else rows[kept],
+    )
     try:
         targets = _targets(model.spec, [labels[at] for at in kept], warn)
         held_out = HeldOut.of(model.score_chunks(rows), targets)
@@ -54,7 +59,7 @@ def calibrate(
 
     certifying = None
     if options.certifies:
-        scored = Scored.of(held_out, targets)
+        scored = Scored.of(held_out, targets).as_served(model, rows)
         choosing = np.random.default_rng(options.seed).permutation(kept.size) < kept.size // _CHOOSING_ONE_IN
         certifying = scored.take(choosing), scored.take(~choosing)
     examples = Examples(rows=rows, targets=targets, weights=weights[kept], numbers=kept)
@@ -74,6 +79,8 @@ def _completed(options: AnswerOptions, spec: ModelSpec) -> AnswerOptions:
         return replace(options, interval_level=level)
     if (old := spec.guarantee) is None or options.t is not None:
         return options
+    if spec.unfamiliar is not None:
+        options = replace(options, unfamiliar=options.unfamiliar or spec.unfamiliar.policy)
     if not options.certifies:
         options = replace(options, max_error_yes=old.max_error_yes, max_error_no=old.max_error_no)
     return replace(options, confidence=options.confidence or old.confidence)
@@ -122,7 +129,7 @@ def _targets(spec: ModelSpec, labels: list[Any], warn: Callable[[str], None]) ->
     return Targets(spec.task, spec.classes, values)
 
 
-def _holds_support_vectors(model: Model, rows: Rows) -> bool:
+def _holds_support_vectors(model: Model, rows: Table | Rows) -> bool:
     """Whether nearly every support vector is among `rows`. A few will be, wherever rows repeat."""
     pieces = (model.features(rows[at : at + _CHUNK_ROWS]) for at in range(0, rows.shape[0], _CHUNK_ROWS))
     found = np.isin(_fingerprints(model.support_vectors), np.concatenate(list(map(_fingerprints, pieces))))

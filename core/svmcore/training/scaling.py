@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from svmcore.arrays import FloatArray, IntArray, Rows, nonzeros_per_column
+from svmcore.arrays import BoolArray, FloatArray, IntArray, Rows, nonzeros_per_column
 from svmcore.errors import InvalidFieldError
 from svmcore.features.scaling import Scaling
 from svmcore.kernels.text import Ranges
@@ -29,9 +29,10 @@ class ColumnSummary:
     highest: FloatArray
     mean: FloatArray
     variance: FloatArray
+    scalable: BoolArray
 
     @property
-    def varies(self) -> np.typing.NDArray[np.bool_]:
+    def varies(self) -> BoolArray:
         return self.highest - self.lowest > _NEGLIGIBLE_SPAN
 
 
@@ -70,6 +71,7 @@ def summarise(rows: Rows, weights: FloatArray) -> ColumnSummary:
         highest=highest,
         mean=mean,
         variance=variance,
+        scalable=np.ones(columns.size, np.bool_),
     )
 
 
@@ -84,6 +86,7 @@ def _origin_and_factor(summary: ColumnSummary, kind: ScaleKind) -> tuple[FloatAr
         "standard": (summary.mean, np.sqrt(summary.variance)),
         "maxabs": (zeros, np.maximum(-lowest, highest)),
     }[kind]
+    origin, spread = np.where(summary.scalable, origin, 0.0), np.where(summary.scalable, spread, 1.0)
     return origin, np.divide(1.0, spread, out=zeros.copy(), where=summary.varies & (spread > 0.0))
 
 
@@ -103,7 +106,7 @@ def fit_scaling(summary: ColumnSummary, kind: ScaleKind, *, shift_matters: bool)
 
 
 def centring(summary: ColumnSummary) -> Scaling | None:
-    """A pure shift of the columns that lie far from 0, whose products would drown the rest in rounding."""
+    """A pure shift of the columns that lie far from 0, whose products would drown the rest."""
     far = summary.mean**2 > 1e4 * summary.variance
     if not (far & (np.abs(summary.mean) > 100.0)).any():
         return None

@@ -1,6 +1,6 @@
 """Training: search, scale, fit, score held-out folds, then calibrate and certify."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from svmcore.arrays import Array, checked_rows, compact
 from svmcore.errors import InvalidFieldError, InvalidRowError, TooLargeError
+from svmcore.features.table import Table
 from svmcore.kernels.spec import Precomputed
 from svmcore.labels import listed
 from svmcore.model.decisions import Bounds
@@ -16,7 +17,9 @@ from svmcore.model.spec import MAX_MODEL_FEATURES, ModelSpec, StoredBounds, Trai
 from svmcore.progress import Progress, silent
 from svmcore.stored import matrix_arrays
 from svmcore.training.answers import fit_answers, set_aside
+from svmcore.training.columns import infer_columns
 from svmcore.training.examples import Examples, checked_weights
+from svmcore.training.familiarity import fit_familiarity
 from svmcore.training.features import Features, fit_features
 from svmcore.training.folds import assign_folds
 from svmcore.training.geometry import measure_geometry
@@ -26,6 +29,7 @@ from svmcore.training.options import TrainOptions
 from svmcore.training.problems import Setting
 from svmcore.training.stopwatch import stopwatch
 from svmcore.training.suitability import check_examples
+from svmcore.training.suspects import warn_of_suspects
 from svmcore.training.targets import encode_targets
 from svmcore.training.tuning import tune
 from svmcore.workers import Workers, available_cpus
@@ -40,13 +44,14 @@ def train(
     preferred_positive: str | None = None,
     progress: Progress = silent,
 ) -> Model:
-    """Train on raw rows, dense or sparse.
+    """Train on raw rows: a dense or sparse matrix, or a `Table`.
 
     labels: one per row: text, a number, or a list of topics. One-class training needs none.
     weights: frequencies. A weight of 2 is a row given twice, and a weight of 0 a row left out.
     preferred_positive: the positive class if `options` name none and the labels hold it.
     """
-    examples = _examples(rows, labels, weights, options, preferred_positive)
+    warnings: list[str] = []
+    examples = _examples(rows, labels, weights, options, preferred_positive, warnings.append)
     check_examples(options, examples)
     examples, reserved = set_aside(examples, options)
     targets, search = examples.targets, None
@@ -54,7 +59,7 @@ def train(
         if options.tune:
             options, search = tune(examples, options, workers, progress)
         features, setting = fit_features(examples, options), Setting.of(options, targets.task)
-        kernel, scaled = features.kernel(options), features.apply(examples.rows)
+        kernel, scaled = features.kernel(options), features.rows
         with stopwatch() as elapsed:
             fitter = Fitter(examples, scaled, kernel, options, workers)
             fitter.check(setting)
@@ -63,6 +68,7 @@ def train(
         held_out = None
         if targets.task != "one-class" and (options.probabilities or options.certifies):
             held_out = _cross_validate(fitter, setting, machines, examples, options, progress)
+        familiarity, limits = fit_familiarity(kernel, features, support, options)
         geometry = measure_geometry(kernel, scaled, examples, workers)
     costs = dict(zip(targets.classes, fitter.class_costs.tolist(), strict=True))
     bound_count = {"multilabel": len(targets.classes), "regression": 0}.get(targets.task, 1)
@@ -74,6 +80,7 @@ def train(
         kernel=kernel,
         biases=tuple(machines.biases.tolist()),
         bounds=(StoredBounds.of(Bounds.symmetric(options.t or 0.0)),) * bound_count,
+        unfamiliar=familiarity,
         training=TrainingRecord(
             rows=len(examples),
             class_rows=targets.class_rows(),
@@ -90,7 +97,7 @@ def train(
             fit_seconds=elapsed.seconds,
             search=search,
             geometry=geometry,
-            warnings=_warnings(examples, features, machines, options),
+            warnings=(*warnings, *_warnings(examples, features, machines, options)),
         ),
     )
     arrays = matrix_arrays("support_vectors", support.vectors) | matrix_arrays(
@@ -104,14 +111,21 @@ def train(
         arrays["support_vectors.targets"] = targets.values[support.rows]
     if isinstance(kernel, Precomputed):  # Without the features, nobody could compute these again.
         arrays["coefficients.scores"] = support.scores
-    model = Model(spec, arrays | (features.scaling.arrays() if features.scaling else {}))
+    model = Model(spec, arrays | limits | (features.scaling.arrays() if features.scaling else {}))
     return model if held_out is None else fit_answers(model, examples, held_out, reserved, options)
 
 
-def _examples(rows: Any, labels: Any, weights: Any, options: TrainOptions, preferred: str | None) -> Examples:
-    rows = compact(checked_rows(rows))
+def _examples(
+    rows: Any,
+    labels: Any,
+    weights: Any,
+    options: TrainOptions,
+    preferred: str | None,
+    warn: Callable[[str], None],
+) -> Examples:
+    rows = rows if isinstance(rows, Table) else compact(checked_rows(rows))
     count, width = rows.shape
-    if not 1 <= width <= MAX_MODEL_FEATURES:
+    if not isinstance(rows, Table) and not 1 <= width <= MAX_MODEL_FEATURES:
         raise TooLargeError(
             f"{width:,} features; a model takes from 1 to {MAX_MODEL_FEATURES:,}, so renumber them"
         )
@@ -126,9 +140,12 @@ def _examples(rows: Any, labels: Any, weights: Any, options: TrainOptions, prefe
         rows, labels = rows[kept], [labels[at] for at in kept]
     try:
         targets = encode_targets(labels, options.task, options.positive, preferred)
+        columns = infer_columns(rows, options, warn) if isinstance(rows, Table) else ()
+        if isinstance(rows, Table):
+            warn_of_suspects(rows, columns, targets, options.missing, warn)
     except InvalidRowError as error:
         raise error.shifted(int(kept[error.row]) - error.row) from None
-    return Examples(rows=rows, targets=targets, weights=weights[kept], numbers=kept)
+    return Examples(rows=rows, targets=targets, weights=weights[kept], numbers=kept, columns=columns)
 
 
 def _cross_validate(

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from svmcore.arrays import FloatArray, IntArray, Rows
+from svmcore.features.table import Table
 from svmcore.model.model import Model
 from svmcore.model.scoring import make_scorer
 from svmcore.model.spec import Intervals
@@ -31,7 +32,7 @@ class WidthMachine:
     coefficients: FloatArray
     bias: float
 
-    def scores(self, rows: Rows) -> FloatArray:
+    def scores(self, rows: Table | Rows) -> FloatArray:
         return (
             np.concatenate([part @ self.coefficients for part in _values(self.model, self.basis, rows)])
             + self.bias
@@ -84,7 +85,7 @@ def with_width_machine(model: Model, intervals: Intervals | None, machine: Width
     return Model(model.spec.model_copy(update={"biases": biases, "intervals": intervals}), arrays)
 
 
-def _values(model: Model, basis: IntArray, rows: Rows) -> Iterator[FloatArray]:
+def _values(model: Model, basis: IntArray, rows: Table | Rows) -> Iterator[FloatArray]:
     """`model.kernel_values` for the basis alone, in pieces."""
     unused = sparse.csr_array(np.ones((1, basis.size)))
     scorer = make_scorer(model.spec.kernel, model.support_vectors[basis], unused, np.zeros(1))

@@ -9,8 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from svmcore.errors import InvalidFieldError, TooLargeError
-from svmcore.kernels.spec import Composite, Kernel, Link, Measure, Polynomial, leaves
-from svmcore.kernels.text import kernel_text
+from svmcore.kernels.spec import Composite, Link, Measure, Polynomial, leaves
 from svmcore.training.examples import Examples
 from svmcore.training.features import fit_features
 from svmcore.training.options import TrainOptions
@@ -43,8 +42,7 @@ class Axis:
 
 class Space:
     def __init__(self, examples: Examples, options: TrainOptions) -> None:
-        self._options, self._features = options, fit_features(examples, options)
-        self._kernel = self._features.kernel(options)
+        self._options, self._kernel = options, fit_features(examples, options).kernel(options)
         given = _given_axes(examples, options)
         usual = [axis for axis in self._usual_axes(examples, given) if _is_open(axis.name, options)]
         self.axes = sorted([*given.values(), *usual], key=lambda axis: _NAMES.index(axis.name))
@@ -84,14 +82,7 @@ class Space:
         return {axis.name: axis.values[at] for axis, at in zip(self.axes, point, strict=True)}
 
     def options(self, point: Point) -> TrainOptions:
-        values = self.parameters(point)
-        factor = values.pop("gamma_factor", None)
-        options = _with(self._options, values)
-        if factor is None:
-            return options
-        probed = self._features.kernel(replace(options, gamma=_PROBE))
-        kernel = _stretched(self._features.kernel(options), probed, factor)
-        return replace(options, kernel=kernel_text(kernel, options.index_base))
+        return _with(self._options, self.parameters(point))
 
     def _usual_axes(self, examples: Examples, given: dict[str, Axis]) -> Iterable[Axis]:
         options, kernel, regression = self._options, self._kernel, examples.targets.task == "regression"
@@ -164,24 +155,10 @@ def _given_axes(examples: Examples, options: TrainOptions) -> dict[str, Axis]:
         if name == "degree" and not all(value.is_integer() for value in values):
             raise InvalidFieldError("grid", f"degree has the values {values}", "give whole numbers")
         for end in (values[0], values[-1]):
-            _with(options, {name.removesuffix("_factor"): end})
+            _with(options, {name: end})
         axes[name] = Axis(
             name=name, values=tuple(values), start=(len(values) - 1) // 2, coarse=tuple(range(len(values)))
         )
-    firsts = {name.removesuffix("_factor"): axis.values[0] for name, axis in axes.items()}
+    firsts = {name: axis.values[0] for name, axis in axes.items()}
     check_examples(_with(options, firsts), examples)
     return axes
-
-
-def _stretched(kernel: Any, probed: Any, factor: float) -> Kernel:
-    """`kernel` with `factor` on each gamma that was left open, which are those that differ in `probed`."""
-    update: dict[str, Any] = {}
-    if isinstance(kernel, Composite):
-        update["parts"] = tuple(
-            part.model_copy(update={"kernel": _stretched(part.kernel, other.kernel, factor)})
-            for part, other in zip(kernel.parts, probed.parts, strict=True)
-        )
-    elif kernel != probed:
-        update["gamma"] = kernel.gamma * factor
-    stretched: Kernel = kernel.model_copy(update=update)
-    return stretched

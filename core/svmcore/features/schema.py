@@ -1,0 +1,152 @@
+"""The fields that a model takes, with all that encoding them needs. The manifest holds this as JSON."""
+
+from itertools import accumulate
+from typing import Annotated, Literal, Self, TypeAlias
+
+from pydantic import Field, model_validator
+
+from svmcore.record import Record
+
+MAX_FIELDS = 100_000
+DateOrder: TypeAlias = Literal["dmy", "mdy"]
+DatePart: TypeAlias = Literal["trend", "year", "week", "day"]
+
+
+class NumericField(Record):
+    """Its value; then, if `flags_missing`, 1 where it was missing."""
+
+    kind: Literal["numeric"] = "numeric"
+    name: str
+    fill: float
+    """The training median, which stands in for a missing value."""
+    flags_missing: bool = False
+    stray_words: tuple[str, ...] = ()
+    """Words that training met among the numbers. They count as missing."""
+
+    @property
+    def width(self) -> int:
+        return 1 + self.flags_missing
+
+
+class CategoricalField(Record):
+    """A 0 or 1 for each category; then one for the pooled ones, if any; then one for missing, if flagged."""
+
+    kind: Literal["categorical"] = "categorical"
+    name: str
+    categories: tuple[str, ...]
+    """In their normal form."""
+    pooled: tuple[str, ...] = ()
+    """Too rare for a column each. An unseen category shares their column."""
+    flags_missing: bool = False
+    takes_numbers: bool = False
+    """Whether training met a number or a boolean, which callers then need not send as text."""
+    closed: bool = True
+    """Whether new categories were so rare in training that an unseen one makes a row unfamiliar."""
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) + bool(self.pooled) + self.flags_missing
+
+
+class DateField(Record):
+    """Its trend, and a sine and cosine for each cycle; then 1 where it was missing, if flagged."""
+
+    kind: Literal["date"] = "date"
+    name: str
+    order: DateOrder | Literal["time"] | None = None
+    """How to read 01/02/2024: None if training never had to, and `time` if it holds times of day alone."""
+    parts: tuple[DatePart, ...]
+    first_day: float
+    last_day: float
+    """In days since 1970. The trend runs from 0 to 1 between the two, and stays flat beyond them."""
+    flags_missing: bool = False
+    stray_words: tuple[str, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return sum(1 if part == "trend" else 2 for part in self.parts) + self.flags_missing
+
+
+class TextField(Record):
+    """For each word, (1 + ln count) idf, scaled so that the field has length 1."""
+
+    kind: Literal["text"] = "text"
+    name: str
+    words: tuple[str, ...]
+    idf: tuple[Annotated[float, Field(gt=0, lt=1e6)], ...]
+    takes_numbers: bool = False
+    """Whether training met a number in place of text."""
+    closed: bool = True
+    """Whether nearly every training text had a known word, so that one without is unfamiliar."""
+
+    @property
+    def width(self) -> int:
+        return len(self.words)
+
+    @model_validator(mode="after")
+    def _one_idf_per_word(self) -> Self:
+        if len(self.idf) != len(self.words):
+            raise ValueError("every word has one idf")
+        return self
+
+
+AnyField: TypeAlias = NumericField | CategoricalField | DateField | TextField
+
+
+class Schema(Record):
+    """The fields' columns stand side by side, in this order."""
+
+    fields: tuple[Annotated[AnyField, Field(discriminator="kind")], ...] = Field(
+        min_length=1, max_length=MAX_FIELDS
+    )
+    missing: tuple[str, ...] = ()
+    """The user's marks for a missing value, beside the usual ones."""
+    target: str | None = None
+    """The column that held the labels."""
+    file_columns: tuple[str, ...] = ()
+    """Every column of the training file, in order, by which a file without a header is read."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(field.name for field in self.fields)
+
+    @property
+    def width(self) -> int:
+        return sum(field.width for field in self.fields)
+
+    @property
+    def takes_matrices(self) -> bool:
+        """Whether rows may also come as numbers, one column per field."""
+        return all(field.kind == "numeric" for field in self.fields)
+
+    def spans(self) -> dict[str, tuple[int, int]]:
+        """Each field's columns [first, end) among the encoded ones."""
+        ends = list(accumulate(field.width for field in self.fields))
+        return {field.name: (end - field.width, end) for field, end in zip(self.fields, ends, strict=True)}
+
+    def column_names(self) -> list[str]:
+        """For people: `age`, `job = retired`, `body: wheat`."""
+        names: list[str] = []
+        for field in self.fields:
+            match field:
+                case NumericField():
+                    names.append(field.name)
+                case CategoricalField():
+                    names += [
+                        f"{field.name} = {one}"
+                        for one in (*field.categories, *["(other)"] * bool(field.pooled))
+                    ]
+                case DateField():
+                    waves = {part: ("",) if part == "trend" else (" sine", " cosine") for part in field.parts}
+                    names += [f"{field.name}: {part}{wave}" for part in field.parts for wave in waves[part]]
+                case TextField():
+                    names += [f"{field.name}: {word}" for word in field.words]
+            if not isinstance(field, TextField) and field.flags_missing:
+                names.append(f"{field.name} is missing")
+        return names
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        if len(set(self.names)) != len(self.fields):
+            raise ValueError("two fields have the same name")
+        return self

@@ -1,0 +1,75 @@
+"""Which rows are unlike the training data. Far from it an RBF score is just b, which can look confident."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from svmcore.arrays import Array, FloatArray, IntArray, Rows, csr_parts, writable
+from svmcore.compiled import compiled
+from svmcore.errors import DamagedModelError
+from svmcore.stored import read_array
+
+
+class Ranges:
+    """For some of the scaled features, the limits beyond which a value is far out of range."""
+
+    def __init__(self, arrays: Mapping[str, Array], width: int) -> None:
+        columns = read_array(arrays, "familiar.columns", np.int64, None)
+        limits = read_array(arrays, "familiar.limits", np.float64, columns.size, 2)
+        if (np.diff(columns, prepend=-1, append=width) <= 0).any():
+            raise DamagedModelError(f"the array familiar.columns must rise from 0 to {width - 1}")
+        self._columns, self._limits = columns.copy(), limits.copy()
+        self._zero_is_outside = columns[(limits[:, 0] > 0.0) | (limits[:, 1] < 0.0)]
+
+    def outside(self, rows: Rows) -> IntArray:
+        """Pairs of a row and its first column that is out of range."""
+        if isinstance(rows, np.ndarray):
+            return _outside_dense(writable(rows), self._columns, self._limits)
+        return _outside_csr(*csr_parts(rows), self._columns, self._limits, self._zero_is_outside)
+
+
+@compiled
+def _outside_dense(rows: FloatArray, columns: IntArray, limits: FloatArray) -> IntArray:
+    found, count = np.empty((len(rows), 2), np.int64), 0
+    for row in range(len(rows)):
+        for at in range(columns.size):
+            if not limits[at, 0] <= rows[row, columns[at]] <= limits[at, 1]:
+                found[count, 0], found[count, 1] = row, columns[at]
+                count += 1
+                break
+    return found[:count]
+
+
+@compiled
+def _outside_csr(
+    indptr: IntArray,
+    indices: Array,
+    data: FloatArray,
+    columns: IntArray,
+    limits: FloatArray,
+    needed: IntArray,
+) -> IntArray:
+    """`needed` are the columns in which an absent entry, being 0, is out of range."""
+    found, count = np.empty((indptr.size - 1, 2), np.int64), 0
+    for row in range(indptr.size - 1):
+        met, first = 0, -1
+        for entry in range(indptr[row], indptr[row + 1]):
+            column = indices[entry]
+            if met < needed.size and needed[met] < column:
+                break
+            met += met < needed.size and needed[met] == column
+            low, high = 0, columns.size
+            while low < high:
+                middle = (low + high) // 2
+                low, high = (middle + 1, high) if columns[middle] < column else (low, middle)
+            if (
+                low < columns.size
+                and columns[low] == column
+                and not limits[low, 0] <= data[entry] <= limits[low, 1]
+            ):
+                first = column
+                break
+        if first >= 0 or met < needed.size:
+            found[count, 0], found[count, 1] = row, first if first >= 0 else needed[met]
+            count += 1
+    return found[:count]

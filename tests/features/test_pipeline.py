@@ -1,0 +1,234 @@
+from dataclasses import replace
+from datetime import date, datetime, time
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC
+
+from svmcore.errors import InputError
+from svmcore.features.cells import CellError
+from svmcore.features.dates import to_days
+from svmcore.features.table import Table
+from svmcore.features.words import words
+from svmcore.training.options import TrainOptions
+from svmcore.training.train import train
+from tests.oracles import dense
+
+QUICK = TrainOptions(probabilities=False)
+RNG = np.random.default_rng(0)
+COUNT = 121
+AGE = np.where(RNG.random(COUNT) < 0.2, np.nan, RNG.integers(18, 80, COUNT))
+JOB = RNG.choice(["clerk", "ship's cook", "vet"], COUNT)
+COLOURS = ["red", "green", "blue", "cyan", "teal", "pink", "gold", "grey"]
+NOTE = [" ".join(RNG.choice(COLOURS, 6)) for _ in range(COUNT)]
+LABELS = ((np.nan_to_num(AGE) > 45) ^ (JOB == "vet") ^ (RNG.random(COUNT) < 0.1)).astype(int)
+
+
+def table(**columns):
+    return Table(columns, len(next(iter(columns.values()))))
+
+
+def fit(labels=LABELS, options=QUICK, **columns):
+    return train(table(**columns), labels, options)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fit(options=replace(QUICK, tol=1e-7), age=AGE, job=JOB.tolist(), note=NOTE)
+
+
+def test_a_mixed_table_matches_a_scikit_learn_pipeline(model):
+    age = SimpleImputer(
+        strategy="constant", fill_value=np.nanquantile(AGE, 0.5, method="lower")
+    ).fit_transform(AGE[:, None])
+    parts = [
+        StandardScaler().fit_transform(age),
+        np.isnan(AGE)[:, None],
+        OneHotEncoder().fit_transform(JOB[:, None]).toarray(),
+        TfidfVectorizer(sublinear_tf=True).fit_transform(NOTE).toarray(),
+    ]
+    rows, inputs = np.hstack(parts), table(age=AGE, job=JOB, note=NOTE)
+
+    assert_allclose(dense(model.features(inputs)), rows, atol=1e-6)  # idf is stored to six decimals.
+    assert_allclose(
+        model.predict(inputs).scores, SVC(tol=1e-7).fit(rows, LABELS).decision_function(rows), atol=1e-4
+    )
+    assert model.spec.input.table.column_names()[:3] == ["age", "age is missing", "job = clerk"]
+
+
+def test_spelling_order_and_batch_do_not_change_an_answer(model):
+    ages = [" N/A" if np.isnan(age) else f" {age:.1f} " for age in AGE]
+    messy = Table(
+        {
+            "NOTE": [note.upper() for note in NOTE],
+            "x": NOTE,
+            " Job": [f"  {job.title()}" for job in JOB],
+            "age": ages,
+        },
+        COUNT,
+    )
+
+    expected = model.predict(table(age=AGE, job=JOB, note=NOTE)).scores
+
+    assert_array_equal(model.predict(messy).scores, expected)
+    assert_array_equal([model.predict(messy[row : row + 1]).scores[0] for row in range(20)], expected[:20])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"age": "old"}, "row 1, field 'age': got 'old'; give a number"),
+        ({"age": True}, "field 'age'"),
+        ({"age": float("inf")}, "finite"),
+        ({"age": 10**400}, "finite"),
+        ({"job": 3.0}, "field 'job'"),
+        ({"job": ["vet"]}, "field 'job'"),
+        ({"note": 7}, "field 'note'"),
+    ],
+)
+def test_a_cell_of_the_wrong_kind_names_its_row_and_field(model, change, message):
+    good = {"age": None, "job": "vet", "note": ""}
+
+    with pytest.raises(InputError, match=message):
+        model.predict(Table.of_records([good, good | change], good))
+
+
+def test_an_absent_field_and_a_matrix_are_refused(model):
+    with pytest.raises(InputError, match="row 1, field 'job': it is absent"):
+        Table.of_records([{"job": None}, {"jobs": "vet"}], ["job"])
+    with pytest.raises(InputError, match="no column 'note'"):
+        model.predict(table(age=[1], job=["vet"]))
+    with pytest.raises(InputError, match="send records"):
+        model.predict(np.ones((1, 3)))
+
+
+def test_a_numeric_table_also_takes_matrices_and_knows_its_missing_marks():
+    marked = np.nan_to_num(AGE, nan=-200.0)
+    model = fit(
+        options=replace(QUICK, missing=("-200.0",)), age=[f"{age:g}" for age in marked], other=np.sin(marked)
+    )
+
+    expected = model.predict(table(age=AGE, other=np.sin(marked))).scores
+
+    assert_array_equal(model.predict(np.stack([marked, np.sin(marked)], axis=1)).scores, expected)
+    assert model.spec.input.table.fields[0].fill > 18
+
+
+def repeated(cells):
+    return [cells[at % len(cells)] for at in range(COUNT)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "warning"),
+    [
+        (["1", "2.5", "?", "-3e2"], "numeric", None),
+        ([*map(str, range(30)), "refused"], "numeric", "'refused'"),
+        (["1", "2", "3", "5more"], "categorical", "'5more'"),
+        (["02134", "10001"], "categorical", None),
+        (["yes", "no", True], "categorical", None),
+        (["2024-01-02", "3 Feb 2024", date(2024, 5, 6)], "date", None),
+        (["01/02/2024", "25/02/2024"], "date", None),
+        (["18.00.00", "10.05.12", time(3, 4)], "date", None),
+        (NOTE, "text", None),
+        ([f"第{at}回の会議は東京で開かれた" for at in range(COUNT)], "text", None),
+        ([f"ab-{at}-cd" for at in range(COUNT)], "categorical", "identifier"),
+        (list(range(COUNT)), "numeric", "identifier"),
+        (np.where(LABELS, "paid", "open").tolist(), "categorical", "gives the target away"),
+        ((LABELS + RNG.random(COUNT)).tolist(), "numeric", "gives the target away"),
+    ],
+)
+def test_a_columns_kind_is_inferred_and_its_faults_are_told(cells, kind, warning):
+    model = fit(column=repeated(cells), age=AGE)
+
+    told = model.spec.training.warnings
+    assert model.spec.input.table.fields[0].kind == kind
+    assert [warning in text for text in told] == ([True] if warning else [])
+    assert len(model.predict(table(column=repeated(cells), age=AGE))) == COUNT
+    assert len(model.predict(model.probe_rows())) == 4
+
+
+def test_kinds_can_be_stated_and_empty_columns_are_left_out():
+    options = replace(QUICK, categorical=("A",), text=("b",), date=("c",))
+
+    model = fit(
+        options=options, a=repeated([1, 2]), b=JOB, c=repeated([20240131, "20240301"]), d=[None] * COUNT
+    )
+
+    assert [field.kind for field in model.spec.input.table.fields] == ["categorical", "text", "date"]
+    assert "'d'" in model.spec.training.warnings[0]
+
+
+def test_the_order_of_day_and_month_is_never_guessed():
+    cells = repeated(["01/02/2024", "03/04/2024"])
+    with pytest.raises(InputError, match=r"date_order: in column 'day'.*dmy or mdy"):
+        fit(day=cells)
+    with pytest.raises(InputError, match="other way round"):
+        fit(day=["02/25/2024", *repeated(["25/02/2024"])[1:]])
+
+    model = fit(options=replace(QUICK, date_order="mdy"), day=cells)
+
+    assert_array_equal(model.features(table(day=cells[:1])), model.features(table(day=["2024-01-02"])))
+    with pytest.raises(InputError, match="day or month first"):
+        fit(day=repeated(["2024-01-02", "2024-03-04"])).predict(table(day=cells))
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "2024-03-31T18:30",
+        "2024/3/31 18:30:00.000",
+        "2024-03-31 20:30:00+02:00",
+        "31.03.2024 18.30.00",
+        "3/31/24 6:30 PM",
+        "Sun, 31 Mar 2024 18:30:00 GMT",
+        "March 31st, 2024, 6:30pm",
+        "31-MAR-24 18:30",
+        datetime(2024, 3, 31, 18, 30),
+    ],
+)
+def test_dates_are_read_as_people_spell_them(spelling):
+    assert to_days(spelling, None) == pytest.approx(1711909800 / 86400, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    "spelling", ["2024-02-30", "2024-03-31 25:00", "31 Foo 2024", "18:30", "0000-01-01", 1.5]
+)
+def test_what_is_no_date_is_refused(spelling):
+    with pytest.raises(CellError):
+        to_days(spelling, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("U.S. wheat-exports, 1987!", ["wheat", "exports", "1987"]),
+        ("U.S. wheat-exports, 1987 Straße ﬁn", ["wheat", "exports", "1987", "strasse", "fin"]),
+        ("Привет, МИР", ["привет", "мир"]),
+        ("हिन्दी भाषा", ["हिन्दी", "भाषा"]),
+        ("ok東京都", ["ok", "東", "京", "都", "東京", "京都"]),
+    ],
+)
+def test_words_are_found_in_any_script(text, expected):
+    assert words(text) == expected
+
+
+def test_rare_categories_share_a_column_with_unseen_ones():
+    cells = ["a", "b"] * 150 + ["rare", "Rare ", "odd", "odd"]
+
+    model = fit([0, 1] * 152, kind=cells)
+
+    rows = dense(model.features(table(kind=["a", "rare", "odd", "new", None])))
+    assert_array_equal(rows, [[1, 0, 0], [0, 0, 1], [0, 0, 1], [0, 0, 1], [0, 0, 0]])
+
+
+def test_a_composite_kernel_names_fields_and_can_be_tuned():
+    options = replace(QUICK, kernel="rbf(columns=['Age', 2]) + linear(columns='note')", tune=True, folds=3)
+
+    model = fit(options=options, age=AGE, job=JOB, note=NOTE)
+
+    assert [part.columns for part in model.spec.kernel.parts] == [((0, 5),), ((5, 13),)]
+    assert model.spec.training.search.winner.score > 0.75
