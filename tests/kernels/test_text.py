@@ -20,9 +20,14 @@ def test_a_composite_is_read_as_written_and_printed_back():
 
     kernel = kernel_of(text, gamma=0.25)
 
-    factors = Part(kernel=Linear(), columns=((4, 5),)), Part(kernel=Polynomial(gamma=0.25, degree=2, coef0=-1))
+    factors = (
+        Part(kernel=Linear(), columns=((4, 5),)),
+        Part(kernel=Polynomial(gamma=0.25, degree=2, coef0=-1)),
+    )
     first = Part(kernel=Rbf(gamma=2.0), weight=0.7, columns=((0, 4), (6, 7)))
-    assert kernel == Composite(kind="sum", parts=(first, Part(kernel=Composite(kind="product", parts=factors), weight=2)))
+    assert kernel == Composite(
+        kind="sum", parts=(first, Part(kernel=Composite(kind="product", parts=factors), weight=2))
+    )
     assert kernel_of(kernel_text(kernel)) == kernel
 
 

@@ -20,7 +20,12 @@ KERNELS = [
         kind="sum",
         parts=(
             Part(kernel=Stump(), weight=0.5, columns=((0, 1), (2, 3))),
-            Part(kernel=Composite(kind="product", parts=(Part(kernel=Rbf(gamma=0.1)), Part(kernel=Linear(), weight=2.0, columns=((1, 3),))))),
+            Part(
+                kernel=Composite(
+                    kind="product",
+                    parts=(Part(kernel=Rbf(gamma=0.1)), Part(kernel=Linear(), weight=2.0, columns=((1, 3),))),
+                )
+            ),
         ),
     ),
 ]
@@ -76,7 +81,9 @@ def test_float32_tiles_stay_within_their_stated_error(kernel, shape):
     tiles, stream = fit_engine(kernel, rows)
     single = tiles.in_float32(stream)
 
-    error = np.abs(tile_matrix(tiles, single, single, 131, 131, np.float32) - kernel_matrix(kernel, rows, rows)).max()
+    error = np.abs(
+        tile_matrix(tiles, single, single, 131, 131, np.float32) - kernel_matrix(kernel, rows, rows)
+    ).max()
 
     assert 0 < error <= tiles.float32_error(stream)
 

@@ -125,7 +125,10 @@ FORMULATIONS = {
 def test_every_formulation_meets_the_kkt_conditions_and_a_general_qp_solver(name, count):
     rows, labels = blobs(6, rows=count, spread=2.0)
     weights, kernel = np.random.default_rng(6).choice([0.0, 1.0, 1.7], count), Rbf(gamma=0.1)
-    dual, matrix = FORMULATIONS[name](2.0 * labels - 1.0, np.sin(rows[:, 0]) + labels, weights), kernel_matrix(kernel, rows, rows)
+    dual, matrix = (
+        FORMULATIONS[name](2.0 * labels - 1.0, np.sin(rows[:, 0]) + labels, weights),
+        kernel_matrix(kernel, rows, rows),
+    )
     tol = 1e-8 if count < 100 else 1e-3
 
     solution = solved(kernel, rows, dual, tol)

@@ -54,19 +54,26 @@ def fit(task, kernel="rbf", rows=FIT, weights=None, **more):
     inputs = kernel_matrix(Rbf(gamma=0.3), ROWS, ROWS[rows]) if kernel == "precomputed" else ROWS
     chosen = [labels[at] for at in np.arange(130)[rows]]
     model = train(inputs[rows], chosen, replace(EXACT, kernel=kernel, **(options | more)), weights=weights)
-    return model, inputs, inputs if kernel == "precomputed" else kernel_matrix(model.spec.kernel, ROWS, ROWS[rows])
+    return (
+        model,
+        inputs,
+        inputs if kernel == "precomputed" else kernel_matrix(model.spec.kernel, ROWS, ROWS[rows]),
+    )
 
 
 def libsvm_scores(task, matrix, **more):
     _, _, estimator, targets = TASKS[task]
-    estimator = type(estimator)(**estimator.get_params() | {"kernel": "precomputed", "tol": 1e-6, "max_iter": 10**6} | more)
+    estimator = type(estimator)(
+        **estimator.get_params() | {"kernel": "precomputed", "tol": 1e-6, "max_iter": 10**6} | more
+    )
     estimator = OneVsRestClassifier(estimator) if task == "multilabel" else estimator
     estimator.fit(matrix[FIT], targets[FIT])
     return getattr(estimator, "decision_function", estimator.predict)(matrix).reshape(130, -1)
 
 
 @pytest.mark.parametrize(
-    ("task", "kernel"), [(task, kernel) for task in TASKS for kernel in KERNELS if (task, kernel) != ("one-class", "stump")]
+    ("task", "kernel"),
+    [(task, kernel) for task in TASKS for kernel in KERNELS if (task, kernel) != ("one-class", "stump")],
 )
 def test_scores_match_libsvm(task, kernel):
     model, inputs, matrix = fit(task, kernel)
@@ -83,7 +90,10 @@ def test_scores_match_libsvm(task, kernel):
 def test_a_weight_is_a_count_of_copies(task, scale):
     weights = np.random.default_rng(1).integers(0, 3, 100)
 
-    weighted, copied = fit(task, weights=weights, scale=scale)[0], fit(task, rows=np.repeat(np.arange(100), weights), scale=scale)[0]
+    weighted, copied = (
+        fit(task, weights=weights, scale=scale)[0],
+        fit(task, rows=np.repeat(np.arange(100), weights), scale=scale)[0],
+    )
 
     assert_allclose(weighted.scores(ROWS), copied.scores(ROWS), atol=1e-4)
     assert weights[weighted.arrays["support_vectors.rows"]].all()
@@ -105,7 +115,9 @@ def test_the_target_is_scaled_inside_and_epsilon_is_in_its_units():
 
     rows = (ROWS - ROWS.mean(axis=0)) / ROWS.std(axis=0)
     libsvm = svm.SVR(gamma=0.2, epsilon=0.1, tol=1e-7).fit(rows, (values - values.mean()) / values.std())
-    assert_allclose(model.predict(ROWS).values, libsvm.predict(rows) * values.std() + values.mean(), rtol=1e-5)
+    assert_allclose(
+        model.predict(ROWS).values, libsvm.predict(rows) * values.std() + values.mean(), rtol=1e-5
+    )
     assert model.spec.training.epsilon == pytest.approx(0.1 * values.std())
 
 
@@ -119,14 +131,18 @@ def test_a_strongly_indefinite_kernel_still_ends_at_a_stationary_point():
 
 
 def test_the_hard_margin_of_two_points_is_their_bisector():
-    model = train([[0, 0], [2, 0], [5, 3], [-4, 1]], [0, 1, 1, 0], replace(EXACT, kernel="linear", c=math.inf))
+    model = train(
+        [[0, 0], [2, 0], [5, 3], [-4, 1]], [0, 1, 1, 0], replace(EXACT, kernel="linear", c=math.inf)
+    )
 
     assert_allclose(model.predict([[1, 7], [2, 0], [-1, 0]]).scores, [0, 1, -2], atol=1e-6)
     assert model.spec.training.objective == pytest.approx(-0.5)
 
 
 @pytest.mark.parametrize("task", ["c-svc", "multiclass", "multilabel"])
-@pytest.mark.parametrize("kernel", ["rbf(gamma=0.2)", "laplacian", "stump", "poly(gamma=0.5, coef0=1, degree=4)", "precomputed"])
+@pytest.mark.parametrize(
+    "kernel", ["rbf(gamma=0.2)", "laplacian", "stump", "poly(gamma=0.5, coef0=1, degree=4)", "precomputed"]
+)
 def test_the_hard_margin_is_the_limit_of_a_large_c(task, kernel):
     model, inputs, matrix = fit(task, kernel, c=math.inf, probabilities=True)
 

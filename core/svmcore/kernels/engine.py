@@ -17,7 +17,7 @@ _CHUNK_CELLS = 2**16  # A few such matrices stay in the second-level cache.
 
 
 class Engine(Protocol):
-    """A kernel fitted to reference rows; see `Tiles`. Streams and panels mean something only to their engine."""
+    """A kernel fitted to reference rows; see `Tiles`. Only it can read its streams and panels."""
 
     def stream(self, rows: Rows) -> Any: ...
     def in_float32(self, stream: Any) -> Any: ...
@@ -32,7 +32,7 @@ class Engine(Protocol):
 
 
 def fit_engine(kernel: Kernel, reference: Rows, numbers: IntArray | None = None) -> tuple[Engine, Any]:
-    """The engine, and the reference rows as its stream. `numbers` are their columns in a precomputed kernel."""
+    """The engine, and the reference rows as its stream. `numbers` are their columns, if precomputed."""
     if isinstance(kernel, Composite):
         fitted = [fit_engine(part.kernel, _chosen_columns(part, reference)) for part in kernel.parts]
         return _Combined(kernel, [engine for engine, _ in fitted]), [stream for _, stream in fitted]

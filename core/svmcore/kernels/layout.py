@@ -42,10 +42,13 @@ class Layout:
 
     def stream(self, rows: Rows) -> Stream:
         """Columns beyond the reference rows' count as zero in those."""
-        settings = (self.slots, self.common_count, self.centre, self.power, self.subtracts)
         if isinstance(rows, np.ndarray):
-            return Stream(*_arrange(_NO_STARTS, _NO_INDICES, writable(rows).ravel(), *rows.shape, *settings))
-        return Stream(*_arrange(*csr_parts(rows), *rows.shape, *settings))
+            parts = _NO_STARTS, _NO_INDICES, writable(rows).ravel()
+        else:
+            parts = csr_parts(rows)
+        count, width = rows.shape
+        settings = (self.slots, self.common_count, self.centre, self.power, self.subtracts)
+        return Stream(*_arrange(*parts, count, width, *settings))
 
 
 def fit_layout(rows: Rows, form: Form) -> tuple[Layout, Stream]:

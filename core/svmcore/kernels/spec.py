@@ -116,7 +116,7 @@ SIMPLE_KERNELS: dict[str, type[Simple]] = {cls.model_fields["kind"].default: cls
 
 
 class Precomputed(Record):
-    """A row holds its kernel values with each training row. Support vector j is the unit vector that picks one."""
+    """A row holds its kernel value with each training row, and a support vector is a unit vector."""
 
     kind: Literal["precomputed"] = "precomputed"
 

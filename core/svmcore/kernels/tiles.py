@@ -54,7 +54,7 @@ class Tiles:
 
     def cost(self, stream: Stream) -> float:
         """Roughly the multiply-adds that one kernel value takes, the link included."""
-        return 20.0 + stream.block.shape[1] + 2.0 * stream.values.size / max(stream.terms.size, 1)
+        return 20.0 + int(stream.block.shape[1]) + 2.0 * stream.values.size / max(stream.terms.size, 1)
 
     def float32_error(self, stream: Stream) -> float:
         """How far a kernel value between two of these rows can be off when computed in float32.
@@ -75,7 +75,9 @@ class Tiles:
         """A bound on |K| between two of these rows."""
         if self._form.link in (Link.EXP, Link.TANH):
             return 1.0
-        return math.prod([self._reach(self._largest_norm(stream))] * self._form.degree)  # ** raises on overflow.
+        return math.prod(
+            [self._reach(self._largest_norm(stream))] * self._form.degree
+        )  # ** raises on overflow.
 
     def _reach(self, largest_norm: float) -> float:
         """A bound on the terms that add up to the link's argument."""

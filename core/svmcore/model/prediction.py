@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,5 +55,7 @@ class Prediction:
         first = parts[0]
         if len(parts) == 1:
             return first
-        joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in first.columns()}
+        joined: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in first.columns()
+        }
         return replace(first, **joined)

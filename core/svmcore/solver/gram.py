@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from svmcore.arrays import Array, FloatArray, IntArray, Rows
-from svmcore.kernels.operands import aligned_empty, one_machine, padded
-from svmcore.kernels.spec import Kernel
 from svmcore.errors import InvalidFieldError
 from svmcore.kernels.engine import fit_engine
+from svmcore.kernels.operands import aligned_empty, one_machine, padded
+from svmcore.kernels.spec import Kernel
 from svmcore.solver.cache import RowCache, add_rows, gather
 from svmcore.workers import Workers
 
@@ -35,6 +35,7 @@ class Gram:
             raise InvalidFieldError("kernel", problem, "scale the features, or lower gamma or the degree")
         self.cost = self._engine.cost(self._exact)
         self._cache_bytes = cache_bytes if self.cost > _CACHED_COST else 0
+        self._dtype: np.dtype[np.floating]
         self.use_float64()
         if (error := self._engine.float32_error(self._exact)) <= _MAX_FLOAT32_ERROR:
             self.error, self._dtype = error, np.dtype(np.float32)
@@ -44,7 +45,7 @@ class Gram:
         self.error = 0.0
         """How far a kernel value may be off."""
         self._stream = self._exact
-        self._dtype: np.dtype[np.floating] = np.dtype(np.float64)
+        self._dtype = np.dtype(np.float64)
         self._cache: tuple[RowCache, Any] | None = None
 
     def block(self, rows: IntArray) -> Array:

@@ -26,7 +26,7 @@ def solve_hard_margin(
     spread = math.sqrt(abs(sample.diagonal().mean() - sample.mean())) or 1.0
     c = max(10.0 / spread**2, 0.0 if near is None else _GROWTH * float(np.abs(near.beta).max()))
     while True:
-        near = solve(gram, c_svc(signs, c * included), tol, near=near)
+        near = solve(gram, c_svc(signs, np.where(included, c, 0.0)), tol, near=near)
         if not near.bounded.any():
             return near
         beta = near.coefficients

@@ -56,7 +56,10 @@ class _Solver:
         self.group_count = int(dual.group.max()) + 1
         output = np.zeros(gram.size) if near is None else near.output.copy()
         self.state = Variables(
-            *(part.ravel() for part in (dual.target, dual.lower, dual.upper, dual.group)),
+            dual.target.ravel(),
+            dual.lower.ravel(),
+            dual.upper.ravel(),
+            dual.group.ravel(),
             dual.start.flatten(),
             output,
         )
@@ -208,7 +211,7 @@ class _Solver:
 
 
 def _gap(limits: FloatArray) -> float:
-    return max(top - bottom for top, bottom in zip(*limits.tolist(), strict=True))
+    return float(max(top - bottom for top, bottom in zip(*limits.tolist(), strict=True)))
 
 
 def _midpoints(limits: FloatArray) -> FloatArray:

@@ -56,7 +56,7 @@ def _limits(scaled: Rows, columns: IntArray) -> tuple[IntArray, FloatArray]:
     leaps = np.fmax(above, below)
     usable = leaps <= _MARGINS[-1]
     alarms = (leaps[usable] > _MARGINS[:, None] / 2.0).sum(axis=1)
-    margin = _MARGINS[min(np.count_nonzero(alarms > FALSE_ALARM_SHARE * count), _MARGINS.size - 1)]
+    margin = _MARGINS[min(int((alarms > FALSE_ALARM_SHARE * count).sum()), _MARGINS.size - 1)]
     reach = margin * (highest - lowest)
     return columns[usable], np.stack([lowest - reach, highest + reach], axis=1)[usable]
 

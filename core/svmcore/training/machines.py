@@ -158,9 +158,9 @@ class Fitter:
         return self._read_off(setting, outer.map(fit_one, range(count)), epsilon, strict=verify)
 
     def _source(self, chosen: IntArray | None, workers: Workers, sharers: int) -> Gram | LinearRows:
-        rows, numbers = (
-            part if chosen is None else part[chosen] for part in (self._rows, self._examples.numbers)
-        )
+        rows, numbers = self._rows, self._examples.numbers
+        if chosen is not None:
+            rows, numbers = rows[chosen], numbers[chosen]
         if self.linear:
             return LinearRows(rows)
         return Gram(self._kernel, rows, workers, (self._options.cache_mib << 20) // sharers, numbers)
@@ -196,7 +196,7 @@ class Fitter:
             rows.append(used if problem.rows is None else problem.rows[used])
             values.append(coefficients[used] * machines.gains[at])
             scores.append(solution.output[used] * machines.gains[at] + machines.biases[at])
-            bounded.append(solution.bounded.any(axis=0)[used])
+            bounded.append(solution.bounded[:, used].any(axis=0))
         owner, (support, places) = (
             np.concatenate(owners),
             np.unique(np.concatenate(rows), return_inverse=True),

@@ -121,7 +121,7 @@ def default_scale(summary: ColumnSummary) -> ScaleKind:
 
 
 def default_gamma(summary: ColumnSummary, kind: ScaleKind, ranges: Ranges | None = None) -> float:
-    """1 / (features x the variance of all scaled cells), over the columns in `ranges`; 1 if nothing varies."""
+    """1 / (features x the variance of all scaled cells), over the columns in `ranges`; or else 1."""
     edges = np.ravel(ranges or (0, summary.width))
     chosen, width = np.searchsorted(edges, summary.columns, side="right") % 2 == 1, np.diff(edges)[::2].sum()
     origin, factor = _origin_and_factor(summary, kind)
