@@ -25,7 +25,7 @@ class Dataset:
     rows: AnyRows
     """A table holds the features alone: no target, weight, id or dropped column."""
     labels: Labels
-    """Canonical text, empty for a row with no label. A table's topics are a tuple; LIBSVM's are joined by commas."""
+    """Canonical text, empty if there is none. A table's topics are a tuple; LIBSVM's are joined by commas."""
     source: str
     lines: IntArray
     """The line of each row in the file, counted from 1. In Parquet and NumPy files, the row's number."""
@@ -72,3 +72,10 @@ class Dataset:
                 yield
             except InvalidRowError as error:
                 raise self.error(error.row, f"{error.field}: {error.problem}", error.cure) from None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SparseDataset(Dataset):
+    """From LIBSVM text."""
+
+    rows: Csr

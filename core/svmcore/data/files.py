@@ -1,32 +1,48 @@
 """A user's file, read as training or a trained model needs it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from svmcore.arrays import FloatArray
+from svmcore.data.chunks import Expected, joined
 from svmcore.data.dataset import Dataset
+from svmcore.data.formats import LibsvmText, open_file
 from svmcore.data.libsvm import libsvm_batches, read_libsvm
 from svmcore.data.options import Layout, ReadOptions
 from svmcore.data.precomputed import gram_matrix, kernel_rows
 from svmcore.data.source import Source, source_name, text_blocks
+from svmcore.data.tables import model_datasets, training_dataset
+from svmcore.data.targets import LabelMap
 from svmcore.errors import DataFileError, InvalidFieldError
-from svmcore.labels import is_number
+from svmcore.labels import is_number, listed
 from svmcore.model.spec import ModelSpec
 
-
-__all__ = ["Layout", "ReadOptions", "batches_for_model", "read_for_model", "read_for_training", "read_weights"]
+__all__ = [
+    "Layout",
+    "ReadOptions",
+    "batches_for_model",
+    "read_for_model",
+    "read_for_training",
+    "read_weights",
+]
 
 _DEFAULTS = ReadOptions()
 
 
 def read_for_training(path: Source, options: ReadOptions = _DEFAULTS) -> Dataset:
     """A whole file. Pass `labels_for(options.task)` and `weights` to training, and show `warnings`."""
-    if not options.precomputed:
-        return read_libsvm(path, index_base=options.index_base)
-    if options.index_base == 0:
+    if options.precomputed and options.index_base == 0:
         raise InvalidFieldError("index_base", "precomputed kernel values count from 1", "leave it out")
-    return gram_matrix(read_libsvm(path, index_base=0))
+    with open_file(path, options, Expected.of(options)) as content:
+        if not isinstance(content, LibsvmText):
+            return training_dataset(source_name(path), content, options)
+        dataset = read_libsvm(
+            path, index_base=0 if options.precomputed else options.index_base, blocks=content.blocks
+        )
+    return _with_labels_mapped(gram_matrix(dataset) if options.precomputed else dataset, options)
 
 
 def read_for_model(
@@ -36,20 +52,46 @@ def read_for_model(
 
     labelled: a table must have the target, and its rows without one are left out, with a warning.
     """
-    layout = Layout.of(spec)
-    if layout.precomputed:
-        return kernel_rows(read_libsvm(path, index_base=0, any_serial=True), layout.feature_count)
-    return read_libsvm(path, index_base=layout.index_base)
+    (dataset,) = _for_model(path, Layout.of(spec), options, labelled=labelled, whole=True)
+    return dataset
 
 
 def batches_for_model(
     path: Source, layout: Layout, options: ReadOptions = _DEFAULTS, *, labelled: bool = False
 ) -> Iterator[Dataset]:
     """`read_for_model`, in batches of bounded size. Evaluation passes `labelled`. Each warning comes once."""
-    if not layout.precomputed:
-        return libsvm_batches(path, index_base=layout.index_base)
-    batches = libsvm_batches(path, index_base=0, any_serial=True)
-    return (kernel_rows(batch, layout.feature_count) for batch in batches)
+    return _for_model(path, layout, options, labelled=labelled, whole=False)
+
+
+def _for_model(
+    path: Source, layout: Layout, options: ReadOptions, *, labelled: bool, whole: bool
+) -> Iterator[Dataset]:
+    name = source_name(path)
+    with open_file(path, options, Expected.of(options, layout)) as content:
+        if not isinstance(content, LibsvmText):
+            chunks = iter([joined(name, content)]) if whole else content
+            yield from model_datasets(name, chunks, layout, options, labelled=labelled)
+            return
+        if named := [field for field, kind in layout.fields if kind != "numeric"]:
+            problem = f"this is LIBSVM text, but the model has fields that are not numbers: {listed(named)}"
+            raise DataFileError(name, None, problem, "give a table, such as a CSV file")
+        base, any_serial = (0, True) if layout.precomputed else (layout.index_base, False)
+        reading: dict[str, Any] = {"index_base": base, "any_serial": any_serial, "blocks": content.blocks}
+        for batch in [read_libsvm(path, **reading)] if whole else libsvm_batches(path, **reading):
+            if layout.fields and (beyond := batch.rows.indices >= len(layout.fields)).any():
+                row = int(np.searchsorted(batch.rows.indptr, beyond.argmax(), side="right")) - 1
+                cure = f"number them from {base}, in the order of the training file"
+                raise batch.error(row, f"an index is past the model's {len(layout.fields):,} fields", cure)
+            rows = kernel_rows(batch, layout.feature_count) if layout.precomputed else batch
+            yield _with_labels_mapped(rows, options)
+
+
+def _with_labels_mapped(dataset: Dataset, options: ReadOptions) -> Dataset:
+    if not options.label_map:
+        return dataset
+    renamed = LabelMap(options.label_map)
+    labels = {label: ",".join(map(renamed, label.split(","))) for label in set(dataset.labels)}
+    return replace(dataset, labels=np.array([labels[label] for label in dataset.labels], np.object_))
 
 
 def read_weights(path: Source, dataset: Dataset) -> FloatArray:

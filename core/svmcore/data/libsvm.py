@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from svmcore.arrays import MAX_FEATURES, Array, Csr, FloatArray, IntArray
-from svmcore.data.dataset import Dataset
+from svmcore.data.dataset import SparseDataset
 from svmcore.data.options import IndexBase
-from svmcore.data.source import Source, source_name, text_blocks
+from svmcore.data.source import NOT_TEXT, Blocks, Source, not_text, source_name, text_blocks
 from svmcore.errors import DataFileError
 from svmcore.labels import canonical_label, is_number
 
@@ -21,18 +21,23 @@ _COMMENT = re.compile(r"#(?<![^\s0-9]#).*")
 _ROW_ID = re.compile(r"[qs]id:[0-9]+")
 _ANY_SERIAL = re.compile(r"0:\?(?<!\S0:\?)(?!\S)")
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _SHOWN_CHARS = 40
 _ROW_FORM = "write each row as `label index:value index:value ...`"
-_TABLE_CURE = f"if this is a CSV or another table, convert it: {_ROW_FORM}"
+_TABLE_CURE = f"if this is a CSV or another table, use --format; if not, {_ROW_FORM}"
 
 
-def read_libsvm(path: Source, *, index_base: IndexBase | None = None, any_serial: bool = False) -> Dataset:
+def read_libsvm(
+    path: Source,
+    *,
+    index_base: IndexBase | None = None,
+    any_serial: bool = False,
+    blocks: Blocks | None = None,
+) -> SparseDataset:
     """A whole file. Without `index_base`, indices count from 0 if index 0 occurs, and from 1 if not."""
     # These grow in place, where joining the batches at the end would hold everything twice.
     values, indices, indptr, lines = array("d"), array("i"), array("q", [0]), array("q")
     labels: list[str] = []
-    for batch in libsvm_batches(path, index_base=index_base or 0, any_serial=any_serial):
+    for batch in libsvm_batches(path, index_base=index_base or 0, any_serial=any_serial, blocks=blocks):
         indptr.frombytes((batch.rows.indptr[1:].astype(np.int64) + len(values)).tobytes())
         values.frombytes(batch.rows.data.tobytes())
         indices.frombytes(batch.rows.indices.astype(np.intc, copy=False).tobytes())
@@ -42,7 +47,7 @@ def read_libsvm(path: Source, *, index_base: IndexBase | None = None, any_serial
     if index_base is None:
         index_base = 1 if columns.all() else 0
         columns -= index_base
-    return Dataset(
+    return SparseDataset(
         rows=_csr(np.asarray(values), columns, np.asarray(indptr)),
         labels=np.array(labels, dtype=np.object_),
         index_base=index_base,
@@ -51,13 +56,16 @@ def read_libsvm(path: Source, *, index_base: IndexBase | None = None, any_serial
     )
 
 
-def libsvm_batches(path: Source, *, index_base: IndexBase, any_serial: bool = False) -> Iterator[Dataset]:
+def libsvm_batches(
+    path: Source, *, index_base: IndexBase, any_serial: bool = False, blocks: Blocks | None = None
+) -> Iterator[SparseDataset]:
     """A file in batches of bounded size, each as wide as its own largest index needs.
 
     any_serial: read `0:?`, which LIBSVM's manual shows in test rows for a precomputed kernel, as `0:0`.
+    blocks: the file's text, if it is open already.
     """
     source, empty = source_name(path), True
-    for first_line, text in text_blocks(path):
+    for first_line, text in blocks or text_blocks(path):
         block = _Block.split(source, first_line, _ANY_SERIAL.sub("0:0", text) if any_serial else text)
         if not block.labels:
             continue
@@ -65,7 +73,7 @@ def libsvm_batches(path: Source, *, index_base: IndexBase, any_serial: bool = Fa
             block.check_is_libsvm()
             empty = False
         labels, rows = block.canonical_labels(), block.rows(index_base)
-        yield Dataset(rows=rows, labels=labels, index_base=index_base, source=source, lines=block.lines)
+        yield SparseDataset(rows=rows, labels=labels, index_base=index_base, source=source, lines=block.lines)
     if empty:
         raise DataFileError(source, None, "the file has no rows", _ROW_FORM)
 
@@ -134,8 +142,8 @@ class _Block:
 
     def _error(self, row: int, word: str, problem: str, cure: str) -> DataFileError:
         line = int(self.lines[row])
-        if _NOT_TEXT.search(word):
-            return DataFileError(self.source, line, "this is not UTF-8 text", "save it as UTF-8 LIBSVM text")
+        if NOT_TEXT.search(word):
+            return not_text(self.source, line, "utf-8")
         shown = repr(word[:_SHOWN_CHARS]) + ("..." if len(word) > _SHOWN_CHARS else "")
         return DataFileError(self.source, line, f"{shown} {problem}", cure)
 

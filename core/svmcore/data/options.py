@@ -15,7 +15,7 @@ _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ReadOptions:
-    """None leaves a choice to the file. Messages call each field by its flag, as in `--skip-rows`."""
+    """None leaves a choice to the file."""
 
     format: Format | None = None
     encoding: str = "utf-8"
@@ -95,3 +95,9 @@ class Layout:
             file_columns=schema.file_columns if schema else (),
             missing=schema.missing if schema else (),
         )
+
+    def column_orders(self) -> list[tuple[str, ...]]:
+        """What the columns of a file without a header may be. Its width tells which."""
+        fields = tuple(name for name, _ in self.fields)
+        whole = self.file_columns or (*fields, *filter(None, [self.target]))
+        return [whole, tuple(name for name in whole if name != self.target), fields] if fields else []

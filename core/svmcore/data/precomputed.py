@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from svmcore.arrays import with_width
-from svmcore.data.dataset import Dataset
+from svmcore.data.dataset import SparseDataset
 
 _FORM = "write each row as `label 0:serial 1:K(x,x_1) ... n:K(x,x_n)`, for all n training rows"
 
 
-def kernel_rows(dataset: Dataset, width: int) -> Dataset:
+def kernel_rows(dataset: SparseDataset, width: int) -> SparseDataset:
     """Rows that were read from index 0, as their kernel values with `width` training rows.
 
     A row may lack its serial or its last zeros, but not both: raw features would look like that, and so
@@ -28,7 +28,7 @@ def kernel_rows(dataset: Dataset, width: int) -> Dataset:
     return replace(dataset, rows=with_width(rows, width + 1)[:, 1:], index_base=1)
 
 
-def gram_matrix(dataset: Dataset) -> Dataset:
+def gram_matrix(dataset: SparseDataset) -> SparseDataset:
     """A training file that was read from index 0, as a square matrix with its rows in order of serial."""
     count, square = len(dataset), kernel_rows(dataset, len(dataset))
     if dataset.rows.indices.all():

@@ -1,9 +1,14 @@
-"""A user's file as text: plain or compressed, from a path or from standard input."""
+"""A user's file as bytes or text: plain or compressed, from a path or from standard input."""
 
+import codecs
+import io
 import os
+import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
+from pathlib import Path
+from typing import IO, Any, TypeAlias
 
 from xopen import xopen
 
@@ -11,9 +16,16 @@ from svmcore.errors import DataFileError, InputError, InvalidFieldError
 
 Source: TypeAlias = str | os.PathLike[str]
 """A path, or "-" for standard input."""
+Blocks: TypeAlias = Iterator[tuple[int, str]]
+"""Runs of whole lines, each with the number of its first line."""
 
 BLOCK_CHARS = 2**19
 MAX_LINE_CHARS = 2**26
+MAX_EXPANDED_BYTES = 2**32
+NOT_TEXT = re.compile("[\0\udcff]")
+
+# Unlike surrogateescape, this serves every encoding.
+codecs.register_error("svmcore.mark", lambda error: ("\udcff", getattr(error, "end", 0)))
 
 
 def source_name(source: Source) -> str:
@@ -33,27 +45,99 @@ def naming_errors(source: Source) -> Iterator[None]:
         raise InputError(f"{source_name(source)}: {error}") from None
 
 
-def text_blocks(source: Source) -> Iterator[tuple[int, str]]:
-    """Runs of whole lines, each with the number of its first line. Every line end reads as a newline.
-
-    Bytes that are not UTF-8 come through as surrogates: they do no harm in a comment.
-    """
+@contextmanager
+def open_bytes(source: Source) -> Iterator[io.BufferedReader]:
+    """The decompressed bytes. A fault in reading them is a `DataFileError`."""
     name = source_name(source)
     with _read_errors(name):
-        file = xopen(source, "rt", threads=0, encoding="utf-8-sig", errors="surrogateescape")
-    with file:
-        line = 1
-        while True:
-            with _read_errors(name):
-                start, rest = file.read(BLOCK_CHARS), file.readline(MAX_LINE_CHARS)
-            if not start:
+        file = xopen(source, "rb", threads=0)
+    with file, io.BufferedReader(_NamedReader(file, name), 2**16) as stream:
+        yield stream
+
+
+@contextmanager
+def seekable(source: Source, stream: io.BufferedReader) -> Iterator[IO[bytes]]:
+    """For formats that are read from their end: the file itself if it is plain, or else a temporary copy."""
+    if source != "-" and Path(source).is_file():
+        with Path(source).open("rb") as file:
+            if file.peek(4)[:4] == stream.peek(4)[:4]:
+                yield file
                 return
-            if len(rest) == MAX_LINE_CHARS:
-                problem = f"the line is longer than {MAX_LINE_CHARS:,} characters"
-                raise DataFileError(name, line + start.count("\n"), problem, "write one row on each line")
-            text = start + rest
-            yield line, text
-            line += text.count("\n")
+    with tempfile.TemporaryFile() as copy:
+        while block := stream.read(2**20):
+            if copy.tell() >= MAX_EXPANDED_BYTES:
+                problem = f"it expands to more than {MAX_EXPANDED_BYTES:,} bytes"
+                raise DataFileError(source_name(source), None, problem, "give the path of a plain file")
+            copy.write(block)
+        copy.seek(0)
+        yield copy
+
+
+def text_blocks(source: Source) -> Blocks:
+    """`decoded`, for a UTF-8 file."""
+    with open_bytes(source) as stream:
+        yield from decoded(stream, source_name(source), "utf-8")
+
+
+def decoded(stream: io.BufferedReader, name: str, encoding: str) -> Blocks:
+    """Every line end reads as a newline. Bytes that are not text become a mark that `NOT_TEXT` finds.
+
+    The caller decides about those: they do no harm in a comment.
+    """
+    file, line = io.TextIOWrapper(stream, encoding, errors="svmcore.mark"), 1
+    while True:
+        try:
+            start, rest = file.read(BLOCK_CHARS), file.readline(MAX_LINE_CHARS)
+        except UnicodeError:  # UTF-16 and UTF-32 insist on a byte order mark.
+            raise not_text(name, line, encoding) from None
+        if not start:
+            return
+        if len(rest) == MAX_LINE_CHARS:
+            problem = f"the line is longer than {MAX_LINE_CHARS:,} characters"
+            raise DataFileError(name, line + start.count("\n"), problem, "write one row on each line")
+        text = (start + rest).replace("\N{BYTE ORDER MARK}", "")  # Joined files have one at each joint.
+        yield line, text
+        line += text.count("\n")
+
+
+def only_text(blocks: Blocks, name: str, encoding: str) -> Blocks:
+    for line, text in blocks:
+        if found := NOT_TEXT.search(text):
+            raise not_text(name, line + text.count("\n", 0, found.start()), encoding)
+        yield line, text
+
+
+def not_text(name: str, line: int, encoding: str) -> DataFileError:
+    cure = "name its encoding with --encoding, such as cp1252 or utf-16, or save it as UTF-8"
+    return DataFileError(name, line, f"this is not {encoding.upper()} text", cure)
+
+
+@contextmanager
+def library_errors(name: str, kind: str) -> Iterator[None]:
+    """Around a library that reads a binary format. On a damaged file, those raise errors of any type."""
+    try:
+        yield
+    except (MemoryError, InputError):
+        raise
+    except Exception as error:
+        problem = f"it cannot be read as {kind} ({str(error)[:200]!r})"
+        raise DataFileError(
+            name, None, problem, "it is cut short, damaged or misnamed, so save it again"
+        ) from None
+
+
+class _NamedReader(io.RawIOBase):
+    def __init__(self, file: IO[bytes], name: str) -> None:
+        self._file, self._name = file, name
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with _read_errors(self._name):
+            block = self._file.read(len(buffer))
+        buffer[: len(block)] = block
+        return len(block)
 
 
 @contextmanager

@@ -1,0 +1,108 @@
+"""What every table reader gives: a run of rows, as named columns of raw cells."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from svmcore.arrays import Array, IntArray
+from svmcore.data.options import Layout, ReadOptions
+from svmcore.errors import DataFileError
+from svmcore.features.schema import MAX_FIELDS
+
+Cells: TypeAlias = list[Any] | Array
+"""Trimmed text, or typed values. In an array of floats, NaN is a missing value."""
+
+CHUNK_ROWS, CHUNK_CELLS, CHUNK_CHARS = 4096, 2**18, 2**21
+MAX_CELL_CHARS = 2**24
+MAX_CELLS = 2**29
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Chunk:
+    columns: dict[str, Cells]
+    lines: IntArray
+    named: bool = True
+    """False if the columns are merely numbered from 1."""
+    keyed: bool = False
+    """Whether each row names its own fields, so that a chunk may lack a column that the file has."""
+    dots_may_group: bool = False
+    """Whether the file looks European, so that `1.234` alone may be a whole number."""
+    target: str | None = None
+    """The column of labels, in a format that keeps them apart."""
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Expected:
+    """What is known of the columns before the file is read. It helps to find the header."""
+
+    names: tuple[str, ...] = ()
+    widths: tuple[int, ...] = ()
+    """The numbers of columns that a file without a header may have. Empty in training."""
+
+    @classmethod
+    def of(cls, options: ReadOptions, layout: Layout | None = None) -> Self:
+        names = [name for name in (options.target, options.weight, options.id, *options.drop) if name]
+        if layout is None:
+            return cls(tuple(names))
+        widths = [len(order) for order in layout.column_orders()] or [
+            layout.feature_count + 1,
+            layout.feature_count,
+        ]
+        return cls((*names, *(name for name, _ in layout.fields)), tuple(widths))
+
+
+def rows_per_chunk(source: str, width: int) -> int:
+    if width > MAX_FIELDS:
+        problem = f"it has more than {MAX_FIELDS:,} columns"
+        raise DataFileError(source, None, problem, "write data as wide as this in LIBSVM text")
+    return max(1, min(CHUNK_ROWS, CHUNK_CELLS // max(width, 1)))
+
+
+def no_rows(source: str) -> DataFileError:
+    return DataFileError(source, None, "the file has no rows", "give a table with at least one row of data")
+
+
+def joined(source: str, chunks: Iterable[Chunk]) -> Chunk:
+    """A whole file. A column that first appears in a later chunk goes first, so that the last stays last."""
+    parts, count = [], 0
+    names: dict[str, None] = {}
+    for chunk in chunks:
+        parts.append(chunk)
+        names = dict.fromkeys(name for name in chunk.columns if name not in names) | names
+        count += chunk.lines.size
+        rows_per_chunk(source, len(names))
+        if count * len(names) > MAX_CELLS:
+            raise DataFileError(
+                source, None, f"it has more than {MAX_CELLS:,} cells", "use a sample of its rows"
+            )
+    columns: dict[str, Cells] = {}
+    for name in names:
+        pieces = [
+            part.columns.pop(name) if name in part.columns else [None] * part.lines.size for part in parts
+        ]
+        if all(isinstance(piece, np.ndarray) for piece in pieces):
+            columns[name] = np.concatenate(pieces)
+        else:
+            columns[name] = [cell for piece in pieces for cell in as_list(piece)]
+    lines, warnings = (
+        np.concatenate([part.lines for part in parts]),
+        [one for part in parts for one in part.warnings],
+    )
+    return replace(parts[0], columns=columns, lines=lines, warnings=tuple(warnings))
+
+
+def as_list(cells: Cells) -> list[Any]:
+    return cells.tolist() if isinstance(cells, np.ndarray) else cells
+
+
+def trimmed(cells: Iterable[Any]) -> list[Any]:
+    return [cell.strip() if type(cell) is str else cell for cell in cells]
+
+
+def shown(cell: Any) -> str:
+    """For a message: short, and with no control characters."""
+    text = str(cell)
+    return repr(text[:40]) + "..." * (len(text) > 40)

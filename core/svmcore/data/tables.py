@@ -1,0 +1,356 @@
+"""From a table's columns to rows, labels, weights and ids."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise
+
+import numpy as np
+
+from svmcore.arrays import BoolArray, FloatArray, IntArray
+from svmcore.data.chunks import Cells, Chunk, as_list, joined, shown
+from svmcore.data.dataset import AnyRows, Dataset
+from svmcore.data.numerals import NumberReader, is_plain
+from svmcore.data.options import Layout, ReadOptions
+from svmcore.data.targets import TargetReader, cell_text, holds_lists, texts
+from svmcore.errors import DataFileError, InvalidFieldError
+from svmcore.features.cells import CellError, Marks, to_number
+from svmcore.features.table import Table, matching_name
+from svmcore.labels import canonical_label, is_number, listed
+
+_TARGET_NAMES = ("label", "target", "class", "y")
+
+
+@dataclass(frozen=True, slots=True)
+class _Roles:
+    """The columns that are not features."""
+
+    target: str | None
+    weight: str | None
+    id: str | None
+    dropped: frozenset[str]
+
+    def others(self, names: Collection[str]) -> list[str]:
+        return [
+            name
+            for name in names
+            if name not in (self.target, self.weight, self.id) and name not in self.dropped
+        ]
+
+
+def training_dataset(source: str, chunks: Iterator[Chunk], options: ReadOptions) -> Dataset:
+    chunk = joined(source, chunks)
+    roles = _roles(chunk, options)
+    if roles.target is None and options.task != "one-class":
+        roles = replace(roles, target=next(reversed(roles.others(chunk.columns)), None))
+    if not (features := roles.others(chunk.columns)):
+        problem = f"no column is left to learn from, of {listed(chunk.columns)}"
+        raise DataFileError(source, None, problem, "check --drop, or name the separator with --delimiter")
+    multilabel = options.task == "multilabel" or (
+        options.task is None and holds_lists(chunk.columns[roles.target or ""])
+    )
+    marks = Marks(options.missing)
+    numbers = NumberReader(source, options.decimal, marks)
+    columns = _with_numbers(chunk, numbers, [*features, None if multilabel else roles.target], [roles.weight])
+    rows: AnyRows = Table({name: columns[name] for name in features}, chunk.lines.size)
+    if options.precomputed or _is_bare_matrix(chunk, features, options):
+        rows = _matrix(source, columns, features, chunk.lines, marks)
+    targets = TargetReader(
+        source, multilabel=multilabel, missing=options.missing, label_map=options.label_map
+    )
+    dataset, present = _dataset(source, chunk, columns, rows, roles, targets, marks)
+    if options.task != "one-class" and not present.all():
+        if not present.any():
+            raise _no_targets(source, roles.target)
+        weights = present * (1.0 if dataset.weights is None else dataset.weights)
+        dataset = replace(
+            dataset, weights=weights, warnings=dataset.warnings + targets.warnings(roles.target or "")
+        )
+    return replace(
+        dataset,
+        index_base=0 if options.index_base == 0 else 1,
+        warnings=(*dataset.warnings, *numbers.warnings),
+    )
+
+
+def model_datasets(
+    source: str, chunks: Iterator[Chunk], layout: Layout, options: ReadOptions, *, labelled: bool
+) -> Iterator[Dataset]:
+    reader = _ModelReader(source, layout, options, labelled)
+    datasets = filter(len, map(reader.read, chunks))
+    if not labelled:
+        yield from datasets
+        return
+    # The count of rows without a target is known only at the end, so the last batch waits for it.
+    if (first := next(datasets, None)) is None:
+        raise _no_targets(source, reader.target)
+    for dataset, following in pairwise(chain([first], datasets, [None])):
+        if dataset is not None:
+            last_words = reader.targets.warnings(reader.target or "") if following is None else ()
+            yield replace(dataset, warnings=dataset.warnings + last_words)
+
+
+class _ModelReader:
+    """Reads the batches of one file in the same way."""
+
+    def __init__(self, source: str, layout: Layout, options: ReadOptions, labelled: bool) -> None:
+        self._source, self._layout, self._options, self._labelled = source, layout, options, labelled
+        missing = (*layout.missing, *options.missing)
+        self._marks = Marks(missing)
+        self._numbers = NumberReader(source, options.decimal, self._marks)
+        self._warned: set[str] = set()
+        self._pending: list[str] = []
+        self._by_position: tuple[_Roles, list[str]] | None = None
+        self.target: str | None = None
+        self.targets = TargetReader(
+            source,
+            multilabel=layout.task == "multilabel",
+            missing=missing,
+            label_map=options.label_map,
+            known=layout.labels,
+        )
+
+    def read(self, chunk: Chunk) -> Dataset:
+        layout, count = self._layout, chunk.lines.size
+        if layout.fields:
+            chunk = self._named(chunk)
+            roles, features = self._fields(chunk)
+        else:
+            roles, features = self._by_position = self._by_position or self._positions(chunk)
+        self.target = roles.target
+        if self._labelled and roles.target is None and layout.task != "one-class":
+            problem = (
+                f"it has no column {shown(layout.target)} of true labels"
+                if layout.target
+                else "it has no true labels"
+            )
+            raise DataFileError(self._source, None, problem, "add the column, or name it with --target")
+        kinds = dict(
+            zip(features, [kind for _, kind in layout.fields] or ["numeric"] * len(features), strict=True)
+        )
+        chunk = replace(
+            chunk,
+            columns={name: [None] * count for name in features if name not in chunk.columns} | chunk.columns,
+        )
+        numeric = [name for name in features if kinds[name] == "numeric"]
+        numeric_target = layout.task != "multilabel" and all(map(is_number, layout.labels))
+        maybe = [
+            *(name for name in features if kinds[name] == "categorical"),
+            roles.target if numeric_target else None,
+        ]
+        columns = _with_numbers(chunk, self._numbers, maybe, [*numeric, roles.weight])
+        rows: AnyRows
+        if layout.fields:
+            cells = (self._field_cells(columns[name], kinds[name]) for name in features)
+            rows = Table(dict(zip((field for field, _ in layout.fields), cells, strict=True)), count)
+        else:
+            rows = _matrix(self._source, columns, features, chunk.lines, self._marks)
+        dataset, present = _dataset(self._source, chunk, columns, rows, roles, self.targets, self._marks)
+        if self._labelled and roles.target is not None and not present.all():
+            dataset = _some_rows(dataset, np.flatnonzero(present))
+        self._pending += [
+            one for one in (*chunk.warnings, *self._numbers.warnings) if one not in self._warned
+        ]
+        self._warned.update(self._pending)
+        if len(dataset):
+            dataset, self._pending = (
+                replace(dataset, index_base=layout.index_base, warnings=tuple(self._pending)),
+                [],
+            )
+        return dataset
+
+    def _named(self, chunk: Chunk) -> Chunk:
+        """With the training file's names, if either file had no header."""
+        orders = self._layout.column_orders()
+        had_header = orders[0] != tuple(str(at + 1) for at in range(len(orders[0])))
+        if chunk.named and (had_header or (chunk.keyed and chunk.columns.keys() & set(orders[0]))):
+            return chunk
+        if chunk.named and set(orders[-1]) <= chunk.columns.keys() <= {*orders[0], self._options.id}:
+            return chunk
+        extra = matching_name(self._options.id or "", chunk.columns) if chunk.named else None
+        names = [name for name in chunk.columns if name not in (chunk.target, extra)]
+        for order in orders[1:] if chunk.target else orders:
+            if len(order) == len(names):
+                new = dict(zip(names, order, strict=True))
+                columns = {new.get(name, name): cells for name, cells in chunk.columns.items()}
+                return replace(
+                    chunk, columns=columns, target=chunk.target or new.get(self._options.target or "")
+                )
+        problem = f"it has {len(names):,} columns, and no header that names the model's fields"
+        cure = f"give the training file's {len(orders[0]):,} columns in order, with or without the target"
+        raise DataFileError(
+            self._source, int(chunk.lines[0]), problem, f"{cure}, or a header with {listed(orders[-1])}"
+        )
+
+    def _fields(self, chunk: Chunk) -> tuple[_Roles, list[str]]:
+        """The roles, and the file's name for each of the model's fields."""
+        roles = _roles(chunk, replace(self._options, drop=()))
+        if roles.target is None and self._layout.target is not None:
+            roles = replace(roles, target=matching_name(self._layout.target, chunk.columns))
+        found = {field: matching_name(field, chunk.columns) for field, _ in self._layout.fields}
+        if absent := [field for field, name in found.items() if name is None]:
+            if not chunk.keyed or len(absent) == len(found):
+                problem = f"it lacks the column{'s' * (len(absent) > 1)} {listed(absent)}"
+                raise DataFileError(
+                    self._source, None, problem, f"add or rename: it has {listed(chunk.columns, 20)}"
+                )
+            if not self._warned & (
+                notes := {f"no row so far has the key {shown(key)}; it is read as null" for key in absent}
+            ):
+                self._pending += sorted(notes)
+        return roles, [name or field for field, name in found.items()]
+
+    def _positions(self, chunk: Chunk) -> tuple[_Roles, list[str]]:
+        """For a model with no schema. One column more than it has features is the target."""
+        roles, width = _roles(chunk, self._options), self._layout.feature_count
+        names = roles.others(chunk.columns)
+        if roles.target is None and len(names) == width + 1:
+            named = [name for name in (names[-1], names[0]) if name.lower() in _TARGET_NAMES]
+            labels = set(self._layout.labels)
+            fitting = [
+                n
+                for n in (names[-1], names[0])
+                if {canonical_label(cell_text(c)) for c in texts(chunk.columns[n])} <= labels
+            ]
+            roles = replace(roles, target=[*named, *fitting, names[-1]][0])
+            if not named:
+                self._pending.append(
+                    f"column {shown(roles.target)} is read as the target; --target names another"
+                )
+            names = roles.others(names)
+        if len(names) != width:
+            problem = f"it has {len(names):,} columns, but the model takes {width:,} numbers, by position"
+            raise DataFileError(
+                self._source, None, problem, "give those and at most a target; --drop leaves out others"
+            )
+        return roles, names
+
+    def _field_cells(self, cells: Cells, kind: str) -> Cells:
+        if self._options.missing:  # The pipeline knows only the marks that training was told.
+            cells = [None if self._marks.cover(cell) else cell for cell in as_list(cells)]
+        return floats if kind == "numeric" and (floats := _plain_floats(cells)) is not None else cells
+
+
+def _roles(chunk: Chunk, options: ReadOptions) -> _Roles:
+    table = Table(chunk.columns, chunk.lines.size)
+    roles = _Roles(
+        target=chunk.target or (options.target and table.find(options.target, "target")),
+        weight=options.weight and table.find(options.weight, "weight"),
+        id=options.id and table.find(options.id, "id"),
+        dropped=frozenset(table.find(name, "drop") for name in options.drop),
+    )
+    if roles.target is not None and roles.target in (roles.weight, *roles.dropped):
+        raise InvalidFieldError(
+            "target", f"{shown(roles.target)} is also dropped, or the weight", "give it one role"
+        )
+    return roles
+
+
+def _with_numbers(
+    chunk: Chunk, numbers: NumberReader, maybe: list[str | None], sure: list[str | None]
+) -> dict[str, Cells]:
+    chosen = {name: chunk.columns[name] for name in (*sure, *maybe) if name is not None}
+    certain = {name for name in sure if name is not None}
+    return chunk.columns | numbers.rewritten(
+        chosen, chunk.lines, sure=certain, dots_may_group=chunk.dots_may_group
+    )
+
+
+def _dataset(
+    source: str,
+    chunk: Chunk,
+    columns: dict[str, Cells],
+    rows: AnyRows,
+    roles: _Roles,
+    targets: TargetReader,
+    marks: Marks,
+) -> tuple[Dataset, BoolArray]:
+    """Also says which rows have a target."""
+    labels, present = np.full(chunk.lines.size, "", np.object_), np.zeros(chunk.lines.size, np.bool_)
+    if roles.target is not None:
+        labels, present = targets.read(columns[roles.target], chunk.lines)
+    weights = None
+    if roles.weight is not None:
+        weights = _floats(source, roles.weight, columns[roles.weight], chunk.lines, marks)
+        if (wrong := ~(weights >= 0) & (present | (roles.target is None))).any():
+            at = int(wrong.argmax())
+            problem = f"the weight is {shown(columns[roles.weight][at])}"
+            raise DataFileError(source, int(chunk.lines[at]), problem, "give a number of 0 or more")
+        weights = np.where(weights >= 0, weights, 0.0)
+    dataset = Dataset(
+        rows=rows,
+        labels=labels,
+        source=source,
+        lines=chunk.lines,
+        weights=weights,
+        ids=None if roles.id is None else [cell_text(cell) for cell in texts(chunk.columns[roles.id])],
+        target=roles.target,
+        file_columns=tuple(chunk.columns),
+        warnings=chunk.warnings,
+    )
+    return dataset, present
+
+
+def _some_rows(dataset: Dataset, kept: IntArray) -> Dataset:
+    return replace(
+        dataset,
+        rows=dataset.rows[kept],
+        labels=dataset.labels[kept],
+        lines=dataset.lines[kept],
+        weights=None if dataset.weights is None else dataset.weights[kept],
+        ids=dataset.ids and [dataset.ids[at] for at in kept],
+    )
+
+
+def _no_targets(source: str, target: str | None) -> DataFileError:
+    return DataFileError(
+        source, None, f"no row has a target in {shown(target)}", "name another column with --target"
+    )
+
+
+def _is_bare_matrix(chunk: Chunk, features: list[str], options: ReadOptions) -> bool:
+    """A NumPy matrix with no holes, and no other column but a last one of labels, needs no schema."""
+    if chunk.named or options.missing or features not in (list(chunk.columns), list(chunk.columns)[:-1]):
+        return False
+    return all(
+        isinstance(cells := chunk.columns[name], np.ndarray) and not np.isnan(cells).any()
+        for name in features
+    )
+
+
+def _matrix(
+    source: str, columns: dict[str, Cells], names: list[str], lines: IntArray, marks: Marks
+) -> FloatArray:
+    matrix = np.empty((lines.size, len(names)))
+    for at, name in enumerate(names):
+        matrix[:, at] = _floats(source, name, columns[name], lines, marks)
+    if (holes := np.isnan(matrix)).any():
+        row, at = divmod(int(holes.argmax()), len(names))
+        cure = "give a number, since only a model that was trained on a table fills holes"
+        raise DataFileError(source, int(lines[row]), f"column {shown(names[at])} has no value", cure)
+    return matrix
+
+
+def _floats(source: str, name: str, cells: Cells, lines: IntArray, marks: Marks) -> FloatArray:
+    if not marks.numbers and (plain := _plain_floats(cells)) is not None:
+        return plain
+    values = np.empty(lines.size)
+    for row, cell in enumerate(as_list(cells)):
+        try:
+            values[row] = np.nan if (value := to_number(cell, marks)) is None else value
+        except CellError as error:
+            problem = f"column {shown(name)}: {error.args[0]}"
+            raise DataFileError(source, int(lines[row]), problem, "give a finite number") from None
+    return values
+
+
+def _plain_floats(cells: Cells) -> FloatArray | None:
+    """The column at once, if it holds only finite numbers and empty cells."""
+    try:
+        if isinstance(cells, list):
+            if not is_plain("\n".join(cells)):
+                return None
+            cells = [float(cell or "nan") for cell in cells]
+    except (TypeError, ValueError):
+        return None
+    values = np.asarray(cells, np.float64)
+    return None if np.isinf(values).any() else values
