@@ -58,9 +58,10 @@ class _Dialect:
         """Without the blanks at which the strict parser would stop."""
         if self.delimiter == " ":
             return "\n".join(line.strip() for line in text.replace("\t", " ").split("\n"))
-        if self.quote is None or self.quote not in text:
+        quote, delimiter = self.quote, re.escape(self.delimiter)
+        if quote is None or not re.search(rf"{quote} +(?:{delimiter}|\n|\Z)", text):
             return text
-        return re.sub(rf"{self.quote} +(?={re.escape(self.delimiter)}|\n|\Z)", self.quote, text)
+        return re.sub(rf"(?<![^{delimiter}\n]) *+((?:{quote}[^{quote}]*+{quote})++) *", r"\1", text)
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,12 +31,13 @@ from svmcore.errors import DataFileError, InvalidFieldError
 
 _EXTENSIONS: dict[str, Format] = {
     ".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl",
-    ".parquet": "parquet", ".xlsx": "xlsx", ".npy": "numpy", ".npz": "numpy", ".libsvm": "libsvm", ".svm": "libsvm",
+    ".parquet": "parquet", ".xlsx": "xlsx", ".npy": "numpy", ".npz": "numpy",
+    ".libsvm": "libsvm", ".svm": "libsvm",
 }  # fmt: skip
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*["}]')
 _PAIRS = re.compile(r"\s*([^\s:;\"]+\s+)?([qs]id|cost|[-+]?[0-9][0-9.e+]*):[^\s:]*(\s|$)")
-_DATE_AND_TIME = re.compile(r"\S*\d[-/.]\d+[-/.]\d+\s+\d+:")
+_DATE_AND_TIME = re.compile(r"\S*\d[-/.]\d+[-/.]\d+\s+\d+:|\s*\d\d?:\d\d[,;|]")
 _NUMBER_ALONE = re.compile(r"\s*[-+]?[0-9.]+\s*")
 
 

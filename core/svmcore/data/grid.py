@@ -13,6 +13,7 @@ from svmcore.data.options import ReadOptions
 from svmcore.errors import DataFileError
 
 _SAMPLE_ROWS = 1000
+_TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 _RAGGED_CURE = (
     "give every row the same cells, and quote those that hold the separator; "
     "delete notes and totals, or see --skip-rows and --delimiter"
@@ -34,6 +35,8 @@ def grid_chunks(
     header, body = sample[start.at][1] if start.is_header else [], sample[start.at + start.is_header :]
     if not body:
         return
+    if header[:1] == ["#"] and len(header) == usual_length(body) + 1:  # As numpy.savetxt writes it.
+        del header[0]
     places = (
         _named_places(source, sample[start.at], body, expected)
         if header
@@ -63,6 +66,9 @@ def grid_chunks(
                     problem = f"{shown(cells[at])} stands in a column that has no name, and was empty so far"
                     raise DataFileError(source, line, problem, "name the column, or delete the cell")
         if batch:
+            line, cells = batch[-1]
+            if (word := str(next(cell for cell in cells if cell != ""))).lower().rstrip(":") in _TOTALS:
+                warnings += (f"line {line} begins with {shown(word)}; delete it if it is a total, not data",)
             by_place = list(zip(*(cells for _, cells in batch), strict=True))
             columns: dict[str, Cells] = {name: list(by_place[at]) for name, at in places.items()}
             lines = np.array([line for line, _ in batch], np.int64)
@@ -88,7 +94,7 @@ def _take(source: str, rows: Iterator[Row], most: int, chars: int) -> list[Row]:
 def _named_places(source: str, header: Row, body: list[Row], expected: Expected) -> dict[str, int]:
     line, cells = header
     names = {at: _name(cell) for at, cell in enumerate(cells[: used_width(cells)])}
-    if names[0].startswith("# ") and " " not in names[0][2:]:  # As numpy.savetxt writes it.
+    if names[0].startswith("# ") and " " not in names[0][2:]:
         names[0] = names[0][2:]
     for at in [at for at, name in names.items() if not name]:
         if any(at < len(row) and row[at] != "" for _, row in body):

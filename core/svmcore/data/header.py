@@ -12,6 +12,7 @@ from svmcore.data.options import ReadOptions
 from svmcore.errors import DataFileError
 from svmcore.features.cells import USUAL_MISSING
 from svmcore.features.table import normal_text
+from svmcore.labels import is_number
 
 Row: TypeAlias = tuple[int, list[Any]]
 """A line's number, and its cells. An empty cell is the empty text."""
@@ -102,13 +103,20 @@ def _holds_names(source: str, sample: list[Row], expected: Expected) -> bool:
     words, values = sum(map(_is_word, over_values)), [top for top in over_values if _is_value(top)]
     over_words = [(top, cells) for top, cells in columns if _is_word(top) and not _holds_values(cells)]
     recurs = any(top in cells for top, cells in over_words)
+    names_a_category = any(2 * len(set(cells)) <= len(cells) for _, cells in over_words)
     if words > len(values):
         return True
     if recurs:
         return False
     if not values:
-        return not over_values or any(2 * len(set(cells)) <= len(cells) for _, cells in over_words)
-    if _count_up(values) and (words or (len(values) > 2 and len(sample) > 5)):  # pandas' 0, 1, 2, or years.
+        return not over_values or names_a_category
+    if _count_up(values, 0, 1) and (
+        words or (len(values) > 2 and len(sample) > 5)
+    ):  # As pandas numbers them.
+        return True
+    if _count_up(values, 1900, 2100) and (words or over_words or len(values) > 2):
+        return True
+    if (words or names_a_category) and _rise(values):  # A spectrum's wavelengths, beside `class`.
         return True
     if words and not any(
         normal_text(str(top)) in map(normal_text, expected.names) for top in first if _is_word(top)
@@ -125,8 +133,10 @@ def _refuse_second_header(source: str, sample: list[Row]) -> None:
         return
     line, second = sample[1]
     over_values = [top for top, cells in _columns_below(second, sample[2:]) if _holds_values(cells)]
-    if sum(map(_is_word, over_values)) > 1 and not any(map(_is_value, over_values)):
-        problem = "the row has words above every column of numbers, like a second header"
+    # One word beside real values in other columns may be no more than a stray.
+    least = 2 if any(cell != "" and cell not in over_values for cell in second) else 1
+    if sum(map(_is_word, over_values)) >= least and not any(map(_is_value, over_values)):
+        problem = "the row has only words above the columns of numbers, like a second header"
         raise DataFileError(
             source,
             line,
@@ -147,11 +157,17 @@ def _columns_below(first: list[Any], sample: list[Row]) -> list[tuple[Any, list[
     return [(top, cells) for top, cells in below if cells]
 
 
-def _count_up(values: list[Any]) -> bool:
+def _count_up(values: list[Any], least_start: int, most_start: int) -> bool:
     if not all(str(value).isdecimal() and len(str(value)) < 7 for value in values):
         return False
-    starts_well = int(values[0]) < 2 or 1900 <= int(values[0]) <= 2100
+    starts_well = least_start <= int(values[0]) <= most_start
     return starts_well and len(values) > 1 and all(int(b) == int(a) + 1 for a, b in pairwise(values))
+
+
+def _rise(values: list[Any]) -> bool:
+    """So many, so steadily, that a row of data hardly would."""
+    numbers = [float(text) for value in values if is_number(text := str(value))]
+    return len(numbers) == len(values) > 9 and all(a < b for a, b in pairwise(numbers))
 
 
 def _holds_values(cells: list[Any]) -> bool:

@@ -47,8 +47,9 @@ def _respelled(record: dict[str, Any], spellings: dict[str, str]) -> dict[str, A
 
 
 def _chunk(records: list[dict[str, Any]], lines: list[int], names: dict[str, None]) -> Chunk:
-    fullest = max(records, key=len)  # Its order says which column is the last.
-    order = [*(name for name in names if name not in fullest), *fullest]
+    # The usual row says which column is the last, and the fullest row orders the others.
+    last = Counter(next(reversed(record), None) for record in records).most_common(1)[0][0]
+    order = sorted(dict.fromkeys([*max(records, key=len), *names]), key=lambda name: name == last)
     columns: dict[str, Cells] = {name: trimmed([record.get(name) for record in records]) for name in order}
     return Chunk(columns=columns, lines=np.array(lines, np.int64), keyed=True)
 

@@ -77,7 +77,7 @@ class NumberReader:
     def rewritten(
         self, columns: Mapping[str, Cells], lines: IntArray, *, sure: Collection[str], dots_may_group: bool
     ) -> dict[str, Cells]:
-        """The columns that change. Those in `sure` hold numbers; any other does if nearly all its cells are."""
+        """The columns that change. Those in `sure` hold numbers; any other does if most cells are."""
         numerals: dict[str, dict[str, _Numeral]] = {}
         texts = {name: cells for name, cells in columns.items() if isinstance(cells, list)}
         dotted = {}
@@ -140,7 +140,8 @@ class NumberReader:
         for text, numeral in parsed.items():
             if len(set(numeral.readings.values())) > 1:
                 if "," in text or dots_may_group:
-                    problem = f"{shown(text)} in column {shown(name)} could be {' or '.join(numeral.readings.values())}"
+                    either = " or ".join(numeral.readings.values())
+                    problem = f"{shown(text)} in column {shown(name)} could be {either}"
                     raise DataFileError(self._source, int(lines[cells.index(text)]), problem, _CURE)
                 self._settle(".", text, name, cells, lines)
 

@@ -103,7 +103,11 @@ def decoded(stream: io.BufferedReader, name: str, encoding: str) -> Blocks:
 def only_text(blocks: Blocks, name: str, encoding: str) -> Blocks:
     for line, text in blocks:
         if found := NOT_TEXT.search(text):
-            raise not_text(name, line + text.count("\n", 0, found.start()), encoding)
+            line += text.count("\n", 0, found.start())
+            if found[0] == "\0":
+                cure = "remove it, or if the file is UTF-16 use --encoding utf-16-le"
+                raise DataFileError(name, line, "it holds a NUL character, which text does not", cure)
+            raise not_text(name, line, encoding)
         yield line, text
 
 

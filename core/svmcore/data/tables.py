@@ -11,7 +11,7 @@ from svmcore.data.chunks import Cells, Chunk, as_list, joined, shown
 from svmcore.data.dataset import AnyRows, Dataset
 from svmcore.data.numerals import NumberReader, is_plain
 from svmcore.data.options import Layout, ReadOptions
-from svmcore.data.targets import TargetReader, cell_text, holds_lists, texts
+from svmcore.data.targets import TargetReader, cell_text, holds_lists, may_be_topics, texts
 from svmcore.errors import DataFileError, InvalidFieldError
 from svmcore.features.cells import CellError, Marks, to_number
 from svmcore.features.table import Table, matching_name
@@ -58,6 +58,9 @@ def training_dataset(source: str, chunks: Iterator[Chunk], options: ReadOptions)
         source, multilabel=multilabel, missing=options.missing, label_map=options.label_map
     )
     dataset, present = _dataset(source, chunk, columns, rows, roles, targets, marks)
+    if options.task is None and not multilabel and may_be_topics(chunk.columns[roles.target or ""]):
+        hint = f"each {shown(roles.target)} is read as one label; for lists of topics, use --task multilabel"
+        dataset = replace(dataset, warnings=(*dataset.warnings, hint))
     if options.task != "one-class" and not present.all():
         if not present.any():
             raise _no_targets(source, roles.target)

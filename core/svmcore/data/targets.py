@@ -62,6 +62,13 @@ def holds_lists(cells: Cells) -> bool:
     )
 
 
+def may_be_topics(cells: Cells) -> bool:
+    """Whether a cell such as `a,b` joins labels that also stand alone."""
+    distinct = {cell for cell in cells if type(cell) is str}
+    lists = [parts for cell in distinct if len(parts := [one.strip() for one in _SEPARATOR.split(cell)]) > 1]
+    return 2 * sum(distinct.issuperset(parts) for parts in lists) > len(lists)
+
+
 class TargetReader:
     """Reads a file's labels batch by batch, and counts the rows that have none."""
 

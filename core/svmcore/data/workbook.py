@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 from typing import IO, Any
 
 from svmcore.data.chunks import Chunk, Expected, shown
@@ -45,11 +46,7 @@ def workbook_chunks(
 def _chosen_sheet(source: str, sheets: list[Any], wanted: str | None) -> Any:
     titles = {sheet.title: sheet for sheet in sheets}
     if wanted is None:
-        filled = [
-            one
-            for one in sheets
-            if one.sheet_state == "visible" and any(cells for _, cells in _rows(source, one, 0))
-        ]
+        filled = [one for one in sheets if one.sheet_state == "visible" and _holds_a_table(source, one)]
         if len(filled) > 1:
             problem = f"{source} has the sheets {listed([sheet.title for sheet in filled], 20)}"
             raise InvalidFieldError("sheet", problem, "name the one to read")
@@ -61,6 +58,12 @@ def _chosen_sheet(source: str, sheets: list[Any], wanted: str | None) -> Any:
     raise InvalidFieldError(
         "sheet", f"{source} has no sheet {shown(wanted)}", f"there are {listed(titles, 20)}"
     )
+
+
+def _holds_a_table(source: str, sheet: Any) -> bool:
+    """Notes fill one cell of a row."""
+    rows = islice(_rows(source, sheet, 0), 100)
+    return sum(len(cells) - cells.count("") > 1 for _, cells in rows) > 1
 
 
 def _rows(source: str, sheet: Any, skipped: int) -> Iterator[Row]:

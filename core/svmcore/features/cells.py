@@ -16,6 +16,8 @@ from svmcore.labels import canonical_label, is_number
 USUAL_MISSING = frozenset(
     {"", "?", "-", "--", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"}
 )
+# Full-width digits and signs, as East Asian keyboards type them. NFKC would also turn 10² into 102.
+_AS_ASCII = {code + 0xFEE0: code for code in b"+-.0123456789"} | {ord("\N{MINUS SIGN}"): ord("-")}
 
 
 class CellError(Exception):
@@ -52,7 +54,7 @@ def to_number(cell: Any, marks: Marks) -> float | None:
     if type(cell) is float:
         value = cell
     elif isinstance(cell, str):
-        if is_number(text := cell.strip().replace("\N{MINUS SIGN}", "-")):
+        if is_number(text := (cell if cell.isascii() else cell.translate(_AS_ASCII)).strip()):
             value = float(text)
         elif normal_text(text) in marks.words:
             return None
