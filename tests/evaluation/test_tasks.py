@@ -93,7 +93,7 @@ def test_unknown_topics_are_misses_and_absent_ones_leave_the_macro_average():
     assert (result.accuracy, result.macro_f1, result.break_even) == (1 / 3, 1, 3 / 4)
     assert result.micro_f1 == 6 / 8  # Three hits, the false c and the missed z.
     assert "1 of 4 row-topic pairs ('z')" in result.warnings[0]
-    with pytest.raises(InputError, match="respell"):
+    with pytest.raises(InputError, match="--map-label"):
         evaluate_topics(topic_answers(scores), [["A"], ["B"], []])
 
 

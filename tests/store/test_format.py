@@ -11,7 +11,9 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from svmcore.errors import DamagedModelError, ModelNotFoundError, NewerFormatError, TooLargeError
+from svmcore.features.table import Table
 from svmcore.store.format import read_model
+from svmcore.store.repository import Repository
 from svmcore.training.options import TrainOptions
 from svmcore.training.train import train
 
@@ -193,3 +195,18 @@ def test_a_model_too_large_to_load_is_not_published(repository, model, monkeypat
     with pytest.raises(TooLargeError, match="the limit is 100"):
         repository.publish("demo", model)
     assert not repository.path.exists()
+
+
+def test_the_self_test_of_a_table_model_covers_its_pipeline(tmp_path):
+    columns = {"code": ["007", "x"] * 10, "size": [float(row) for row in range(19)] + [None]}
+    model = train(Table(columns, 20), ["a"] * 10 + ["b"] * 10, TrainOptions(probabilities=False, threads=1))
+    Repository(tmp_path).publish("table", model)
+    folder = tmp_path / "table/1"
+    assert read_model(folder).spec == model.spec
+
+    document = manifest_of(folder)
+    document["model"]["input"]["table"]["fields"][1]["fill"] += 1.0
+    seal(folder, document)
+
+    with pytest.raises(DamagedModelError, match="self-test"):
+        read_model(folder)

@@ -9,7 +9,6 @@ from sklearn.preprocessing import PolynomialFeatures
 from sklearn.svm import SVC, SVR, OneClassSVM
 
 from svmcore.evaluation.diagnostics import capacity, diagnose, feature_space_dimension, machine_numbers
-from svmcore.model.model import Model
 from svmcore.store.repository import Repository
 from svmcore.training.options import TrainOptions
 from svmcore.training.train import train

@@ -1,5 +1,6 @@
 """The counts behind every classifier's figures. A share of no rows is None."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,8 +10,11 @@ import numpy as np
 
 from svmcore.arrays import Array, BoolArray, FloatArray
 from svmcore.errors import InputError
-from svmcore.labels import listed
+from svmcore.features.table import normal_text
+from svmcore.labels import canonical_label, listed
 from svmcore.model.decisions import Decision
+
+_MAPPINGS_SHOWN = 12
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -82,8 +86,28 @@ def check_unknown(unknown: Iterable[str], total: int, noun: str, classes: Sequen
     spellings = listed(label for label, _ in counts.most_common())
     fact = f"the model does not know the label of {counts.total():,} of {total:,} {noun} ({spellings})"
     if 2 * counts.total() >= total:
-        raise InputError(f"{fact}; respell them as the model does: {listed(classes)}")
+        commonest = [label for label, _ in counts.most_common(_MAPPINGS_SHOWN)]
+        flags = " ".join(f"--map-label {shlex.quote(f'{one}={_meant(one, classes)}')}" for one in commonest)
+        more = " ..." if len(counts) > _MAPPINGS_SHOWN else ""
+        raise InputError(f"{fact}; it knows {listed(classes)}, so add {flags}{more}")
     return (f"{fact}; it knows {listed(classes)}, so those {noun} count as misses",)
+
+
+def _meant(label: str, classes: Sequence[str]) -> str:
+    """The one class that `label` spells or abbreviates. Else a placeholder: a wrong guess would be copied."""
+
+    def bare(text: str) -> str:
+        return canonical_label(normal_text(text).strip("\"'").rstrip(".,;"))
+
+    own = bare(label)
+    alike = [one for one in classes if bare(one) == own]
+    if not alike and own.isalpha():
+        alike = [
+            one
+            for one in classes
+            if bare(one).isalpha() and (bare(one).startswith(own) or own.startswith(bare(one)))
+        ]
+    return alike[0] if len(alike) == 1 else "LABEL"
 
 
 def share(part: float, whole: int) -> float | None:

@@ -12,7 +12,7 @@ import numpy as np
 from svmcore.arrays import BoolArray, FloatArray, IntArray
 from svmcore.errors import InvalidFieldError
 from svmcore.kernels.spec import Composite, Kernel, Linear, Polynomial, Precomputed
-from svmcore.model.explanation import class_number, largest, linear_weights, training_rows
+from svmcore.model.explanation import class_number, feature_name, largest, linear_weights, training_rows
 from svmcore.model.model import Model
 from svmcore.model.scoring import make_scorer
 from svmcore.model.spec import ModelSpec
@@ -40,6 +40,8 @@ class SupportVector:
 class Weight:
     index: int
     """The column, from 0."""
+    name: str | None
+    """None without a schema."""
     weight: float
     """On the scaled feature."""
 
@@ -186,7 +188,7 @@ class _Reader:
                 for at in places
             )
 
-        bias, rows = spec.biases[machine], self._row_count(classes)
+        bias, rows = self._fitted_bias(machine), self._row_count(classes)
         squared = None if scores is None else float((coefficients * (scores - bias)).sum())
         norm = None if squared is None or squared < 0.0 else math.sqrt(squared)
         reach = {"regression": None, "one-class": abs(bias)}.get(spec.task, 1.0)
@@ -210,6 +212,11 @@ class _Reader:
             support_vectors=described(np.arange(vectors.size)) if list_all else None,
         )
 
+    def _fitted_bias(self, machine: int) -> float:
+        """b before a tuned threshold moved it: margin and slack belong to the machine that was solved for."""
+        thresholds = self._spec.training.thresholds if self._spec.training else ()
+        return self._spec.biases[machine] + (thresholds[machine] if thresholds else 0.0)
+
     def _classes(self, machine: int) -> tuple[str, ...]:
         classes = self._spec.classes
         if self._pairs is not None:
@@ -228,7 +235,7 @@ class _Reader:
         if not vectors.size:
             return np.empty(0)
         rows, own = self._model.support_vectors[vectors], self._model.coefficients[[machine]][:, vectors]
-        scorer = make_scorer(self._spec.kernel, rows, own, np.array([self._spec.biases[machine]]))
+        scorer = make_scorer(self._spec.kernel, rows, own, np.array([self._fitted_bias(machine)]))
         starts = range(0, vectors.size, _CHUNK_ROWS)
         return np.concatenate([scorer.scores(rows[at : at + _CHUNK_ROWS])[:, 0] for at in starts])
 
@@ -261,5 +268,7 @@ class _Reader:
             return ()
         w = linear_weights(self._model, machine)
         return tuple(
-            Weight(index=int(w.indices[at]), weight=float(w.data[at])) for at in largest(w.data, top)
+            Weight(index=column, name=feature_name(self._model, column), weight=float(w.data[at]))
+            for at in largest(w.data, top)
+            for column in [int(w.indices[at])]
         )

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
 
-from svmcore.arrays import Csr, FloatArray, IntArray, Rows, checked_rows, with_width
+from svmcore.arrays import Csr, FloatArray, IntArray, Rows, with_width
 from svmcore.errors import InvalidFieldError
+from svmcore.features.table import Table
 from svmcore.labels import canonical_label, listed
 from svmcore.stored import read_array
 
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
 
 DEFAULT_COUNT, MAX_COUNT = 5, 10_000
 _CHUNK_CELLS = 2**20
+_COLUMN_NAMES: "WeakKeyDictionary[Model, list[str]]" = (
+    WeakKeyDictionary()
+)  # A vocabulary's take milliseconds.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -32,7 +37,7 @@ class SupportVectorPart:
     kernel_value: float
     contribution: float
     values: dict[int, float] | None = None
-    """Its raw features that are not zero, by column from 0. Training data, so only on request."""
+    """Its unscaled features that are not zero, by (encoded) column. Training data, so only on request."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,7 +45,9 @@ class FeaturePart:
     """contribution = weight * scaled_value"""
 
     index: int
-    """The column, from 0."""
+    """The column, from 0; for a model with a schema, among the encoded ones."""
+    name: str | None = None
+    """Such as `job = retired`. None without a schema."""
     weight: float
     scaled_value: float
     contribution: float
@@ -81,7 +88,7 @@ def explain(
     values: include the support vectors' features.
     """
     check_count(count)
-    spec, rows = model.spec, checked_rows(rows)
+    spec, rows = model.spec, model.checked(rows)
     wanted = None if label is None else class_number(spec, "label", label)
     subjects: list[_Subject] = []
     scores: list[float] = []
@@ -96,7 +103,7 @@ def explain(
     explanations: dict[int, Explanation] = {}
     linear = spec.kernel.kind == "linear"
     for subject, places in places_of.items():
-        own = rows if len(places) == len(subjects) else rows[places]
+        own = rows if len(places) == len(subjects) else rows[np.array(places)]
         bias = subject.sign * spec.biases[subject.machine]
         all_parts: Iterator[tuple[Any, ...]] = (
             _feature_parts(model, own, subject, count)
@@ -142,6 +149,15 @@ def class_number(spec: "ModelSpec", field: str, label: str) -> int:
     raise InvalidFieldError(field, f"got {label[:100]!r}", f"use one of {listed(spec.classes)}")
 
 
+def feature_name(model: "Model", column: int) -> str | None:
+    """An encoded column's name, if the model has a schema."""
+    if (schema := model.spec.input.table) is None:
+        return None
+    if model not in _COLUMN_NAMES:
+        _COLUMN_NAMES[model] = schema.column_names()
+    return _COLUMN_NAMES[model][column]
+
+
 def linear_weights(model: "Model", machine: int) -> Csr:
     """w of a linear machine, on scaled features, as one row."""
     return sparse.csr_array(model.coefficients[[machine]] @ model.support_vectors).sorted_indices()
@@ -184,13 +200,13 @@ def _subjects(spec: "ModelSpec", scores: FloatArray, wanted: int | None) -> list
     return subjects
 
 
-def _chunks(model: "Model", rows: Rows, cells_per_row: int) -> Iterator[Rows]:
+def _chunks(model: "Model", rows: Rows | Table, cells_per_row: int) -> Iterator[Rows | Table]:
     step = max(1, _CHUNK_CELLS // max(cells_per_row, min(model.spec.input.feature_count, 2048)))
     return (rows[at : at + step] for at in range(0, rows.shape[0], step))
 
 
 def _feature_parts(
-    model: "Model", rows: Rows, subject: _Subject, count: int
+    model: "Model", rows: Rows | Table, subject: _Subject, count: int
 ) -> Iterator[tuple[FeaturePart, ...]]:
     w = linear_weights(model, subject.machine)
     weights = subject.sign * w.data
@@ -204,6 +220,7 @@ def _feature_parts(
             yield tuple(
                 FeaturePart(
                     index=int(columns[at]),
+                    name=feature_name(model, int(columns[at])),
                     weight=float(own[at]),
                     scaled_value=float(given[at]),
                     contribution=float(own[at] * given[at]),
@@ -213,7 +230,7 @@ def _feature_parts(
 
 
 def _support_vector_parts(
-    model: "Model", rows: Rows, subject: _Subject, count: int, values: bool
+    model: "Model", rows: Rows | Table, subject: _Subject, count: int, values: bool
 ) -> Iterator[tuple[SupportVectorPart, ...]]:
     entries = slice(*model.coefficients.indptr[subject.machine : subject.machine + 2])
     vectors, coefficients = (

@@ -9,6 +9,7 @@ from svmcore.record import Record
 
 if TYPE_CHECKING:
     from svmcore.arrays import Csr
+    from svmcore.features.table import Table
     from svmcore.model.model import Model
 
 TOLERANCE = 1e-9
@@ -43,8 +44,32 @@ class SparseRows(Record):
         return checked_csr(indptr, indices, np.array(self.values, dtype=np.float64), self.column_count)
 
 
+class RecordRows(Record):
+    """Raw named fields, by column. They test the feature pipeline too."""
+
+    kind: Literal["records"] = "records"
+    row_count: int = Field(ge=1, le=MAX_ROWS)
+    columns: dict[str, tuple[float | str | None, ...]]
+
+    @model_validator(mode="after")
+    def _columns_are_whole(self) -> Self:
+        if any(len(cells) != self.row_count for cells in self.columns.values()):
+            raise ValueError("every column has a cell for each row")
+        return self
+
+    @classmethod
+    def of(cls, rows: "Table") -> Self:
+        columns = {name: tuple(cells) for name, cells in rows.columns.items()}
+        return cls(row_count=rows.row_count, columns=columns)
+
+    def rows(self) -> "Table":
+        from svmcore.features.table import Table
+
+        return Table(self.columns, self.row_count)
+
+
 class SelfTest(Record):
-    inputs: SparseRows
+    inputs: SparseRows | RecordRows = Field(discriminator="kind")
     scores: tuple[tuple[float, ...], ...]
     """By row, then machine."""
     magnitudes: tuple[tuple[float, ...], ...]
@@ -58,9 +83,11 @@ class SelfTest(Record):
 
     @classmethod
     def of(cls, model: "Model") -> Self:
+        from svmcore.features.table import Table
+
         rows = model.probe_rows()
         return cls(
-            inputs=SparseRows.of(rows),
+            inputs=RecordRows.of(rows) if isinstance(rows, Table) else SparseRows.of(rows),
             scores=model.scores(rows).tolist(),
             magnitudes=model.score_magnitudes(rows).tolist(),
         )

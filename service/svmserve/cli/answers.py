@@ -1,9 +1,12 @@
-"""A prediction's rows as the JSON objects that `predict` prints."""
+"""A prediction's rows as `predict` writes them: JSON objects, or the flat columns of a table."""
 
-from collections.abc import Iterator
-from dataclasses import asdict
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
 from itertools import compress
 from typing import Any
+
+import numpy as np
 
 from svmcore.arrays import Array
 from svmcore.model.decisions import Decision
@@ -11,15 +14,47 @@ from svmcore.model.explanation import Explanation
 from svmcore.model.prediction import Prediction
 
 _DECISIONS = {decision.value: decision.text for decision in Decision}
+_DECISION_TEXTS = np.array([_DECISIONS.get(code) for code in range(max(Decision) + 1)], dtype=object)
 
 
-def answer_objects(prediction: Prediction) -> Iterator[dict[str, Any]]:
-    fields = _fields(prediction)
-    return (dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True))
+@dataclass(frozen=True, slots=True)
+class Answers:
+    """One batch. It can be written once."""
+
+    prediction: Prediction
+    id_column: str | None
+    ids: list[str] | None
+    explanations: Iterator[dict[str, Any]] | None
+
+    def lines(self) -> Iterator[str]:
+        """A JSON object for each row, with a `reason` only if there is one."""
+        fields: dict[str, Iterable[Any]] = {**_fields(self.prediction)}
+        if self.prediction.reasons is not None:
+            fields["reason"] = self.prediction.reasons
+        if self.explanations is not None:
+            fields["explanation"] = self.explanations
+        if self.ids is not None:
+            fields = {self._id_key(fields): self.ids} | fields
+        for row in zip(*fields.values(), strict=True):
+            answer = dict(zip(fields, row, strict=True))
+            if "reason" in answer and not answer["reason"]:
+                del answer["reason"]
+            yield json.dumps(answer)
+
+    def columns(self) -> dict[str, Array]:
+        columns = _columns(self.prediction)
+        if self.explanations is not None:
+            columns["explanation"] = np.fromiter(map(json.dumps, self.explanations), object)
+        return (
+            columns if self.ids is None else {self._id_key(columns): np.fromiter(self.ids, object)} | columns
+        )
+
+    def _id_key(self, taken: Iterable[str]) -> str:
+        return f"input_{self.id_column}" if self.id_column in (*taken, "reason") else str(self.id_column)
 
 
 def explanation_object(explanation: Explanation, index_base: int) -> dict[str, Any]:
-    """Features are numbered as in the user's file, and training rows from 1."""
+    """Features are named or numbered as in the user's file, and training rows from 1."""
     return asdict(explanation) | {
         "support_vectors": [
             {
@@ -32,7 +67,7 @@ def explanation_object(explanation: Explanation, index_base: int) -> dict[str, A
         ],
         "features": [
             {
-                "feature": part.index + index_base,
+                "feature": part.name or part.index + index_base,
                 "weight": part.weight,
                 "scaled_value": part.scaled_value,
                 "contribution": part.contribution,
@@ -40,6 +75,37 @@ def explanation_object(explanation: Explanation, index_base: int) -> dict[str, A
             for part in explanation.features
         ],
     }
+
+
+def _columns(prediction: Prediction) -> dict[str, Array]:
+    """What the model does not give has no column. A class or topic has columns such as `score:wheat`."""
+
+    def decisions(codes: Array | None) -> Array | None:
+        return None if codes is None else _DECISION_TEXTS[codes]
+
+    reasons, labels = prediction.reasons, prediction.labels
+    if prediction.class_selected is not None:
+        labels = np.fromiter(_fields(prediction)["label"], object)
+    by_row = {
+        "label": labels,
+        "decision": decisions(prediction.decisions),
+        "score": prediction.scores,
+        "probability": prediction.probabilities,
+        "value": prediction.values,
+        "lower": prediction.lower,
+        "upper": prediction.upper,
+        "reason": None if reasons is None else np.fromiter((one or None for one in reasons), object),
+    }
+    by_class = {
+        "decision": decisions(prediction.class_decisions),
+        "score": prediction.class_scores,
+        "probability": prediction.class_probabilities,
+    }
+    columns: dict[str, Array] = {key: column for key, column in by_row.items() if column is not None}
+    for key, matrix in by_class.items():
+        if matrix is not None:
+            columns |= {f"{key}:{name}": own for name, own in zip(prediction.classes, matrix.T, strict=True)}
+    return columns
 
 
 def _fields(prediction: Prediction) -> dict[str, Iterator[Any]]:

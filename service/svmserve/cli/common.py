@@ -26,7 +26,10 @@ RepoOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="NAME, NAME@3 or NAME@alias.")]
 DataArgument = Annotated[
-    str, typer.Argument(metavar="DATA", help="A LIBSVM file, plain or compressed; - is standard input.")
+    str,
+    typer.Argument(
+        metavar="DATA", help="CSV, JSON Lines, Parquet, xlsx, NumPy or LIBSVM; - is standard input."
+    ),
 ]
 TOption = Annotated[
     float | None,

@@ -1,6 +1,6 @@
 """How `inspect` shows a model's diagnostics, to people and in JSON.
 
-As elsewhere on the command line, rows count from 1, and features from the model's index base.
+As elsewhere on the command line, rows count from 1, and unnamed features from the model's index base.
 """
 
 from collections.abc import Sequence
@@ -65,7 +65,9 @@ def _machine_json(machine: MachineDiagnosis, index_base: int) -> dict[str, Any]:
     vectors = machine.support_vectors
     return asdict(machine) | {
         "violators": list(map(vector_json, machine.violators)),
-        "top_weights": [{"feature": w.index + index_base, "weight": w.weight} for w in machine.top_weights],
+        "top_weights": [
+            {"feature": w.name or w.index + index_base, "weight": w.weight} for w in machine.top_weights
+        ],
         "support_vectors": None if vectors is None else list(map(vector_json, vectors)),
     }
 
@@ -139,7 +141,8 @@ def _print_machine(spec: ModelSpec, machine: MachineDiagnosis) -> None:
         say("The largest weights, on scaled features:")
         base = spec.input.index_base
         print_table(
-            ("feature", "weight"), ((w.index + base, f"{w.weight:+.5g}") for w in machine.top_weights)
+            ("feature", "weight"),
+            ((w.name or w.index + base, f"{w.weight:+.5g}") for w in machine.top_weights),
         )
 
 

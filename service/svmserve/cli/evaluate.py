@@ -1,11 +1,13 @@
 """`svmserve evaluate`."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from svmcore.labels import listed
+from svmserve.cli import reading
 from svmserve.cli.common import (
     DEFAULT_REPO,
     DataArgument,
@@ -14,6 +16,7 @@ from svmserve.cli.common import (
     RepoOption,
     TOption,
     load_stored,
+    note,
     percent,
     print_json,
     print_table,
@@ -23,6 +26,7 @@ from svmserve.cli.common import (
 from svmserve.cli.summary import describe_bounds
 
 if TYPE_CHECKING:
+    from svmcore.data.options import ReadOptions
     from svmcore.evaluation.classification import Evaluation
     from svmcore.evaluation.regression import RegressionEvaluation
     from svmcore.model.decisions import Override
@@ -54,6 +58,7 @@ _FIGURES = {
 
 
 def evaluate(
+    context: Context,
     model: ModelArgument,
     data: DataArgument,
     t: TOption = None,
@@ -61,20 +66,52 @@ def evaluate(
         str | None,
         Option(metavar="TRAINING_FILE", help="Also show L2 logistic regression, fitted on this file."),
     ] = None,
+    page: Annotated[
+        Path | None,
+        Option("--report", metavar="FILE.html", help="Also write a self-contained page of charts."),
+    ] = None,
+    target: reading.TargetFlag = None,
+    label_map: reading.LabelMapFlag = None,
+    missing: reading.MissingFlag = None,
+    format: reading.FormatFlag = None,
+    encoding: reading.EncodingFlag = None,
+    delimiter: reading.DelimiterFlag = None,
+    decimal: reading.DecimalFlag = None,
+    header: reading.HeaderFlag = None,
+    skip_rows: reading.SkipRowsFlag = None,
+    sheet: reading.SheetFlag = None,
     repo: RepoOption = DEFAULT_REPO,
     as_json: JsonOption = False,
 ) -> None:
     """Measure a model on labelled rows."""
+    from svmcore.data.writers import check_destination
     from svmcore.evaluation.classification import Evaluation
     from svmcore.evaluation.promises import compare_promises
     from svmcore.model.decisions import Override
 
-    override = Override.of(t=t)
+    override, options = Override.of(t=t), reading.read_options(context.params)
+    if page:
+        check_destination(page, filter(None, (data, baseline)), "page")
     stored = load_stored(repo, model)
     spec = stored.model.spec
-    prediction, result, other = _measure(stored.model, data, override, baseline)
+    prediction, labels, result, other = _measure(stored.model, data, options, override, baseline)
     for warning in result.warnings:
         warn(warning)
+    if page:
+        from svmcore.data.source import source_name
+        from svmcore.evaluation.report.page import write_report
+
+        title = f"{stored.name}@{stored.version} on {Path(source_name(data)).name}"
+        write_report(
+            page,
+            title=title,
+            spec=spec,
+            prediction=prediction,
+            labels=labels,
+            evaluation=result,
+            baseline=other,
+        )
+        note(f"Wrote the report to {page}.")
 
     report: dict[str, Any] = {"name": stored.name, "version": stored.version, "task": spec.task}
     report |= {"positive_label": spec.positive_label, "certified": prediction.certified} | asdict(result)
@@ -102,9 +139,9 @@ def evaluate(
 
 
 def _measure(
-    model: "Model", data: str, override: "Override | None", baseline: str | None
-) -> tuple["Prediction", "Result", "Result | None"]:
-    """The model's answers, its figures and the baseline's."""
+    model: "Model", data: str, options: "ReadOptions", override: "Override | None", baseline: str | None
+) -> tuple["Prediction", list[Any], "Result", "Result | None"]:
+    """The model's answers, the true labels, its figures and the baseline's."""
     from svmcore.data.files import Layout, batches_for_model, read_for_model
     from svmcore.data.source import naming_errors
     from svmcore.evaluation.evaluate import check_labels
@@ -114,8 +151,12 @@ def _measure(
     spec, parts = model.spec, []
     labels: list[Any] = []
     # Only the baseline needs all the rows at once.
-    batches = batches_for_model(data, Layout.of(spec)) if baseline is None else [read_for_model(data, spec)]
-    for dataset in batches:
+    batches = (
+        batches_for_model(data, Layout.of(spec), options, labelled=True)
+        if baseline is None
+        else [read_for_model(data, spec, options)]
+    )
+    for dataset in map(reading.show_warnings, batches):
         labels.extend(own := dataset.labels_for(spec.task))
         with dataset.locating_errors():
             check_labels(own, spec)
@@ -124,13 +165,13 @@ def _measure(
     with naming_errors(data):
         result = measure(prediction, labels, spec)
     if baseline is None:
-        return prediction, result, None
+        return prediction, labels, result, None
     from svmcore.training.baseline import logistic_baseline
 
-    training = read_for_model(baseline, spec)
+    training = reading.show_warnings(read_for_model(baseline, spec, options))
     with training.locating_errors():
         answers = logistic_baseline(model, training.rows, training.labels_for(spec.task), dataset.rows)
-    return prediction, result, measure(answers, labels, spec)
+    return prediction, labels, result, measure(answers, labels, spec)
 
 
 def _print_figures(report: dict[str, Any]) -> None:
@@ -139,7 +180,7 @@ def _print_figures(report: dict[str, Any]) -> None:
     print_table(
         ("", *columns),
         (
-            (title, *("-" if of[key] is None else format(of[key], form) for of in columns.values()))
+            (title, *("-" if of[key] is None else f"{of[key]:{form}}" for of in columns.values()))
             for key, (title, form) in _FIGURES.items()
             if key in report
         ),

@@ -34,4 +34,12 @@ IntervalLevelFlag = Annotated[
         _PANEL, "The share of rows that a regression's intervals cover. The default is 0.9.", metavar="SHARE"
     ),
 ]
+UnfamiliarFlag = Annotated[
+    str | None,
+    flag(
+        _PANEL,
+        "abstain, flag or ignore rows unlike the training rows. The default is flag; if certified, abstain.",
+        metavar="KIND",
+    ),
+]
 SeedFlag = Annotated[int, flag("Run", "Seeds every split of the rows.")]

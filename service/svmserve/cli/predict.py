@@ -9,9 +9,10 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
-from typer import Option
+from typer import Context, Option
 
 from svmcore.errors import InvalidFieldError
+from svmserve.cli import reading
 from svmserve.cli.common import (
     DEFAULT_REPO,
     DataArgument,
@@ -20,13 +21,18 @@ from svmserve.cli.common import (
     RepoOption,
     TOption,
     load_stored,
+    note,
+    print_json,
 )
 
 if TYPE_CHECKING:
-    from svmcore.arrays import Csr
-    from svmcore.data.files import Layout
+    from svmcore.data.dataset import AnyRows
+    from svmcore.data.options import Layout, ReadOptions
+    from svmcore.data.writers import OutputFormat
     from svmcore.model.explanation import Explanation
     from svmcore.model.prediction import Prediction
+    from svmserve.cli.answers import Answers
+    from svmserve.v1.prediction_pb2 import ModelInfo
 
 _EXPLAINED_ROWS = 128  # At a time, since each may have thousands of parts.
 
@@ -37,14 +43,19 @@ class _Version(NamedTuple):
     name: str
     number: int
     layout: "Layout"
-    predict: Callable[["Csr"], "Prediction"]
+    predict: Callable[["AnyRows"], "Prediction"]
     explain: Callable[..., list["Explanation"]]
 
 
 def predict(
+    context: Context,
     model: ModelArgument,
     data: DataArgument,
     t: TOption = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Write a .jsonl, .csv or .parquet file.")
+    ] = None,
+    id: Annotated[str | None, Option(metavar="COLUMN", help="Carry this column into the answers.")] = None,
     server: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Ask this server, not the repository.")
     ] = None,
@@ -58,26 +69,52 @@ def predict(
             "--explain-label", metavar="LABEL", help="The class or topic to explain. The default is the best."
         ),
     ] = None,
+    missing: reading.MissingFlag = None,
+    format: reading.FormatFlag = None,
+    encoding: reading.EncodingFlag = None,
+    delimiter: reading.DelimiterFlag = None,
+    decimal: reading.DecimalFlag = None,
+    header: reading.HeaderFlag = None,
+    skip_rows: reading.SkipRowsFlag = None,
+    sheet: reading.SheetFlag = None,
     repo: RepoOption = DEFAULT_REPO,
     as_json: JsonOption = False,
 ) -> None:
-    """Answer each row of a file with a line of JSON, in order."""
+    """Answer each row of a file, in order, with a line of JSON or in another file."""
+    from svmcore.data.writers import check_destination, output_format
+
     asked = {field: value for field, value in (("count", count), ("label", label)) if value is not None}
     if asked and not explain:
         raise InvalidFieldError(next(iter(asked)), "it belongs to an explanation", "add --explain")
+    options, kind = reading.read_options(context.params), output and output_format(output, "output")
+    if output:
+        check_destination(output, [data], "output")
     with _offline(repo, model, t) if server is None else _served(server, model, t) as version:
-        batches = _answers(version, data, partial(version.explain, **asked) if explain else None)
-        if as_json:
+        batches = _answers(version, data, options, partial(version.explain, **asked) if explain else None)
+        if output and kind:
+            row_count = _write(output, kind, batches)
+            if as_json:
+                print_json(
+                    {
+                        "name": version.name,
+                        "version": version.number,
+                        "rows": row_count,
+                        "output": str(output),
+                    }
+                )
+            else:
+                note(f"Wrote {row_count:,} answers of {version.name}@{version.number} to {output}.")
+        elif as_json:
             _print_one_object(version, batches)
-            return
-        for answers in batches:
-            sys.stdout.writelines(f"{answer}\n" for answer in answers)
-            sys.stdout.flush()
+        else:
+            for answers in batches:
+                sys.stdout.writelines(f"{line}\n" for line in answers.lines())
+                sys.stdout.flush()
 
 
 @contextmanager
 def _offline(repo: Path, model: str, t: float | None) -> Iterator[_Version]:
-    from svmcore.data.files import Layout
+    from svmcore.data.options import Layout
     from svmcore.model.decisions import Override
     from svmcore.model.explanation import explain
 
@@ -91,44 +128,79 @@ def _offline(repo: Path, model: str, t: float | None) -> Iterator[_Version]:
 
 @contextmanager
 def _served(address: str, model: str, t: float | None) -> Iterator[_Version]:
-    from svmcore.data.files import Layout
     from svmserve.client import Client
 
     with Client(address) as client:
         info = client.get_model(model)
         pinned = f"{info.name}@{info.version}"
-        layout = Layout(
-            index_base=1 if info.index_base else 0,
-            feature_count=info.feature_count,
-            precomputed=info.kernel.kind == "precomputed",
-        )
         answer = partial(client.predict, pinned, t=t)
-        yield _Version(info.name, info.version, layout, answer, partial(client.explain, pinned))
+        yield _Version(info.name, info.version, _layout(info), answer, partial(client.explain, pinned))
+
+
+def _layout(info: "ModelInfo") -> "Layout":
+    from svmcore.data.options import Layout
+    from svmserve.v1.prediction_pb2 import FieldKind, Task
+
+    schema = info.schema
+    return Layout(
+        index_base=1 if info.index_base else 0,
+        feature_count=info.feature_count,
+        precomputed=info.kernel.kind == "precomputed",
+        task=Task.Name(info.task).removeprefix("TASK_").lower().replace("_", "-"),
+        labels=tuple(info.classes),
+        fields=tuple(
+            (field.name, FieldKind.Name(field.kind).removeprefix("FIELD_KIND_").lower())
+            for field in schema.fields
+        ),
+        target=schema.target if schema.HasField("target") else None,
+        file_columns=tuple(schema.file_columns),
+        missing=tuple(schema.missing_marks),
+    )
 
 
 def _answers(
-    version: _Version, data: str, explain: Callable[["Csr"], list["Explanation"]] | None
-) -> Iterator[Iterator[str]]:
-    """Each row's answer as JSON, a batch at a time."""
+    version: _Version,
+    data: str,
+    options: "ReadOptions",
+    explain: Callable[["AnyRows"], list["Explanation"]] | None,
+) -> Iterator["Answers"]:
     from svmcore.data.files import batches_for_model
-    from svmserve.cli.answers import answer_objects, explanation_object
+    from svmserve.cli.answers import Answers, explanation_object
 
-    for batch in batches_for_model(data, version.layout):
+    for batch in map(reading.show_warnings, batches_for_model(data, version.layout, options)):
         with batch.locating_errors():
-            answers = answer_objects(version.predict(batch.rows))
+            prediction = version.predict(batch.rows)
+        explanations = None
         if explain:
             pieces = (batch.rows[at : at + _EXPLAINED_ROWS] for at in range(0, len(batch), _EXPLAINED_ROWS))
-            answers = (
-                answer | {"explanation": explanation_object(why, version.layout.index_base)}
-                for answer, why in zip(answers, chain.from_iterable(map(explain, pieces)), strict=True)
-            )
-        yield map(json.dumps, answers)
+            found = chain.from_iterable(map(explain, pieces))
+            explanations = (explanation_object(why, version.layout.index_base) for why in found)
+        yield Answers(prediction, options.id, batch.ids, explanations)
 
 
-def _print_one_object(version: _Version, batches: Iterator[Iterator[str]]) -> None:
+def _write(path: Path, kind: "OutputFormat", batches: Iterator["Answers"]) -> int:
+    """Returns the number of rows."""
+    from svmcore.data.writers import write_csv, write_lines, write_parquet
+
+    row_count = 0
+
+    def counted() -> Iterator["Answers"]:
+        nonlocal row_count
+        for answers in batches:
+            row_count += len(answers.prediction)
+            yield answers
+
+    if kind == "jsonl":
+        write_lines(path, chain.from_iterable(answers.lines() for answers in counted()))
+    else:
+        (write_csv if kind == "csv" else write_parquet)(path, (answers.columns() for answers in counted()))
+    return row_count
+
+
+def _print_one_object(version: _Version, batches: Iterator["Answers"]) -> None:
     """Written by pieces, so that this form too takes constant memory."""
     lead = f'{{"name": {json.dumps(version.name)}, "version": {version.number}, "predictions": ['
-    for answer in chain.from_iterable(batches):
-        sys.stdout.write(lead + answer)
+    for line in chain.from_iterable(answers.lines() for answers in batches):
+        sys.stdout.write(lead + line)
         lead = ", "
     print("]}", flush=True)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from svmserve.cli.common import percent, print_fields, print_table, say
 from svmserve.cli.guarantee import print_guarantee
+from svmserve.cli.schema import print_schema, schema_json
 from svmserve.cli.search import print_search
 
 if TYPE_CHECKING:
@@ -16,6 +17,11 @@ if TYPE_CHECKING:
     from svmcore.model.spec import ModelSpec, TrainingRecord
 
 _SHOWN_CLASSES = 6
+_POLICIES = {
+    "abstain": "get a reason, and don't know",
+    "flag": "get a reason, and are answered",
+    "ignore": "are not looked for",
+}
 
 
 def summary_json(name: str, version: int, model: "Model") -> dict[str, object]:
@@ -32,6 +38,8 @@ def summary_json(name: str, version: int, model: "Model") -> dict[str, object]:
         "features": spec.input.feature_count,
         "index_base": spec.input.index_base,
         "scale": spec.input.scale,
+        "schema": schema_json(spec.input.table) if spec.input.table else None,
+        "unfamiliar": _policy(spec),
         "kernel": spec.kernel.model_dump(mode="json"),
         "support_vectors": model.support_vector_count,
         **spec.model_dump(mode="json", include={"biases", "calibration", "bounds", "guarantee", "intervals"}),
@@ -43,21 +51,28 @@ def print_summary(model: "Model", *, task_inferred: bool = False) -> None:
     from svmcore.kernels.text import kernel_text
 
     spec, training = model.spec, model.spec.training
+    schema = spec.input.table
+    origin = f"from {len(schema.fields):,} columns" if schema else f"numbered from {spec.input.index_base}"
     bounds = [stored.bounds() for stored in spec.bounds]
     if spec.task == "multiclass":  # It never answers no.
         bounds = [replace(bounds[0], no_below=-math.inf)]
     fields = {
         "task": spec.task + (" (inferred from the labels; --task overrides it)" if task_inferred else ""),
+        "target": schema and schema.target,
         "topics" if spec.task == "multilabel" else "classes": _classes(spec),
         "positive class": spec.positive_label if spec.task == "binary" else None,
-        "features": f"{spec.input.feature_count:,}, numbered from {spec.input.index_base}",
+        "features": f"{spec.input.feature_count:,}, {origin}",
         "scaling": spec.input.scale,
         "kernel": kernel_text(spec.kernel, spec.input.index_base),
         **(_fit_fields(training) if training else {}),
         "support vectors": f"{model.support_vector_count:,}",
         **_answer_fields(spec),
         "decisions": describe_bounds(bounds),
+        "unfamiliar rows": _POLICIES[_policy(spec)],
     }
+    if schema:
+        print_schema(schema)
+        say()
     print_fields({name: value for name, value in fields.items() if value})
     if training and training.search:
         say()
@@ -86,6 +101,10 @@ def describe_bounds(bounds: Sequence["Bounds"]) -> str:
     sides = (("yes above", bounds[0].yes_above), ("no below", bounds[0].no_below))
     answers = [f"{side} {bound:g}" for side, bound in sides if math.isfinite(bound)]
     return ", ".join([*answers, "otherwise don't know" if answers else "always don't know"])
+
+
+def _policy(spec: "ModelSpec") -> str:
+    return spec.unfamiliar.policy if spec.unfamiliar else "ignore"
 
 
 def _classes(spec: "ModelSpec") -> str:

@@ -1,14 +1,14 @@
 """`svmserve train`."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Context
 
 from svmcore.errors import DamagedModelError, InvalidFieldError
 from svmcore.labels import canonical_label
-from svmserve.cli import flags
+from svmserve.cli import flags, reading
 from svmserve.cli.common import (
     DEFAULT_REPO,
     DataArgument,
@@ -16,10 +16,10 @@ from svmserve.cli.common import (
     RepoOption,
     print_json,
     progress_bar,
-    say,
     warn,
 )
 from svmserve.cli.flags import flag
+from svmserve.cli.publishing import print_published
 from svmserve.cli.summary import print_summary, summary_json
 
 if TYPE_CHECKING:
@@ -30,12 +30,20 @@ _KERNELS = (
     "linear, poly, rbf, laplacian, sigmoid, stump, precomputed, or a composite such as "
     "'0.7 * rbf(columns=[1-4]) + linear'."
 )
+_COLUMNS = "Columns (kinds are inferred; repeat a flag for each column)"
+
+
+def _column(text: str) -> object:
+    return flag(_COLUMNS, text, metavar="COLUMN")
 
 
 def train(
     context: Context,
     data: DataArgument,
     name: Annotated[str, flag("Data", "The model that gets a new version.", "--name", metavar="NAME")],
+    target: Annotated[
+        str | None, flag("Data", "The column of labels. The default is the last.", metavar="COLUMN")
+    ] = None,
     task: Annotated[
         str | None,
         flag(
@@ -47,9 +55,10 @@ def train(
     positive: Annotated[
         str | None, flag("Data", "The class that yes and the probability stand for.", metavar="LABEL")
     ] = None,
-    weights: Annotated[
-        str | None, flag("Data", "Each row's frequency, one on a line.", "--weight-file", metavar="FILE")
-    ] = None,
+    label_map: reading.LabelMapFlag = None,
+    missing: reading.MissingFlag = None,
+    weight: reading.WeightFlag = None,
+    weights: reading.WeightFileFlag = None,
     index_base: Annotated[
         int | None,
         flag("Data", "The first feature's index. The default is 0 if it occurs, else 1.", metavar="0|1"),
@@ -58,6 +67,23 @@ def train(
         str | None,
         flag("Data", "none, minmax, unit, standard or maxabs. The default suits the data.", metavar="KIND"),
     ] = None,
+    drop: Annotated[list[str] | None, _column("Leave this column out.")] = None,
+    text: Annotated[list[str] | None, _column("It holds running text.")] = None,
+    categorical: Annotated[
+        list[str] | None, _column("It holds categories, even if they are numbers.")
+    ] = None,
+    numeric: Annotated[list[str] | None, _column("It holds numbers.")] = None,
+    date: Annotated[list[str] | None, _column("It holds dates or times.")] = None,
+    date_order: Annotated[
+        str | None, flag(_COLUMNS, "How to read 01/02/2024, if no date settles it.", metavar="dmy|mdy")
+    ] = None,
+    format: reading.FormatFlag = None,
+    encoding: reading.EncodingFlag = None,
+    delimiter: reading.DelimiterFlag = None,
+    decimal: reading.DecimalFlag = None,
+    header: reading.HeaderFlag = None,
+    skip_rows: reading.SkipRowsFlag = None,
+    sheet: reading.SheetFlag = None,
     kernel: Annotated[str, flag("Machine", _KERNELS, metavar="KIND")] = "rbf",
     c: Annotated[
         float | None, flag("Machine", "The cost of an error. The default is 1; inf is the hard margin.", "-C")
@@ -102,6 +128,9 @@ def train(
         ),
     ] = None,
     tune_seconds: Annotated[float | None, flag("Search", "A time budget for the search.")] = None,
+    tune_thresholds: Annotated[
+        bool | None, flag("Search", "Move each topic's threshold to its best F1. The default follows --tune.")
+    ] = None,
     folds: Annotated[int, flag("Search", "Folds for the search and for out-of-fold scores.")] = 5,
     t: flags.TFlag = None,
     max_error: flags.MaxErrorFlag = None,
@@ -111,6 +140,7 @@ def train(
     probabilities: flags.ProbabilitiesFlag = True,
     calibration: flags.CalibrationFlag = "auto",
     interval_level: flags.IntervalLevelFlag = None,
+    unfamiliar: flags.UnfamiliarFlag = None,
     seed: flags.SeedFlag = 0,
     threads: Annotated[int | None, flag("Run", "The default is every core.")] = None,
     cache_mib: Annotated[int, flag("Run", "Memory for kernel values, in MiB.")] = 768,
@@ -118,13 +148,12 @@ def train(
     as_json: JsonOption = False,
 ) -> None:
     """Train on labelled rows, and publish the next version."""
-    from svmcore.data.files import read_for_training, read_weights
+    from svmcore.data.files import read_for_training
     from svmcore.store.reference import DEFAULT_ALIAS
     from svmcore.store.repository import Repository
 
+    read_options = reading.read_options(context.params)
     options = _options(context.params)
-    if data == weights == "-":
-        raise InvalidFieldError("weights", "the rows take standard input", "name a file")
     repository = Repository(repo)
     repository.check_publishable(name)
     stable = repository.aliases(name).get(DEFAULT_ALIAS)
@@ -132,20 +161,24 @@ def train(
 
     with progress_bar() as progress:
         progress("reading", 0.0)
-        dataset = read_for_training(
-            data,
-            precomputed=options.kernel_shape().kind == "precomputed",
-            index_base=None if index_base is None else options.index_base,
+        precomputed = options.kernel_shape().kind == "precomputed"
+        dataset = reading.show_warnings(
+            read_for_training(data, replace(read_options, precomputed=precomputed))
         )
         labels = None if task == "one-class" else dataset.labels_for(task)
-        row_weights = None if weights is None else read_weights(weights, dataset)
+        row_weights = reading.row_weights(dataset, weights)
         from svmcore.training.train import train as train_model  # Last: mistakes need not wait for Numba.
 
         with dataset.locating_errors():
             model = train_model(
                 dataset.rows,
                 labels,
-                replace(options, index_base=dataset.index_base),
+                replace(
+                    options,
+                    index_base=dataset.index_base,
+                    target=dataset.target,
+                    file_columns=dataset.file_columns,
+                ),
                 weights=row_weights,
                 preferred_positive=previous_positive,
                 progress=progress,
@@ -158,23 +191,15 @@ def train(
         print_json({**summary_json(name, version, model), "deployed": stable is None})
         return
     print_summary(model, task_inferred=task is None)
-    say()
-    say(f"Published {name}@{version} in {repo}.")
-    if stable is None:
-        say(f"That deployed it: with no alias {DEFAULT_ALIAS}, the name {name} means its highest version.")
-    else:
-        say(f"It is not deployed: the name {name} still means version {stable}, its alias {DEFAULT_ALIAS}.")
+    print_published(name, version, repo, stable)
 
 
 def _options(params: dict[str, Any]) -> "TrainOptions":
-    """Each field has a parameter of its own name."""
     from svmcore.training.options import TrainOptions
 
-    values = {field.name: params[field.name] for field in fields(TrainOptions)}
-    if values["index_base"] not in (None, 0, 1):
-        raise InvalidFieldError("index_base", f"got {values['index_base']}", "use 0 or 1")
+    values = reading.given_fields(TrainOptions, params)
     values["class_weight"], values["grid"] = _class_weight(params["class_weight"]), _grid(params["grid"])
-    return TrainOptions(**{field: value for field, value in values.items() if value is not None})
+    return TrainOptions(**values)
 
 
 def _class_weight(texts: Sequence[str] | None) -> dict[str, float] | Literal["balanced"] | None:

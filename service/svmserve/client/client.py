@@ -1,14 +1,16 @@
 """A blocking client of `svmserve.v1.PredictionService`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import accumulate, takewhile
 from typing import Any, Self, TypeVar, cast
 
 import grpc
 import numpy as np
 
-from svmcore.arrays import MAX_FEATURES, Rows, checked_rows
+from svmcore.arrays import MAX_FEATURES, checked_rows
 from svmcore.errors import InvalidFieldError, InvalidRowError, TooLargeError
+from svmcore.features.table import Table
 from svmcore.model.decisions import Override
 from svmcore.model.explanation import DEFAULT_COUNT, Explanation, check_count
 from svmcore.model.prediction import Prediction
@@ -17,7 +19,8 @@ from svmserve.v1.prediction_pb2_grpc import PredictionServiceStub
 from svmserve.wire.answers import MAX_RESPONSE_CELLS, ServedPrediction, decode_response
 from svmserve.wire.errors import decode_error
 from svmserve.wire.explanations import MAX_RESPONSE_PARTS, decode_explanation, encode_explain_request
-from svmserve.wire.requests import encode_request
+from svmserve.wire.records import records_of
+from svmserve.wire.requests import Sendable, encode_request
 
 Response = TypeVar("Response")
 Answer = TypeVar("Answer", pb.PredictResponse, pb.ExplainResponse)
@@ -25,6 +28,7 @@ Answer = TypeVar("Answer", pb.PredictResponse, pb.ExplainResponse)
 # Requests of about 2 MiB: large enough to hide a call's cost, and under the 4 MiB that proxies allow.
 _BATCH_ROWS = 4096
 _BATCH_VALUES = 2**18
+_BATCH_BYTES, _BYTES_PER_FIELD = 2**21, 16
 _LOOPBACK = ("localhost:", "127.0.0.1:", "[::1]:")
 
 
@@ -61,7 +65,7 @@ class Client:
         yes_above: float | None = None,
         no_below: float | None = None,
     ) -> ServedPrediction:
-        """Answer a dense or sparse matrix of any length, all of it from one version of `model`."""
+        """Answer a matrix, a `Table` or a list of dicts of any length, all from one version of `model`."""
         override = Override.of(t=t, yes_above=yes_above, no_below=no_below)
         responses = self._in_batches(
             self._stub.Predict, partial(encode_request, override=override), model, rows, _BATCH_ROWS
@@ -91,18 +95,17 @@ class Client:
     def _in_batches(
         self,
         method: Callable[..., Answer],
-        encode: Callable[[str, Rows], object],
+        encode: Callable[[str, Sendable], object],
         model: str,
         rows: Any,
         most_rows: int,
     ) -> Iterator[Answer]:
         """The responses to consecutive batches, pinned to the version that gave the first."""
-        matrix, start = checked_rows(rows), 0
-        if matrix.shape[1] > MAX_FEATURES:
-            raise InvalidFieldError("rows", f"got {matrix.shape[1]} columns", f"use at most {MAX_FEATURES}")
-        while start < matrix.shape[0]:
-            count = min(most_rows, _rows_that_fit(matrix, start))
-            batch = matrix if count == matrix.shape[0] else matrix[start : start + count]
+        rows, start = _checked(rows), 0
+        row_count = len(rows) if isinstance(rows, list) else rows.shape[0]
+        while start < row_count:
+            count = min(most_rows, _rows_that_fit(rows, start, most_rows))
+            batch = rows if count == row_count else rows[start : start + count]
             try:
                 response = self._call(method, encode(model, batch))
             except InvalidRowError as error:
@@ -125,11 +128,35 @@ class Client:
             raise decode_error(cast(grpc.Call, error), self._address) from None
 
 
-def _rows_that_fit(matrix: Rows, start: int) -> int:
-    """How many rows from `start` make one request; at least one."""
-    if isinstance(matrix, np.ndarray):
-        count = min(matrix.shape[0] - start, _BATCH_VALUES // max(1, matrix.shape[1]))
+def _checked(rows: Any) -> Sendable:
+    if isinstance(rows, Table):
+        if not rows.size:
+            raise InvalidFieldError("rows", "there are none", "give at least one row, with its fields")
+        return rows
+    if isinstance(rows, Mapping):
+        raise InvalidFieldError("rows", "got one dict", "give a list of dicts, one for each row")
+    if isinstance(rows, list | tuple) and rows and all(isinstance(row, Mapping) for row in rows):
+        return list(rows)
+    matrix = checked_rows(rows)
+    if matrix.shape[1] > MAX_FEATURES:
+        raise InvalidFieldError("rows", f"got {matrix.shape[1]} columns", f"use at most {MAX_FEATURES}")
+    return matrix
+
+
+def _record_bytes(record: Mapping[str, Any]) -> int:
+    texts = [text for text in (*record, *record.values()) if isinstance(text, str)]
+    return _BYTES_PER_FIELD * len(record) + len("".join(texts).encode(errors="replace"))
+
+
+def _rows_that_fit(rows: Sendable, start: int, most: int) -> int:
+    """How many of the next `most` rows from `start` make one request; at least one."""
+    if isinstance(rows, Table | list):
+        some = rows[start : start + most]
+        totals = accumulate(map(_record_bytes, records_of(some) if isinstance(some, Table) else some))
+        count = sum(1 for _ in takewhile(lambda total: total <= _BATCH_BYTES, totals))
+    elif isinstance(rows, np.ndarray):
+        count = min(rows.shape[0] - start, _BATCH_VALUES // max(1, rows.shape[1]))
     else:
-        offsets = matrix.indptr[start : start + _BATCH_ROWS + 1]
+        offsets = rows.indptr[start : start + most + 1]
         count = np.searchsorted(offsets - offsets[0], _BATCH_VALUES, side="right") - 1
     return max(1, int(count))

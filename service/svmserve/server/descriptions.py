@@ -2,6 +2,7 @@
 
 import math
 
+from svmcore.features.schema import AnyField, Schema
 from svmcore.kernels.spec import Composite, Kernel
 from svmcore.kernels.text import kernel_text
 from svmcore.model.guarantee import Guarantee, Side
@@ -13,13 +14,14 @@ from svmserve.wire.errors import shortened
 
 def describe_version(stored: StoredModel) -> pb.ModelInfo:
     spec = stored.model.spec
+    policy = spec.unfamiliar.policy if spec.unfamiliar else "ignore"
     info = pb.ModelInfo(
         name=stored.name,
         version=stored.version,
         task=f"TASK_{spec.task.upper().replace('-', '_')}",
         classes=spec.classes,
         positive_label=spec.positive_label,
-        feature_count=spec.input.feature_count,
+        feature_count=spec.input.column_count,
         index_base=spec.input.index_base,
         scale=spec.input.scale,
         kernel=_kernel(spec.kernel),
@@ -28,6 +30,8 @@ def describe_version(stored: StoredModel) -> pb.ModelInfo:
         calibrated=bool(spec.calibration),
         interval_level=spec.intervals.level if spec.intervals else None,
         guarantee=_guarantee(spec.guarantee) if spec.guarantee else None,
+        schema=_schema(spec.input.table) if spec.input.table else None,
+        unfamiliar_policy=f"UNFAMILIAR_POLICY_{policy.upper()}",
     )
     for bounds in (one.bounds() for one in spec.bounds):
         if spec.task == "multilabel":
@@ -38,6 +42,27 @@ def describe_version(stored: StoredModel) -> pb.ModelInfo:
             info.no_below = -math.inf if spec.task == "multiclass" else bounds.no_below
     info.create_time.FromDatetime(stored.manifest.created)
     return info
+
+
+def _schema(schema: Schema) -> pb.Schema:
+    return pb.Schema(
+        fields=map(_field, schema.fields),
+        missing_marks=schema.missing,
+        target=schema.target,
+        file_columns=schema.file_columns,
+    )
+
+
+def _field(field: AnyField) -> pb.Field:
+    message = pb.Field(name=field.name, kind=f"FIELD_KIND_{field.kind.upper()}")
+    if field.kind == "categorical":
+        message.categories.extend(field.categories)
+        message.pooled_category_count = len(field.pooled)
+    elif field.kind == "date" and field.order:
+        message.date_order = field.order
+    elif field.kind == "text":
+        message.word_count = len(field.words)
+    return message
 
 
 def _kernel(kernel: Kernel) -> pb.Kernel:

@@ -5,6 +5,7 @@ and does not end a stream.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import grpc
@@ -12,6 +13,7 @@ from google.protobuf.message import DecodeError, Message
 
 from svmcore.errors import InvalidFieldError
 from svmcore.model.explanation import DEFAULT_COUNT
+from svmcore.store.repository import StoredModel
 from svmserve.server.descriptions import describe_name, describe_version
 from svmserve.server.metrics import PREDICT_METHOD
 from svmserve.server.predictor import Call, Predictor
@@ -20,7 +22,8 @@ from svmserve.v1 import prediction_pb2 as pb
 from svmserve.wire.answers import encode_response
 from svmserve.wire.errors import Failure
 from svmserve.wire.explanations import encode_explanation
-from svmserve.wire.requests import decode_override, decode_request_id, decode_rows
+from svmserve.wire.records import Batch
+from svmserve.wire.requests import RowsRequest, decode_override, decode_request_id, decode_rows
 
 SERVICE_NAME: str = pb.DESCRIPTOR.services_by_name["PredictionService"].full_name
 
@@ -60,7 +63,7 @@ class PredictionService:
         call.request_id = decode_request_id(request)
         stored = call.resolve(request.model)
         override = decode_override(request)
-        prediction = await call.predict(stored, decode_rows(request, self._max_rows), override)
+        prediction = await call.predict(stored, await self._batch(call, request, stored), override)
         return encode_response(prediction, stored.name, stored.version, call.request_id)
 
     async def _predict_stream(self, contents: AsyncIterator[bytes], context: Context) -> AsyncIterator[bytes]:
@@ -81,13 +84,21 @@ class PredictionService:
         response = pb.ExplainResponse(model=stored.name, version=stored.version, request_id=call.request_id)
         async for explanations in call.explain(
             stored,
-            decode_rows(request, self._max_rows),
+            await self._batch(call, request, stored),
             count=request.part_count if request.HasField("part_count") else DEFAULT_COUNT,
             label=request.label if request.HasField("label") else None,
             values=self._explain_values,
         ):
             response.explanations.extend(map(encode_explanation, explanations))
         return response
+
+    async def _batch(self, call: Call, request: RowsRequest, stored: StoredModel) -> Batch:
+        if not request.HasField("records"):
+            return decode_rows(request, self._max_rows)
+        schema = stored.model.spec.input.table
+        names = schema.names if schema else ()
+        cell_count = len(request.records.rows) * len(names)
+        return await call.decode(partial(decode_rows, request, self._max_rows, names), cell_count)
 
     async def _get_model(self, call: Call, request: pb.GetModelRequest) -> pb.GetModelResponse:
         return pb.GetModelResponse(model=describe_version(call.resolve(request.model)))

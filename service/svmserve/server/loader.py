@@ -8,7 +8,9 @@ import numpy as np
 
 from svmcore.arrays import Csr, Rows
 from svmcore.errors import SvmError
+from svmcore.features.table import Table
 from svmcore.model.explanation import explain
+from svmcore.model.model import Model
 from svmcore.store.repository import StoredModel
 from svmserve.server.catalog import Catalog, Entry, Served
 from svmserve.server.metrics import Metrics
@@ -56,13 +58,21 @@ class Loader:
     def _load_and_warm(self, name: str, version: int) -> StoredModel:
         """Take the path of a request, so that no caller waits for Numba to compile or load a kernel."""
         stored = self._source.load(name, version)
-        for rows in self._warming_rows(stored.model.probe_rows()):
-            decoded = decode_rows(encode_request(name, rows), max(_WARM_ROW_COUNTS))
+        schema = stored.model.spec.input.table
+        names = schema.names if schema else ()
+        for rows in self._warming_rows(stored.model):
+            decoded = decode_rows(encode_request(name, rows), max(_WARM_ROW_COUNTS), names).rows
             encode_response(stored.model.predict(decoded), name, version, "")
             explain(stored.model, decoded[:1], values=self._settings.explain_values)
         return stored
 
-    def _warming_rows(self, probes: Csr) -> Iterator[Rows]:
+    def _warming_rows(self, model: Model) -> Iterator[Rows | Table]:
+        probes, inputs = model.probe_rows(), model.spec.input
+        if isinstance(probes, Table):
+            yield from (probes[np.arange(count) % probes.row_count] for count in _WARM_ROW_COUNTS)
+            if not (inputs.table and inputs.table.takes_matrices):
+                return
+            probes = Csr([[field.fill for field in inputs.table.fields if field.kind == "numeric"]])
         width = probes.shape[1]
         dense_can_arrive = width * np.float32().nbytes <= self._settings.max_message_bytes
         for count in _WARM_ROW_COUNTS:

@@ -16,6 +16,7 @@ from svmcore.store.repository import StoredModel
 DURATION_BUCKETS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 # Finest inside the margin, where the bounds lie.
 SCORE_BUCKETS = (-8, -4, -2, -1.5, -1, -0.75, -0.5, -0.25, 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 4, 8, np.inf)
+REASON_CODES = ("unseen_category", "out_of_range", "no_known_word", "far_from_support")
 PREDICT_METHOD = "Predict"
 
 _SCORE_BUCKET_LABELS = (*(str(float(bound)) for bound in SCORE_BUCKETS[:-1]), "+Inf")
@@ -23,7 +24,7 @@ _MOST_PENDING_ROWS = 512
 
 
 class AnswerCounts:
-    """Rows, or for multilabel row-topic pairs, by decision and by score. Regression has neither.
+    """Rows, or for multilabel row-topic pairs, by decision and by score. Regression has only reasons.
 
     The library's histogram takes one value at a time, and NumPy costs as much for one row as for hundreds.
     So answers wait in a list until there are enough of them, or until they are read.
@@ -32,12 +33,17 @@ class AnswerCounts:
     def __init__(self) -> None:
         self.by_decision = np.zeros(max(Decision) + 1, dtype=np.int64)
         self.by_bucket = np.zeros(len(SCORE_BUCKETS), dtype=np.int64)
+        self.by_reason = dict.fromkeys(REASON_CODES, 0)
         self.score_sum = 0.0
         self._scores: list[FloatArray] = []
         self._decisions: list[NDArray[np.uint8]] = []
         self._pending_rows = 0
 
     def add(self, prediction: Prediction) -> None:
+        if prediction.reasons is not None:
+            for reason in filter(None, prediction.reasons.tolist()):
+                code = reason.partition(":")[0]  # What follows is a user's name for a field.
+                self.by_reason[code] = self.by_reason.get(code, 0) + 1
         scores, decisions = prediction.scores, prediction.decisions
         if prediction.class_scores is not None and prediction.class_decisions is not None:
             scores, decisions = prediction.class_scores.ravel(), prediction.class_decisions.ravel()
@@ -67,6 +73,7 @@ class VersionMetrics:
     def __init__(self, requests: Counter, durations: Histogram, model: str, version: str) -> None:
         self.labels = {"model": model, "version": version}
         self.answers = AnswerCounts()
+        self.extra_field_count = 0
         self._requests, self._durations = requests, durations
         self._bound: dict[tuple[str, str], tuple[Counter, Histogram]] = {}
 
@@ -137,6 +144,16 @@ class Metrics:
             "Rows, or row-topic pairs, by decision.",
             labels=["model", "version", "decision"],
         )
+        unfamiliar = CounterMetricFamily(
+            "svmserve_unfamiliar_rows_total",
+            "Rows that are unlike the training rows, by reason.",
+            labels=["model", "version", "reason"],
+        )
+        extra_fields = CounterMetricFamily(
+            "svmserve_extra_fields_total",
+            "Fields of records that were ignored, since the model does not take them.",
+            labels=["model", "version"],
+        )
         # Sample by sample, since the library leaves out the count and sum when a bucket is negative.
         scores = Metric("svmserve_score", "Scores of the rows, or row-topic pairs, answered.", "histogram")
         for version in self._versions:
@@ -144,10 +161,12 @@ class Metrics:
             answers.settle()
             for decision in Decision:
                 decisions.add_metric([*labels.values(), decision.text], int(answers.by_decision[decision]))
+            for reason, count in answers.by_reason.items():
+                unfamiliar.add_metric([*labels.values(), reason], count)
+            extra_fields.add_metric([*labels.values()], version.extra_field_count)
             totals = answers.by_bucket.cumsum().tolist()
             for bound, total in zip(_SCORE_BUCKET_LABELS, totals, strict=True):
                 scores.add_sample("svmserve_score_bucket", {**labels, "le": bound}, total)
             scores.add_sample("svmserve_score_count", labels, totals[-1])
             scores.add_sample("svmserve_score_sum", labels, answers.score_sum)
-        yield decisions
-        yield scores
+        yield from (decisions, unfamiliar, extra_fields, scores)

@@ -13,6 +13,7 @@ from grpc import StatusCode
 
 from svmcore.arrays import Rows
 from svmcore.errors import InvalidRowError
+from svmcore.features.table import Table
 from svmcore.model.decisions import Override
 from svmcore.model.explanation import Explanation, check_count, explain, most_values
 from svmcore.model.model import Model
@@ -23,6 +24,7 @@ from svmserve.server.metrics import Metrics
 from svmserve.wire.answers import check_response_size
 from svmserve.wire.errors import Failure
 from svmserve.wire.explanations import check_explanation_size
+from svmserve.wire.records import Batch
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +35,8 @@ CHUNK_WORK = 200_000_000
 """Between chunks, other requests get the thread, and a request whose caller has gone is dropped."""
 _WORK_PER_ROW = 500  # Checking, scaling and deciding, whatever the model.
 _WORK_PER_VALUE = 10
+_WORK_PER_CELL = 4000  # A record's field is decoded, and then encoded, by Python.
+_WORK_PER_CHARACTER = 300
 _WORK_PER_PART = 50_000  # The Python objects of an explanation.
 
 Result = TypeVar("Result")
@@ -40,8 +44,11 @@ Result = TypeVar("Result")
 _OK, _CANCELLED = StatusCode.OK.name, StatusCode.CANCELLED.name
 
 
-def _scoring_work(model: Model, rows: Rows) -> int:
-    return int(rows.shape[0] * (model.cost_per_row + _WORK_PER_ROW) + rows.size * _WORK_PER_VALUE)
+def _scoring_work(model: Model, batch: Batch) -> int:
+    rows = batch.rows
+    reading = rows.size * (_WORK_PER_CELL if isinstance(rows, Table) else _WORK_PER_VALUE)
+    reading += batch.text_length * _WORK_PER_CHARACTER
+    return int(rows.shape[0] * (model.cost_per_row + _WORK_PER_ROW) + reading)
 
 
 class Predictor:
@@ -76,10 +83,19 @@ class Call:
         self._metrics = served.metrics
         return served.stored
 
-    async def predict(self, stored: StoredModel, rows: Rows, override: Override | None) -> Prediction:
-        model = stored.model
+    async def decode(self, decode: Callable[[], Batch], cell_count: int) -> Batch:
+        """Decode records: many of them on a thread, so that the loop goes on answering."""
+        if cell_count * _WORK_PER_CELL <= INLINE_WORK:
+            batch = decode()
+        else:
+            batch = await asyncio.get_running_loop().run_in_executor(self._predictor.executor, decode)
+        self._metrics.extra_field_count += batch.extra_field_count
+        return batch
+
+    async def predict(self, stored: StoredModel, batch: Batch, override: Override | None) -> Prediction:
+        model, rows = stored.model, batch.rows
         check_response_size(rows.shape[0], len(model.spec.classes))
-        work = _scoring_work(model, rows)
+        work = _scoring_work(model, batch)
         if work <= INLINE_WORK:
             self._prediction = model.predict(rows, override)
         else:
@@ -88,19 +104,19 @@ class Call:
         return self._prediction
 
     def explain(
-        self, stored: StoredModel, rows: Rows, *, count: int, label: str | None, values: bool
+        self, stored: StoredModel, batch: Batch, *, count: int, label: str | None, values: bool
     ) -> AsyncIterator[list[Explanation]]:
         """The explanations of consecutive chunks, so that encoding them never holds the loop for long."""
-        model = stored.model
+        model, rows = stored.model, batch.rows
         check_count(count, "part_count")
         values_per_part = most_values(model) if values else 0
         check_explanation_size(rows.shape[0], count, values_per_part)
         per_row = (count + 10) * _WORK_PER_PART + count * values_per_part * _WORK_PER_PART // 20
-        work = 3 * _scoring_work(model, rows) + rows.shape[0] * per_row
+        work = 3 * _scoring_work(model, batch) + rows.shape[0] * per_row
         return self._in_chunks(partial(explain, model, count=count, label=label, values=values), rows, work)
 
     async def _in_chunks(
-        self, task: Callable[[Rows], Result], rows: Rows, work: int
+        self, task: Callable[[Rows | Table], Result], rows: Rows | Table, work: int
     ) -> AsyncIterator[Result]:
         run, executor = asyncio.get_running_loop().run_in_executor, self._predictor.executor
         row_count = rows.shape[0]

@@ -1,5 +1,6 @@
 import datetime
 
+from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -16,6 +17,21 @@ class Decision(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     DECISION_YES: _ClassVar[Decision]
     DECISION_NO: _ClassVar[Decision]
     DECISION_DONT_KNOW: _ClassVar[Decision]
+
+class FieldKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    FIELD_KIND_UNSPECIFIED: _ClassVar[FieldKind]
+    FIELD_KIND_NUMERIC: _ClassVar[FieldKind]
+    FIELD_KIND_CATEGORICAL: _ClassVar[FieldKind]
+    FIELD_KIND_DATE: _ClassVar[FieldKind]
+    FIELD_KIND_TEXT: _ClassVar[FieldKind]
+
+class UnfamiliarPolicy(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    UNFAMILIAR_POLICY_UNSPECIFIED: _ClassVar[UnfamiliarPolicy]
+    UNFAMILIAR_POLICY_ABSTAIN: _ClassVar[UnfamiliarPolicy]
+    UNFAMILIAR_POLICY_FLAG: _ClassVar[UnfamiliarPolicy]
+    UNFAMILIAR_POLICY_IGNORE: _ClassVar[UnfamiliarPolicy]
 
 class Task(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -35,6 +51,15 @@ DECISION_UNSPECIFIED: Decision
 DECISION_YES: Decision
 DECISION_NO: Decision
 DECISION_DONT_KNOW: Decision
+FIELD_KIND_UNSPECIFIED: FieldKind
+FIELD_KIND_NUMERIC: FieldKind
+FIELD_KIND_CATEGORICAL: FieldKind
+FIELD_KIND_DATE: FieldKind
+FIELD_KIND_TEXT: FieldKind
+UNFAMILIAR_POLICY_UNSPECIFIED: UnfamiliarPolicy
+UNFAMILIAR_POLICY_ABSTAIN: UnfamiliarPolicy
+UNFAMILIAR_POLICY_FLAG: UnfamiliarPolicy
+UNFAMILIAR_POLICY_IGNORE: UnfamiliarPolicy
 TASK_UNSPECIFIED: Task
 TASK_BINARY: Task
 TASK_MULTICLASS: Task
@@ -46,10 +71,11 @@ VERSION_STATE_READY: VersionState
 VERSION_STATE_FAILED: VersionState
 
 class PredictRequest(_message.Message):
-    __slots__ = ("model", "dense", "sparse", "t", "yes_above", "no_below", "request_id")
+    __slots__ = ("model", "dense", "sparse", "records", "t", "yes_above", "no_below", "request_id")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DENSE_FIELD_NUMBER: _ClassVar[int]
     SPARSE_FIELD_NUMBER: _ClassVar[int]
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
     T_FIELD_NUMBER: _ClassVar[int]
     YES_ABOVE_FIELD_NUMBER: _ClassVar[int]
     NO_BELOW_FIELD_NUMBER: _ClassVar[int]
@@ -57,11 +83,12 @@ class PredictRequest(_message.Message):
     model: str
     dense: DenseRows
     sparse: SparseRows
+    records: Records
     t: float
     yes_above: float
     no_below: float
     request_id: str
-    def __init__(self, model: _Optional[str] = ..., dense: _Optional[_Union[DenseRows, _Mapping]] = ..., sparse: _Optional[_Union[SparseRows, _Mapping]] = ..., t: _Optional[float] = ..., yes_above: _Optional[float] = ..., no_below: _Optional[float] = ..., request_id: _Optional[str] = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., dense: _Optional[_Union[DenseRows, _Mapping]] = ..., sparse: _Optional[_Union[SparseRows, _Mapping]] = ..., records: _Optional[_Union[Records, _Mapping]] = ..., t: _Optional[float] = ..., yes_above: _Optional[float] = ..., no_below: _Optional[float] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class DenseRows(_message.Message):
     __slots__ = ("column_count", "values", "float64_bytes", "float32_bytes")
@@ -85,8 +112,14 @@ class SparseRows(_message.Message):
     values: _containers.RepeatedScalarFieldContainer[float]
     def __init__(self, indptr: _Optional[_Iterable[int]] = ..., indices: _Optional[_Iterable[int]] = ..., values: _Optional[_Iterable[float]] = ...) -> None: ...
 
+class Records(_message.Message):
+    __slots__ = ("rows",)
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    rows: _containers.RepeatedCompositeFieldContainer[_struct_pb2.Struct]
+    def __init__(self, rows: _Optional[_Iterable[_Union[_struct_pb2.Struct, _Mapping]]] = ...) -> None: ...
+
 class PredictResponse(_message.Message):
-    __slots__ = ("model", "version", "positive_label", "labels", "decisions", "scores", "probabilities", "yes_above", "no_below", "request_id", "certified", "classes", "class_scores", "class_probabilities", "class_selected", "class_decisions", "class_yes_above", "class_no_below", "values", "lower", "upper")
+    __slots__ = ("model", "version", "positive_label", "labels", "decisions", "scores", "probabilities", "yes_above", "no_below", "request_id", "certified", "classes", "class_scores", "class_probabilities", "class_selected", "class_decisions", "class_yes_above", "class_no_below", "values", "lower", "upper", "reasons")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     POSITIVE_LABEL_FIELD_NUMBER: _ClassVar[int]
@@ -108,6 +141,7 @@ class PredictResponse(_message.Message):
     VALUES_FIELD_NUMBER: _ClassVar[int]
     LOWER_FIELD_NUMBER: _ClassVar[int]
     UPPER_FIELD_NUMBER: _ClassVar[int]
+    REASONS_FIELD_NUMBER: _ClassVar[int]
     model: str
     version: int
     positive_label: str
@@ -129,7 +163,8 @@ class PredictResponse(_message.Message):
     values: _containers.RepeatedScalarFieldContainer[float]
     lower: _containers.RepeatedScalarFieldContainer[float]
     upper: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., positive_label: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., decisions: _Optional[_Iterable[_Union[Decision, str]]] = ..., scores: _Optional[_Iterable[float]] = ..., probabilities: _Optional[_Iterable[float]] = ..., yes_above: _Optional[float] = ..., no_below: _Optional[float] = ..., request_id: _Optional[str] = ..., certified: _Optional[bool] = ..., classes: _Optional[_Iterable[str]] = ..., class_scores: _Optional[_Iterable[float]] = ..., class_probabilities: _Optional[_Iterable[float]] = ..., class_selected: _Optional[_Iterable[bool]] = ..., class_decisions: _Optional[_Iterable[_Union[Decision, str]]] = ..., class_yes_above: _Optional[_Iterable[float]] = ..., class_no_below: _Optional[_Iterable[float]] = ..., values: _Optional[_Iterable[float]] = ..., lower: _Optional[_Iterable[float]] = ..., upper: _Optional[_Iterable[float]] = ...) -> None: ...
+    reasons: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., positive_label: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., decisions: _Optional[_Iterable[_Union[Decision, str]]] = ..., scores: _Optional[_Iterable[float]] = ..., probabilities: _Optional[_Iterable[float]] = ..., yes_above: _Optional[float] = ..., no_below: _Optional[float] = ..., request_id: _Optional[str] = ..., certified: _Optional[bool] = ..., classes: _Optional[_Iterable[str]] = ..., class_scores: _Optional[_Iterable[float]] = ..., class_probabilities: _Optional[_Iterable[float]] = ..., class_selected: _Optional[_Iterable[bool]] = ..., class_decisions: _Optional[_Iterable[_Union[Decision, str]]] = ..., class_yes_above: _Optional[_Iterable[float]] = ..., class_no_below: _Optional[_Iterable[float]] = ..., values: _Optional[_Iterable[float]] = ..., lower: _Optional[_Iterable[float]] = ..., upper: _Optional[_Iterable[float]] = ..., reasons: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class PredictStreamRequest(_message.Message):
     __slots__ = ("request",)
@@ -167,20 +202,22 @@ class Error(_message.Message):
     def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., reason: _Optional[str] = ..., metadata: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class ExplainRequest(_message.Message):
-    __slots__ = ("model", "dense", "sparse", "part_count", "label", "request_id")
+    __slots__ = ("model", "dense", "sparse", "records", "part_count", "label", "request_id")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DENSE_FIELD_NUMBER: _ClassVar[int]
     SPARSE_FIELD_NUMBER: _ClassVar[int]
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
     PART_COUNT_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     model: str
     dense: DenseRows
     sparse: SparseRows
+    records: Records
     part_count: int
     label: str
     request_id: str
-    def __init__(self, model: _Optional[str] = ..., dense: _Optional[_Union[DenseRows, _Mapping]] = ..., sparse: _Optional[_Union[SparseRows, _Mapping]] = ..., part_count: _Optional[int] = ..., label: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., dense: _Optional[_Union[DenseRows, _Mapping]] = ..., sparse: _Optional[_Union[SparseRows, _Mapping]] = ..., records: _Optional[_Union[Records, _Mapping]] = ..., part_count: _Optional[int] = ..., label: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class ExplainResponse(_message.Message):
     __slots__ = ("model", "version", "explanations", "request_id")
@@ -229,16 +266,18 @@ class SupportVectorPart(_message.Message):
     def __init__(self, index: _Optional[int] = ..., training_row: _Optional[int] = ..., coefficient: _Optional[float] = ..., kernel_value: _Optional[float] = ..., contribution: _Optional[float] = ..., values: _Optional[_Union[SparseRows, _Mapping]] = ...) -> None: ...
 
 class FeaturePart(_message.Message):
-    __slots__ = ("index", "weight", "scaled_value", "contribution")
+    __slots__ = ("index", "weight", "scaled_value", "contribution", "name")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_FIELD_NUMBER: _ClassVar[int]
     SCALED_VALUE_FIELD_NUMBER: _ClassVar[int]
     CONTRIBUTION_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
     index: int
     weight: float
     scaled_value: float
     contribution: float
-    def __init__(self, index: _Optional[int] = ..., weight: _Optional[float] = ..., scaled_value: _Optional[float] = ..., contribution: _Optional[float] = ...) -> None: ...
+    name: str
+    def __init__(self, index: _Optional[int] = ..., weight: _Optional[float] = ..., scaled_value: _Optional[float] = ..., contribution: _Optional[float] = ..., name: _Optional[str] = ...) -> None: ...
 
 class GetModelRequest(_message.Message):
     __slots__ = ("model",)
@@ -253,7 +292,7 @@ class GetModelResponse(_message.Message):
     def __init__(self, model: _Optional[_Union[ModelInfo, _Mapping]] = ...) -> None: ...
 
 class ModelInfo(_message.Message):
-    __slots__ = ("name", "version", "create_time", "task", "classes", "positive_label", "feature_count", "index_base", "scale", "kernel", "support_vector_count", "calibrated", "yes_above", "no_below", "class_yes_above", "class_no_below", "kernel_text", "interval_level", "guarantee")
+    __slots__ = ("name", "version", "create_time", "task", "classes", "positive_label", "feature_count", "index_base", "scale", "kernel", "support_vector_count", "calibrated", "yes_above", "no_below", "class_yes_above", "class_no_below", "kernel_text", "interval_level", "guarantee", "schema", "unfamiliar_policy")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     CREATE_TIME_FIELD_NUMBER: _ClassVar[int]
@@ -273,6 +312,8 @@ class ModelInfo(_message.Message):
     KERNEL_TEXT_FIELD_NUMBER: _ClassVar[int]
     INTERVAL_LEVEL_FIELD_NUMBER: _ClassVar[int]
     GUARANTEE_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    UNFAMILIAR_POLICY_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: int
     create_time: _timestamp_pb2.Timestamp
@@ -292,7 +333,37 @@ class ModelInfo(_message.Message):
     kernel_text: str
     interval_level: float
     guarantee: Guarantee
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., task: _Optional[_Union[Task, str]] = ..., classes: _Optional[_Iterable[str]] = ..., positive_label: _Optional[str] = ..., feature_count: _Optional[int] = ..., index_base: _Optional[int] = ..., scale: _Optional[str] = ..., kernel: _Optional[_Union[Kernel, _Mapping]] = ..., support_vector_count: _Optional[int] = ..., calibrated: _Optional[bool] = ..., yes_above: _Optional[float] = ..., no_below: _Optional[float] = ..., class_yes_above: _Optional[_Iterable[float]] = ..., class_no_below: _Optional[_Iterable[float]] = ..., kernel_text: _Optional[str] = ..., interval_level: _Optional[float] = ..., guarantee: _Optional[_Union[Guarantee, _Mapping]] = ...) -> None: ...
+    schema: Schema
+    unfamiliar_policy: UnfamiliarPolicy
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., task: _Optional[_Union[Task, str]] = ..., classes: _Optional[_Iterable[str]] = ..., positive_label: _Optional[str] = ..., feature_count: _Optional[int] = ..., index_base: _Optional[int] = ..., scale: _Optional[str] = ..., kernel: _Optional[_Union[Kernel, _Mapping]] = ..., support_vector_count: _Optional[int] = ..., calibrated: _Optional[bool] = ..., yes_above: _Optional[float] = ..., no_below: _Optional[float] = ..., class_yes_above: _Optional[_Iterable[float]] = ..., class_no_below: _Optional[_Iterable[float]] = ..., kernel_text: _Optional[str] = ..., interval_level: _Optional[float] = ..., guarantee: _Optional[_Union[Guarantee, _Mapping]] = ..., schema: _Optional[_Union[Schema, _Mapping]] = ..., unfamiliar_policy: _Optional[_Union[UnfamiliarPolicy, str]] = ...) -> None: ...
+
+class Schema(_message.Message):
+    __slots__ = ("fields", "missing_marks", "target", "file_columns")
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    MISSING_MARKS_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    FILE_COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    fields: _containers.RepeatedCompositeFieldContainer[Field]
+    missing_marks: _containers.RepeatedScalarFieldContainer[str]
+    target: str
+    file_columns: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., missing_marks: _Optional[_Iterable[str]] = ..., target: _Optional[str] = ..., file_columns: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Field(_message.Message):
+    __slots__ = ("name", "kind", "categories", "pooled_category_count", "date_order", "word_count")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    CATEGORIES_FIELD_NUMBER: _ClassVar[int]
+    POOLED_CATEGORY_COUNT_FIELD_NUMBER: _ClassVar[int]
+    DATE_ORDER_FIELD_NUMBER: _ClassVar[int]
+    WORD_COUNT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    kind: FieldKind
+    categories: _containers.RepeatedScalarFieldContainer[str]
+    pooled_category_count: int
+    date_order: str
+    word_count: int
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[FieldKind, str]] = ..., categories: _Optional[_Iterable[str]] = ..., pooled_category_count: _Optional[int] = ..., date_order: _Optional[str] = ..., word_count: _Optional[int] = ...) -> None: ...
 
 class Guarantee(_message.Message):
     __slots__ = ("confidence", "max_error_yes", "max_error_no", "row_count", "certificates")

@@ -16,6 +16,7 @@ MAX_RESPONSE_CELLS = 1_000_000
 # The arrays of `Prediction`, each of which has a repeated field of the same name.
 _VECTORS = {
     "labels": np.object_,
+    "reasons": np.object_,
     "decisions": np.uint8,
     **dict.fromkeys(("scores", "probabilities", "values", "lower", "upper"), np.float64),
 }

@@ -2,17 +2,16 @@
 
 from dataclasses import asdict
 
-from svmcore.arrays import Rows
 from svmcore.errors import TooLargeError
 from svmcore.model.explanation import Explanation, FeaturePart, SupportVectorPart
 from svmserve.v1 import prediction_pb2 as pb
 from svmserve.wire.answers import MAX_RESPONSE_CELLS
-from svmserve.wire.requests import encode_rows
+from svmserve.wire.requests import Sendable, encode_rows
 
 MAX_RESPONSE_PARTS = 50_000
 
 
-def encode_explain_request(model: str, rows: Rows, count: int, label: str | None) -> pb.ExplainRequest:
+def encode_explain_request(model: str, rows: Sendable, count: int, label: str | None) -> pb.ExplainRequest:
     request = pb.ExplainRequest(model=model, part_count=count, label=label)
     encode_rows(request, rows)
     return request
@@ -49,6 +48,7 @@ def decode_explanation(message: pb.Explanation) -> Explanation:
         features=tuple(
             FeaturePart(
                 index=part.index,
+                name=part.name if part.HasField("name") else None,
                 weight=part.weight,
                 scaled_value=part.scaled_value,
                 contribution=part.contribution,

@@ -1,22 +1,28 @@
 """`PredictRequest`, and the rows and request id that `ExplainRequest` shares with it."""
 
-from typing import TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from svmcore.arrays import Csr, FloatArray, Rows, checked_csr
 from svmcore.errors import InvalidFieldError, TooLargeError
+from svmcore.features.table import Table
 from svmcore.model.decisions import Override
 from svmserve.v1 import prediction_pb2 as pb
+from svmserve.wire.records import Batch, decode_records, encode_records, records_of
 
 MAX_REQUEST_ID_LENGTH = 256
 _DOUBLE, _FLOAT = np.dtype("<f8"), np.dtype("<f4")
 
 RowsRequest: TypeAlias = pb.PredictRequest | pb.ExplainRequest
+Sendable: TypeAlias = Rows | Table | list[Mapping[str, Any]]
 
 
-def encode_rows(request: RowsRequest, rows: Rows) -> None:
-    if isinstance(rows, np.ndarray):
+def encode_rows(request: RowsRequest, rows: Sendable) -> None:
+    if isinstance(rows, Table | list):
+        encode_records(request.records, records_of(rows) if isinstance(rows, Table) else rows)
+    elif isinstance(rows, np.ndarray):
         request.dense.column_count = rows.shape[1]
         request.dense.float64_bytes = rows.astype("<f8", copy=False).tobytes()
     else:
@@ -25,7 +31,7 @@ def encode_rows(request: RowsRequest, rows: Rows) -> None:
         request.sparse.values.extend(rows.data.tolist())
 
 
-def encode_request(model: str, rows: Rows, override: Override | None = None) -> pb.PredictRequest:
+def encode_request(model: str, rows: Sendable, override: Override | None = None) -> pb.PredictRequest:
     request = pb.PredictRequest(model=model)
     encode_rows(request, rows)
     if override is not None:
@@ -53,14 +59,22 @@ def decode_override(request: pb.PredictRequest) -> Override | None:
     )
 
 
-def decode_rows(request: RowsRequest, max_rows: int) -> Rows:
-    """The rows, sound in structure. The model checks their width and their values."""
+def decode_rows(request: RowsRequest, max_rows: int, names: Sequence[str] = ()) -> Batch:
+    """The rows, sound in structure. The model checks their width and values; `names` are its fields."""
     form = request.WhichOneof("rows")
     if form == "dense":
-        return _decode_dense(request.dense, max_rows)
+        return Batch(_decode_dense(request.dense, max_rows))
     if form == "sparse":
-        return _decode_sparse(request.sparse, max_rows)
-    raise InvalidFieldError("rows", "there are none", "set dense or sparse")
+        return Batch(_decode_sparse(request.sparse, max_rows))
+    if form is None:
+        raise InvalidFieldError("rows", "there are none", "set dense, sparse or records")
+    if not names:
+        raise InvalidFieldError("records", "this model's features have no names", "send dense or sparse rows")
+    records = request.records
+    if not (row_count := len(records.rows)):
+        raise InvalidFieldError("records.rows", "there are none", "send at least one")
+    _check_row_count(row_count, max_rows)
+    return decode_records(records, names)
 
 
 def _decode_dense(dense: pb.DenseRows, max_rows: int) -> FloatArray:

@@ -1,0 +1,111 @@
+"""Answers to a file, a batch at a time. The file appears whole or not at all."""
+
+import csv
+import os
+import secrets
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from xopen import xopen
+
+from svmcore.arrays import Array
+from svmcore.data.source import Source
+from svmcore.errors import InvalidFieldError
+from svmcore.labels import is_number
+
+OutputFormat: TypeAlias = Literal["jsonl", "csv", "parquet"]
+Columns: TypeAlias = Mapping[str, Array]
+"""Each is an array of floats, or of objects: text and None, or else lists of text."""
+
+_TEXT_FORMATS: dict[str, OutputFormat] = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv"}
+_COMPRESSIONS = (".gz", ".bz2", ".xz")
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def output_format(path: Path, option: str) -> OutputFormat:
+    """What the name of `path` asks for. `option` is blamed if that is nothing."""
+    name = Path(path.name.lower())
+    if name.suffix == ".parquet":
+        return "parquet"
+    if found := _TEXT_FORMATS.get(Path(name.stem).suffix if name.suffix in _COMPRESSIONS else name.suffix):
+        return found
+    cure = "end it in .jsonl, .csv or .parquet; the first two may add .gz, .bz2 or .xz"
+    raise InvalidFieldError(option, f"{path.name!r} names no format", cure)
+
+
+def check_destination(path: Path, sources: Iterable[Source], option: str) -> None:
+    """Refuse, before any work is done, a file that cannot be made or that is one of the `sources`."""
+    if not path.parent.is_dir():
+        raise InvalidFieldError(option, f"there is no folder {path.parent}", "make it, or choose another")
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise InvalidFieldError(option, f"{path} is not a regular file", "name a file")
+    for source in sources:
+        with suppress(OSError):  # The reader has more to say about a source that is not there.
+            if os.path.samestat(path.stat(), os.fstat(0) if source == "-" else Path(source).stat()):
+                raise InvalidFieldError(option, f"{path} is the input", "choose another name")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary file with the same extensions, which takes the place of `path` unless there is an error."""
+    target = path.resolve()
+    partial = target.with_name(f".partial-{secrets.token_hex(4)}-{path.name[-40:].lower()}")
+    try:
+        partial.touch(target.stat().st_mode & 0o777 | 0o200 if target.exists() else 0o666, exist_ok=False)
+        yield partial
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    with replacing(path) as partial, xopen(partial, "wt", threads=0, encoding="utf-8") as file:
+        file.writelines(f"{line}\n" for line in lines)
+
+
+def write_csv(path: Path, batches: Iterable[Columns]) -> None:
+    """A list's items are joined by commas."""
+    with replacing(path) as partial, xopen(partial, "wt", threads=0, encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        for number, columns in enumerate(batches):
+            if number == 0:
+                writer.writerow(map(_csv_cell, columns))
+            cells = (
+                map(_csv_cell, column) if column.dtype == np.object_ else column.tolist()
+                for column in columns.values()
+            )
+            writer.writerows(zip(*cells, strict=True))
+
+
+def _csv_cell(cell: str | list[str] | None) -> str:
+    """An apostrophe goes before text that a spreadsheet would run as a formula."""
+    text = ",".join(cell) if isinstance(cell, list) else cell or ""
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) and not is_number(text.strip()) else text
+
+
+def write_parquet(path: Path, batches: Iterable[Columns]) -> None:
+    """Each batch is a row group. There must be at least one."""
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    def kind(column: Array) -> Any:  # Not left to Arrow, since a batch may hold only nulls or empty lists.
+        if column.dtype != np.object_:
+            return pa.float64()
+        return pa.list_(pa.string()) if isinstance(column[0], list) else pa.string()
+
+    remaining = iter(batches)
+    first = next(remaining)
+    schema = pa.schema([(name, kind(column)) for name, column in first.items()])
+    with (
+        replacing(path) as partial,
+        partial.open("wb") as file,
+        parquet.ParquetWriter(file, schema) as writer,
+    ):
+        for columns in chain([first], remaining):
+            writer.write_table(pa.table(dict(columns), schema))

@@ -1,0 +1,137 @@
+"""`Records`: rows of raw named fields."""
+
+import math
+import numbers
+import reprlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import date, time
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf.struct_pb2 import NULL_VALUE, Struct, Value
+
+from svmcore.arrays import Rows
+from svmcore.errors import InvalidRowError
+from svmcore.features.table import Table, normal_text
+from svmserve.v1 import prediction_pb2 as pb
+
+MAX_TEXT_LENGTH = 1_000_000
+_LARGEST_EXACT_INTEGER = 2**53
+_SCALAR_CURE = "send a number, text, a boolean or null"
+
+
+class Batch(NamedTuple):
+    """A request's rows. The counts are 0 for a matrix."""
+
+    rows: Rows | Table
+    text_length: int = 0
+    """The characters in all its cells."""
+    extra_field_count: int = 0
+
+
+def decode_records(records: pb.Records, names: Sequence[str]) -> Batch:
+    """Only the fields `names` are touched. This loop runs for each cell of each request."""
+    rows: list[list[Any]] = []
+    spellings, text_length, field_count, isfinite = names, 0, 0, math.isfinite
+    for row, record in enumerate(records.rows):
+        fields = record.fields
+        values: list[Any] = list(map(fields.get, spellings))
+        if not all(values):
+            spellings = _spellings(names, fields, row)  # The next row most likely spells them alike.
+            values = list(map(fields.get, spellings))
+        cells: list[Any] = []
+        for value in values:
+            if (cell := value.number_value) and isfinite(cell):
+                pass
+            elif (cell := value.string_value) and len(cell) <= MAX_TEXT_LENGTH:
+                text_length += len(cell)
+            else:
+                cell = _other_cell(value, row, names[len(cells)])
+            cells.append(cell)
+        rows.append(cells)
+        field_count += len(fields)
+    table = Table(dict(zip(names, zip(*rows, strict=True), strict=True)), len(rows))
+    return Batch(table, text_length, field_count - table.size)
+
+
+def _spellings(names: Sequence[str], keys: Iterable[str], row: int) -> list[str]:
+    """Each name as this record has it. As in a file's header, spacing and letter case need not match."""
+    present = set(keys)
+    others = [(normal_text(key), key) for key in present.difference(names)]
+    counts, alike = Counter(normal for normal, _ in others), dict(others)
+    spellings = []
+    for name in names:
+        if name in present:
+            spellings.append(name)
+        elif counts.pop(normal := normal_text(name), 0) == 1:
+            spellings.append(alike[normal])
+        else:
+            raise InvalidRowError(
+                row, f"field {name!r}", "it is absent", "send it, as null if it has no value"
+            )
+    return spellings
+
+
+def _other_cell(value: Value, row: int, name: str) -> float | str | bool | None:
+    match value.WhichOneof("kind"):
+        case "null_value":
+            return None
+        case "bool_value":
+            return value.bool_value
+        case "number_value" if math.isfinite(value.number_value):
+            return value.number_value
+        case "number_value":
+            fault = f"got {value.number_value}", "send a finite number, or null"
+        case "string_value" if not value.string_value:
+            return ""
+        case "string_value":
+            fault = f"got {len(value.string_value):,} characters", f"send at most {MAX_TEXT_LENGTH:,}"
+        case "list_value":
+            fault = "got a list", _SCALAR_CURE
+        case "struct_value":
+            fault = "got a struct", _SCALAR_CURE
+        case _:
+            fault = "its Value has no kind set", _SCALAR_CURE
+    raise InvalidRowError(row, f"field {name!r}", *fault)
+
+
+def records_of(table: Table) -> Iterator[dict[str, Any]]:
+    columns = [cells.tolist() if isinstance(cells, np.ndarray) else cells for cells in table.columns.values()]
+    return (dict(zip(table.columns, cells, strict=True)) for cells in zip(*columns, strict=True))
+
+
+def encode_records(message: pb.Records, records: Iterable[Mapping[str, Any]]) -> None:
+    for row, record in enumerate(records):
+        _encode_record(message.rows.add(), record, row)
+
+
+def _encode_record(message: Struct, record: Mapping[str, Any], row: int) -> None:
+    for name, cell in record.items():
+        try:
+            _encode_cell(message.fields[str(name)], cell)
+        except (TypeError, ValueError):  # The second: text that is not Unicode.
+            raise InvalidRowError(row, f"field {name!r}", f"got {reprlib.repr(cell)}", _SCALAR_CURE) from None
+
+
+def _encode_cell(value: Value, cell: Any) -> None:
+    """So that the server reads what offline prediction would. NaN means missing there, so it goes as null."""
+    if isinstance(cell, str):
+        value.string_value = cell
+    elif cell is None or (isinstance(cell, float | np.floating) and math.isnan(cell)):
+        value.null_value = NULL_VALUE
+    elif isinstance(cell, float | np.floating):
+        value.number_value = float(cell)
+    elif isinstance(cell, bool | np.bool_):
+        value.bool_value = bool(cell)
+    elif isinstance(cell, numbers.Integral) and abs(int(cell)) <= _LARGEST_EXACT_INTEGER:
+        value.number_value = int(cell)
+    elif isinstance(cell, numbers.Integral | Decimal | date | time | np.datetime64):
+        value.string_value = str(cell)  # Every digit, or ISO 8601.
+    elif isinstance(cell, Mapping):  # No model reads inside these two, but an extra field may hold them.
+        value.struct_value.SetInParent()
+    elif isinstance(cell, list | tuple | set | np.ndarray):
+        value.list_value.SetInParent()
+    else:
+        raise TypeError(type(cell))
