@@ -1,0 +1,195 @@
+import base64
+import re
+from dataclasses import replace
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+from sklearn import metrics
+from sklearn.calibration import calibration_curve
+
+from svmcore.errors import InvalidFieldError
+from svmcore.evaluation.evaluate import evaluate
+from svmcore.evaluation.report.curves import Abstention, Ranking, Reliability
+from svmcore.evaluation.report.page import write_report
+from svmcore.model.decisions import Decision, Override
+from svmcore.training.options import TrainOptions
+from svmcore.training.train import train
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+
+AWKWARD = ["<script>alert(1)</script>", "\"a\" & 'b'", r"$\frac{$", "=1+1", "_hidden", "経済", "{{ 7*7 }}"]
+CLASSIFIER = ["Error against coverage", "Scores and the don't-know band", "Precision and recall", "ROC"]
+
+
+class Page(HTMLParser):
+    """The tags, and under each heading its text and its table's lines."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.sources, self.text, self.lines = [], [], {"": []}, {}
+        self._heading, self._tag = "", ""
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
+        self._tag = tag
+        self.sources += [value for name, value in attrs if name in ("src", "href")]
+        if tag == "tr":
+            self.lines.setdefault(self._heading, []).append([])
+
+    def handle_data(self, data):
+        if not data.strip():
+            return
+        if self._tag == "h2":
+            self._heading = data
+        self.text.setdefault(self._heading, []).append(data)
+        if self._heading in self.lines:
+            self.lines[self._heading][-1].append(data)
+
+
+def blobs(names, count, seed=0):
+    rng = np.random.default_rng(seed)
+    codes = np.arange(count) % len(names)
+    centres = np.random.default_rng(9).normal(size=(len(names), 4))
+    return centres[codes] + 0.7 * rng.normal(size=(count, 4)), [names[code] for code in codes]
+
+
+def report(path, model, prediction, labels, **more):
+    result = evaluate(prediction, labels, model.spec)
+    given = {"title": "<b>m</b>@1", "labels": labels, "evaluation": result}
+    write_report(path, spec=model.spec, prediction=prediction, **given, **more)
+    return Page(path)
+
+
+@pytest.fixture(scope="module")
+def certified():
+    return train(*blobs(["ham", "spam"], 1500), TrainOptions(max_error=0.1, threads=1))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_curves_match_scikit_learn_with_tied_scores(seed):
+    rng = np.random.default_rng(seed)
+    members = rng.random(3000) < 0.1
+    scores = (rng.normal(size=3000) + members).round(seed)
+    ranking = Ranking.of(scores, members)
+    assert ranking.auc == pytest.approx(metrics.roc_auc_score(members, scores))
+    assert ranking.average_precision == pytest.approx(metrics.average_precision_score(members, scores))
+    exact = set(zip(*metrics.roc_curve(members, scores, drop_intermediate=False)[:2], strict=True))
+    assert set(zip(ranking.false_positive_rate, ranking.recall, strict=True)) <= exact
+    exact = set(zip(*metrics.precision_recall_curve(members, scores)[:2], strict=True))
+    assert set(zip(ranking.precision, ranking.recall, strict=True)) <= exact
+
+
+def test_reliability_matches_scikit_learn_and_scipy():
+    rng = np.random.default_rng(0)
+    chances = rng.random(500)
+    events = rng.random(500) < chances
+    bins, (observed, predicted) = (
+        Reliability.of(chances, events),
+        calibration_curve(events, chances, n_bins=10),
+    )
+    np.testing.assert_allclose([bins.observed, bins.predicted], [observed, predicted])
+    first = events[chances < 0.1]
+    interval = binomtest(first.sum(), first.size).proportion_ci(method="wilson")
+    assert (bins.low[0], bins.high[0]) == pytest.approx(tuple(interval), abs=1e-6)
+
+
+def test_error_against_coverage_is_what_the_model_does_at_that_t(certified):
+    rows, labels = blobs(["ham", "spam"], 400, seed=1)
+    prediction = certified.predict(rows, Override.of(t=0.5))
+    result = evaluate(prediction, labels, certified.spec)
+    _, coverage, error = Abstention(np.abs(prediction.scores), prediction.labels != labels).at(
+        np.array([0.5])
+    )
+    assert (*coverage, *error) == pytest.approx((result.coverage, result.error_when_answered))
+
+
+def test_a_binary_page_has_the_guarantee_reasons_baseline_and_dont_know_column(certified, tmp_path):
+    rows, labels = blobs(["ham", "spam"], 400, seed=1)
+    labels[0] = "eggs"
+    reasons = np.array(["CODE: <i>"] * 4 + [""] * 396, dtype=object)
+    prediction = replace(certified.predict(rows), reasons=reasons)
+    result = evaluate(prediction, labels, certified.spec)
+    page = report(
+        tmp_path / "r.html", certified, prediction, labels, baseline=replace(result, accuracy=0.4321)
+    )
+    assert {*CLASSIFIER, "Reliability", "Each class", "Warnings"} <= page.text.keys()
+    assert page.lines["Guarantee"][1][:3] == ["yes", "at most 10%", f"{result.error_when_yes:.2%}"]
+    assert page.lines["Unfamiliar rows"][1] == ["CODE: <i>", "4", "1.00%"]
+    assert "logistic regression 43.21%" in page.text["Warnings"]
+    said = np.where(prediction.decisions == Decision.DONT_KNOW, "eggs", prediction.labels)
+    expected = metrics.confusion_matrix(labels, said.tolist(), labels=[*certified.spec.classes, "eggs"])
+    header, *lines = page.lines["Confusion matrix"]
+    assert header[-1] == "don't know"
+    assert [list(map(int, line[1:])) for line in lines] == expected.tolist()
+
+
+def test_one_row_under_replaced_bounds_has_a_page_without_the_guarantee(certified, tmp_path):
+    prediction = certified.predict(np.zeros((1, 4)), Override.of(t=50.0))
+    page = report(tmp_path / "r.html", certified, prediction, ["ham"])
+    assert not {"Guarantee", "ROC"} & page.text.keys()
+    assert "no guarantee" in "".join(page.text["Warnings"])
+
+
+def test_awkward_labels_stay_text_and_the_page_stands_alone(tmp_path):
+    rows, labels = blobs(AWKWARD, 210)
+    options = TrainOptions(tune=True, grid={"C": [1.0, 4.0], "gamma": [0.1, 0.5]}, threads=1)
+    model = train(rows, labels, options)
+    page = report(tmp_path / "r.html", model, model.predict(rows), labels)
+    assert not {"script", "b", "link", "a"} & set(page.tags)
+    assert {line[0] for line in page.lines["Each class"][1:]} == set(AWKWARD)
+    assert set(page.lines["Confusion matrix"][0][1:-1]) == set(AWKWARD)
+    assert len(set(page.text["ROC"]) & set(AWKWARD)) == 6
+    assert len(page.sources) == 5
+    for source in page.sources:
+        drawing = base64.b64decode(source.removeprefix("data:image/svg+xml;base64,"), validate=True)
+        assert ElementTree.fromstring(drawing).tag.endswith("svg")
+        assert not re.search(rb'href="(?!#|data:)', drawing)
+    header, *lines = page.lines["Tuning, on 210 rows"]
+    shown = {
+        (float(c), float(line[0])): float(v)
+        for line in lines
+        for c, v in zip(header[1:], line[1:], strict=True)
+    }
+    scores = {
+        (one.parameters["C"], one.parameters["gamma"]): one.score for one in model.spec.training.search.cells
+    }
+    assert shown == pytest.approx(scores, abs=1e-4)
+
+
+def test_many_classes_and_rows_give_a_small_page_that_counts_every_row(tmp_path):
+    names = [f"class {at}" for at in range(30)]
+    model = train(*blobs(names, 300), TrainOptions(probabilities=False, threads=1))
+    rows, labels = blobs(names, 20_000, seed=1)
+    page = report(tmp_path / "r.html", model, model.predict(rows), labels)
+    _, *lines = page.lines["Confusion matrix"]
+    assert len(lines) == 21
+    assert sum(int(cell.replace(",", "")) for line in lines for cell in line[1:]) == 20_000
+    assert "Commonest mistakes" in page.lines
+    assert (tmp_path / "r.html").stat().st_size < 500_000
+
+
+def test_a_multilabel_page_counts_row_topic_pairs(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(200, 3))
+    labels = [[topic for topic, value in zip("abc", row, strict=True) if value > 0.5] for row in rows]
+    model = train(rows, labels, TrainOptions(t=0.3, threads=1))
+    page = report(tmp_path / "r.html", model, model.predict(rows), labels)
+    assert {*CLASSIFIER, "Reliability", "Each topic"} <= page.text.keys()
+    totals = [sum(map(int, line[1:])) for line in page.lines["Confusion matrix"][1:]]
+    assert totals == [(rows <= 0.5).sum(), (rows > 0.5).sum()]
+
+
+def test_a_regression_page_has_residuals_and_a_failed_write_leaves_nothing(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(200, 2))
+    values = (rows[:, 0] + np.sin(rows[:, 1])).tolist()
+    model = train(rows, values, TrainOptions(task="regress", threads=1))
+    page = report(tmp_path / "r.html", model, model.predict(rows), values)
+    assert {"Residuals", "Spread of the residuals", "Interval coverage"} <= page.text.keys()
+    assert "ROC" not in page.text
+    (tmp_path / "folder").mkdir()
+    with pytest.raises(InvalidFieldError, match="cannot write"):
+        report(tmp_path / "folder", model, model.predict(rows[:1]), values[:1])
+    assert {path.name for path in tmp_path.iterdir()} == {"r.html", "folder"}
