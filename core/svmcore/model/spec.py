@@ -145,6 +145,8 @@ class TrainingRecord(Record):
     fit_seconds: float
     """The final fit, without reading, compiling, tuning or calibration."""
     search: Search | None = None
+    thresholds: tuple[float, ...] = ()
+    """Multilabel, if they were tuned: what was taken off each topic's fitted b."""
     geometry: Geometry | None = None
     trade_offs: tuple[TradeOff, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -204,6 +206,8 @@ class ModelSpec(Record):
             self.intervals and self.task != "regression"
         ):
             raise ValueError("voting belongs to multiclass models, and intervals to regression")
+        if self.training and len(self.training.thresholds) not in (0, machines):
+            raise ValueError(f"this model has {machines} thresholds, or none")
         feature_count = self.input.feature_count
         if isinstance(self.kernel, Composite) and self.kernel.column_count > feature_count:
             raise ValueError(f"the kernel names a column beyond the model's {feature_count}")

@@ -1,4 +1,4 @@
-"""From held-out scores to probabilities, bounds and intervals."""
+"""From held-out scores to thresholds, probabilities, bounds and intervals."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,8 @@ from svmcore.training.examples import Examples
 from svmcore.training.held_out import HeldOut
 from svmcore.training.intervals import fit_intervals
 from svmcore.training.machine_curves import fit_curves
-from svmcore.training.options import AnswerOptions
+from svmcore.training.options import AnswerOptions, TrainOptions
+from svmcore.training.thresholds import tunes_thresholds, with_thresholds
 from svmcore.training.trade_offs import trade_offs
 
 _RESERVED_ONE_IN = 5
@@ -35,9 +36,11 @@ def set_aside(examples: Examples, options: AnswerOptions) -> tuple[Examples, Exa
 
 
 def fit_answers(
-    model: Model, examples: Examples, held_out: HeldOut, reserved: Examples | None, options: AnswerOptions
+    model: Model, examples: Examples, held_out: HeldOut, reserved: Examples | None, options: TrainOptions
 ) -> Model:
     """`held_out` has the out-of-fold scores of `examples`; `model` has seen nothing of `reserved`."""
+    if tunes_thresholds(options, model.spec.task):  # First, since all the rest is fitted to the scores.
+        model, held_out = with_thresholds(model, examples, held_out)
     if reserved is None:
         return with_answers(model, examples, held_out, None, options)[0]
     choosing = Scored.of(held_out, examples.targets)

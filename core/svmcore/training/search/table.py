@@ -10,10 +10,13 @@ from svmcore.errors import InputError
 from svmcore.model.search import ERROR_METRICS, Cell, Metric
 from svmcore.training.examples import Examples
 from svmcore.training.folds import assign_folds
+from svmcore.training.search.fold import Fold
 from svmcore.training.search.metrics import measure
 from svmcore.training.search.space import KERNEL_AXES, Point, Space
 from svmcore.training.search.trial import Outcome, OutOfTime, run_trial
 from svmcore.workers import Workers
+
+_KEPT_BYTES = 512 << 20  # For the encoded rows of all the folds together.
 
 
 class Table:
@@ -24,8 +27,11 @@ class Table:
         self._examples, self._space, self._metric = examples, space, metric
         self._workers, self._check, self._options = workers, check, space.options(space.start)
         self.fold_count = min(self._options.folds, len(examples))
-        self._folds = assign_folds(examples.targets.strata(), self.fold_count, self._options.seed)
-        self._row_order = np.argsort(np.argsort(self._folds, kind="stable"))
+        folds = assign_folds(examples.targets.strata(), self.fold_count, self._options.seed)
+        self._folds = [
+            Fold(examples, folds == at, _KEPT_BYTES // self.fold_count) for at in range(self.fold_count)
+        ]
+        self._row_order = np.argsort(np.argsort(folds, kind="stable"))
         self.cells: dict[Point, Cell] = {}
         self.first_error: InputError | None = None
 
@@ -69,9 +75,7 @@ class Table:
         candidates = [[replace(self._space.options(p), cache_mib=cache_mib) for p in path] for path in paths]
 
         def run(job: int) -> list[Outcome | InputError]:
-            outcomes = run_trial(
-                self._examples, self._folds == job % count, candidates[job // count], self._check
-            )
+            outcomes = run_trial(self._folds[job % count], candidates[job // count], self._check)
             on_trial()
             return outcomes
 

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svmcore.arrays import Array, BoolArray
+from svmcore.arrays import Array
 from svmcore.errors import InputError
-from svmcore.training.examples import Examples
-from svmcore.training.features import fit_features
 from svmcore.training.machines import Fitter, Machines
 from svmcore.training.options import TrainOptions
 from svmcore.training.problems import Setting
+from svmcore.training.search.fold import Fold
 from svmcore.workers import Workers
 
 
@@ -27,14 +26,14 @@ class Outcome:
 
 
 def run_trial(
-    examples: Examples, held: BoolArray, candidates: Sequence[TrainOptions], check: Callable[[], None]
+    fold: Fold, candidates: Sequence[TrainOptions], check: Callable[[], None]
 ) -> list[Outcome | InputError]:
     """An outcome for each candidate, or why it has none. They share a kernel, and each starts from another.
 
-    The result depends on the arguments alone, and nothing that is fitted sees the `held` rows.
+    The result depends on the arguments alone, and nothing that is fitted sees the fold's held-out rows.
     """
     outcomes: list[Outcome | InputError] = []
-    options, fitter = candidates[0], None
+    examples, held, options, fitter = fold.examples, fold.held, candidates[0], None
     last: Machines | None = None
     first_of_path: Machines | None = None
     try:
@@ -43,8 +42,7 @@ def run_trial(
             new_path = at == 0 or (candidate.c or 0.0) < (candidates[at - 1].c or 0.0)
             try:
                 if fitter is None:
-                    features = fit_features(examples.take(~held), options)
-                    rows, kernel = features.apply(examples.rows), features.kernel(options)
+                    rows, kernel = fold.prepared(options)
                     fitter = Fitter(examples, rows, kernel, options, _Watched(check), included=~held)
                 setting = Setting.of(candidate, examples.targets.task)
                 last = fitter.fit(setting, near=first_of_path if new_path else last, verify=False)

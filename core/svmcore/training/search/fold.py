@@ -1,0 +1,36 @@
+"""One fold's view of the rows, through features that were fitted without its held-out rows."""
+
+import threading
+from dataclasses import replace
+
+import numpy as np
+
+from svmcore.arrays import BoolArray, Rows
+from svmcore.features.table import Table
+from svmcore.kernels.spec import Kernel
+from svmcore.training.examples import Examples
+from svmcore.training.features import Features, fit_features
+from svmcore.training.options import TrainOptions
+
+
+class Fold:
+    """Encoding a table can cost more than a fit, and no setting changes it, so it is kept if it is small."""
+
+    def __init__(self, examples: Examples, held: BoolArray, most_bytes: int) -> None:
+        self.examples, self.held, self._most_bytes = examples, held, most_bytes
+        self._kept: tuple[Features, Rows] | None = None
+        self._lock = threading.Lock()
+
+    def prepared(self, options: TrainOptions) -> tuple[Rows, Kernel]:
+        """All the rows as the kernel sees them, and that kernel."""
+        with self._lock:
+            features, rows = self._kept or self._encode(options)
+        return rows, features.kernel(options)
+
+    def _encode(self, options: TrainOptions) -> tuple[Features, Rows]:
+        features = fit_features(self.examples.take(~self.held), options)
+        rows = features.apply(self.examples.rows)
+        size = rows.nbytes if isinstance(rows, np.ndarray) else rows.data.nbytes + rows.indices.nbytes
+        if isinstance(self.examples.rows, Table) and size <= self._most_bytes:
+            self._kept = replace(features, rows=rows), rows
+        return features, rows
