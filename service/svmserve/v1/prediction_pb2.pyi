@@ -47,6 +47,7 @@ class VersionState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     VERSION_STATE_UNSPECIFIED: _ClassVar[VersionState]
     VERSION_STATE_READY: _ClassVar[VersionState]
     VERSION_STATE_FAILED: _ClassVar[VersionState]
+    VERSION_STATE_NOT_LOADED: _ClassVar[VersionState]
 DECISION_UNSPECIFIED: Decision
 DECISION_YES: Decision
 DECISION_NO: Decision
@@ -69,9 +70,10 @@ TASK_ONE_CLASS: Task
 VERSION_STATE_UNSPECIFIED: VersionState
 VERSION_STATE_READY: VersionState
 VERSION_STATE_FAILED: VersionState
+VERSION_STATE_NOT_LOADED: VersionState
 
 class PredictRequest(_message.Message):
-    __slots__ = ("model", "dense", "sparse", "records", "t", "yes_above", "no_below", "request_id")
+    __slots__ = ("model", "dense", "sparse", "records", "t", "yes_above", "no_below", "request_id", "routing_key")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DENSE_FIELD_NUMBER: _ClassVar[int]
     SPARSE_FIELD_NUMBER: _ClassVar[int]
@@ -80,6 +82,7 @@ class PredictRequest(_message.Message):
     YES_ABOVE_FIELD_NUMBER: _ClassVar[int]
     NO_BELOW_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUTING_KEY_FIELD_NUMBER: _ClassVar[int]
     model: str
     dense: DenseRows
     sparse: SparseRows
@@ -88,7 +91,8 @@ class PredictRequest(_message.Message):
     yes_above: float
     no_below: float
     request_id: str
-    def __init__(self, model: _Optional[str] = ..., dense: _Optional[_Union[DenseRows, _Mapping]] = ..., sparse: _Optional[_Union[SparseRows, _Mapping]] = ..., records: _Optional[_Union[Records, _Mapping]] = ..., t: _Optional[float] = ..., yes_above: _Optional[float] = ..., no_below: _Optional[float] = ..., request_id: _Optional[str] = ...) -> None: ...
+    routing_key: str
+    def __init__(self, model: _Optional[str] = ..., dense: _Optional[_Union[DenseRows, _Mapping]] = ..., sparse: _Optional[_Union[SparseRows, _Mapping]] = ..., records: _Optional[_Union[Records, _Mapping]] = ..., t: _Optional[float] = ..., yes_above: _Optional[float] = ..., no_below: _Optional[float] = ..., request_id: _Optional[str] = ..., routing_key: _Optional[str] = ...) -> None: ...
 
 class DenseRows(_message.Message):
     __slots__ = ("column_count", "values", "float64_bytes", "float32_bytes")
@@ -202,7 +206,7 @@ class Error(_message.Message):
     def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., reason: _Optional[str] = ..., metadata: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class ExplainRequest(_message.Message):
-    __slots__ = ("model", "dense", "sparse", "records", "part_count", "label", "request_id")
+    __slots__ = ("model", "dense", "sparse", "records", "part_count", "label", "request_id", "routing_key")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DENSE_FIELD_NUMBER: _ClassVar[int]
     SPARSE_FIELD_NUMBER: _ClassVar[int]
@@ -210,6 +214,7 @@ class ExplainRequest(_message.Message):
     PART_COUNT_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUTING_KEY_FIELD_NUMBER: _ClassVar[int]
     model: str
     dense: DenseRows
     sparse: SparseRows
@@ -217,7 +222,8 @@ class ExplainRequest(_message.Message):
     part_count: int
     label: str
     request_id: str
-    def __init__(self, model: _Optional[str] = ..., dense: _Optional[_Union[DenseRows, _Mapping]] = ..., sparse: _Optional[_Union[SparseRows, _Mapping]] = ..., records: _Optional[_Union[Records, _Mapping]] = ..., part_count: _Optional[int] = ..., label: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
+    routing_key: str
+    def __init__(self, model: _Optional[str] = ..., dense: _Optional[_Union[DenseRows, _Mapping]] = ..., sparse: _Optional[_Union[SparseRows, _Mapping]] = ..., records: _Optional[_Union[Records, _Mapping]] = ..., part_count: _Optional[int] = ..., label: _Optional[str] = ..., request_id: _Optional[str] = ..., routing_key: _Optional[str] = ...) -> None: ...
 
 class ExplainResponse(_message.Message):
     __slots__ = ("model", "version", "explanations", "request_id")
@@ -280,10 +286,12 @@ class FeaturePart(_message.Message):
     def __init__(self, index: _Optional[int] = ..., weight: _Optional[float] = ..., scaled_value: _Optional[float] = ..., contribution: _Optional[float] = ..., name: _Optional[str] = ...) -> None: ...
 
 class GetModelRequest(_message.Message):
-    __slots__ = ("model",)
+    __slots__ = ("model", "routing_key")
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    ROUTING_KEY_FIELD_NUMBER: _ClassVar[int]
     model: str
-    def __init__(self, model: _Optional[str] = ...) -> None: ...
+    routing_key: str
+    def __init__(self, model: _Optional[str] = ..., routing_key: _Optional[str] = ...) -> None: ...
 
 class GetModelResponse(_message.Message):
     __slots__ = ("model",)
@@ -462,7 +470,7 @@ class ListModelsResponse(_message.Message):
     def __init__(self, models: _Optional[_Iterable[_Union[ModelListing, _Mapping]]] = ...) -> None: ...
 
 class ModelListing(_message.Message):
-    __slots__ = ("name", "default_version", "versions", "aliases", "error")
+    __slots__ = ("name", "default_version", "versions", "aliases", "error", "canary_version", "canary_share", "shadow_version")
     class AliasesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -475,12 +483,18 @@ class ModelListing(_message.Message):
     VERSIONS_FIELD_NUMBER: _ClassVar[int]
     ALIASES_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    CANARY_VERSION_FIELD_NUMBER: _ClassVar[int]
+    CANARY_SHARE_FIELD_NUMBER: _ClassVar[int]
+    SHADOW_VERSION_FIELD_NUMBER: _ClassVar[int]
     name: str
     default_version: int
     versions: _containers.RepeatedCompositeFieldContainer[VersionStatus]
     aliases: _containers.ScalarMap[str, int]
     error: str
-    def __init__(self, name: _Optional[str] = ..., default_version: _Optional[int] = ..., versions: _Optional[_Iterable[_Union[VersionStatus, _Mapping]]] = ..., aliases: _Optional[_Mapping[str, int]] = ..., error: _Optional[str] = ...) -> None: ...
+    canary_version: int
+    canary_share: float
+    shadow_version: int
+    def __init__(self, name: _Optional[str] = ..., default_version: _Optional[int] = ..., versions: _Optional[_Iterable[_Union[VersionStatus, _Mapping]]] = ..., aliases: _Optional[_Mapping[str, int]] = ..., error: _Optional[str] = ..., canary_version: _Optional[int] = ..., canary_share: _Optional[float] = ..., shadow_version: _Optional[int] = ...) -> None: ...
 
 class VersionStatus(_message.Message):
     __slots__ = ("version", "state", "error")

@@ -30,7 +30,8 @@ class PredictionServiceStub:
     call is safe to repeat.
 
     A failed call carries a `google.rpc.ErrorInfo` in the domain "svmserve",
-    whose reason and metadata are those described on `Error`.
+    whose reason and metadata are those described on `Error`. A server that
+    requires a token takes it in the metadata, as "authorization: Bearer TOKEN".
     """
 
     def __init__(self, channel):
@@ -71,7 +72,8 @@ class PredictionServiceServicer:
     call is safe to repeat.
 
     A failed call carries a `google.rpc.ErrorInfo` in the domain "svmserve",
-    whose reason and metadata are those described on `Error`.
+    whose reason and metadata are those described on `Error`. A server that
+    requires a token takes it in the metadata, as "authorization: Bearer TOKEN".
     """
 
     def Predict(self, request, context):
@@ -153,7 +155,8 @@ class PredictionService:
     call is safe to repeat.
 
     A failed call carries a `google.rpc.ErrorInfo` in the domain "svmserve",
-    whose reason and metadata are those described on `Error`.
+    whose reason and metadata are those described on `Error`. A server that
+    requires a token takes it in the metadata, as "authorization: Bearer TOKEN".
     """
 
     @staticmethod
