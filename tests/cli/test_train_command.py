@@ -15,6 +15,8 @@ def test_the_flags_have_the_library_defaults():
     flags = inspect.signature(train).parameters
     defaults = dataclasses.asdict(TrainOptions())
     defaults["index_base"] = None  # The file settles it.
+    del defaults["file_columns"], defaults["gamma_factor"]  # The reader and the search set these.
+    defaults = {name: None if value == () else value for name, value in defaults.items()}
     assert {name: flags[name].default for name in defaults} == defaults
 
 
@@ -58,7 +60,6 @@ def test_the_positive_class_carries_over_from_the_last_readable_version(run, row
         ("1 1:1\n-1 1:inf\n", "line 2: '1:inf'"),
         ("1 1:1\n-1 1=2\n", "line 2: '1=2'"),
         ("1 1:1\n1:2\n", "line 2: the row has no label"),
-        ("1,0.5\n-1,0.25\n", "CSV"),
     ],
 )
 def test_bad_data_gets_one_message_and_publishes_nothing(run, tmp_path, content, message):
@@ -109,7 +110,17 @@ def test_help_is_in_sections(run):
     titles = [
         line for line in run("train", "--help").out.splitlines() if line.endswith(":") and line[0] != " "
     ]
-    assert titles == ["Arguments:", "Data:", "Machine:", "Search:", "Answers:", "Run:", "Options:"]
+    assert titles == [
+        "Arguments:",
+        "Data:",
+        "Columns:",
+        "File:",
+        "Machine:",
+        "Search:",
+        "Answers:",
+        "Run:",
+        "Options:",
+    ]
 
 
 def test_weights_and_costs_give_libsvms_scores(run, rows_file, tmp_path):

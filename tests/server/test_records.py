@@ -18,6 +18,7 @@ from svmcore.model.explanation import explain
 from svmcore.store.repository import Repository
 from svmcore.training.options import TrainOptions
 from svmcore.training.train import train
+from svmserve.cli.main import main
 from svmserve.v1 import prediction_pb2 as pb
 from svmserve.wire.records import MAX_TEXT_LENGTH
 
@@ -68,6 +69,7 @@ def server(table_models, models, serving, tmp_path_factory):
     for name, model in (table_models | {"ring": models["ring@1"]}).items():
         Repository(repo).publish(name, model)
     with serving(repo=repo, max_rows=700) as running:
+        running.repo = repo
         yield running
 
 
@@ -231,6 +233,18 @@ def test_explanations_name_features(server, table_models):
     assert [served] == explain(table_models["linear"], Table.of_records([record], NAMES), count=100)
     assert {"age", f"{JOB} = cook", "note: wheat"} <= {part.name for part in served.features}
     assert len(server.client.explain("people", [record])[0].support_vectors) == 5
+
+
+def test_predict_sends_a_file_as_records(server, tmp_path, capsys):
+    (path := tmp_path / "a.jsonl").write_text("\n".join(json.dumps(one, default=str) for one in PEOPLE))
+    printed = []
+    for where in (("--repo", str(server.repo)), ("--server", server.grpc_address)):
+        with pytest.raises(SystemExit, match="0"):
+            main(["predict", "people", str(path), "--id", "account", *where])
+        printed.append(capsys.readouterr().out.splitlines())
+
+    assert printed[0] == printed[1]
+    assert len(printed[0]) == len(PEOPLE)
 
 
 def _train_on_first(source, count, folder, options, **training):

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from svmcore.data.dataset import Dataset
     from svmcore.data.options import ReadOptions
 
-_FILE, _DATA = "File (the default is what the file shows)", "Data"
+_FILE, _DATA = "File", "Data"
 
 FormatFlag = Annotated[str | None, flag(_FILE, "csv, jsonl, parquet, xlsx, numpy or libsvm.", metavar="KIND")]
 EncodingFlag = Annotated[str | None, flag(_FILE, "If not UTF-8: such as cp1252 or utf-16.", metavar="NAME")]

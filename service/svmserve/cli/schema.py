@@ -2,7 +2,6 @@
 
 from collections import Counter
 from datetime import date, timedelta
-from textwrap import shorten
 from typing import TYPE_CHECKING
 
 from svmcore.labels import listed
@@ -44,7 +43,7 @@ def _details(field: "AnyField") -> list[str]:
     if field.kind == "numeric":
         return [f"a missing value is {field.fill:.6g}, and flagged"] * field.flags_missing
     if field.kind == "categorical":
-        details = [listed((shorten(one, 24, placeholder="...") for one in field.categories), 3)]
+        details = [listed((one if len(one) <= 24 else f"{one[:21]}..." for one in field.categories), 3)]
         details += [f"{len(field.pooled):,} rare pooled"] * bool(field.pooled)
     else:
         first, last = (date(1970, 1, 1) + timedelta(day) for day in (field.first_day, field.last_day))

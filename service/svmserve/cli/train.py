@@ -30,11 +30,11 @@ _KERNELS = (
     "linear, poly, rbf, laplacian, sigmoid, stump, precomputed, or a composite such as "
     "'0.7 * rbf(columns=[1-4]) + linear'."
 )
-_COLUMNS = "Columns (kinds are inferred; repeat a flag for each column)"
+_COLUMNS = "Columns"
 
 
 def _column(text: str) -> object:
-    return flag(_COLUMNS, text, metavar="COLUMN")
+    return flag(_COLUMNS, f"{text} Repeat it for others.", metavar="COLUMN")
 
 
 def train(

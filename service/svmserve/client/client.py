@@ -158,5 +158,5 @@ def _rows_that_fit(rows: Sendable, start: int, most: int) -> int:
         count = min(rows.shape[0] - start, _BATCH_VALUES // max(1, rows.shape[1]))
     else:
         offsets = rows.indptr[start : start + most + 1]
-        count = np.searchsorted(offsets - offsets[0], _BATCH_VALUES, side="right") - 1
-    return max(1, int(count))
+        count = int(np.searchsorted(offsets - offsets[0], _BATCH_VALUES, side="right")) - 1
+    return max(1, count)

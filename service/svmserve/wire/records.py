@@ -18,6 +18,7 @@ from svmcore.features.table import Table, normal_text
 from svmserve.v1 import prediction_pb2 as pb
 
 MAX_TEXT_LENGTH = 1_000_000
+_ARRAY_ROWS = 64
 _LARGEST_EXACT_INTEGER = 2**53
 _SCALAR_CURE = "send a number, text, a boolean or null"
 
@@ -52,7 +53,10 @@ def decode_records(records: pb.Records, names: Sequence[str]) -> Batch:
             cells.append(cell)
         rows.append(cells)
         field_count += len(fields)
-    table = Table(dict(zip(names, zip(*rows, strict=True), strict=True)), len(rows))
+    columns: Iterable[Any] = zip(*rows, strict=True)
+    if len(rows) >= _ARRAY_ROWS:  # The pipeline takes an array of numbers at once.
+        columns = (np.array(own) if set(map(type, own)) == {float} else own for own in columns)
+    table = Table(dict(zip(names, columns, strict=True)), len(rows))
     return Batch(table, text_length, field_count - table.size)
 
 
