@@ -1,13 +1,15 @@
 """aliases.json: the one file of a model's folder that changes."""
 
+import json
+from collections.abc import Sequence
 from typing import Annotated
 
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import AwareDatetime, ConfigDict, Field, ValidationError
 
 from svmcore.record import Record
-from svmcore.store.documents import damaged, first_fault, read_document
+from svmcore.store.documents import MAX_DOCUMENT_BYTES, damaged, first_fault, parse_document, read_file
 from svmcore.store.folder import Folder
-from svmcore.store.reference import ALIAS_PATTERN, MAX_VERSION
+from svmcore.store.reference import ALIAS_PATTERN, DEFAULT_ALIAS, MAX_VERSION
 
 ALIASES_FILE = "aliases.json"
 ALIASES_FORMAT_VERSION = 1
@@ -16,20 +18,68 @@ Alias = Annotated[str, Field(pattern=f"^{ALIAS_PATTERN}$")]
 Version = Annotated[int, Field(strict=True, ge=1, le=MAX_VERSION)]
 
 
-class AliasFile(Record):
-    """Other keys are let through, so that a replica keeps following a file that a later release wrote."""
+class _Open(Record):
+    """Other keys are kept, so that two releases can follow and change the same file."""
 
     model_config = ConfigDict(extra="allow")
 
-    format_version: int
+
+class Canary(_Open):
+    """A version that answers a share of the requests for the bare name."""
+
+    version: Version
+    share: float = Field(strict=True, gt=0, le=1)
+
+
+class Change(_Open):
+    """One line of the history."""
+
+    time: AwareDatetime
+    by: str
+    action: str
+    """alias, rollback, canary, shadow or prune."""
+    alias: str | None = None
+    before: int | None = None
+    after: int | None = None
+    """None if the alias was removed, or the canary or shadow ended."""
+    share: float | None = None
+    removed: tuple[int, ...] = ()
+    reason: str | None = None
+
+
+class AliasFile(_Open):
+    """Where a name's traffic goes, and how it came to."""
+
+    format_version: int = ALIASES_FORMAT_VERSION
+    revision: int = Field(default=0, ge=0)
+    """Counts the writes, so that no two have the same content."""
     aliases: dict[Alias, Version]
+    canary: Canary | None = None
+    shadow: Version | None = None
+    earlier: dict[Alias, tuple[Version, ...]] = Field(default_factory=dict)
+    """What each alias named before, oldest first. A rollback takes from the end."""
+    pruning: tuple[Version, ...] = ()
+    """Versions that are being removed. Nothing may come to name them."""
+    history: tuple[Change, ...] = ()
+    """Oldest first."""
+
+    def default(self, versions: Sequence[int]) -> int:
+        """What the bare name means, given its rising `versions`."""
+        return self.aliases.get(DEFAULT_ALIAS) or versions[-1]
 
 
-def read_aliases(folder: Folder) -> dict[str, int]:
-    """The version that each alias names. A damaged file is an error: ignoring it would deploy the newest."""
+def read_aliases(folder: Folder) -> tuple[AliasFile, bytes | None]:
+    """The file, and its content for `Folder.replace`. Damage is an error: to ignore it deploys the newest."""
     if folder.lacks(ALIASES_FILE):
-        return {}
+        return AliasFile(aliases={}), None
+    content = read_file(folder, ALIASES_FILE, MAX_DOCUMENT_BYTES)
+    document = parse_document(folder, ALIASES_FILE, content, ALIASES_FORMAT_VERSION)
     try:
-        return AliasFile.model_validate(read_document(folder, ALIASES_FILE, ALIASES_FORMAT_VERSION)).aliases
+        return AliasFile.model_validate(document), content
     except ValidationError as error:
         raise damaged(folder, ALIASES_FILE, first_fault(error)) from None
+
+
+def encode_aliases(file: AliasFile) -> bytes:
+    document = {"format_version": file.format_version} | file.model_dump(mode="json", exclude_defaults=True)
+    return f"{json.dumps(document, indent=2)}\n".encode()

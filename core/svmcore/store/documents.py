@@ -26,9 +26,8 @@ def read_file(folder: Folder, file: str, limit: int) -> bytes:
         raise DamagedModelError(f"{folder.locate(file)} cannot be read: {error.strerror}; {cure}") from None
 
 
-def read_document(folder: Folder, file: str, newest_format: int) -> dict[str, Any]:
+def parse_document(folder: Folder, file: str, content: bytes, newest_format: int) -> dict[str, Any]:
     """A JSON object whose `format_version` this release reads. Nothing else in it is looked at."""
-    content = read_file(folder, file, MAX_DOCUMENT_BYTES)
     try:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:

@@ -49,13 +49,13 @@ class Folder:
     def read(self, file: str, limit: int) -> bytes:
         """The content of a regular file of at most `limit` bytes."""
         path = self.path / file
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):  # Opening a pipe would wait for ever.
+        if not stat.S_ISREG(path.stat().st_mode):  # Opening a pipe would wait for ever.
             raise OSError(errno.EINVAL, "Not a regular file", str(path))
-        if status.st_size > limit:
-            raise OSError(errno.EFBIG, f"It has {status.st_size:,} bytes, more than {limit:,}", str(path))
         with path.open("rb") as stream:
-            return stream.read(status.st_size)
+            size = os.fstat(stream.fileno()).st_size  # Of the open file: the path may have been replaced.
+            if size > limit:
+                raise OSError(errno.EFBIG, f"It has {size:,} bytes, more than {limit:,}", str(path))
+            return stream.read(size)
 
     @contextmanager
     def claim(self, file: str, *, unused: Callable[[], bool]) -> Iterator[bool]:

@@ -10,7 +10,7 @@ from pydantic import AwareDatetime, Field, ValidationError
 from svmcore.errors import NewerFormatError
 from svmcore.model.spec import ModelSpec
 from svmcore.record import Record
-from svmcore.store.documents import damaged, first_fault, read_document
+from svmcore.store.documents import MAX_DOCUMENT_BYTES, damaged, first_fault, parse_document, read_file
 from svmcore.store.folder import Folder
 from svmcore.store.self_test import SelfTest
 
@@ -54,7 +54,8 @@ def encode_manifest(manifest: Manifest) -> bytes:
 
 def read_manifest(folder: Folder) -> Manifest:
     """The checked manifest of one version's folder."""
-    document = read_document(folder, MANIFEST_FILE, FORMAT_VERSION)
+    content = read_file(folder, MANIFEST_FILE, MAX_DOCUMENT_BYTES)
+    document = parse_document(folder, MANIFEST_FILE, content, FORMAT_VERSION)
     stated = document.pop("checksum", None)
     try:
         if stated != _checksum(document):

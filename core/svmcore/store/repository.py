@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from svmcore.errors import InvalidFieldError, ModelNotFoundError, RepositoryError
-from svmcore.store.aliases import read_aliases
+from svmcore.store.aliases import AliasFile, read_aliases
 from svmcore.store.folder import Folder
 from svmcore.store.format import encode_model, load_model
 from svmcore.store.manifest import MANIFEST_FILE, Manifest, read_manifest
@@ -50,7 +50,11 @@ class Repository:
             return [version for version in _numbers(folder) if not (folder / version).lacks(MANIFEST_FILE)]
 
     def aliases(self, name: str) -> dict[str, int]:
-        return read_aliases(self._folder(name))
+        return self.rollout(name).aliases
+
+    def rollout(self, name: str) -> AliasFile:
+        """The aliases, canary, shadow and history of `name`, from one read."""
+        return read_aliases(self._folder(name))[0]
 
     def resolve(self, ref: ModelRef) -> int:
         """The version that `ref` means. A bare name means `stable` if that is set, else the highest."""
