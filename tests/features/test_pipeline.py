@@ -232,3 +232,12 @@ def test_a_composite_kernel_names_fields_and_can_be_tuned():
 
     assert [part.columns for part in model.spec.kernel.parts] == [((0, 5),), ((5, 13),)]
     assert model.spec.training.search.winner.score > 0.75
+
+
+def test_the_text_fields_of_a_row_share_one_length():
+    titles = [" ".join(note.split()[:2]) for note in NOTE]
+    inputs = table(title=titles, body=NOTE)
+    model = train(inputs, LABELS, TrainOptions(text=("title", "body"), probabilities=False))
+    weigh = TfidfVectorizer(sublinear_tf=True, norm=None).fit_transform
+    rows = np.hstack([weigh(titles).toarray(), weigh(NOTE).toarray()])
+    assert_allclose(dense(model.features(inputs)), rows / np.linalg.norm(rows, axis=1)[:, None], atol=1e-6)

@@ -112,3 +112,10 @@ def test_a_search_encodes_each_fold_once_and_scores_as_if_it_did_not(monkeypatch
     monkeypatch.setattr(table, "_KEPT_BYTES", 0)
     assert train(*given, options).spec.training.search.cells == kept.cells
     assert len(fits) > 2 * options.folds
+
+
+def test_thresholds_do_not_need_probabilities(models):
+    rows, _, labels = noisy_topics(800, 0)
+    model = train(rows, labels, replace(OPTIONS, tune_thresholds=True, probabilities=False))
+    assert model.spec.biases == models[1].spec.biases
+    assert not model.spec.calibration

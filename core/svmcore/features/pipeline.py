@@ -37,8 +37,13 @@ class Entries:
     """By row: the first field with a category that training never met."""
     wordless: dict[int, str] = field(default_factory=dict)
     """By row: the first text field that has words, but none that training met."""
-    worded: set[int] = field(default_factory=set)
-    """The rows with a known word in any field."""
+    worded: dict[int, tuple[list[int], list[float]]] = field(default_factory=dict)
+    """By row, if it has any: the columns and values of the known words of all its fields, still unscaled."""
+
+    def add(self, row: int, columns: Sequence[int], values: Sequence[float]) -> None:
+        self.rows += [row] * len(columns)
+        self.columns += columns
+        self.values += values
 
 
 Encoded: TypeAlias = tuple[Sequence[int], Sequence[float], bool]
@@ -76,6 +81,10 @@ class Pipeline:
                 bulk.append(self._numbers_at_once(one, start, np.asarray(cells, dtype=np.float64)))
             else:
                 _encode_column(one, encoder, cells, entries)
+        # One length for all the texts: alone, a title of five words would weigh as much as its article.
+        for row, (columns, values) in entries.worded.items():
+            length = math.hypot(*values)
+            entries.add(row, columns, [value / length for value in values])
         reasons = {
             row: f"no_known_word: {name}"
             for row, name in entries.wordless.items()
@@ -123,13 +132,14 @@ def _encode_column(one: AnyField, encoder: Callable[[Any], Encoded], cells: Any,
                 columns, values, unfamiliar = seen.get(cell) or seen.setdefault(cell, encoder(cell))
         except CellError as error:
             raise InvalidRowError(row, f"field {one.name!r}", *error.args) from None
-        entries.rows += [row] * len(columns)
-        entries.columns += columns
-        entries.values += values
+        if not is_text:
+            entries.add(row, columns, values)
+        elif columns:
+            word_columns, word_values = entries.worded.setdefault(row, ([], []))
+            word_columns += columns
+            word_values += values
         if unfamiliar:
             (entries.wordless if is_text else entries.unseen).setdefault(row, one.name)
-        elif is_text and columns:
-            entries.worded.add(row)
 
 
 def _encoder(one: AnyField, start: int, missing: tuple[str, ...]) -> Callable[[Any], Encoded]:
@@ -206,12 +216,7 @@ def _text(one: TextField, start: int, marks: Marks) -> Callable[[Any], Encoded]:
         counts = Counter(map(places.get, words(cell)))
         counts.pop(None, None)
         values = [idf[at or 0] * (1.0 + math.log(count)) for at, count in counts.items()]
-        length = math.hypot(*values)
-        return (
-            [start + (at or 0) for at in counts],
-            [value / length for value in values],
-            one.closed and not values,
-        )
+        return [start + (at or 0) for at in counts], values, one.closed and not values
 
     return encode
 

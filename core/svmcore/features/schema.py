@@ -68,7 +68,7 @@ class DateField(Record):
 
 
 class TextField(Record):
-    """For each word, (1 + ln count) idf, scaled so that the field has length 1."""
+    """For each word, (1 + ln count) idf, scaled so that a row's text fields together have length 1."""
 
     kind: Literal["text"] = "text"
     name: str

@@ -4,9 +4,9 @@ import numpy as np
 from scipy import sparse
 
 from svmcore.arrays import Csr, FloatArray, Rows, with_width
+from svmcore.kernels.engine import fit_engine
 from svmcore.kernels.operands import many_machines, padded
 from svmcore.kernels.spec import Kernel, Linear, Precomputed
-from svmcore.kernels.engine import fit_engine
 
 
 class KernelScorer:

@@ -52,12 +52,15 @@ def solve_linear(
     *,
     seed: int,
     near: Solution | None = None,
+    polish: bool = True,
     on_progress: Callable[[float], None] | None = None,
 ) -> Solution:
     """Minimise `dual`. It has converged if the duality gap is at most `tol` times the primal objective.
 
     near: an earlier solution on the same rows, to start from.
+    polish: False aims at `tol` from the start, for fits that only serve to score held-out rows.
     """
+    first_aim = _POLISH if polish else 1.0
     (count, width), shape = source.rows.shape, dual.start.shape
     w, output, start = np.zeros(width + 1), np.empty(count), dual.start
     if near is not None:
@@ -71,11 +74,11 @@ def solve_linear(
         workers.check()
         gap, objective, active = survey(*source.parts, w, variables, output)
         primal = gap - objective
-        aim = primal * tol * max(_POLISH, min(passes / _MAX_PASSES, 1.0) ** 1.5)
+        aim = primal * tol * max(first_aim, min(passes / _MAX_PASSES, 1.0) ** 1.5)
         if not gap > aim or passes >= _MAX_PASSES:
             break
         if on_progress is not None and tol < 1.0 and primal > 0.0:
-            on_progress(min(1.0, max(passes / _MAX_PASSES, math.log(gap / primal, tol * _POLISH))))
+            on_progress(min(1.0, max(passes / _MAX_PASSES, math.log(gap / primal, tol * first_aim))))
         limits = 0.3 * aim, _INNER_GAP * gap, _ROUND_PASSES * one_pass
         taken = descend(*source.parts, w, variables, active, *limits, int(rng.integers(2**63)))
         steps, passes = steps + taken, passes + taken / one_pass + 1.0

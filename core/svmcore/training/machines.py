@@ -146,6 +146,7 @@ class Fitter:
                     self._options.tol,
                     inner,
                     seed=self._options.seed,
+                    polish=verify,
                     near=start,
                     on_progress=report,
                 )

@@ -31,6 +31,7 @@ from svmcore.training.stopwatch import stopwatch
 from svmcore.training.suitability import check_examples
 from svmcore.training.suspects import warn_of_suspects
 from svmcore.training.targets import encode_targets
+from svmcore.training.thresholds import tunes_thresholds
 from svmcore.training.tuning import tune
 from svmcore.workers import Workers, available_cpus
 
@@ -53,6 +54,7 @@ def train(
     warnings: list[str] = []
     examples = _examples(rows, labels, weights, options, preferred_positive, warnings.append)
     check_examples(options, examples)
+    thresholded = tunes_thresholds(options, examples.targets.task)
     examples, reserved = set_aside(examples, options)
     targets, search = examples.targets, None
     with Workers(options.threads or available_cpus()) as workers:
@@ -66,7 +68,7 @@ def train(
             machines = fitter.fit(setting, on_progress=partial(progress, "fitting"))
             support = fitter.support(machines)
         held_out = None
-        if targets.task != "one-class" and (options.probabilities or options.certifies):
+        if targets.task != "one-class" and (options.probabilities or options.certifies or thresholded):
             held_out = _cross_validate(fitter, setting, machines, examples, options, progress)
         familiarity, limits = fit_familiarity(kernel, features, support, options)
         geometry = measure_geometry(kernel, scaled, examples, workers)
