@@ -119,16 +119,21 @@ def _side(side: Side) -> pb.SideOutcome:
 
 
 def describe_name(entry: Entry) -> pb.ModelListing:
-    ready = [pb.VersionStatus(version=version, state=pb.VERSION_STATE_READY) for version in entry.loaded]
-    failed = [
-        pb.VersionStatus(version=version, state=pb.VERSION_STATE_FAILED, error=shortened(error))
-        for version, error in entry.failed.items()
-    ]
-    default = entry.default
+    default, canary, shadow, pointers = entry.default, entry.canary, entry.shadow, entry.pointers
     return pb.ModelListing(
         name=entry.name,
-        default_version=0 if default is None else default.stored.version,
-        versions=sorted(ready + failed, key=lambda status: status.version),
-        aliases=entry.aliases,
+        default_version=default.stored.version if default else 0,
+        versions=(_status(entry, version) for version in sorted({*entry.present, *entry.loaded})),
+        aliases=pointers.aliases if pointers else None,
         error=shortened(entry.error),
+        canary_version=canary.stored.version if canary else 0,
+        canary_share=pointers.share if canary and pointers else 0.0,
+        shadow_version=shadow.stored.version if shadow else 0,
     )
+
+
+def _status(entry: Entry, version: int) -> pb.VersionStatus:
+    error = shortened(entry.failed.get(version, ""))
+    absent = pb.VERSION_STATE_FAILED if error else pb.VERSION_STATE_NOT_LOADED
+    state = pb.VERSION_STATE_READY if version in entry.loaded else absent
+    return pb.VersionStatus(version=version, state=state, error=error)

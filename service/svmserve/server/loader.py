@@ -1,21 +1,19 @@
-"""From a source to a catalog: load, verify and warm each version, off the event loop."""
+"""Load, verify and warm one version. It blocks, so it runs on a thread."""
 
-import asyncio
 import logging
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from svmcore.arrays import Csr, Rows
-from svmcore.errors import SvmError
+from svmcore.errors import ModelNotFoundError, RepositoryError, SvmError
 from svmcore.features.table import Table
 from svmcore.model.explanation import explain
 from svmcore.model.model import Model
 from svmcore.store.repository import StoredModel
-from svmserve.server.catalog import Catalog, Entry, Served
-from svmserve.server.metrics import Metrics
 from svmserve.server.settings import Settings
-from svmserve.server.sources import Source
+from svmserve.server.sources import Source, Stamp
 from svmserve.wire.answers import encode_response
 from svmserve.wire.requests import decode_rows, encode_request
 
@@ -25,35 +23,35 @@ _WARM_ROW_COUNTS = (1, 64)  # One row and a batch take different kernels.
 _WARM_DENSE_VALUES = 2**20
 
 
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """With neither a model nor an error, the version had gone.
+
+    It holds no exception, whose traceback would keep a half-loaded model alive.
+    """
+
+    stamp: Stamp
+    """Taken before the files were read, so that a change meanwhile is noticed."""
+    stored: StoredModel | None = None
+    error: str = ""
+    """What callers may be told."""
+
+
 class Loader:
-    def __init__(self, source: Source, metrics: Metrics, settings: Settings) -> None:
-        self._source, self._metrics, self._settings = source, metrics, settings
+    def __init__(self, source: Source, settings: Settings) -> None:
+        self._source, self._settings = source, settings
 
-    async def load_catalog(self) -> Catalog:
-        """Every version of every name. One that fails is logged, counted and listed, and stops no other."""
-        names = await asyncio.to_thread(self._source.names)
-        return Catalog([await self._load_entry(name) for name in names])
-
-    async def _load_entry(self, name: str) -> Entry:
-        versions: list[int] = []
-        aliases: dict[str, int] = {}
-        problem = ""
+    def attempt(self, name: str, version: int) -> Attempt:
+        stamp = self._source.stamp(name, version)
         try:
-            versions = await asyncio.to_thread(self._source.versions, name)
-            aliases = await asyncio.to_thread(self._source.aliases, name)
+            return Attempt(stamp, self._load_and_warm(name, version))
+        except (ModelNotFoundError, RepositoryError):
+            return Attempt(stamp)
+        except SvmError as error:
+            return Attempt(stamp, error=self._source.without_path(str(error)))
         except Exception as error:
-            problem = self._report(error, name, None)
-        loaded: dict[int, Served] = {}
-        failed: dict[int, str] = {}
-        for version in versions:
-            try:
-                stored = await asyncio.to_thread(self._load_and_warm, name, version)
-            except Exception as error:
-                failed[version] = self._report(error, name, version)
-            else:
-                loaded[version] = Served(stored, self._metrics.add_version(stored))
-                log.info("loaded %s@%d", name, version)
-        return Entry(name=name, loaded=loaded, failed=failed, aliases=aliases, error=problem)
+            log.exception("an unexpected error in loading %s@%d", name, version)
+            return Attempt(stamp, error=f"{type(error).__name__}; the server's log holds the details")
 
     def _load_and_warm(self, name: str, version: int) -> StoredModel:
         """Take the path of a request, so that no caller waits for Numba to compile or load a kernel."""
@@ -61,7 +59,7 @@ class Loader:
         schema = stored.model.spec.input.table
         names = schema.names if schema else ()
         for rows in self._warming_rows(stored.model):
-            decoded = decode_rows(encode_request(name, rows), max(_WARM_ROW_COUNTS), names).rows
+            decoded = decode_rows(encode_request(name, rows), names).rows
             encode_response(stored.model.predict(decoded), name, version, "")
             explain(stored.model, decoded[:1], values=self._settings.explain_values)
         return stored
@@ -80,13 +78,3 @@ class Loader:
             yield batch.sorted_indices()
             if dense_can_arrive:
                 yield batch[: max(1, _WARM_DENSE_VALUES // width)].toarray()
-
-    def _report(self, error: Exception, name: str, version: int | None) -> str:
-        """Log and count a failure, and return what callers may be told."""
-        self._metrics.count_load_failure(name, version)
-        what = name if version is None else f"{name}@{version}"
-        if isinstance(error, SvmError):
-            log.error("cannot load %s: %s", what, error)
-            return str(error)
-        log.error("cannot load %s", what, exc_info=error)
-        return f"{type(error).__name__}; the server's log holds the details"

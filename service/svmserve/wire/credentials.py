@@ -1,0 +1,37 @@
+"""Files of tokens, certificates and keys, as the server and the client both read them."""
+
+import re
+from codecs import BOM_UTF8
+from pathlib import Path
+
+from svmcore.errors import InvalidFieldError
+from svmcore.store.folder import Folder
+
+TOKEN_CURE = "use ASCII letters, digits and punctuation, without spaces"
+_MAX_FILE_BYTES = 4 * 2**20
+_TOKEN = re.compile(r"[!-~]{1,4096}")
+
+
+def read_credential(path: Path, field: str) -> bytes:
+    try:
+        return Folder(path.parent).read(path.name, _MAX_FILE_BYTES).removeprefix(BOM_UTF8)
+    except OSError as error:
+        problem = f"{path} cannot be read: {error.strerror}"
+        raise InvalidFieldError(field, problem, "check the path and its permissions") from None
+
+
+def is_token(text: str) -> bool:
+    return bool(_TOKEN.fullmatch(text))
+
+
+def parse_tokens(content: bytes, path: Path, field: str) -> tuple[list[str], InvalidFieldError | None]:
+    """The tokens, one on each line but for blanks and # comments; and the file's fault, which quotes none."""
+    lines = [line.strip() for line in content.decode(errors="replace").splitlines()]
+    entries = {number: line for number, line in enumerate(lines, 1) if line and not line.startswith("#")}
+    tokens, fault = list(filter(is_token, entries.values())), None
+    if bad := [number for number, line in entries.items() if not is_token(line)]:
+        cure = f"{TOKEN_CURE}, and save the file as UTF-8"
+        fault = InvalidFieldError(field, f"{path}, line {bad[0]}, is not a token", cure)
+    elif not tokens:
+        fault = InvalidFieldError(field, f"{path} holds no token", "write one on each line")
+    return tokens, fault
