@@ -20,7 +20,7 @@ def demo() -> None:
     note("Starting. The first run compiles the solver, which takes a minute or so; later runs do not.")
     from tempfile import TemporaryDirectory
 
-    from svmserve.server.server import run
+    from svmserve.server.process import run
 
     with TemporaryDirectory(prefix="svmserve-demo-") as folder:
         rows, truth = _train_and_publish(Path(folder))

@@ -1,18 +1,17 @@
 """The HTTP port: metrics, liveness and readiness."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from aiohttp import web
-from prometheus_client import CollectorRegistry
-from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 
-def http_app(registry: CollectorRegistry, why_not_ready: Callable[[], str | None]) -> web.Application:
+def http_app(
+    scrape: Callable[[], Awaitable[bytes]], why_not_ready: Callable[[], str | None]
+) -> web.Application:
     async def metrics(request: web.Request) -> web.Response:
         # Never OpenMetrics, which forbids the sum of a histogram with negative buckets.
-        return web.Response(
-            body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
-        )
+        return web.Response(body=await scrape(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def healthz(request: web.Request) -> web.Response:
         return web.Response(text="ok\n")

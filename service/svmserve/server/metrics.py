@@ -1,12 +1,14 @@
 """What Prometheus sees. Only the event loop touches it, so our own counts need no lock."""
 
 from collections.abc import Iterator
+from time import monotonic
 
 import numpy as np
 from grpc import StatusCode
 from numpy.typing import NDArray
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily
+from prometheus_client.exposition import generate_latest
 
 from svmcore.arrays import FloatArray
 from svmcore.model.decisions import Decision
@@ -21,6 +23,7 @@ PREDICT_METHOD = "Predict"
 
 _SCORE_BUCKET_LABELS = (*(str(float(bound)) for bound in SCORE_BUCKETS[:-1]), "+Inf")
 _MOST_PENDING_ROWS = 512
+_LINGER_SECONDS = 600.0  # An unloaded version's series stay this long, so that their last counts are scraped.
 
 
 class AnswerCounts:
@@ -120,19 +123,55 @@ class Metrics:
             ["model", "version"],
             registry=registry,
         )
-        self._versions: list[VersionMetrics] = []
+        self._refusals = Counter(
+            "svmserve_refusals_total",
+            "Calls refused as too large, or while busy.",
+            ["reason"],
+            registry=registry,
+        )
+        for reason in ("busy", "too_large"):
+            self._refusals.labels(reason)
+        self.queued_seconds = Gauge(
+            "svmserve_queued_seconds", "The expected time of the work that is waiting.", registry=registry
+        )
+        self.open_streams = Gauge("svmserve_open_streams", "Open PredictStream calls.", registry=registry)
+        self.repository_up = Gauge(
+            "svmserve_repository_up", "1 if the last look at the repository succeeded.", registry=registry
+        )
+        Gauge("svmserve_workers", "Processes that serve.", registry=registry).set(1)
+        self._versions: dict[tuple[str, str], VersionMetrics] = {}
+        self._unloaded_at: dict[tuple[str, str], float] = {}
         self.unresolved = VersionMetrics(self._requests, self._durations, "", "")
         """For requests that name no loaded version."""
         registry.register(self)
         ProcessCollector(registry=registry)
 
     def add_version(self, stored: StoredModel) -> VersionMetrics:
-        metrics = VersionMetrics(self._requests, self._durations, stored.name, str(stored.version))
+        """A version that comes back goes on with the counts that it had."""
+        key = stored.name, str(stored.version)
+        metrics = self._versions.setdefault(key, VersionMetrics(self._requests, self._durations, *key))
+        self._unloaded_at.pop(key, None)
         metrics.bind(PREDICT_METHOD, StatusCode.OK.name)  # From zero, or rate() misses the first requests.
         spec = stored.model.spec
+        self._info.remove_by_labels(metrics.labels)
         self._info.labels(**metrics.labels, task=spec.task, kernel=spec.kernel.kind).set(1)
-        self._versions.append(metrics)
         return metrics
+
+    def remove_version(self, name: str, version: int) -> None:
+        """It is no longer loaded."""
+        now = self._unloaded_at[name, str(version)] = monotonic()
+        self._info.remove_by_labels({"model": name, "version": str(version)})
+        for key in [key for key, since in self._unloaded_at.items() if now - since > _LINGER_SECONDS]:
+            del self._unloaded_at[key]
+            if (old := self._versions.pop(key, None)) is not None:
+                self._requests.remove_by_labels(old.labels)
+                self._durations.remove_by_labels(old.labels)
+
+    def count_refusal(self, reason: str) -> None:
+        self._refusals.labels(reason.lower()).inc()
+
+    async def scrape(self) -> bytes:
+        return generate_latest(self.registry)
 
     def count_load_failure(self, name: str, version: int | None) -> None:
         self._load_failures.labels(name, version or "").inc()
@@ -156,7 +195,7 @@ class Metrics:
         )
         # Sample by sample, since the library leaves out the count and sum when a bucket is negative.
         scores = Metric("svmserve_score", "Scores of the rows, or row-topic pairs, answered.", "histogram")
-        for version in self._versions:
+        for version in self._versions.values():
             labels, answers = version.labels, version.answers
             answers.settle()
             for decision in Decision:

@@ -29,15 +29,37 @@ def listen(host: str, port: int, flag: str) -> socket.socket:
         raise InvalidFieldError(flag, problem, "choose another port") from None
 
 
-def bind_grpc(server: grpc.aio.Server, host: str, port: int) -> str:
-    """Give `server` its port, and return its address."""
-    # gRPC logs a failure at length and does not say why it failed, so try the port first.
+def reserve(host: str, port: int) -> socket.socket:
+    """Hold a free gRPC port for workers to share. The socket does not listen, so it gets no connections."""
     with listen(host, port, "--port") as trial:
-        ip = trial.getsockname()[0]
+        family, address = trial.family, trial.getsockname()
+    holder = socket.socket(family)
+    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+        holder.setsockopt(socket.SOL_SOCKET, option, 1)
+    holder.bind(address)
+    return holder
+
+
+def bind_grpc(
+    server: grpc.aio.Server,
+    host: str,
+    port: int,
+    credentials: grpc.ServerCredentials | None,
+    *,
+    shared: bool = False,
+) -> str:
+    """Give `server` its port, and return its address. A `shared` one is reserved already."""
+    if not shared:  # gRPC logs a failure at length and does not say why it failed, so try the port first.
+        with listen(host, port, "--port") as trial:
+            host = trial.getsockname()[0]
+    address = address_text(host, port)
     try:
-        return address_text(ip, server.add_insecure_port(address_text(ip, port)))
+        bound = (
+            server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
+        )
     except RuntimeError:
         raise _in_use(host, port, "--port") from None
+    return address_text(host, bound)
 
 
 def address_text(ip: str, port: int) -> str:

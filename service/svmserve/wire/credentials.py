@@ -1,8 +1,10 @@
 """Files of tokens, certificates and keys, as the server and the client both read them."""
 
 import re
+import ssl
 from codecs import BOM_UTF8
 from pathlib import Path
+from typing import NoReturn
 
 from svmcore.errors import InvalidFieldError
 from svmcore.store.folder import Folder
@@ -18,6 +20,35 @@ def read_credential(path: Path, field: str) -> bytes:
     except OSError as error:
         problem = f"{path} cannot be read: {error.strerror}"
         raise InvalidFieldError(field, problem, "check the path and its permissions") from None
+
+
+def load_certificates(context: ssl.SSLContext, path: Path, field: str) -> None:
+    try:
+        context.load_verify_locations(path)
+    except OSError:
+        cure = "give a whole file of blocks that start with -----BEGIN CERTIFICATE-----"
+        raise InvalidFieldError(field, f"{path} does not hold certificates in PEM", cure) from None
+
+
+def load_pair(context: ssl.SSLContext, cert: Path, key: Path, cert_field: str, key_field: str) -> None:
+    """gRPC would take unsound files, and then fail each handshake without saying why."""
+
+    def refuse_password() -> NoReturn:
+        raise InvalidFieldError(key_field, f"{key} is encrypted", "decrypt it with openssl pkey")
+
+    # Alone first, since OpenSSL does not say which file of a pair is at fault.
+    load_certificates(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), cert, cert_field)
+    try:
+        context.load_cert_chain(cert, key, password=refuse_password)
+    except OSError as error:
+        reason = getattr(error, "reason", None)
+        if reason in ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):
+            problem = f"{key} is not the key of the first certificate in {cert}"
+        else:
+            problem = f"{key} is not a usable private key in PEM" + (f" ({reason})" if reason else "")
+        raise InvalidFieldError(
+            key_field, problem, "give the key that the certificate was made for"
+        ) from None
 
 
 def is_token(text: str) -> bool:

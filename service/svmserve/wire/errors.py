@@ -15,6 +15,7 @@ from svmcore.errors import (
     InvalidFieldError,
     InvalidRowError,
     ModelNotFoundError,
+    RepositoryError,
     SvmError,
     TooLargeError,
 )
@@ -24,6 +25,51 @@ DOMAIN = "svmserve"
 # A status travels as metadata, escaped and repeated, and clients refuse more than 8 KB of that.
 _MAX_TEXT_BYTES = 600
 
+
+class ServerError(SvmError):
+    """A call failed for a cause other than its input or its model. `code` is the gRPC status."""
+
+    code = StatusCode.UNKNOWN
+
+    def __init__(self, message: str, code: StatusCode | None = None) -> None:
+        super().__init__(message, code)
+        self.message, self.code = message, code or self.code
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class UnavailableError(ServerError):
+    """The server cannot be reached, or is stopping. The call is safe to repeat."""
+
+    code = StatusCode.UNAVAILABLE
+
+
+class DrainingError(UnavailableError):
+    """The server is stopping."""
+
+
+class BusyError(ServerError):
+    """The server has too much work waiting. The call is safe to repeat, after a pause."""
+
+    code = StatusCode.RESOURCE_EXHAUSTED
+
+
+class DeadlineError(ServerError):
+    """The caller's time ran out."""
+
+    code = StatusCode.DEADLINE_EXCEEDED
+
+    def __init__(self, message: str = "the deadline has passed", code: StatusCode | None = None) -> None:
+        super().__init__(message, code)
+
+
+class UnauthenticatedError(ServerError):
+    """The token or the client certificate is missing, or is not one that the server accepts."""
+
+    code = StatusCode.UNAUTHENTICATED
+
+
 # The first match wins, so a subclass comes before its base.
 _STATUSES: tuple[tuple[type[SvmError], StatusCode, str], ...] = (
     (InvalidRowError, StatusCode.INVALID_ARGUMENT, "INVALID_ROW"),
@@ -32,23 +78,13 @@ _STATUSES: tuple[tuple[type[SvmError], StatusCode, str], ...] = (
     (InputError, StatusCode.INVALID_ARGUMENT, "INVALID_INPUT"),
     (ModelNotFoundError, StatusCode.NOT_FOUND, "MODEL_NOT_FOUND"),
     (DamagedModelError, StatusCode.NOT_FOUND, "MODEL_DAMAGED"),
+    (BusyError, StatusCode.RESOURCE_EXHAUSTED, "BUSY"),
+    (DrainingError, StatusCode.UNAVAILABLE, "DRAINING"),
+    (DeadlineError, StatusCode.DEADLINE_EXCEEDED, "DEADLINE"),
+    (UnauthenticatedError, StatusCode.UNAUTHENTICATED, "UNAUTHENTICATED"),
+    (RepositoryError, StatusCode.UNAVAILABLE, "REPOSITORY_UNAVAILABLE"),
 )
 _ERROR_OF_REASON = {reason: kind for kind, _, reason in _STATUSES}
-
-
-class ServerError(SvmError):
-    """A call failed for a cause other than its input or its model. `code` is the gRPC status."""
-
-    def __init__(self, message: str, code: StatusCode) -> None:
-        super().__init__(message, code)
-        self.message, self.code = message, code
-
-    def __str__(self) -> str:
-        return self.message
-
-
-class UnavailableError(ServerError):
-    """The server cannot be reached, or is stopping. The call is safe to repeat."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +134,10 @@ def decode_error(call: grpc.Call, address: str) -> SvmError:
         return TooLargeError(message)
     if code is StatusCode.UNAVAILABLE:
         return UnavailableError(f"no server answers at {address}; check that it runs ({message})", code)
+    if code is StatusCode.DEADLINE_EXCEEDED:
+        return DeadlineError(
+            f"the server at {address} did not answer in time; allow more, or send fewer rows"
+        )
     return ServerError(f"the call to {address} failed with {code.name}: {message}", code)
 
 

@@ -17,25 +17,22 @@ from svmcore.errors import InvalidRowError
 from svmcore.features.table import Table, normal_text
 from svmserve.v1 import prediction_pb2 as pb
 
-MAX_TEXT_LENGTH = 1_000_000
 _ARRAY_ROWS = 64
 _LARGEST_EXACT_INTEGER = 2**53
 _SCALAR_CURE = "send a number, text, a boolean or null"
 
 
 class Batch(NamedTuple):
-    """A request's rows. The counts are 0 for a matrix."""
+    """A request's rows. Only records can have extra fields."""
 
     rows: Rows | Table
-    text_length: int = 0
-    """The characters in all its cells."""
     extra_field_count: int = 0
 
 
-def decode_records(records: pb.Records, names: Sequence[str]) -> Batch:
+def decode_records(records: pb.Records, names: Sequence[str], max_text_length: int) -> Batch:
     """Only the fields `names` are touched. This loop runs for each cell of each request."""
     rows: list[list[Any]] = []
-    spellings, text_length, field_count, isfinite = names, 0, 0, math.isfinite
+    spellings, field_count, isfinite = names, 0, math.isfinite
     for row, record in enumerate(records.rows):
         fields = record.fields
         values: list[Any] = list(map(fields.get, spellings))
@@ -44,12 +41,9 @@ def decode_records(records: pb.Records, names: Sequence[str]) -> Batch:
             values = list(map(fields.get, spellings))
         cells: list[Any] = []
         for value in values:
-            if (cell := value.number_value) and isfinite(cell):
-                pass
-            elif (cell := value.string_value) and len(cell) <= MAX_TEXT_LENGTH:
-                text_length += len(cell)
-            else:
-                cell = _other_cell(value, row, names[len(cells)])
+            cell = value.number_value
+            if not (isfinite(cell) if cell else 0 < len(cell := value.string_value) <= max_text_length):
+                cell = _other_cell(value, row, names[len(cells)], max_text_length)
             cells.append(cell)
         rows.append(cells)
         field_count += len(fields)
@@ -57,7 +51,7 @@ def decode_records(records: pb.Records, names: Sequence[str]) -> Batch:
     if len(rows) >= _ARRAY_ROWS:  # The pipeline takes an array of numbers at once.
         columns = (np.array(own) if set(map(type, own)) == {float} else own for own in columns)
     table = Table(dict(zip(names, columns, strict=True)), len(rows))
-    return Batch(table, text_length, field_count - table.size)
+    return Batch(table, field_count - table.size)
 
 
 def _spellings(names: Sequence[str], keys: Iterable[str], row: int) -> list[str]:
@@ -78,7 +72,7 @@ def _spellings(names: Sequence[str], keys: Iterable[str], row: int) -> list[str]
     return spellings
 
 
-def _other_cell(value: Value, row: int, name: str) -> float | str | bool | None:
+def _other_cell(value: Value, row: int, name: str, max_text_length: int) -> float | str | bool | None:
     match value.WhichOneof("kind"):
         case "null_value":
             return None
@@ -91,7 +85,7 @@ def _other_cell(value: Value, row: int, name: str) -> float | str | bool | None:
         case "string_value" if not value.string_value:
             return ""
         case "string_value":
-            fault = f"got {len(value.string_value):,} characters", f"send at most {MAX_TEXT_LENGTH:,}"
+            fault = f"got {len(value.string_value):,} characters", f"send at most {max_text_length:,}"
         case "list_value":
             fault = "got a list", _SCALAR_CURE
         case "struct_value":

@@ -5,14 +5,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from svmcore.arrays import Csr, FloatArray, Rows, checked_csr
-from svmcore.errors import InvalidFieldError, TooLargeError
+from svmcore.arrays import Array, Csr, FloatArray, Rows, checked_csr
+from svmcore.errors import InvalidFieldError
 from svmcore.features.table import Table
 from svmcore.model.decisions import Override
 from svmserve.v1 import prediction_pb2 as pb
 from svmserve.wire.records import Batch, decode_records, encode_records, records_of
 
 MAX_REQUEST_ID_LENGTH = 256
+_PIECE = 16_384
 _DOUBLE, _FLOAT = np.dtype("<f8"), np.dtype("<f4")
 
 RowsRequest: TypeAlias = pb.PredictRequest | pb.ExplainRequest
@@ -59,25 +60,34 @@ def decode_override(request: pb.PredictRequest) -> Override | None:
     )
 
 
-def decode_rows(request: RowsRequest, max_rows: int, names: Sequence[str] = ()) -> Batch:
+def count_rows(request: RowsRequest) -> int:
+    """At least the rows that `decode_rows` would give, found without decoding them."""
+    form = request.WhichOneof("rows")
+    if form != "dense":
+        return len(request.records.rows) if form == "records" else max(len(request.sparse.indptr) - 1, 0)
+    dense = request.dense
+    value_count = len(dense.values) or len(dense.float64_bytes) // 8 or len(dense.float32_bytes) // 4
+    return value_count // dense.column_count if dense.column_count > 0 else 0
+
+
+def decode_rows(request: RowsRequest, names: Sequence[str] = (), max_text_length: int = 2**31) -> Batch:
     """The rows, sound in structure. The model checks their width and values; `names` are its fields."""
     form = request.WhichOneof("rows")
     if form == "dense":
-        return Batch(_decode_dense(request.dense, max_rows))
+        return Batch(_decode_dense(request.dense))
     if form == "sparse":
-        return Batch(_decode_sparse(request.sparse, max_rows))
+        return Batch(_decode_sparse(request.sparse))
     if form is None:
         raise InvalidFieldError("rows", "there are none", "set dense, sparse or records")
     if not names:
         raise InvalidFieldError("records", "this model's features have no names", "send dense or sparse rows")
     records = request.records
-    if not (row_count := len(records.rows)):
+    if not records.rows:
         raise InvalidFieldError("records.rows", "there are none", "send at least one")
-    _check_row_count(row_count, max_rows)
-    return decode_records(records, names)
+    return decode_records(records, names, max_text_length)
 
 
-def _decode_dense(dense: pb.DenseRows, max_rows: int) -> FloatArray:
+def _decode_dense(dense: pb.DenseRows) -> FloatArray:
     values, doubles, floats = dense.values, dense.float64_bytes, dense.float32_bytes
     filled = bool(values) + bool(doubles) + bool(floats)
     if filled != 1:
@@ -87,36 +97,36 @@ def _decode_dense(dense: pb.DenseRows, max_rows: int) -> FloatArray:
     if width < 1:
         raise InvalidFieldError("dense.column_count", f"got {width}", "give the number of features in a row")
     if values:
-        _check_row_count(_whole_rows("values", len(values), width, "numbers"), max_rows)
-        return np.fromiter(values, np.float64, len(values)).reshape(-1, width)
+        _check_whole_rows("values", len(values), width, "numbers")
+        return _array(values, np.float64).reshape(-1, width)
     field, packed, dtype = (
         ("float64_bytes", doubles, _DOUBLE) if doubles else ("float32_bytes", floats, _FLOAT)
     )
-    _check_row_count(_whole_rows(field, len(packed), width * dtype.itemsize, "bytes"), max_rows)
+    _check_whole_rows(field, len(packed), width * dtype.itemsize, "bytes")
     # Always a copy: Numba would compile every kernel a second time for a read-only view.
     return np.frombuffer(packed, dtype).astype(np.float64).reshape(-1, width)
 
 
-def _decode_sparse(sparse: pb.SparseRows, max_rows: int) -> Csr:
+def _decode_sparse(sparse: pb.SparseRows) -> Csr:
     indptr, indices, values = sparse.indptr, sparse.indices, sparse.values
     if len(indptr) < 2:
         raise InvalidFieldError("sparse.indptr", "it holds no rows", "give rows + 1 offsets, starting at 0")
-    _check_row_count(len(indptr) - 1, max_rows)
     return checked_csr(
-        np.fromiter(indptr, np.int32, len(indptr)),
-        np.fromiter(indices, np.int32, len(indices)),
-        np.fromiter(values, np.float64, len(values)),
+        _array(indptr, np.int32),
+        _array(indices, np.int32),
+        _array(values, np.float64),
     )
 
 
-def _whole_rows(field: str, size: int, row_size: int, unit: str) -> int:
-    row_count, rest = divmod(size, row_size)
-    if rest:
+def _array(repeated: Sequence[float], dtype: type[np.generic]) -> Array:
+    """In pieces, between which the event loop can have the GIL."""
+    out = np.empty(len(repeated), dtype)
+    for at in range(0, out.size, _PIECE):
+        out[at : at + _PIECE] = repeated[at : at + _PIECE]
+    return out
+
+
+def _check_whole_rows(field: str, size: int, row_size: int, unit: str) -> None:
+    if size % row_size:
         problem = f"got {size} {unit}, and column_count makes a row {row_size}"
         raise InvalidFieldError(f"dense.{field}", problem, "send whole rows")
-    return row_count
-
-
-def _check_row_count(row_count: int, max_rows: int) -> None:
-    if row_count > max_rows:
-        raise TooLargeError(f"rows: got {row_count}; send at most {max_rows} in one request")

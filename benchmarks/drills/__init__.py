@@ -1,0 +1,1 @@
+"""Faults and load against a real server on loopback."""

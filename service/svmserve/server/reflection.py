@@ -1,0 +1,30 @@
+"""gRPC reflection, for the callers who may use the service."""
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
+
+from svmserve.server.access import Access
+from svmserve.server.grpc_calls import Context, abort, authorise
+from svmserve.wire.errors import UnauthenticatedError
+
+
+class GuardedReflection(reflection.aio.ReflectionServicer):  # type: ignore[misc]
+    def __init__(self, service_names: list[str], access: Access) -> None:
+        super().__init__(service_names)
+        self._access = access
+
+    def add_to(self, server: grpc.aio.Server) -> None:
+        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(self, server)
+
+    async def ServerReflectionInfo(
+        self, requests: AsyncIterator[Any], context: Context
+    ) -> AsyncIterator[Any]:
+        try:
+            authorise(self._access, context)
+        except UnauthenticatedError as error:
+            await abort(context, error)
+        async for response in super().ServerReflectionInfo(requests, context):
+            yield response

@@ -1,0 +1,126 @@
+"""Admission and order for the work that is too large for the event loop.
+
+Ordinary and bulk requests wait in two lanes, each bounded by the time that its work is expected to take.
+Threads take from the lanes in turn, and from each lane its oldest request's next step. A bulk request comes
+in short steps, so it delays an ordinary one by at most a step, and stops soon after its caller has gone.
+"""
+
+import asyncio
+import heapq
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any, TypeVar
+
+from svmserve.wire.errors import BusyError, DeadlineError
+
+Result = TypeVar("Result")
+
+_WAIT_SHARE = 0.5  # Of a caller's time. The rest is for its own work, and for our estimates to be wrong.
+_PACE_MEMORY_SECONDS = 0.3
+
+
+class Pace:
+    """How long a unit of one model's work has lately taken, contention included."""
+
+    def __init__(self) -> None:
+        self.seconds_per_work = 1e-10
+
+    def learn(self, work: float, seconds: float) -> None:
+        weight = max(0.1, seconds / (seconds + _PACE_MEMORY_SECONDS))
+        self.seconds_per_work += weight * (seconds / work - self.seconds_per_work)
+
+
+@dataclass(slots=True)
+class _Lane:
+    limit_seconds: float
+    seconds: float = 0.0
+    """Of the work that was admitted and is not done."""
+    tickets: int = 0
+    steps: list[tuple[int, Future[Any], Callable[[], Any]]] = field(default_factory=list)
+    """A heap, by the order of admission. A request has one step in it at most."""
+
+
+class Scheduler:
+    """Only the event loop calls it."""
+
+    def __init__(self, threads: int, queue_seconds: float, bulk_queue_seconds: float, max_bytes: int) -> None:
+        self.threads, self._max_bytes, self._bytes = threads, max_bytes, 0
+        self._pool, self._lock = ThreadPoolExecutor(threads, "score"), threading.Lock()
+        self._lanes = _Lane(queue_seconds), _Lane(bulk_queue_seconds)
+        self._numbers, self._turn = itertools.count(), 0
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    @property
+    def queued_seconds(self) -> float:
+        return sum(lane.seconds for lane in self._lanes) / self.threads
+
+    @contextmanager
+    def admit(
+        self, work: float, pace: Pace, *, bulk: bool, byte_count: int, deadline: float
+    ) -> Iterator["Ticket"]:
+        """A place for a request, or BusyError. One that can start at once is never refused."""
+        lane = self._lanes[bulk]
+        wait = lane.seconds / self.threads
+        too_slow = wait > min(lane.limit_seconds, _WAIT_SHARE * (deadline - monotonic()))
+        if lane.tickets >= self.threads and (too_slow or self._bytes + byte_count > self._max_bytes):
+            raise BusyError(f"the server is busy, with {wait:.2g} s of work waiting; retry after a pause")
+        ticket = Ticket(self, lane, next(self._numbers), work, pace, deadline)
+        lane.tickets, self._bytes = lane.tickets + 1, self._bytes + byte_count
+        lane.seconds += ticket.seconds
+        try:
+            yield ticket
+        finally:
+            lane.tickets, self._bytes = lane.tickets - 1, self._bytes - byte_count
+            lane.seconds = lane.seconds - ticket.seconds if lane.tickets else 0.0
+
+    def submit(self, lane: _Lane, number: int, step: Callable[[], Result]) -> Future[Result]:
+        future: Future[Result] = Future()
+        with self._lock:
+            heapq.heappush(lane.steps, (number, future, step))
+        self._pool.submit(self._run_next)  # Which step is next is settled only when a thread is free.
+        return future
+
+    def _run_next(self) -> None:
+        with self._lock:
+            self._turn = 1 - self._turn if self._lanes[1 - self._turn].steps else self._turn
+            _, future, step = heapq.heappop(self._lanes[self._turn].steps)
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(step())
+            except Exception as error:
+                future.set_exception(error)
+
+
+class Ticket:
+    """An admitted request."""
+
+    def __init__(
+        self, scheduler: Scheduler, lane: _Lane, number: int, work: float, pace: Pace, deadline: float
+    ) -> None:
+        self._scheduler, self._lane, self._number = scheduler, lane, number
+        self._work, self._pace, self._deadline = work, pace, deadline
+        self._total_seconds = self.seconds = work * pace.seconds_per_work
+
+    async def run(self, step: Callable[[], Result], share: float = 0.0) -> Result:
+        """Run `step`, which is this `share` of the request's work, on a thread, unless it is too late."""
+
+        def timed() -> Result:
+            if (began := monotonic()) >= self._deadline:
+                raise DeadlineError
+            result = step()
+            if share:
+                self._pace.learn(share * self._work, monotonic() - began)
+            return result
+
+        result = await asyncio.wrap_future(self._scheduler.submit(self._lane, self._number, timed))
+        done = min(self.seconds, share * self._total_seconds)
+        self.seconds -= done
+        self._lane.seconds -= done
+        return result
