@@ -105,11 +105,12 @@ def test_a_fold_started_from_the_full_solution_is_the_fit_without_its_rows():
     assert_allclose(fold.output + fold.levels[0], libsvm.decision_function(rows), atol=3e-3)
 
 
-def test_a_tolerance_beyond_float64_is_reported_as_not_converged(monkeypatch):
-    monkeypatch.setattr("svmcore.solver.solve._LEAST_MAX_STEPS", 100_000)
+def test_a_tolerance_beyond_float64_is_reported_as_not_converged():
     rows, labels = blobs(5, rows=50, spread=2.0)
 
-    assert not solved(Rbf(gamma=0.3), rows, dual_of(labels, 10.0), tol=1e-30).converged
+    gram = Gram(Rbf(gamma=0.3), rows, Workers(1), 0)
+
+    assert not solve(gram, dual_of(labels, 10.0), 1e-30, max_steps=100_000).converged
 
 
 FORMULATIONS = {

@@ -37,21 +37,25 @@ def solve(
     *,
     near: Solution | None = None,
     verify: bool = True,
+    max_steps: int | None = None,
     on_progress: Callable[[float], None] | None = None,
 ) -> Solution:
     """Minimise `dual`.
 
     near: an earlier solution on the same rows and kernel, to start from.
     verify: False skips the float64 check, for fits that only serve to score held-out rows.
+    max_steps: when to give up, if sooner than usual.
     on_progress: gets an estimate of the share done.
     """
-    return _Solver(gram, dual if near is None else started_near(dual, near), tol, near).run(
+    return _Solver(gram, dual if near is None else started_near(dual, near), tol, near, max_steps).run(
         verify, on_progress
     )
 
 
 class _Solver:
-    def __init__(self, gram: Gram, dual: Dual, tol: float, near: Solution | None) -> None:
+    def __init__(
+        self, gram: Gram, dual: Dual, tol: float, near: Solution | None, max_steps: int | None
+    ) -> None:
         self.gram, self.tol, self.shape = gram, tol, dual.start.shape
         self.group_count = int(dual.group.max()) + 1
         output = np.zeros(gram.size) if near is None else near.output.copy()
@@ -74,7 +78,7 @@ class _Solver:
         """The sum of the coefficients' moves since the last `restore`, when they were `restored`."""
         self.fresh = np.empty(0, np.int64)
         """The free variables of the last working set, newest first."""
-        self.steps, self.max_steps = 0, max(_LEAST_MAX_STEPS, 500 * dual.start.size)
+        self.steps, self.max_steps = 0, max_steps or max(_LEAST_MAX_STEPS, 500 * dual.start.size)
         self.widest_gap = 0.0
         self.catch_up(self.everyone, self.restored)
 

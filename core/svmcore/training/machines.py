@@ -108,9 +108,10 @@ class Fitter:
         included: BoolArray | None = None,
         near: Machines | None = None,
         verify: bool = True,
+        max_steps: int | None = None,
         on_progress: Callable[[float], None] | None = None,
     ) -> Machines:
-        """`near` is an earlier fit of this fitter to start from. `verify` is as in `solve`."""
+        """`near` is an earlier fit of this fitter. It, `verify` and `max_steps` are as in `solve`."""
         weights, count = self._weights if included is None else self._weights * included, len(self._problems)
         epsilon = 0.1 * self._deviation if setting.epsilon is None else setting.epsilon
         shared = self._problems[0].rows is None
@@ -138,7 +139,13 @@ class Fitter:
                 dual = problem.dual(setting, weights, epsilon / self._unit)
                 if isinstance(source, Gram):
                     return solve(
-                        source, dual, self._options.tol, near=start, verify=verify, on_progress=report
+                        source,
+                        dual,
+                        self._options.tol,
+                        near=start,
+                        verify=verify,
+                        max_steps=max_steps,
+                        on_progress=report,
                     )
                 return solve_linear(
                     source,

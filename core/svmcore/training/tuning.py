@@ -47,6 +47,9 @@ class _Tuner:
         self.workers, self.progress, self.began = workers, progress, time.monotonic()
         self.space = Space(examples, options)
         self.names = [axis.name for axis in self.space.axes]
+        regression = examples.targets.task == "regression"
+        self.least_error = 0.25 * float(examples.targets.values.std()) if regression else 0.0
+        """Gains count against at least this, or a target without noise would draw the search on for ever."""
         self.tables: list[Table] = []
         self.leader: Table | None = None
         """The table that names the winner."""
@@ -108,7 +111,8 @@ class _Tuner:
                 around = [point for point in around if point < best]
             self.fill(table, around, stage)
             before, after = table.loss(best), table.loss(table.best() or best)
-            if before - after <= _LEAST_GAIN * (before if before >= 0.0 else 1.0 + before):
+            left = before if before >= 0.0 else 1.0 + before
+            if before - after <= _LEAST_GAIN * max(left, self.least_error):
                 return
 
     def result(self, *, out_of_time: bool) -> tuple[TrainOptions, Search]:

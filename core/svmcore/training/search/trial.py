@@ -13,6 +13,9 @@ from svmcore.training.problems import Setting
 from svmcore.training.search.fold import Fold
 from svmcore.workers import Workers
 
+# A cell that needs more is scored as it stands. Such cells are the roughest, and can take minutes each.
+_LEAST_STEPS, _STEPS_PER_ROW = 500_000, 40
+
 
 class OutOfTime(Exception):
     """What a trial's `check` raises to end it with the outcomes that it has."""
@@ -45,7 +48,11 @@ def run_trial(
                     rows, kernel = fold.prepared(options)
                     fitter = Fitter(examples, rows, kernel, options, _Watched(check), included=~held)
                 setting = Setting.of(candidate, examples.targets.task)
-                last = fitter.fit(setting, near=first_of_path if new_path else last, verify=False)
+                near, patience = (
+                    first_of_path if new_path else last,
+                    max(_LEAST_STEPS, _STEPS_PER_ROW * len(examples)),
+                )
+                last = fitter.fit(setting, near=near, verify=False, max_steps=patience)
                 first_of_path = last if new_path else first_of_path
                 said = fitter.held_out(last, np.flatnonzero(held))
                 outcomes.append(
