@@ -28,15 +28,15 @@ def test_a_long_input_is_split_and_joined_in_order(server, models, convert):
 def test_later_batches_are_pinned_to_the_version_that_answered_the_first(server, monkeypatch):
     asked, predict = [], server.client._stub.Predict
 
-    def spy(request, timeout):
-        asked.append(request.model)
-        return predict(request, timeout)
+    def spy(request, **options):
+        asked.append((request.model, request.request_id))
+        return predict(request, **options)
 
     monkeypatch.setattr(server.client._stub, "Predict", spy)
 
-    server.client.predict("ring", ROWS)
+    server.client.predict("ring", ROWS, request_id="job")
 
-    assert asked == ["ring", "ring@2", "ring@2"]
+    assert asked == [("ring", "job"), ("ring@2", "job+4096"), ("ring@2", "job+8192")]
 
 
 def test_batches_shrink_to_fit_a_strict_server(serving, repo, models):

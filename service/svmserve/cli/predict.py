@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 from typer import Context, Option
 
 from svmcore.errors import InvalidFieldError
-from svmserve.cli import reading
+from svmserve.cli import reading, remote
 from svmserve.cli.common import (
     DEFAULT_REPO,
     DataArgument,
@@ -56,9 +56,6 @@ def predict(
         Path | None, Option("--output", "-o", metavar="FILE", help="Write a .jsonl, .csv or .parquet file.")
     ] = None,
     id: Annotated[str | None, Option(metavar="COLUMN", help="Carry this column into the answers.")] = None,
-    server: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="Ask this server, not the repository.")
-    ] = None,
     explain: Annotated[bool, Option("--explain", help="Add what weighs most in each row's score.")] = False,
     count: Annotated[
         int | None, Option("--explain-count", help="The most parts in an explanation. The default is 5.")
@@ -77,6 +74,14 @@ def predict(
     header: reading.HeaderFlag = None,
     skip_rows: reading.SkipRowsFlag = None,
     sheet: reading.SheetFlag = None,
+    server: remote.ServerFlag = None,
+    tls: remote.TlsFlag = False,
+    tls_ca: remote.TlsCaFlag = None,
+    tls_cert: remote.TlsCertFlag = None,
+    tls_key: remote.TlsKeyFlag = None,
+    token_file: remote.TokenFileFlag = None,
+    routing_key: remote.RoutingKeyFlag = None,
+    request_id: remote.RequestIdFlag = None,
     repo: RepoOption = DEFAULT_REPO,
     as_json: JsonOption = False,
 ) -> None:
@@ -89,7 +94,12 @@ def predict(
     options, kind = reading.read_options(context.params), output and output_format(output, "output")
     if output:
         check_destination(output, [data], "output")
-    with _offline(repo, model, t) if server is None else _served(server, model, t) as version:
+    if server is None:
+        remote.refuse_without_server(context)
+        answering = _offline(repo, model, t)
+    else:
+        answering = _served(context, model, t, routing_key or "", request_id or "")
+    with answering as version:
         batches = _answers(version, data, options, partial(version.explain, **asked) if explain else None)
         if output and kind:
             row_count = _write(output, kind, batches)
@@ -127,14 +137,19 @@ def _offline(repo: Path, model: str, t: float | None) -> Iterator[_Version]:
 
 
 @contextmanager
-def _served(address: str, model: str, t: float | None) -> Iterator[_Version]:
-    from svmserve.client import Client
+def _served(context: Context, model: str, t: float | None, key: str, request_id: str) -> Iterator[_Version]:
+    with remote.connect(context) as client:
+        info = client.get_model(model, routing_key=key)
+        pinned, row_count = f"{info.name}@{info.version}", 0
 
-    with Client(address) as client:
-        info = client.get_model(model)
-        pinned = f"{info.name}@{info.version}"
-        answer = partial(client.predict, pinned, t=t)
-        yield _Version(info.name, info.version, _layout(info), answer, partial(client.explain, pinned))
+        def answer(rows: "AnyRows") -> "Prediction":
+            nonlocal row_count
+            prediction = client.predict(pinned, rows, t=t, request_id=request_id, first_row=row_count)
+            row_count += len(prediction)
+            return prediction
+
+        explain = partial(client.explain, pinned, request_id=request_id)
+        yield _Version(info.name, info.version, _layout(info), answer, explain)
 
 
 def _layout(info: "ModelInfo") -> "Layout":

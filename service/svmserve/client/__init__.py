@@ -2,6 +2,14 @@
 
 from svmserve.client.client import Client
 from svmserve.wire.answers import ServedPrediction
-from svmserve.wire.errors import ServerError, UnavailableError
+from svmserve.wire.errors import BusyError, DeadlineError, ServerError, UnauthenticatedError, UnavailableError
 
-__all__ = ["Client", "ServedPrediction", "ServerError", "UnavailableError"]
+__all__ = [
+    "BusyError",
+    "Client",
+    "DeadlineError",
+    "ServedPrediction",
+    "ServerError",
+    "UnauthenticatedError",
+    "UnavailableError",
+]

@@ -3,12 +3,10 @@
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NoReturn
 
 import grpc
 
-from svmcore.errors import InvalidFieldError
-from svmserve.wire.credentials import read_credential
+from svmserve.wire.credentials import load_certificates, load_pair, read_credential
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,34 +65,11 @@ class Certificates:
         # A resumed session would skip the check against the authorities of today.
         context.options |= ssl.OP_NO_TICKET
         context.num_tickets = 0
-        # Apart, since OpenSSL does not say which file of a pair is at fault.
-        _load_certificates(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self._cert, "--tls-cert")
-        try:
-            context.load_cert_chain(self._cert, self._key, password=self._refuse_password)
-        except OSError as error:
-            reason = getattr(error, "reason", None)
-            if reason in ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):
-                problem = f"{self._key} is not the key of the first certificate in {self._cert}"
-            else:
-                problem = f"{self._key} is not a usable private key in PEM{f' ({reason})' if reason else ''}"
-            raise InvalidFieldError(
-                "--tls-key", problem, "give the key that the certificate was made for"
-            ) from None
+        load_pair(context, self._cert, self._key, "--tls-cert", "--tls-key")
         if self._client_ca is not None:
-            _load_certificates(context, self._client_ca, "--tls-client-ca")
+            load_certificates(context, self._client_ca, "--tls-client-ca")
             context.verify_mode = ssl.CERT_OPTIONAL  # Probes and Prometheus have no certificate.
         return context
-
-    def _refuse_password(self) -> NoReturn:
-        raise InvalidFieldError("--tls-key", f"{self._key} is encrypted", "decrypt it with openssl pkey")
-
-
-def _load_certificates(context: ssl.SSLContext, path: Path, flag: str) -> None:
-    try:
-        context.load_verify_locations(path)
-    except OSError:
-        cure = "give a whole file of blocks that start with -----BEGIN CERTIFICATE-----"
-        raise InvalidFieldError(flag, f"{path} does not hold certificates in PEM", cure) from None
 
 
 def _configuration(pem: _Pem) -> grpc.ServerCertificateConfiguration:

@@ -147,7 +147,7 @@ class Models:
         watched = {name: shelf.watched for name, shelf in self._shelves.items()}
         try:
             found = await in_daemon_thread(partial(self._source.survey, self._found, watched))
-            if found or not self._shelves:
+            if not self.ready or any(one.versions for one in found.values()):
                 self._take_in(found)
             else:
                 self._note_outage("is missing or empty")
@@ -182,7 +182,9 @@ class Models:
             if settled and name not in found:
                 self._remove(name)
                 continue
-            shelf = self._shelves.get(name) or self._shelves.setdefault(name, Shelf(name, self._metrics))
+            if (shelf := self._shelves.get(name)) is None:
+                has_aliases = self._settings.model_dir is None
+                shelf = self._shelves[name] = Shelf(name, self._metrics, expects_stable=has_aliases)
             shelf.see(found.get(name, Found()), earlier.get(name, Found()), settled=settled)
             self._arrange(shelf)
 

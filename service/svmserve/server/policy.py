@@ -50,7 +50,7 @@ def plan(now: Situation, keep_versions: int) -> Plan:
 
 
 def _answering(now: Situation) -> dict[str, int]:
-    """An alias moves once its version is loaded. Only a version that it had before may stand in until then."""
+    """An alias moves once its version is loaded. Until then, only the version that it had stands in."""
     if now.pointers is None:  # `stable` may be set, so the newest version may be one that nobody approved.
         return {}
     before = dict(now.answering)

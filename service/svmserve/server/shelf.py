@@ -17,7 +17,7 @@ _RETRY_SECONDS = 300.0  # A lack of memory or a failed read passes without any f
 
 
 class Shelf:
-    def __init__(self, name: str, metrics: Metrics) -> None:
+    def __init__(self, name: str, metrics: Metrics, *, expects_stable: bool) -> None:
         self.name, self._metrics = name, metrics
         self.present: set[int] = set()
         self.pointers: Pointers | None = None
@@ -28,15 +28,17 @@ class Shelf:
         """Of each loaded or failed version, when it was last tried."""
         self._retry_at: dict[int, float] = {}
         self._changed: set[int] = set()
+        self._gone: set[int] = set()
+        """Listed, but not there when they were loaded. The next look must check them."""
         self._answering: dict[str, int] = {}
-        self._unreadable, self._warned = "", False
+        self._unreadable, self._warned = "", not expects_stable
 
     @property
     def watched(self) -> frozenset[int]:
-        return frozenset(self._stamps)
+        return frozenset((*self._stamps, *self._gone))
 
     def see(self, found: Found, earlier: Found, *, settled: bool) -> None:
-        """Take in a look. What is missing from it counts as removed only once the repository has `settled`."""
+        """Take in a look. What it lacks counts as removed only once the repository has `settled`."""
         self.present = set(found.versions) | (set() if settled else self.present & self.loaded.keys())
         if found.pointers is not None:
             self.pointers = found.pointers
@@ -44,6 +46,7 @@ class Shelf:
             self.pointers = Pointers()
         if found.error or self.pointers is not None:
             self._unreadable = found.error
+        self._gone &= found.versions
         now = monotonic()
         self._changed = {
             version
@@ -58,6 +61,7 @@ class Shelf:
         if attempt.stored is None and not attempt.error:
             if version not in self.loaded:
                 self.present.discard(version)
+                self._gone.add(version)
             return None
         is_news = (attempt.stamp, attempt.error) != (self._stamps.get(version), self.failed.get(version))
         self._stamps[version] = attempt.stamp

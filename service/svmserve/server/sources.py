@@ -78,7 +78,7 @@ class RepositorySource(Source):
             name: self._survey_name(name, earlier.get(name, Found()), watched.get(name, set()))
             for name in filter(is_name, Folder(self.path).entries())
         }
-        return {name: one for name, one in found.items() if one.versions or (one.error and name in watched)}
+        return {name: one for name, one in found.items() if one.versions or one.error}
 
     def _survey_name(self, name: str, earlier: Found, watched: Set[int]) -> Found:
         folder = Folder(self.path / name)
