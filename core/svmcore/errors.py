@@ -9,6 +9,7 @@ SvmError
 ├── ModelNotFoundError
 ├── DamagedModelError
 │   └── NewerFormatError
+├── GateError                 a check before a promotion failed
 └── RepositoryError           the repository cannot be read or written
 """
 
@@ -73,6 +74,10 @@ class DamagedModelError(SvmError):
 
 class NewerFormatError(DamagedModelError):
     """A later release wrote this model."""
+
+
+class GateError(SvmError):
+    """A version is worse than the one in use, or breaks its callers."""
 
 
 class RepositoryError(SvmError):

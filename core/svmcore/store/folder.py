@@ -2,12 +2,18 @@
 
 import errno
 import os
+import re
 import shutil
 import stat
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+_LOCK_WAIT_SECONDS = 30
+_ABANDONED_AFTER_SECONDS = 3600
+_LEFTOVER = re.compile(r"\..+\.[0-9a-f]{12}\.(partial|removed)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +88,7 @@ class Folder:
         Files are written in order, for the sake of storage that cannot show them all at once.
         """
         # Not tempfile.mkdtemp: its mode of 0700 would hide the model from a server run by another user.
-        staging = self.path.with_name(f".{self.path.name}.{os.urandom(6).hex()}.partial")
+        staging = _hidden(self.path, "partial")
         with ExitStack() as undo:
             try:
                 _make(staging, staging.mkdir, undo)
@@ -95,6 +101,58 @@ class Folder:
                 raise
             undo.pop_all()
         _sync(self.path.parent)
+
+    def replace(self, file: str, content: bytes, *, expected: bytes | None) -> bool:
+        """Write `file` atomically and durably, if it still holds `expected`, or is still absent for None.
+
+        The lock stands in for object storage's conditional write. It dies with its process.
+        """
+        from filelock import FileLock, Timeout  # Here, since readers never lock.
+
+        path = self.path / file
+        staging, lock = _hidden(path, "partial"), self.path / f".{file}.lock"
+        try:
+            _write(staging, content)
+            with FileLock(lock, timeout=_LOCK_WAIT_SECONDS, poll_interval=0.005):
+                if (None if self.lacks(file) else path.read_bytes()) != expected:
+                    return False
+                if expected is not None:  # A stricter umask must not hide the file from the server.
+                    shutil.copymode(path, staging)
+                staging.replace(path)
+        except Timeout:
+            raise OSError(errno.EBUSY, "Another writer does not release its lock", str(lock)) from None
+        finally:
+            _quietly(staging.unlink)
+        _sync(self.path)
+        return True
+
+    def remove(self) -> None:
+        """Make this folder vanish at once, then free its space. It may be gone already."""
+        hidden = _hidden(self.path, "removed")
+        try:
+            self.path.rename(hidden)
+        except FileNotFoundError:
+            return
+        _sync(self.path.parent)
+        if hidden.is_dir() and not hidden.is_symlink():
+            shutil.rmtree(hidden, ignore_errors=True)  # What stays is a leftover, for the next sweep.
+        else:
+            hidden.unlink(missing_ok=True)
+
+    def leftovers(self) -> list[str]:
+        """The entries that killed writers left. A live writer's are told apart by their age."""
+        found = []
+        for name in sorted(filter(_LEFTOVER.fullmatch, self.entries())):
+            path = self.path / name
+            with suppress(FileNotFoundError):
+                touched = max(one.lstat().st_mtime for one in (path, *path.glob("*")))
+                if name.endswith(".removed") or time.time() - touched > _ABANDONED_AFTER_SECONDS:
+                    found.append(name)
+        return found
+
+
+def _hidden(path: Path, state: str) -> Path:
+    return path.with_name(f".{path.name.lstrip('.')[:40]}.{os.urandom(6).hex()}.{state}")
 
 
 def _make(path: Path, make: Callable[[], None], undo: ExitStack) -> None:

@@ -41,6 +41,12 @@ def check_name(name: str) -> str:
     raise InvalidFieldError("name", f"{_quote.repr(name)} is not a safe folder name", cure)
 
 
+def check_alias(alias: str) -> None:
+    if not _ALIAS.fullmatch(alias):
+        cure = f"use 1 to {MAX_NAME_LENGTH} ASCII letters, digits, '.', '_' or '-', starting with a letter"
+        raise InvalidFieldError("alias", f"got {_quote.repr(alias)}", cure)
+
+
 def parse_version(text: str) -> int | None:
     """The version that `text` spells, if any. Each has one spelling, so `03` is none."""
     return int(text) if _VERSION.fullmatch(text) and int(text) <= MAX_VERSION else None

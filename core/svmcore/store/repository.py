@@ -1,7 +1,9 @@
 """A folder of named models, each with immutable, numbered versions. Importing this loads no Numba."""
 
 import os
-from collections.abc import Iterator
+import random
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from svmcore.errors import InvalidFieldError, ModelNotFoundError, RepositoryError
-from svmcore.store.aliases import AliasFile, read_aliases
+from svmcore.store.aliases import ALIASES_FILE, AliasFile, encode_aliases, read_aliases
 from svmcore.store.folder import Folder
 from svmcore.store.format import encode_model, load_model
 from svmcore.store.manifest import MANIFEST_FILE, Manifest, read_manifest
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 ISSUED_FOLDER = ".issued"
 """Holds an empty file NAME/VERSION for each number given out. It outlives the version, and the name."""
+_WRITE_ATTEMPTS = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,10 +63,10 @@ class Repository:
         """The version that `ref` means. A bare name means `stable` if that is set, else the highest."""
         versions = self.versions(ref.name)
         if not versions:
-            raise self._not_found(ref.name)
+            raise self.not_found(ref.name)
         if ref.version is not None:
             if ref.version not in versions:
-                raise self._not_found(ref.name, ref.version)
+                raise self.not_found(ref.name, ref.version)
             return ref.version
         aliases, alias = self.aliases(ref.name), ref.alias or DEFAULT_ALIAS
         if alias not in aliases:
@@ -82,7 +85,7 @@ class Repository:
         """A version's checked manifest, without reading its arrays."""
         folder = self._folder(name) / version
         if folder.lacks(MANIFEST_FILE):
-            raise self._not_found(name, version)
+            raise self.not_found(name, version)
         return read_manifest(folder)
 
     def load(self, name: str, version: int) -> StoredModel:
@@ -114,6 +117,42 @@ class Repository:
                         return version
         raise RepositoryError(f"{folder} has reached the last version, {MAX_VERSION}; use another name")
 
+    def update_rollout(self, name: str, change: Callable[[AliasFile], AliasFile]) -> None:
+        """Read, `change`, and write unless another writer did meanwhile; then start again. See `Rollouts`."""
+        folder = self._folder(name)
+        for attempt in range(_WRITE_ATTEMPTS):
+            file, content = read_aliases(folder)
+            if (changed := change(file)) == file:
+                return
+            encoded = encode_aliases(changed.model_copy(update={"revision": file.revision + 1}))
+            with self._reporting("write to"):
+                if folder.replace(ALIASES_FILE, encoded, expected=content):
+                    return
+            time.sleep(random.uniform(0.0, min(0.01 * 2**attempt, 0.25)))
+        raise RepositoryError(f"other writers keep changing {folder.locate(ALIASES_FILE)}; try again")
+
+    def remove(self, name: str, version: int) -> None:
+        """Delete a version, whatever names it. `Rollouts.prune` is the safe way."""
+        with self._reporting("write to"):
+            (self._folder(name) / version).remove()
+
+    def sweep(self, name: str, *, dry_run: bool = False) -> list[str]:
+        """Delete what killed writers left in the folder of `name`, and return the names."""
+        folder = self._folder(name)
+        with self._reporting("write to"):
+            leftovers = folder.leftovers()
+            for leftover in () if dry_run else leftovers:
+                (folder / leftover).remove()  # By a rename, so that a stalled trainer fails, and cleanly.
+        return leftovers
+
+    def not_found(self, name: str, version: int | None = None) -> ModelNotFoundError:
+        if versions := self.versions(name):
+            return ModelNotFoundError(f"model {name} has no version {version}; its highest is {versions[-1]}")
+        names = self.names()
+        shown = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
+        cure = f"it holds {shown}" if names else "it holds no models, so train one or name another repository"
+        return ModelNotFoundError(f"there is no model {name!r} in the repository {self._root}; {cure}")
+
     def _folder(self, name: str) -> Folder:
         return self._root / check_name(name)
 
@@ -129,14 +168,6 @@ class Repository:
         if name not in entries and twin != name:
             problem = f"{name!r} and the existing {twin!r} are one folder on macOS and Windows"
             raise InvalidFieldError("name", problem, f"use {twin!r}, or another name")
-
-    def _not_found(self, name: str, version: int | None = None) -> ModelNotFoundError:
-        if versions := self.versions(name):
-            return ModelNotFoundError(f"model {name} has no version {version}; its highest is {versions[-1]}")
-        names = self.names()
-        shown = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
-        cure = f"it holds {shown}" if names else "it holds no models, so train one or name another repository"
-        return ModelNotFoundError(f"there is no model {name!r} in the repository {self._root}; {cure}")
 
     @contextmanager
     def _reporting(self, action: str) -> Iterator[None]:

@@ -1,0 +1,329 @@
+"""Changing where a name's traffic goes. Each change is one conditional write of aliases.json.
+
+A change is a function of the file, which runs again if another writer got in first. It looks at the versions
+after the file was read, and a prune announces itself in the file before it removes any, so no change can come
+to name a removed version.
+"""
+
+import getpass
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from svmcore.errors import (
+    DamagedModelError,
+    GateError,
+    InputError,
+    InvalidFieldError,
+    ModelNotFoundError,
+)
+from svmcore.store.aliases import AliasFile, Canary, Change
+from svmcore.store.compatibility import breaking_changes, describe_breaks
+from svmcore.store.reference import DEFAULT_ALIAS, ModelRef, check_alias
+from svmcore.store.repository import Repository
+
+MAX_HISTORY = 1000
+MAX_ROLLBACKS = 100
+MAX_ALIASES = 1000
+MAX_NOTE_LENGTH = 500
+_REMOVALS_PER_CHANGE = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Pruned:
+    removed: list[int]
+    kept: dict[int, str]
+    """Why each of the other versions stays."""
+    leftovers: list[str]
+    """What killed writers had left."""
+
+
+class Rollouts:
+    """One person's changes to one name. A method returns what it added to the history: nothing for a no-op.
+
+    force: make a change that breaks callers, with a warning.
+    """
+
+    def __init__(
+        self,
+        repository: Repository,
+        name: str,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+        force: bool = False,
+        warn: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        for field, text in (("by", by), ("reason", reason)):
+            if text and len(text) > MAX_NOTE_LENGTH:
+                cure = f"use at most {MAX_NOTE_LENGTH}"
+                raise InvalidFieldError(field, f"it has {len(text):,} characters", cure)
+        self._repository, self._name, self._force, self._warn = repository, name, force, warn
+        self._by, self._reason = _valid_text(by or _current_user()), reason and _valid_text(reason)
+        self._loaded: set[int] = set()
+        self._pending: list[Change] = []
+        self._warnings: list[str] = []
+
+    def set_alias(self, alias: str, version: int) -> list[Change]:
+        """Point `alias` at `version`. Promoting the canary or the shadow to `stable` ends it."""
+        check_alias(alias)
+
+        def change(file: AliasFile, versions: list[int]) -> AliasFile:
+            before = file.aliases.get(alias)
+            self._admit(file, version, replacing=before or file.default(versions))
+            if before == version:
+                return file
+            if before is None and len(file.aliases) >= MAX_ALIASES:
+                raise InputError(f"{self._name} has {MAX_ALIASES:,} aliases, which is the limit; remove some")
+            self._record("alias", alias=alias, before=before, after=version)
+            return self._pointed(file, alias, version, _trail(file, alias, versions))
+
+        return self._apply(change)
+
+    def remove_alias(self, alias: str) -> list[Change]:
+        """Removing `stable` deploys the highest version, which is checked like any other."""
+        check_alias(alias)
+
+        def change(file: AliasFile, versions: list[int]) -> AliasFile:
+            before = self._target(file, alias)
+            self._record("alias", alias=alias, before=before)
+            aliases, earlier = dict(file.aliases), dict(file.earlier)
+            del aliases[alias]
+            earlier.pop(alias, None)
+            if alias == DEFAULT_ALIAS:
+                self._admit(file, versions[-1], replacing=before)
+                earlier[alias] = (*_trail(file, alias, versions), versions[-1])[-MAX_ROLLBACKS:]
+                file = self._without_trials_of(file, versions[-1])
+            return file.model_copy(update={"aliases": aliases, "earlier": earlier})
+
+        return self._apply(change)
+
+    def rollback(self, alias: str = DEFAULT_ALIAS) -> list[Change]:
+        """Return `alias` to the last version before this one that still loads. Again goes further back."""
+        check_alias(alias)
+
+        def change(file: AliasFile, versions: list[int]) -> AliasFile:
+            before = file.default(versions) if alias == DEFAULT_ALIAS else self._target(file, alias)
+            passed: list[str] = []
+            for version, earlier, fault in self._way_back(file, alias, versions):
+                if fault is None:
+                    self._warnings += passed + self._breaks(before, version)  # Nothing holds up a rollback.
+                    self._record("rollback", alias=alias, before=before, after=version)
+                    return self._pointed(file, alias, version, earlier)
+                passed.append(f"passed over version {version}: {fault}")
+            raise InputError(
+                f"{self._name}@{alias} has no earlier version to return to"
+                + (f" ({passed[0]})" if passed else "")
+                + f"; choose one with: svmserve alias {self._name} {alias} VERSION"
+            )
+
+        return self._apply(change)
+
+    def set_canary(self, version: int, share: float) -> list[Change]:
+        if not 0.0 < share <= 1.0:  # NaN fails this too.
+            raise InvalidFieldError("share", f"got {share}", "use a number above 0 and up to 1: 0.05 is 5%")
+
+        def change(file: AliasFile, versions: list[int]) -> AliasFile:
+            self._admit_trial(file, versions, version, "canary")
+            old = file.canary
+            if old and (old.version, old.share) == (version, share):
+                return file
+            self._record("canary", before=old.version if old else None, after=version, share=share)
+            other_keys = old.model_dump() if old else {}
+            canary = Canary.model_validate(other_keys | {"version": version, "share": share})
+            return file.model_copy(update={"canary": canary})
+
+        return self._apply(change)
+
+    def end_canary(self) -> list[Change]:
+        return self._apply(lambda file, _: self._without_canary(file))
+
+    def set_shadow(self, version: int) -> list[Change]:
+        def change(file: AliasFile, versions: list[int]) -> AliasFile:
+            self._admit_trial(file, versions, version, "shadow")
+            if file.shadow != version:
+                self._record("shadow", before=file.shadow, after=version)
+            return file.model_copy(update={"shadow": version})
+
+        return self._apply(change)
+
+    def end_shadow(self) -> list[Change]:
+        return self._apply(lambda file, _: self._without_shadow(file))
+
+    def prune(self, keep: int, *, dry_run: bool = False) -> Pruned:
+        """Remove the versions that are neither among the `keep` highest nor in use."""
+        if keep < 1:
+            raise InvalidFieldError("keep", f"got {keep}", "use 1 or more")
+        repository, name = self._repository, self._name
+        kept: dict[int, str] = {}
+        removed: list[int] = []
+
+        def announce(file: AliasFile, versions: list[int]) -> AliasFile:
+            nonlocal kept, removed
+            kept = self._needed(file, versions, keep)
+            removed = [version for version in versions if version not in kept]
+            fresh = sorted(set(removed) - set(file.pruning))
+            for at in range(0, len(fresh), _REMOVALS_PER_CHANGE):
+                self._record("prune", removed=fresh[at : at + _REMOVALS_PER_CHANGE])
+            return file.model_copy(update={"pruning": tuple(removed)})
+
+        def finish(file: AliasFile, versions: list[int]) -> AliasFile:
+            return file.model_copy(update={"pruning": tuple(sorted({*file.pruning} & {*versions}))})
+
+        if dry_run:
+            announce(repository.rollout(name), self._versions())
+        else:
+            self._apply(announce)
+            for version in removed:
+                repository.remove(name, version)
+            self._apply(finish)
+        return Pruned(removed, dict(sorted(kept.items())), repository.sweep(name, dry_run=dry_run))
+
+    def _needed(self, file: AliasFile, versions: list[int], keep: int) -> dict[int, str]:
+        """A later reason replaces a weaker one. What another prune has announced is as good as gone."""
+        present = sorted(set(versions) - set(file.pruning))
+        reasons = dict.fromkeys(present[-keep:], "recent")
+        for alias in dict.fromkeys((*file.aliases, DEFAULT_ALIAS)):
+            for version, _, fault in self._way_back(file, alias, versions):
+                if version in present:  # Even if it fails to load: the fault may pass.
+                    reasons[version] = f"rollback of {alias}"
+                if fault is None:
+                    break
+        reasons[file.default(versions)] = "default"
+        if file.shadow:
+            reasons[file.shadow] = "shadow"
+        if file.canary:
+            reasons[file.canary.version] = "canary"
+        reasons |= {version: f"alias {alias}" for alias, version in file.aliases.items()}
+        return {version: reasons[version] for version in versions if version in reasons}
+
+    def _apply(self, change: Callable[[AliasFile, list[int]], AliasFile]) -> list[Change]:
+        def attempt(file: AliasFile) -> AliasFile:
+            self._pending, self._warnings = [], []
+            changed = change(file, self._versions())
+            return changed.model_copy(update={"history": (*file.history, *self._pending)[-MAX_HISTORY:]})
+
+        self._repository.update_rollout(self._name, attempt)
+        for warning in dict.fromkeys(self._warnings):
+            self._warn(warning)
+        return self._pending
+
+    def _record(self, action: str, **facts: Any) -> None:
+        now = datetime.now(UTC).replace(microsecond=0)
+        self._pending.append(Change(time=now, by=self._by, reason=self._reason, action=action, **facts))
+
+    def _versions(self) -> list[int]:
+        if versions := self._repository.versions(self._name):
+            return versions
+        raise self._repository.not_found(self._name)
+
+    def _target(self, file: AliasFile, alias: str) -> int:
+        return file.aliases.get(alias) or self._repository.resolve(ModelRef(self._name, alias=alias))
+
+    def _pointed(self, file: AliasFile, alias: str, version: int, earlier: Sequence[int]) -> AliasFile:
+        if alias == DEFAULT_ALIAS:
+            file = self._without_trials_of(file, version)
+        return file.model_copy(
+            update={
+                "aliases": file.aliases | {alias: version},
+                "earlier": file.earlier | {alias: tuple(earlier[-MAX_ROLLBACKS:])},
+            }
+        )
+
+    def _without_trials_of(self, file: AliasFile, default: int) -> AliasFile:
+        if file.canary and file.canary.version == default:
+            file = self._without_canary(file)
+        elif file.canary:
+            self._warnings.append(
+                f"the canary, version {file.canary.version}, keeps its share; "
+                f"end it with: svmserve canary {self._name} --off"
+            )
+        return self._without_shadow(file) if file.shadow == default else file
+
+    def _without_canary(self, file: AliasFile) -> AliasFile:
+        if file.canary:
+            self._record("canary", before=file.canary.version)
+        return file.model_copy(update={"canary": None})
+
+    def _without_shadow(self, file: AliasFile) -> AliasFile:
+        if file.shadow:
+            self._record("shadow", before=file.shadow)
+        return file.model_copy(update={"shadow": None})
+
+    def _way_back(
+        self, file: AliasFile, alias: str, versions: list[int]
+    ) -> Iterator[tuple[int, list[int], str | None]]:
+        """What `alias` named before, latest first: a version, those before it, and why it cannot serve."""
+        trail, now = _trail(file, alias, versions), file.aliases.get(alias) or versions[-1]
+        while trail:
+            if (version := trail.pop()) == now:
+                continue
+            try:
+                self._check_loads(file, version)
+            except (DamagedModelError, ModelNotFoundError) as error:
+                yield version, trail, str(error)
+            else:
+                yield version, trail, None
+
+    def _admit_trial(self, file: AliasFile, versions: list[int], version: int, role: str) -> None:
+        name, default = self._name, file.default(versions)
+        if version == default and DEFAULT_ALIAS in file.aliases:
+            raise InputError(f"{name}@{version} is already {DEFAULT_ALIAS}; make another version the {role}")
+        if version == default:
+            other = versions[-2] if len(versions) > 1 else None
+            pin = f"first pin the one before: svmserve alias {name} {DEFAULT_ALIAS} {other}"
+            raise InputError(
+                f"with no alias {DEFAULT_ALIAS}, {name}@{version} already takes all the traffic; "
+                + (pin if other else f"a {role} needs a second version")
+            )
+        self._admit(file, version, replacing=default)
+
+    def _admit(self, file: AliasFile, version: int, *, replacing: int) -> None:
+        self._check_loads(file, version)
+        breaks = self._breaks(replacing, version)
+        if breaks and not self._force:
+            raise GateError(f"{breaks[0]}. Nothing was changed; add --force if they are ready")
+        self._warnings += breaks
+
+    def _check_loads(self, file: AliasFile, version: int) -> None:
+        self._repository.resolve(ModelRef(self._name, version))
+        if version in file.pruning:
+            raise ModelNotFoundError(f"{self._name}@{version} is being pruned; choose another version")
+        if version not in self._loaded:
+            self._repository.load(self._name, version)
+            self._loaded.add(version)
+
+    def _breaks(self, old: int, new: int) -> list[str]:
+        """One sentence, or none."""
+        try:
+            before = self._repository.manifest(self._name, old).model
+        except (DamagedModelError, ModelNotFoundError) as error:  # That must not stand in the way of a cure.
+            self._warnings.append(f"cannot tell whether the callers of version {old} are affected: {error}")
+            return []
+        changes = breaking_changes(before, self._repository.manifest(self._name, new).model)
+        return [describe_breaks(f"{self._name}@{old}", f"{self._name}@{new}", changes)] if changes else []
+
+
+def _trail(file: AliasFile, alias: str, versions: Sequence[int]) -> list[int]:
+    """What `alias` has meant, up to now. While `stable` is not set, each new version takes its turn."""
+    earlier = file.earlier.get(alias, ())
+    if alias in file.aliases:
+        return [*earlier, file.aliases[alias]]
+    if alias != DEFAULT_ALIAS:
+        return []
+    return [*earlier, *(version for version in versions if not earlier or version > earlier[-1])]
+
+
+def _current_user() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # A container may run as a user that has no name.
+        user = "unknown"
+    return f"{user}@{socket.gethostname()}"
+
+
+def _valid_text(text: str) -> str:
+    """An argument that was not in the locale's encoding holds surrogates, which JSON cannot."""
+    return text.encode(errors="backslashreplace").decode()
