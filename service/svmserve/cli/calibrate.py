@@ -13,7 +13,7 @@ from svmserve.cli.common import (
     print_json,
     warn,
 )
-from svmserve.cli.publishing import print_published
+from svmserve.cli.publishing import print_published, publish
 from svmserve.cli.summary import print_summary, summary_json
 
 
@@ -70,7 +70,7 @@ def calibrate(
 
     with dataset.locating_errors():
         calibrated = calibrate_model(stored.model, dataset.rows, labels, options, row_weights, warn=warn)
-    version = repository.publish(name, calibrated)
+    version = publish(repository, name, calibrated)
 
     if as_json:
         origin = {

@@ -13,6 +13,7 @@ from svmserve.cli.common import (
     timestamp,
     warn,
 )
+from svmserve.cli.rollouts import routing_json
 
 if TYPE_CHECKING:
     from svmcore.store.repository import Repository
@@ -30,7 +31,7 @@ def list_models(repo: RepoOption = DEFAULT_REPO, as_json: JsonOption = False) ->
         print_json({"models": models})
     elif models:
         rows = (_row(model, version) for model in models for version in model["versions"])
-        print_table(("model", "default", "aliases", *_COLUMNS), rows)
+        print_table(("model", "default", "aliases", *_COLUMNS, "trial"), rows)
     else:
         note(f"The repository {repo} holds no models. Train one, or name another with --repo.")
 
@@ -40,8 +41,9 @@ def _model(repository: "Repository", name: str) -> dict[str, Any]:
     from svmcore.store.reference import ModelRef
 
     entry: dict[str, Any] = {"name": name, "default_version": None, "aliases": {}}
+    entry |= {"canary": None, "shadow": None}
     try:
-        entry["aliases"] = repository.aliases(name)
+        entry |= routing_json(repository.rollout(name))
         entry["default_version"] = repository.resolve(ModelRef(name))
     except SvmError as error:
         warn(str(error))
@@ -70,5 +72,13 @@ def _row(model: dict[str, Any], version: dict[str, Any]) -> list[object]:
     number = version["version"]
     aliases = ",".join(sorted(alias for alias, target in model["aliases"].items() if target == number))
     facts = {"task": "unreadable"} if "error" in version else version
-    cells = [number == model["default_version"] and "yes", aliases, *map(facts.get, _COLUMNS)]
+    canary, trials = model["canary"], ["shadow"] * (model["shadow"] == number)
+    if canary and canary["version"] == number:
+        trials.append(f"canary:{100 * canary['share']:g}%")
+    cells = [
+        number == model["default_version"] and "yes",
+        aliases,
+        *map(facts.get, _COLUMNS),
+        ",".join(trials),
+    ]
     return [f"{model['name']}@{number}", *(cell or "-" for cell in cells)]

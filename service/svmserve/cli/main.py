@@ -7,20 +7,23 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from svmcore.errors import InputError, ModelNotFoundError, SvmError
+from svmcore.errors import GateError, InputError, ModelNotFoundError, SvmError
 from svmserve.cli.calibrate import calibrate
 from svmserve.cli.command import Command
 from svmserve.cli.common import note, say
+from svmserve.cli.compare import compare
 from svmserve.cli.demo import demo
 from svmserve.cli.evaluate import evaluate
 from svmserve.cli.inspect import inspect
 from svmserve.cli.list import list_models
 from svmserve.cli.predict import predict
+from svmserve.cli.rollouts import alias, canary, history, prune, rollback, shadow
 from svmserve.cli.serve import serve
 from svmserve.cli.train import train
 
 EXIT_FAILURE = 1
 EXIT_BAD_INPUT = 2
+EXIT_GATE = 3
 
 app = typer.Typer(
     help="Train support vector machines, and serve them over gRPC.",
@@ -34,7 +37,8 @@ app = typer.Typer(
         "default_map": {"help": False},  # Left at None, it makes Typer import pydantic to check it.
     },
 )
-for _command in (train, predict, evaluate, calibrate, inspect, list_models, serve, demo):
+_ROLLOUTS = (compare, alias, rollback, canary, shadow, history, prune)
+for _command in (train, predict, evaluate, calibrate, inspect, list_models, *_ROLLOUTS, serve, demo):
     app.command("list" if _command is list_models else None, cls=Command)(_command)
 
 
@@ -63,6 +67,8 @@ def main(args: Sequence[str] | None = None) -> None:
         app(args, prog_name="svmserve")
     except (InputError, ModelNotFoundError) as error:
         _fail(str(error), EXIT_BAD_INPUT)
+    except GateError as error:
+        _fail(str(error), EXIT_GATE)
     except (SvmError, OSError) as error:
         _fail(str(error), EXIT_FAILURE)
     except MemoryError:

@@ -19,7 +19,7 @@ from svmserve.cli.common import (
     warn,
 )
 from svmserve.cli.flags import flag
-from svmserve.cli.publishing import print_published
+from svmserve.cli.publishing import print_published, publish
 from svmserve.cli.summary import print_summary, summary_json
 
 if TYPE_CHECKING:
@@ -183,7 +183,7 @@ def train(
                 preferred_positive=previous_positive,
                 progress=progress,
             )
-    version = repository.publish(name, model)
+    version = publish(repository, name, model)
 
     for warning in model.spec.training.warnings if model.spec.training else ():
         warn(warning)
