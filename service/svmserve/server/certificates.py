@@ -42,7 +42,9 @@ class Certificates:
             return None if given is earlier else _configuration(given)
 
         return grpc.dynamic_ssl_server_credentials(
-            _configuration(given), renewal, require_client_authentication=self._client_ca is not None
+            _configuration(given),
+            renewal,  # type: ignore[arg-type]  # The stubs omit None, which gRPC documents as no change.
+            require_client_authentication=self._client_ca is not None,
         )
 
     def ssl_context(self) -> ssl.SSLContext:
