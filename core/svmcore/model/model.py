@@ -10,6 +10,7 @@ from scipy import sparse
 
 from svmcore.arrays import Array, BoolArray, Csr, FloatArray, Rows, checked_rows
 from svmcore.errors import InvalidFieldError, InvalidRowError
+from svmcore.features.frames import as_rows, by_position, is_frame
 from svmcore.features.pipeline import Pipeline, sample_table
 from svmcore.features.scaling import Scaling
 from svmcore.features.table import Table
@@ -30,7 +31,8 @@ class Model:
     """Immutable and safe to share between threads. Construction checks the arrays against the spec.
 
     Raw rows are a `Table` if the model was trained on one, or else a matrix: a dense one of the training
-    width, or a sparse one of any width. A model whose fields are all numeric takes both.
+    width, or a sparse one of any width. A model whose fields are all numeric takes both. A data frame,
+    a dict of columns, a list of dicts and one dict stand for a `Table`.
     """
 
     def __init__(self, spec: ModelSpec, arrays: Mapping[str, Array]) -> None:
@@ -67,8 +69,9 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.spec, dict(self.arrays))
 
-    def predict(self, rows: Any, override: Override | None = None) -> Prediction:
-        """Answer raw rows, under the model's own bounds unless `override` gives others."""
+    def predict(self, rows: Any, override: Override | None = None, *, t: float | None = None) -> Prediction:
+        """Answer raw rows, under the model's own bounds unless `t` or else `override` gives others."""
+        override = override if t is None else Override.of(t=t)
         return Prediction.concatenate([self._answer(*chunk, override) for chunk in self._chunks(rows)])
 
     def scores(self, rows: Any) -> FloatArray:
@@ -110,6 +113,10 @@ class Model:
     def checked(self, rows: Any) -> Table | Rows:
         """`rows`, if they have a form that this model takes."""
         schema, width = self.spec.input.table, self.spec.input.column_count
+        if schema is None and is_frame(rows):
+            rows = by_position(as_rows(rows))
+        elif not isinstance(rows, Table):
+            rows = as_rows(rows, schema.names if schema else None)
         if isinstance(rows, Table):
             if schema is None:
                 raise InvalidFieldError(
