@@ -84,7 +84,9 @@ def drift() -> Outcome:
                 client.predict(NAME, rng.normal(size=(100, 8)) + shift * (np.arange(8) < 2))
                 time.sleep(0.04)
             seconds_until(lambda: any(sample.name == "svmserve_score_drift" for sample in served.samples()))
-            readings.append([served.metric(f"svmserve_{what}_drift") for what in ("score", "feature")])
+            readings.append(
+                [served.metric(f"svmserve_{what}") for what in ("score_drift", "feature_drift_max")]
+            )
     (calm_score, calm_feature), (score, feature) = readings
     return Outcome(
         max(readings[0]) < THRESHOLD < min(readings[1]),

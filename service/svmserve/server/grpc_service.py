@@ -106,7 +106,8 @@ class PredictionService:
         return Payload(count_rows(request), size, parsed, decode)
 
     async def _get_model(self, call: Call, request: pb.GetModelRequest, size: int) -> pb.GetModelResponse:
-        return pb.GetModelResponse(model=describe_version(await call.resolve(request.model, routed=False)))
+        stored = await call.resolve(request.model, request.routing_key, routed=bool(request.routing_key))
+        return pb.GetModelResponse(model=describe_version(stored))
 
     async def _list_models(
         self, call: Call, request: pb.ListModelsRequest, size: int
