@@ -7,6 +7,7 @@ import numpy as np
 from svmcore.model.model import Model
 from svmcore.model.spec import ModelSpec, TradeOff
 from svmcore.training.certification import Scored, certify, warn_out_of_reach
+from svmcore.training.drift import score_reference
 from svmcore.training.examples import Examples
 from svmcore.training.held_out import HeldOut
 from svmcore.training.intervals import fit_intervals
@@ -64,6 +65,7 @@ def with_answers(
     certifying: the rows that choose candidate bounds, and those that test them. Without, the bounds stay.
     """
     warnings: list[str] = []
+    reference = score_reference(model, examples, held_out)
 
     def warner(subject: str) -> Callable[[str], None]:
         return lambda warning: warnings.append(subject + warning)
@@ -71,7 +73,7 @@ def with_answers(
     if model.spec.task == "regression":
         if options.probabilities:
             model = fit_intervals(model, examples, held_out.scores[:, 0], options, warner(_INTERVALS))
-        return Model(_recorded(model.spec, (), warnings), model.arrays), warnings
+        return Model(_recorded(model.spec, (), warnings), {**model.arrays, **reference}), warnings
 
     spec, scored = model.spec, Scored.of(held_out, examples.targets)
     changes: dict[str, object] = {"calibration": (), "guarantee": None}
@@ -87,7 +89,8 @@ def with_answers(
     weights = np.broadcast_to(examples.weights[:, None], strengths.shape)
     t = 0.0 if certifying else spec.bounds[0].yes_above or 0.0
     table = trade_offs(strengths, scored.wrong, weights, t)
-    return Model(_recorded(spec.model_copy(update=changes), table, warnings), model.arrays), warnings
+    spec = _recorded(spec.model_copy(update=changes), table, warnings)
+    return Model(spec, {**model.arrays, **reference}), warnings
 
 
 def _recorded(spec: ModelSpec, table: tuple[TradeOff, ...], warnings: list[str]) -> ModelSpec:

@@ -18,6 +18,7 @@ from svmcore.progress import Progress, silent
 from svmcore.stored import matrix_arrays
 from svmcore.training.answers import fit_answers, set_aside
 from svmcore.training.columns import infer_columns
+from svmcore.training.drift import feature_reference
 from svmcore.training.examples import Examples, checked_weights
 from svmcore.training.familiarity import fit_familiarity
 from svmcore.training.features import Features, fit_features
@@ -113,6 +114,8 @@ def train(
         arrays["support_vectors.targets"] = targets.values[support.rows]
     if isinstance(kernel, Precomputed):  # Without the features, nobody could compute these again.
         arrays["coefficients.scores"] = support.scores
+    else:
+        arrays |= feature_reference(features.input, examples, options.seed)
     model = Model(spec, arrays | limits | (features.scaling.arrays() if features.scaling else {}))
     return model if held_out is None else fit_answers(model, examples, held_out, reserved, options)
 

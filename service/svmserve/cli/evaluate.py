@@ -1,11 +1,12 @@
 """`svmserve evaluate`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Context, Option
 
+from svmcore.errors import InvalidFieldError
 from svmcore.labels import listed
 from svmserve.cli import reading
 from svmserve.cli.common import (
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from svmcore.model.decisions import Override
     from svmcore.model.model import Model
     from svmcore.model.prediction import Prediction
+    from svmcore.store.repository import StoredModel
 
     Result = Evaluation | RegressionEvaluation
 
@@ -57,6 +59,13 @@ _FIGURES = {
 }
 
 
+@dataclass(frozen=True, slots=True)
+class _Measured:
+    prediction: "Prediction"
+    labels: list[Any]
+    result: "Result"
+
+
 def evaluate(
     context: Context,
     model: ModelArgument,
@@ -69,6 +78,14 @@ def evaluate(
     page: Annotated[
         Path | None,
         Option("--report", metavar="FILE.html", help="Also write a self-contained page of charts."),
+    ] = None,
+    decision_log: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR",
+            help="Measure the answers that a server logged here. The data is then a table of request_id, "
+            "row and label.",
+        ),
     ] = None,
     target: reading.TargetFlag = None,
     label_map: reading.LabelMapFlag = None,
@@ -92,9 +109,19 @@ def evaluate(
     override, options = Override.of(t=t), reading.read_options(context.params)
     if page:
         check_destination(page, filter(None, (data, baseline)), "page")
+    if decision_log and (override or baseline):
+        problem = "the log holds answers that were already given, without their features"
+        raise InvalidFieldError("t" if override else "baseline", problem, "leave it out, or --decision-log")
     stored = load_stored(repo, model)
     spec = stored.model.spec
-    prediction, labels, result, other = _measure(stored.model, data, options, override, baseline)
+    other = joined = None
+    if decision_log:
+        whole, shown, joined = _measure_logged(stored, data, options, decision_log)
+    else:
+        whole, other = _measure(stored.model, data, options, override, baseline)
+        shown = whole
+    certified = shown if shown and shown.prediction.certified else None
+    prediction, result = whole.prediction, whole.result
     for warning in result.warnings:
         warn(warning)
     if page:
@@ -102,13 +129,18 @@ def evaluate(
         from svmcore.evaluation.report.page import write_report
 
         title = f"{stored.name}@{stored.version} on {Path(source_name(data)).name}"
+        if shown is None:
+            problem = "the page shows answers under the model's bounds, and these all had their callers'"
+            raise InvalidFieldError("page", problem, "leave it out")
+        if shown is not whole:
+            title += ", without the answers under callers' bounds"
         write_report(
             page,
             title=title,
             spec=spec,
-            prediction=prediction,
-            labels=labels,
-            evaluation=result,
+            prediction=shown.prediction,
+            labels=shown.labels,
+            evaluation=shown.result,
             baseline=other,
         )
         note(f"Wrote the report to {page}.")
@@ -117,11 +149,15 @@ def evaluate(
     report |= {"positive_label": spec.positive_label, "certified": prediction.certified} | asdict(result)
     if spec.task == "regression":
         report["interval_level"] = spec.intervals.level if spec.intervals else None
-    if spec.guarantee and prediction.certified and isinstance(result, Evaluation):
-        promises = {side: asdict(one) for side, one in compare_promises(spec.guarantee, result).items()}
-        report["guarantee"] = {"confidence": spec.guarantee.confidence, "sides": promises}
+    if spec.guarantee and certified and isinstance(certified.result, Evaluation):
+        promises = compare_promises(spec.guarantee, certified.result)
+        sides = {side: asdict(one) for side, one in promises.items()}
+        report["guarantee"] = {"confidence": spec.guarantee.confidence, "sides": sides}
     elif spec.guarantee:
-        warn("--t replaces the certified bounds, so these answers carry no guarantee")
+        cause = "the callers' own bounds replaced" if joined else "--t replaces"
+        warn(f"{cause} the certified bounds, so these answers carry no guarantee")
+    if joined:
+        report["decision_log"] = joined
     if other:
         report["baseline"] = asdict(other)
     if as_json:
@@ -129,19 +165,24 @@ def evaluate(
         return
     positive = f", positive class {spec.positive_label}" if spec.positive_label else ""
     say(f"{stored.name}@{stored.version}, {spec.task}{positive}")
+    if joined:
+        say(f"{joined['matched']:,} of its {joined['logged_answers']:,} logged answers have a label.")
     if bounds := describe_bounds([prediction.bounds] if prediction.bounds else prediction.class_bounds):
         say(bounds)
     _print_figures(report)
     if "guarantee" in report:
         _print_promises(report["guarantee"], per_topic=spec.task == "multilabel")
+        if certified and certified is not whole:
+            count = len(certified.labels)
+            say(f"This counts the {count:,} certified answers alone; the others had their callers' bounds.")
     if isinstance(result, Evaluation):
         _print_classes(result, "topic" if spec.task == "multilabel" else "class")
 
 
 def _measure(
     model: "Model", data: str, options: "ReadOptions", override: "Override | None", baseline: str | None
-) -> tuple["Prediction", list[Any], "Result", "Result | None"]:
-    """The model's answers, the true labels, its figures and the baseline's."""
+) -> tuple[_Measured, "Result | None"]:
+    """The model's figures, and the baseline's."""
     from svmcore.data.files import Layout, batches_for_model, read_for_model
     from svmcore.data.source import naming_errors
     from svmcore.evaluation.evaluate import check_labels
@@ -163,15 +204,38 @@ def _measure(
             parts.append(model.predict(dataset.rows, override))
     prediction = Prediction.concatenate(parts)
     with naming_errors(data):
-        result = measure(prediction, labels, spec)
+        measured = _Measured(prediction, labels, measure(prediction, labels, spec))
     if baseline is None:
-        return prediction, labels, result, None
+        return measured, None
     from svmcore.training.baseline import logistic_baseline
 
     training = reading.show_warnings(read_for_model(baseline, spec, options))
     with training.locating_errors():
         answers = logistic_baseline(model, training.rows, training.labels_for(spec.task), dataset.rows)
-    return prediction, labels, result, measure(answers, labels, spec)
+    return measured, measure(answers, labels, spec)
+
+
+def _measure_logged(
+    stored: "StoredModel", data: str, options: "ReadOptions", folder: Path
+) -> tuple[_Measured, _Measured | None, dict[str, int]]:
+    """The figures of the answers with labels, of those among them under the model's bounds, and counts."""
+    from svmcore.data.decision_log import join_labels
+    from svmcore.data.source import naming_errors
+    from svmcore.evaluation.evaluate import evaluate as measure
+
+    spec, found = stored.model.spec, join_labels(folder, data, stored, options)
+    for warning in found.warnings:
+        warn(warning)
+    with naming_errors(data):
+        whole = _Measured(found.prediction, found.labels, measure(found.prediction, found.labels, spec))
+        own = whole if found.own_bounds else None
+        if found.own_bounds and len(found.own_bounds[1]) < len(found.labels):
+            own = _Measured(*found.own_bounds, measure(*found.own_bounds, spec))
+    return (
+        whole,
+        own,
+        found.counts | {"certified": len(own.labels) if own and own.prediction.certified else 0},
+    )
 
 
 def _print_figures(report: dict[str, Any]) -> None:

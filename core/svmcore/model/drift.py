@@ -1,0 +1,163 @@
+"""How far recent rows are from the training distribution that a model stores.
+
+A signal is one number per row: a feature, a category's bin, a word's weight, or a score. The model keeps the
+share of its training rows above each of a signal's edges. Drift is the Hellinger distance between the two
+histograms, H^2 = 1/2 sum (sqrt p - sqrt q)^2, less what sampling alone can explain: between n and m rows
+of one distribution, 8 H^2 / (1/n + 1/m) is about chi-square, with a degree of freedom for each edge.
+"""
+
+from bisect import bisect_right
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse, special
+
+from svmcore.arrays import Array, Csr, FloatArray, Rows, with_width
+from svmcore.features.pipeline import Pipeline
+from svmcore.features.table import Table
+from svmcore.model.model import Model
+from svmcore.model.prediction import Prediction
+from svmcore.model.spec import InputSpec
+from svmcore.stored import read_array, read_matrix
+
+THRESHOLD = 0.15
+SCORES, FEATURES = "drift.scores", "drift.features"
+WEIGHTS, TOPICS, CLASS_BINS = f"{FEATURES}.weights", f"{SCORES}.topics", f"{SCORES}.class_bins"
+NO_EDGE = 1e300
+"""Pads the edges of a signal that has fewer than another."""
+
+_CHANCE = 1e-4  # That sampling alone leaves any of the signals above 0.
+_SHARP = 1e-300
+
+
+@dataclass(frozen=True, slots=True)
+class Histograms:
+    """Of several signals, on the training rows."""
+
+    edges: FloatArray
+    """Signals by edges, rising."""
+    blurs: FloatArray
+    """For each signal, the width over which a value passes an edge by degrees; 0 is at once."""
+    shares: FloatArray
+    """Of the rows above each edge."""
+    rows: float
+    """The effective number, if they have weights."""
+
+    @classmethod
+    def of(cls, values: FloatArray, weights: FloatArray, edges: FloatArray, blurs: FloatArray) -> Self:
+        """`values` are rows by signals."""
+        weights = weights / weights.sum()
+        shares = np.stack([weights @ _above(values, edge, blurs) for edge in edges.T], axis=1)
+        return cls(edges, blurs, shares, 1.0 / float(weights @ weights))
+
+    @classmethod
+    def read(cls, arrays: Mapping[str, Array], name: str, count: int) -> Self:
+        edges = read_array(arrays, f"{name}.edges", np.float64, count, None)
+        blurs = read_array(arrays, f"{name}.blurs", np.float64, count)
+        shares = read_array(arrays, f"{name}.shares", np.float64, *edges.shape)
+        return cls(edges, blurs, shares, max(1.0, read_array(arrays, f"{name}.rows", np.float64, 1).item()))
+
+    def arrays(self, name: str) -> dict[str, Array]:
+        parts = {"edges": self.edges, "blurs": self.blurs, "shares": self.shares, "rows": [self.rows]}
+        return {f"{name}.{part}": np.ascontiguousarray(array) for part, array in parts.items()}
+
+    def count(self, values: FloatArray) -> FloatArray:
+        """The rows above each edge. Counts of several batches add up."""
+        return np.asarray(_above(values[:, :, None], self.edges, self.blurs[:, None]).sum(axis=0))
+
+    def drift(self, counts: FloatArray, rows: int) -> FloatArray:
+        """For each signal: from 0, the same up to sampling noise, to 1, nothing in common."""
+        then, now = (
+            np.sqrt(np.abs(np.diff(above, prepend=1.0, append=0.0))) for above in (self.shares, counts / rows)
+        )
+        freedom, inverse = np.unique((self.edges < NO_EDGE).sum(axis=1).clip(1), return_inverse=True)
+        noise = special.chdtri(freedom, _CHANCE / len(self.edges))[inverse] * (1 / self.rows + 1 / rows) / 8
+        return np.asarray(np.sqrt((0.5 * ((then - now) ** 2).sum(axis=1) - noise).clip(0.0, 1.0)))
+
+
+def _above(values: FloatArray, edges: FloatArray, blurs: FloatArray) -> Array:
+    if not blurs.any():
+        return values > edges
+    with np.errstate(over="ignore"):
+        return np.asarray(((values - edges) / blurs.clip(_SHARP) + 0.5).clip(0.0, 1.0))
+
+
+class FeatureSignals:
+    """Each is a weighted sum of encoded columns, before scaling: one column, or one field's categories."""
+
+    def __init__(self, spec: InputSpec, weights: Csr) -> None:
+        """`weights` are signals by columns."""
+        self._spec, self._first_columns = spec, weights.indices[weights.indptr[:-1]]
+        self._columns, places = np.unique(weights.indices, return_inverse=True)
+        shape = weights.shape[0], self._columns.size
+        self._weights = sparse.csr_array((weights.data, places, weights.indptr), shape=shape)
+
+    def values(self, encoded: Rows) -> FloatArray:
+        """Rows by signals."""
+        if isinstance(encoded, np.ndarray):
+            return np.asarray(self._weights @ encoded[:, self._columns].T).T
+        # SciPy's own indexing would take time and memory for every column of a wide model.
+        places = np.searchsorted(self._columns, encoded.indices).clip(max=self._columns.size - 1)
+        kept = np.flatnonzero(self._columns[places] == encoded.indices)
+        rows = np.searchsorted(encoded.indptr, kept, side="right") - 1
+        shape = self._columns.size, encoded.shape[0]
+        chosen = sparse.csr_array((encoded.data[kept], (places[kept], rows)), shape=shape)
+        return np.asarray((self._weights @ chosen).toarray()).T
+
+    def names(self) -> list[str]:
+        """The field that each signal belongs to."""
+        columns = self._first_columns.tolist()
+        if (schema := self._spec.table) is None:
+            return [f"feature {column + self._spec.index_base}" for column in columns]
+        names, ends = schema.names, [end for _, end in schema.spans().values()]
+        return [names[bisect_right(ends, column)] for column in columns]
+
+
+def encoded_rows(pipeline: Pipeline | None, rows: Table | Rows, width: int) -> Rows:
+    """Raw rows as numbers, before scaling, which would hide a column that was constant in training."""
+    encoded = rows if pipeline is None else pipeline.encode(rows)[0]
+    assert not isinstance(encoded, Table)
+    return encoded if isinstance(encoded, np.ndarray) else with_width(encoded, width)
+
+
+def score_signals(arrays: Mapping[str, Array], scores: FloatArray, winners: Array | None) -> FloatArray:
+    """From rows by machines, or for multiclass from the winner's score and its class."""
+    if winners is not None:
+        return np.column_stack([scores[:, 0], arrays[CLASS_BINS][winners]])
+    if TOPICS in arrays:
+        return np.column_stack([scores.max(axis=1), scores[:, arrays[TOPICS]]])
+    return scores[:, :1]
+
+
+class Reference:
+    """What a model stores for measuring drift. It does not keep the model alive."""
+
+    def __init__(self, model: Model) -> None:
+        spec, self._width = model.spec, model.spec.input.feature_count
+        self._arrays = arrays = {name: one for name, one in model.arrays.items() if name.startswith("drift.")}
+        self._places = {label: at for at, label in enumerate(spec.classes)} if CLASS_BINS in arrays else None
+        self.scores = self.features = None
+        self.feature_names: list[str] = []
+        if f"{SCORES}.edges" in arrays:
+            count = 2 if self._places else 1 + len(arrays.get(TOPICS, ()))
+            self.scores = Histograms.read(arrays, SCORES, count)
+        if f"{FEATURES}.edges" in arrays:
+            weights = sparse.csr_array(read_matrix(arrays, WEIGHTS, None, self._width))
+            self._pipeline = None if spec.input.table is None else Pipeline(spec.input.table)
+            self._signals = FeatureSignals(spec.input, weights)
+            self.features = Histograms.read(arrays, FEATURES, weights.shape[0])
+            self.feature_names = self._signals.names()
+
+    def feature_values(self, rows: Table | Rows) -> FloatArray:
+        """Rows by signals, for raw rows that the model has answered."""
+        return self._signals.values(encoded_rows(self._pipeline, rows, self._width))
+
+    def score_values(self, prediction: Prediction) -> FloatArray:
+        """Rows by signals."""
+        columns, winners = prediction.columns(), None
+        if self._places:
+            winners = np.array([self._places[label] for label in columns["labels"].tolist()])
+        scores = next(columns[name] for name in ("values", "scores", "class_scores") if name in columns)
+        return score_signals(self._arrays, np.asarray(scores, np.float64).reshape(len(scores), -1), winners)
