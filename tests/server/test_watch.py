@@ -362,3 +362,19 @@ def test_a_real_server_watches_what_it_answers(serving, repo, tmp_path):
                 assert time.monotonic() < deadline
                 time.sleep(0.05)
     assert sum(len(path.read_text().splitlines()) for path in tmp_path.iterdir()) == 2000
+
+
+def test_the_parts_of_a_split_input_join_under_its_one_id(by_task, evaluate):
+    model, (rows, labels) = by_task["binary"], draw(20, 1)
+    Repository(Path("repo")).publish("m", model)
+    with watched(decision_log=Path("log")) as server:
+        server.answer(model, rows[:12], "job")
+        server.answer(model, rows[12:], "job+12")
+    Path("late.csv").write_text(
+        "request_id,row,y\n" + "".join(f"job,{at},{y}\n" for at, y in enumerate(labels))
+    )
+
+    result = evaluate("late.csv", "--decision-log", "log", "--json")
+
+    assert result["decision_log"]["matched"] == 20
+    assert result["accuracy"] == (model.predict(rows).labels == labels.astype(str)).mean()

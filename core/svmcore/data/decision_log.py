@@ -1,6 +1,7 @@
 """A server's decision logs, joined by request id and row with labels that came later."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -59,7 +60,8 @@ def join_labels(folder: Path, labels: Source, stored: StoredModel, options: Read
     truths, has_rows, warnings = _read_labels(labels, spec, options, counts)
     answers: dict[_Key, dict[str, Any] | None] = {}
     elsewhere: set[_Key] = set()
-    for key, version, record in _records(files, counts):
+    for logged_key, version, record in _records(files, counts):
+        key = logged_key if logged_key in truths else _in_whole_input(logged_key)
         if version != (stored.name, stored.version):
             elsewhere.update([key] if key in truths else [])
             continue
@@ -100,6 +102,12 @@ def join_labels(folder: Path, labels: Source, stored: StoredModel, options: Read
         counts=dict(counts),
         warnings=(*warnings, *remarks),
     )
+
+
+def _in_whole_input(key: _Key) -> _Key:
+    """The Python client names a later part of a split input `ID+N`, where N is the part's first row."""
+    part = re.fullmatch(r"(.+)\+([0-9]{1,12})", key[0])
+    return (part[1], int(part[2]) + key[1]) if part else key
 
 
 def _alike(one: Any, other: Any) -> bool:

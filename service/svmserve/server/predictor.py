@@ -138,7 +138,9 @@ class Call:
                     result = await ticket.run(partial(encode, prediction))
         self._metrics.extra_field_count += batch.extra_field_count
         self._metrics.answers.add(prediction)
-        self._predictor.watch.observe(self._route, self.request_id, batch.rows, override, prediction)
+        self._predictor.watch.observe(
+            self._route, self.request_id, batch.rows, override, prediction, payload.byte_count
+        )
         return result
 
     async def explain(

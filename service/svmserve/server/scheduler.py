@@ -8,10 +8,12 @@ in short steps, so it delays an ordinary one by at most a step, and stops soon a
 import asyncio
 import heapq
 import itertools
+import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, TypeVar
@@ -22,6 +24,13 @@ Result = TypeVar("Result")
 
 _WAIT_SHARE = 0.5  # Of a caller's time. The rest is for its own work, and for our estimates to be wrong.
 _PACE_MEMORY_SECONDS = 0.3
+
+
+def _give_way() -> None:
+    """When every core is scoring, the event loop must still get one at once, to answer or to refuse."""
+    if sys.platform == "linux":  # Elsewhere this would slow the whole process.
+        with suppress(OSError):
+            os.nice(5)
 
 
 class Pace:
@@ -50,7 +59,7 @@ class Scheduler:
 
     def __init__(self, threads: int, queue_seconds: float, bulk_queue_seconds: float, max_bytes: int) -> None:
         self.threads, self._max_bytes, self._bytes = threads, max_bytes, 0
-        self._pool, self._lock = ThreadPoolExecutor(threads, "score"), threading.Lock()
+        self._pool, self._lock = ThreadPoolExecutor(threads, "score", _give_way), threading.Lock()
         self._lanes = _Lane(queue_seconds), _Lane(bulk_queue_seconds)
         self._numbers, self._turn = itertools.count(), 0
 
