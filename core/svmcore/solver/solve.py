@@ -127,9 +127,8 @@ class _Solver:
         # Residuals go in relative to their level, so that float32 spends its digits on their differences.
         residual = state.target[chosen] - state.output[rows] - _midpoints(limits)[group]
         block, tol = self.gram.block(rows), max(tol, 0.5 * self.tol)
-        self.steps += solve_block(
-            block, residual, beta, lower, upper, group, self.group_count, tol, 20 * size
-        )
+        steps = min(20 * size, self.max_steps - self.steps)
+        self.steps += solve_block(block, residual, beta, lower, upper, group, self.group_count, tol, steps)
         change = beta - before
         moved = np.flatnonzero(change)
         if not moved.size:
