@@ -13,7 +13,7 @@ from svmserve.cli.common import (
     print_json,
     warn,
 )
-from svmserve.cli.publishing import print_published, publish
+from svmserve.cli.publishing import print_published
 from svmserve.cli.summary import print_summary, summary_json
 
 
@@ -50,37 +50,32 @@ def calibrate(
 
     Scores and labels stay as they are. The default t, errors, confidence, level and policy are MODEL's own.
     """
-    from svmcore.data.files import read_for_model
+    from svmcore import api
+    from svmcore.data.labelled import read_labelled
     from svmcore.store.reference import DEFAULT_ALIAS
     from svmcore.store.repository import Repository
     from svmcore.training.options import AnswerOptions
 
-    options = AnswerOptions(**reading.given_fields(AnswerOptions, context.params))
+    options = reading.given_fields(AnswerOptions, context.params)
+    AnswerOptions(**options)  # A mistake need not wait for the model and the file.
     read_options = reading.read_options(context.params)
     stored, repository = load_stored(repo, model), Repository(repo)
     name, spec = stored.name, stored.model.spec
     repository.check_publishable(name)
     stable = repository.aliases(name).get(DEFAULT_ALIAS)
-    dataset = reading.show_warnings(
-        read_for_model(data, spec, read_options, labelled=spec.task != "one-class")
-    )
-    labels = dataset.labels if spec.task == "one-class" else dataset.labels_for(spec.task)
-    row_weights = reading.row_weights(dataset, weights)
-    from svmcore.training.recalibration import calibrate as calibrate_model
-
-    with dataset.locating_errors():
-        calibrated = calibrate_model(stored.model, dataset.rows, labels, options, row_weights, warn=warn)
-    version = publish(repository, name, calibrated)
+    given = read_labelled(data, read_options, spec=spec, weight_file=weights, warn=warn)
+    calibrated = api.calibrate(stored.model, given, warn=warn, **options)
+    version = api.publish(calibrated, name, repo, warn=warn)
 
     if as_json:
         origin = {
             "calibrated_from": stored.version,
-            "calibration_rows": len(dataset),
+            "calibration_rows": len(given.labels),
             "deployed": stable is None,
         }
         print_json(summary_json(name, version, calibrated) | origin)
         return
     print_summary(calibrated)
     print_published(
-        name, version, repo, stable, f"version {stored.version}, refitted on {len(dataset):,} rows"
+        name, version, repo, stable, f"version {stored.version}, refitted on {len(given.labels):,} rows"
     )

@@ -1,12 +1,11 @@
 """`svmserve train`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Context
 
-from svmcore.errors import DamagedModelError, InvalidFieldError
+from svmcore.errors import InvalidFieldError
 from svmcore.labels import canonical_label
 from svmserve.cli import flags, reading
 from svmserve.cli.common import (
@@ -19,12 +18,8 @@ from svmserve.cli.common import (
     warn,
 )
 from svmserve.cli.flags import flag
-from svmserve.cli.publishing import print_published, publish
+from svmserve.cli.publishing import print_published
 from svmserve.cli.summary import print_summary, summary_json
-
-if TYPE_CHECKING:
-    from svmcore.store.repository import Repository
-    from svmcore.training.options import TrainOptions
 
 _KERNELS = (
     "linear, poly, rbf, laplacian, sigmoid, stump, precomputed, or a composite such as "
@@ -148,45 +143,20 @@ def train(
     as_json: JsonOption = False,
 ) -> None:
     """Train on labelled rows, and publish the next version."""
-    from svmcore.data.files import read_for_training
+    from svmcore import api
     from svmcore.store.reference import DEFAULT_ALIAS
     from svmcore.store.repository import Repository
 
-    read_options = reading.read_options(context.params)
     options = _options(context.params)
     repository = Repository(repo)
     repository.check_publishable(name)
     stable = repository.aliases(name).get(DEFAULT_ALIAS)
-    previous_positive = _previous_positive(repository, name) if positive is None else None
-
     with progress_bar() as progress:
-        progress("reading", 0.0)
-        precomputed = options.kernel_shape().kind == "precomputed"
-        dataset = reading.show_warnings(
-            read_for_training(data, replace(read_options, precomputed=precomputed))
+        model = api.train(
+            data, weight_file=weights, follows=name, repo=repo, progress=progress, warn=warn, **options
         )
-        labels = None if task == "one-class" else dataset.labels_for(task)
-        row_weights = reading.row_weights(dataset, weights)
-        from svmcore.training.train import train as train_model  # Last: mistakes need not wait for Numba.
+    version = api.publish(model, name, repo, warn=warn)
 
-        with dataset.locating_errors():
-            model = train_model(
-                dataset.rows,
-                labels,
-                replace(
-                    options,
-                    index_base=dataset.index_base,
-                    target=dataset.target,
-                    file_columns=dataset.file_columns,
-                ),
-                weights=row_weights,
-                preferred_positive=previous_positive,
-                progress=progress,
-            )
-    version = publish(repository, name, model)
-
-    for warning in model.spec.training.warnings if model.spec.training else ():
-        warn(warning)
     if as_json:
         print_json({**summary_json(name, version, model), "deployed": stable is None})
         return
@@ -194,12 +164,15 @@ def train(
     print_published(name, version, repo, stable)
 
 
-def _options(params: dict[str, Any]) -> "TrainOptions":
+def _options(params: dict[str, Any]) -> dict[str, Any]:
+    from svmcore.data.options import ReadOptions
     from svmcore.training.options import TrainOptions
 
-    values = reading.given_fields(TrainOptions, params)
+    reading.read_options(params)  # Refuses two files on standard input.
+    values = reading.given_fields(ReadOptions, params) | reading.given_fields(TrainOptions, params)
     values["class_weight"], values["grid"] = _class_weight(params["class_weight"]), _grid(params["grid"])
-    return TrainOptions(**values)
+    values["weights"] = values.pop("weight", None)
+    return values
 
 
 def _class_weight(texts: Sequence[str] | None) -> dict[str, float] | Literal["balanced"] | None:
@@ -230,13 +203,3 @@ def _assignments(field: str, texts: Sequence[str], cure: str, *, lists: bool) ->
             raise InvalidFieldError(field, f"{name!r} is there twice", "give it once")
         assigned[name] = numbers
     return assigned
-
-
-def _previous_positive(repository: "Repository", name: str) -> str | None:
-    """What yes meant last time, so that retraining does not turn it round under the callers."""
-    for version in reversed(repository.versions(name)):
-        try:
-            return repository.manifest(name, version).model.positive_label
-        except DamagedModelError as error:
-            warn(f"cannot take the positive class from {name}@{version}: {error}")
-    return None

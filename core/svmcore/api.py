@@ -1,0 +1,228 @@
+"""The offline job in five functions: train, publish, load, evaluate and calibrate.
+
+Data is a matrix (dense or sparse), a pandas, Polars or Arrow table, a dict of columns, a list of dicts, or
+a file's path. Options are the commands' flags, with `_` for `-`. What needs Numba is imported last, so that
+a mistake is reported at once.
+"""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from svmcore.data.labelled import Labelled, read_labelled
+from svmcore.data.options import ReadOptions
+from svmcore.errors import DamagedModelError, InvalidFieldError, SvmError
+from svmcore.progress import Progress, silent
+from svmcore.store.compatibility import breaking_changes, describe_breaks
+from svmcore.store.reference import DEFAULT_ALIAS, ModelRef
+from svmcore.store.repository import Repository
+from svmcore.training.options import AnswerOptions, TrainOptions
+
+if TYPE_CHECKING:
+    from svmcore.evaluation.classification import Evaluation
+    from svmcore.evaluation.regression import RegressionEvaluation
+    from svmcore.model.model import Model
+
+Repo: TypeAlias = str | os.PathLike[str] | None
+"""A repository's folder. None is $SVMSERVE_REPO, or else ./models."""
+Warn: TypeAlias = Callable[[str], None] | None
+"""What takes each warning. None issues it as an `SvmWarning`."""
+_Options = TypeVar("_Options", TrainOptions, AnswerOptions)
+
+_NOT_OPTIONS = {"file_columns", "id", "precomputed", "weight"}
+
+
+class SvmWarning(UserWarning):
+    """Something about the data or the result that deserves a look."""
+
+
+def train(
+    data: Any,
+    labels: Any = None,
+    *,
+    target: str | None = None,
+    weights: Any = None,
+    weight_file: str | None = None,
+    follows: str | None = None,
+    repo: Repo = None,
+    progress: Progress = silent,
+    warn: Warn = None,
+    **options: Any,
+) -> "Model":
+    """Fit a model, with the options of `svmserve train`. Nothing is published.
+
+    labels: one per row: text, a number, or a list of topics. Or `target` names their column.
+    weights: a frequency per row, or the name of their column.
+    follows: a model's name in `repo`. Its positive class is kept, so that yes means what its callers expect.
+    progress: gets the stage's name and the share of it that is done.
+    """
+    fitting, reading = _split(options | {"target": target}, TrainOptions)
+    reading = replace(reading, precomputed=fitting.kernel_shape().kind == "precomputed")
+    with _reporting(warn) as report:
+        previous = None
+        if follows is not None and fitting.positive is None:
+            previous = _previous_positive(_repository(repo), follows, report)
+        progress("reading", 0.0)
+        given = read_labelled(
+            data, reading, labels=labels, weights=weights, weight_file=weight_file, warn=report
+        )
+        from svmcore.training.train import train as fit
+
+        with given.locating_errors():
+            model = fit(
+                given.rows,
+                given.labels,
+                replace(fitting, **given.recorded),
+                weights=given.weights,
+                preferred_positive=previous,
+                progress=progress,
+            )
+        for warning in model.spec.training.warnings if model.spec.training else ():
+            report(warning)
+    return model
+
+
+def publish(model: "Model", name: str, repo: Repo = None, *, warn: Warn = None) -> int:
+    """Add `model` as the next version of `name`, and return its number.
+
+    Unless the alias `stable` pins another version, that deploys it, with a warning if it breaks callers.
+    """
+    from svmcore.model.model import Model
+
+    if not isinstance(model, Model):
+        cure = "give a Model first and then its name; from_sklearn makes one of an estimator"
+        raise InvalidFieldError("model", f"got a {type(model).__name__}", cure)
+    repository = _repository(repo)
+    version = repository.publish(name, model)
+    with _reporting(warn) as report:
+        try:
+            before = max((one for one in repository.versions(name) if one < version), default=None)
+            if before is None or DEFAULT_ALIAS in repository.aliases(name):
+                return version
+            if changes := breaking_changes(repository.manifest(name, before).model, model.spec):
+                breaks = describe_breaks(f"{name}@{before}", f"{name}@{version}", changes)
+                report(f"{breaks}. It is deployed; undo that with: svmserve rollback {name}")
+        except SvmError as error:
+            report(f"cannot tell whether {name}@{version} suits the callers of {name}: {error}")
+    return version
+
+
+def load(model: str, repo: Repo = None) -> "Model":
+    """The version that NAME, NAME@3 or NAME@alias means, once its checksums and self-test hold."""
+    repository, ref = _repository(repo), ModelRef.parse(model)
+    return repository.load(ref.name, repository.resolve(ref)).model
+
+
+def evaluate(
+    model: "Model",
+    data: Any,
+    labels: Any = None,
+    *,
+    target: str | None = None,
+    t: float | None = None,
+    warn: Warn = None,
+    **options: Any,
+) -> "Evaluation | RegressionEvaluation":
+    """Measure `model` on labelled rows. `target` defaults to training's; `options` say how to read a file."""
+    reading = ReadOptions(**_checked(options | {"target": target}, ReadOptions))
+    with _reporting(warn) as report:
+        given = read_labelled(data, reading, spec=model.spec, labels=labels, warn=report)
+    if given.labels is None or (model.spec.task == "one-class" and "" in given.labels):
+        raise InvalidFieldError("labels", "some rows have none", "give 1 for a usual row, -1 for an outlier")
+    from svmcore.evaluation.evaluate import evaluate as measure
+
+    with given.locating_errors():
+        return measure(model.predict(given.rows, t=t), given.labels, model.spec)
+
+
+def calibrate(
+    model: "Model",
+    data: Any,
+    labels: Any = None,
+    *,
+    target: str | None = None,
+    weights: Any = None,
+    warn: Warn = None,
+    **options: Any,
+) -> "Model":
+    """A copy of `model` with probabilities, bounds or intervals refitted on rows that are new to it.
+
+    The options are those of `svmserve calibrate`, such as `max_error`. Scores and labels stay as they are.
+    """
+    answering, reading = _split(options | {"target": target}, AnswerOptions)
+    with _reporting(warn) as report:
+        if not isinstance(data, Labelled):
+            data = read_labelled(data, reading, spec=model.spec, labels=labels, weights=weights, warn=report)
+        from svmcore.training.recalibration import calibrate as refit
+
+        with data.locating_errors():
+            return refit(model, data.rows, data.labels, answering, data.weights, warn=report)
+
+
+def _repository(repo: Repo) -> Repository:
+    return Repository(repo or os.environ.get("SVMSERVE_REPO") or "models")
+
+
+@contextmanager
+def _reporting(warn: Warn) -> Iterator[Callable[[str], None]]:
+    """Python's warnings wait for the end, from where they can point at the caller's line."""
+    messages: list[str] = []
+    try:
+        yield warn or messages.append
+    finally:
+        for message in messages:
+            warnings.warn(message, SvmWarning, stacklevel=4)
+
+
+def _split(options: dict[str, Any], kind: type[_Options]) -> tuple[_Options, ReadOptions]:
+    values = _checked(options, kind, ReadOptions)
+    own, reading = (
+        {field.name: values[field.name] for field in fields(one) if field.name in values}
+        for one in (kind, ReadOptions)
+    )
+    return kind(**own), ReadOptions(**reading)
+
+
+def _checked(options: dict[str, Any], *kinds: Any) -> dict[str, Any]:
+    """`options` by the fields' own names and types. Labels and column names become text."""
+    known = {field.name: field for kind in kinds for field in fields(kind) if field.name not in _NOT_OPTIONS}
+    values = {}
+    for written, value in options.items():
+        if (name := "c" if written == "C" else written) not in known:
+            close = get_close_matches(name, known, 1)
+            cure = f"did you mean {close[0]}?" if close else "options are the command's flags, with _ for -"
+            raise InvalidFieldError(written, "there is no such option", cure)
+        if value is None:
+            continue
+        if name == "label_map" and isinstance(value, Mapping):
+            value = [f"{old}={new}" for old, new in value.items()]
+        if known[name].default == ():
+            value = tuple(map(_text, [value] if isinstance(value, str | int | float) else value))
+        elif name in ("positive", "target", "sheet"):
+            value = _text(value)
+        elif name == "class_weight" and isinstance(value, Mapping):
+            value = {_text(label): cost for label, cost in value.items()}
+        elif isinstance(value, str) and known[name].type in (float, int, float | None, int | None):
+            raise InvalidFieldError(
+                written, f"got {value!r}", "use a number, or leave it out for the default"
+            )
+        values[name] = value
+    return values
+
+
+def _text(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _previous_positive(repository: Repository, name: str, warn: Callable[[str], None]) -> str | None:
+    """What yes meant last time, so that retraining does not turn it round under the callers."""
+    for version in reversed(repository.versions(name)):
+        try:
+            return repository.manifest(name, version).model.positive_label
+        except DamagedModelError as error:
+            warn(f"cannot take the positive class from {name}@{version}: {error}")
+    return None

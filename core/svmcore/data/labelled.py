@@ -1,0 +1,117 @@
+"""Rows with their labels and weights, from a file or from memory, as the Python API takes them."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from svmcore.data.files import read_for_model, read_for_training, read_weights
+from svmcore.data.options import ReadOptions
+from svmcore.errors import InvalidFieldError
+from svmcore.features.frames import as_cells, as_rows, by_position, is_frame
+from svmcore.features.table import Table
+from svmcore.model.spec import ModelSpec
+
+_ALSO_IN_MEMORY = ("task", "target", "drop", "weight", "missing", "index_base", "precomputed")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Labelled:
+    rows: Any
+    labels: Any
+    """None if there are none."""
+    weights: Any
+    recorded: dict[str, Any] = field(default_factory=dict)
+    """The fields of `TrainOptions` that the data settles."""
+    locating_errors: Callable[[], AbstractContextManager[None]] = nullcontext
+
+
+def read_labelled(
+    data: Any,
+    options: ReadOptions,
+    *,
+    spec: ModelSpec | None = None,
+    labels: Any = None,
+    weights: Any = None,
+    weight_file: str | None = None,
+    warn: Callable[[str], None],
+) -> Labelled:
+    """For the model of `spec`, or else for training. `weights` may name a column."""
+    if isinstance(weights, str):
+        options, weights = replace(options, weight=weights), None
+    if not isinstance(data, str | os.PathLike):
+        if weight_file is not None:
+            raise InvalidFieldError("weight_file", "it goes with a file of rows", "give weights")
+        return _from_memory(data, options, spec, labels, weights)
+    for name, given in (("labels", labels), ("weights", weights)):
+        if given is not None:
+            raise InvalidFieldError(name, "a file holds its own", "name its column, or give rows in memory")
+    task = options.task if spec is None else spec.task
+    if spec is None:
+        dataset = read_for_training(os.fspath(data), options)
+    else:
+        dataset = read_for_model(os.fspath(data), spec, options, labelled=task != "one-class")
+    for warning in dataset.warnings:
+        warn(warning)
+    return Labelled(
+        rows=dataset.rows,
+        labels=dataset.labels if task == "one-class" else dataset.labels_for(task),
+        weights=dataset.weights if weight_file is None else read_weights(weight_file, dataset),
+        recorded={name: getattr(dataset, name) for name in ("index_base", "target", "file_columns")},
+        locating_errors=dataset.locating_errors,
+    )
+
+
+def _from_memory(
+    data: Any, options: ReadOptions, spec: ModelSpec | None, labels: Any, weights: Any
+) -> Labelled:
+    for option in fields(options):
+        if option.name not in _ALSO_IN_MEMORY and getattr(options, option.name) != option.default:
+            raise InvalidFieldError(option.name, "it is for reading a file", "leave it out")
+    if labels is not None and options.target is not None:
+        raise InvalidFieldError("target", "the labels are given too", "give only one of the two")
+    rows, recorded = as_rows(data), {}
+    schema = spec.input.table if spec else None
+    if isinstance(rows, Table):
+        target = options.target or (schema.target if schema and labels is None else None)
+        taken = [rows.find(name, "drop") for name in options.drop]
+        recorded = {"file_columns": tuple(rows.columns), "target": target and rows.find(target, "target")}
+        if target is not None:
+            taken.append(rows.find(target, "target"))
+            labels = rows.columns[taken[-1]]
+        if options.weight is not None:
+            taken.append(rows.find(options.weight, "weights"))
+            weights = rows.columns[taken[-1]]
+        rows = rows.without(taken)
+        if not rows.size:
+            raise InvalidFieldError("rows", "there are none, or no column is left", "give rows of features")
+        if is_frame(data) and (options.precomputed if spec is None else schema is None):
+            rows = by_position(rows)
+    else:
+        for name, column in (("target", options.target), ("weights", options.weight), ("drop", options.drop)):
+            if column:
+                raise InvalidFieldError(name, "a matrix has no named columns", "give a table, or the values")
+    if labels is None and (options.task if spec is None else spec.task) != "one-class":
+        raise InvalidFieldError("labels", "there are none", "give them, or name their column with target")
+    labels = None if labels is None else _labels(labels, spec.classes if spec else ())
+    return Labelled(rows=rows, labels=labels, weights=weights, recorded=recorded)
+
+
+def _labels(labels: Any, classes: Sequence[str]) -> list[Any]:
+    if isinstance(labels, str):
+        raise InvalidFieldError("labels", f"got the text {labels[:60]!r}", "to name a column, use target")
+    if len(shape := getattr(labels, "shape", ())) > 1:  # Its rows would pass for lists of topics.
+        if shape[1:] != (1,) or sparse.issparse(labels):
+            cure = "give one label for each row, or for each a list of its topics"
+            raise InvalidFieldError("labels", f"got a matrix of shape {shape}", cure)
+        labels = np.asarray(labels).ravel()
+    cells = as_cells(labels)
+    if isinstance(cells, np.ndarray):
+        return list(cells.tolist())
+    spelled = {label.casefold(): label for label in classes}
+    truths = [spelled.get(word, word) for word in ("false", "true")]
+    return [truths[cell] if isinstance(cell, bool) else cell for cell in cells]

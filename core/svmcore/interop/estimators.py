@@ -1,0 +1,305 @@
+"""scikit-learn's five kernel SVMs on our exact solver, with its parameters, attributes and signs."""
+
+import math
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin, OutlierMixin, RegressorMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state, compute_class_weight
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+
+from svmcore.api import SvmWarning
+from svmcore.arrays import Array, FloatArray, IntArray
+from svmcore.errors import InvalidFieldError, TooLargeError
+from svmcore.interop.estimators_base import BaseSvm, KernelChoice
+from svmcore.model.spec import MAX_CLASSES, Calibration, ModelSpec, Voting
+from svmcore.model.voting import pairs
+from svmcore.progress import silent
+from svmcore.training.examples import Examples
+from svmcore.training.machine_curves import fit_curves
+from svmcore.training.machines import Fitter, Machines
+from svmcore.training.options import TrainOptions
+from svmcore.training.problems import Setting
+from svmcore.training.targets import Targets, label_texts
+from svmcore.training.train import _cross_validate
+
+
+class _Deciding(BaseSvm):
+    def decide(self, X: Any, t: float = 0.0) -> NDArray[np.uint8]:
+        """Each row's `Decision`: yes above the score `t`, no below `-t`, and don't know between.
+
+        With more than two classes, yes means that the predicted class beats each other by more than `t`.
+        """
+        rows = self._rows(X)
+        return np.asarray(self.model_.predict(rows, t=t).decisions)
+
+
+class _Classifier(ClassifierMixin, _Deciding):  # type: ignore[misc]
+    probability: bool
+    class_weight: dict[Any, float] | str | None
+    decision_function_shape: str
+    break_ties: bool
+    random_state: Any
+
+    def decision_function(self, X: Any) -> FloatArray:
+        """Two classes: positive for `classes_[1]`. More: a column per class (ovr) or per pair (ovo)."""
+        scores = self._scores(X)
+        if self.classes_.size == 2:
+            return scores[:, 0]
+        if self.decision_function_shape == "ovo":
+            return scores if self._present.size > 2 else -scores
+        return self._votes(scores, with_margins=True)
+
+    def predict(self, X: Any) -> Array:
+        """The class with the most votes. A tie goes to the first, or with `break_ties` to larger margins."""
+        scores = self._scores(X)
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise InvalidFieldError("break_ties", "it needs the decision_function_shape ovr", "leave it out")
+        return np.asarray(self.classes_[self._votes(scores, with_margins=self.break_ties).argmax(axis=1)])
+
+    def _gives_probabilities(self) -> bool:
+        return bool(self.probability) and str(self.probability) != "deprecated"  # scikit-learn's default.
+
+    @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> FloatArray:
+        """Each class's probability, from sigmoids fitted to five folds. It needs `probability=True`."""
+        rows = self._rows(X)
+        answers = self.model_.predict(rows)
+        if (chances := answers.probabilities) is None:
+            raise NotFittedError("predict_proba needs a fit with probability=True")
+        out, several = np.zeros((chances.size, self.classes_.size)), answers.class_probabilities
+        out[:, self._present] = np.stack([1.0 - chances, chances], axis=1) if several is None else several
+        return out
+
+    @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Any) -> FloatArray:
+        """The logarithm of `predict_proba`."""
+        return np.asarray(np.log(self.predict_proba(X)))
+
+    def _votes(self, scores: FloatArray, *, with_margins: bool) -> FloatArray:
+        """Rows by classes. A class's summed margins move it by less than a third of a vote."""
+        scores = scores if self._present.size > 2 else -scores
+        votes, sums = np.zeros((2, self.classes_.size, len(scores)))
+        for own, first, second in zip(
+            scores.T, *self._present[np.array(pairs(self._present.size))], strict=True
+        ):
+            votes[first] += own > 0.0
+            votes[second] += own <= 0.0
+            sums[first] += own
+            sums[second] -= own
+        votes[np.setdiff1d(np.arange(self.classes_.size), self._present)] = -1.0
+        return np.ascontiguousarray((votes + with_margins * sums / (3.0 * (np.abs(sums) + 1.0))).T)
+
+    def _targets(self, y: Any, weights: FloatArray) -> tuple[Targets, FloatArray]:
+        if self.decision_function_shape not in ("ovr", "ovo"):
+            problem = f"got {self.decision_function_shape!r}"
+            raise InvalidFieldError("decision_function_shape", problem, "use ovr or ovo")
+        check_classification_targets(y)
+        self.classes_, places = np.unique(y, return_inverse=True)
+        self.class_weight_ = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
+        if not ((self.class_weight_ >= 0.0) & (self.class_weight_ < math.inf)).all():
+            raise InvalidFieldError("class_weight", f"got {self.class_weight}", "use numbers of 0 or more")
+        if not isinstance(self, NuSVC):
+            weights = weights * self.class_weight_[places]
+        elif self.class_weight is not None:
+            message = "class_weight has no effect on NuSVC, as in scikit-learn; use sample_weight"
+            warnings.warn(message, SvmWarning, stacklevel=3)
+        self._present = np.unique(places[weights > 0.0])
+        if (count := self._present.size) < 2:
+            cure = "give rows of two classes or more, with weights above 0"
+            raise InvalidFieldError("y", f"got {count} class", cure)
+        if count > MAX_CLASSES:
+            raise TooLargeError(f"{count:,} classes; the most is {MAX_CLASSES}")
+        labels = tuple(label_texts(self.classes_[self._present].tolist()))
+        task: Any = "binary" if count == 2 else "multiclass"
+        return Targets(task, labels, np.searchsorted(self._present, places)), weights
+
+    def _voting(self) -> Voting:
+        return Voting(ties="margin-sum" if self.break_ties else "first")
+
+    def _curves(
+        self, spec: ModelSpec, fitter: Fitter, setting: Setting, machines: Machines, examples: Examples
+    ) -> tuple[Calibration, ...]:
+        if not self._gives_probabilities():
+            return ()
+        options = TrainOptions(seed=int(check_random_state(self.random_state).randint(2**31 - 1)))
+        held_out = _cross_validate(fitter, setting, machines, examples, options, silent)
+        return () if held_out is None else fit_curves(spec, examples, held_out, "sigmoid", lambda _: None)
+
+    def _describe(self, values: Array, machines: Machines) -> IntArray:
+        """LIBSVM's layout: a support vector's column holds its coefficient against each other class."""
+        count, cells = self._present.size, self.model_.coefficients.tocoo()
+        first, second = (side[cells.row] for side in pairs(count))
+        table = np.zeros((count - 1, values.size))
+        table[np.where(values[cells.col] == first, second - 1, first), cells.col] = cells.data
+        order = np.argsort(values, kind="stable")
+        self.dual_coef_, self.intercept_ = table[:, order], machines.biases.copy()
+        self.n_support_ = np.bincount(values, minlength=count).astype(np.int32)
+        self.n_iter_ = np.array([solution.steps for solution in machines.solutions], np.int32)
+        return order
+
+
+class SVC(_Classifier):
+    """C-support vector classification, as `sklearn.svm.SVC`. `shrinking` and `verbose` have no effect."""
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: KernelChoice = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.C, self.kernel, self.degree, self.gamma, self.coef0 = C, kernel, degree, gamma, coef0
+        self.shrinking, self.probability, self.tol, self.cache_size = shrinking, probability, tol, cache_size
+        self.class_weight, self.verbose, self.max_iter = class_weight, verbose, max_iter
+        self.decision_function_shape, self.break_ties = decision_function_shape, break_ties
+        self.random_state = random_state
+
+
+class NuSVC(_Classifier):
+    """Nu-support vector classification, as `sklearn.svm.NuSVC`."""
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: KernelChoice = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.nu, self.kernel, self.degree, self.gamma, self.coef0 = nu, kernel, degree, gamma, coef0
+        self.shrinking, self.probability, self.tol, self.cache_size = shrinking, probability, tol, cache_size
+        self.class_weight, self.verbose, self.max_iter = class_weight, verbose, max_iter
+        self.decision_function_shape, self.break_ties = decision_function_shape, break_ties
+        self.random_state = random_state
+
+
+class _Regressor(RegressorMixin, BaseSvm):  # type: ignore[misc]
+    C: float
+
+    def predict(self, X: Any) -> FloatArray:
+        """The predicted value of each row."""
+        return self._scores(X)[:, 0]
+
+    def _targets(self, y: Any, weights: FloatArray) -> tuple[Targets, FloatArray]:
+        if math.isinf(self.C):
+            raise InvalidFieldError("C", "the hard margin is for classes", "use a finite C")
+        if not (np.abs(values := y.astype(np.float64)) <= 1e100).all():
+            raise InvalidFieldError("y", "a value is missing or too large", "use numbers within 1e100")
+        return Targets("regression", (), values), weights
+
+
+class SVR(_Regressor):
+    """Epsilon-support vector regression, as `sklearn.svm.SVR`."""
+
+    def __init__(
+        self,
+        *,
+        kernel: KernelChoice = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        verbose: bool = False,
+        max_iter: int = -1,
+    ) -> None:
+        self.kernel, self.degree, self.gamma, self.coef0, self.tol = kernel, degree, gamma, coef0, tol
+        self.C, self.epsilon, self.shrinking, self.cache_size = C, epsilon, shrinking, cache_size
+        self.verbose, self.max_iter = verbose, max_iter
+
+
+class NuSVR(_Regressor):
+    """Nu-support vector regression, as `sklearn.svm.NuSVR`."""
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        C: float = 1.0,
+        kernel: KernelChoice = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        verbose: bool = False,
+        max_iter: int = -1,
+    ) -> None:
+        self.kernel, self.degree, self.gamma, self.coef0, self.tol = kernel, degree, gamma, coef0, tol
+        self.nu, self.C, self.shrinking, self.cache_size = nu, C, shrinking, cache_size
+        self.verbose, self.max_iter = verbose, max_iter
+
+
+class OneClassSVM(OutlierMixin, _Deciding):  # type: ignore[misc]
+    """Novelty detection, as `sklearn.svm.OneClassSVM`."""
+
+    def __init__(
+        self,
+        *,
+        kernel: KernelChoice = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        nu: float = 0.5,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        verbose: bool = False,
+        max_iter: int = -1,
+    ) -> None:
+        self.kernel, self.degree, self.gamma, self.coef0, self.tol = kernel, degree, gamma, coef0, tol
+        self.nu, self.shrinking, self.cache_size = nu, shrinking, cache_size
+        self.verbose, self.max_iter = verbose, max_iter
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """`y` is ignored."""
+        super().fit(X, None, sample_weight)
+        self.offset_ = -self.intercept_
+        return self
+
+    def decision_function(self, X: Any) -> FloatArray:
+        """Positive for a usual row, negative for an outlier."""
+        return self._scores(X)[:, 0]
+
+    def score_samples(self, X: Any) -> FloatArray:
+        """The decision function without its offset."""
+        return np.asarray(self.decision_function(X) + self.offset_)
+
+    def predict(self, X: Any) -> IntArray:
+        """1 for a usual row, -1 for an outlier."""
+        return np.where(self.decision_function(X) >= 0.0, 1, -1)
+
+    def _targets(self, y: Any, weights: FloatArray) -> tuple[Targets, FloatArray]:
+        return Targets("one-class", ("-1", "1"), np.ones(weights.size, np.int64)), weights
