@@ -82,3 +82,10 @@ class GateError(SvmError):
 
 class RepositoryError(SvmError):
     """The repository cannot be read or written."""
+
+
+def is_interrupt(error: BaseException | None) -> bool:
+    """Whether `error` is Ctrl-C. One that lands while compiled code returns comes wrapped in SystemErrors."""
+    while isinstance(error, SystemError):
+        error = error.__cause__
+    return isinstance(error, KeyboardInterrupt)

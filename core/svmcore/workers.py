@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
+from svmcore.errors import is_interrupt
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -22,10 +24,12 @@ class Workers:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self._stop.set()
         if self._pool is not None:
             self._pool.shutdown()
+        if isinstance(error, SystemError) and is_interrupt(error):
+            raise KeyboardInterrupt from None
 
     def alone(self) -> "Workers":
         """One thread, for use inside a task. It stops when these workers do."""

@@ -52,3 +52,12 @@ def test_progress_is_drawn_on_a_terminal_only(monkeypatch):
         with progress_bar() as progress:
             progress("fitting", 0.5)
         assert ("fitting" in stream.getvalue()) == is_terminal
+
+
+def test_a_long_fit_writes_its_progress_to_a_log(run, rows_file, tmp_path, monkeypatch):
+    monkeypatch.setattr("svmserve.cli.common.PROGRESS_LINE_SECONDS", 0.0)
+
+    outcome = run("train", rows_file, "--name", "m", "--repo", tmp_path, "--json")
+
+    assert outcome.json()["converged"]
+    assert {"fitting", "cross-validating"} <= {line.partition(":")[0] for line in outcome.err.splitlines()}

@@ -1,7 +1,11 @@
+import signal
 import threading
 
+import numpy as np
 import pytest
 
+from svmcore.kernels.spec import Rbf
+from svmcore.kernels.tiles import Tiles
 from svmcore.workers import Workers
 
 
@@ -23,3 +27,22 @@ def test_a_failure_stops_the_other_tasks_and_is_the_one_raised(failure):
 
     with Workers(2) as workers, pytest.raises(failure):
         workers.map(task, range(10))
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs POSIX timers")
+def test_ctrl_c_during_compiled_code_is_a_keyboard_interrupt():
+    rows = np.random.default_rng(0).random((20_000, 100))
+    tiles, _ = Tiles.fit(Rbf(gamma=1.0).form(), rows[:10])
+
+    def compute_until_interrupted():
+        with Workers(1):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+            for _ in range(1000):
+                tiles.stream(rows)
+
+    earlier = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            compute_until_interrupted()
+    finally:
+        signal.signal(signal.SIGVTALRM, earlier)

@@ -15,6 +15,7 @@ MARGIN_FLOOR = 1e-4
 """Of the rows' spread in feature space: the root mean square of their distance from their mean."""
 _SAMPLE_ROWS = 256
 _GROWTH = 8.0
+_ROUGH_TOL = 0.5  # The bound holds for any feasible beta, so only the last C needs an exact solution.
 
 
 def solve_hard_margin(
@@ -26,8 +27,9 @@ def solve_hard_margin(
     spread = math.sqrt(abs(sample.diagonal().mean() - sample.mean())) or 1.0
     c = max(10.0 / spread**2, 0.0 if near is None else _GROWTH * float(np.abs(near.beta).max()))
     while True:
-        near = solve(gram, c_svc(signs, np.where(included, c, 0.0)), tol, near=near)
-        if not near.bounded.any():
+        dual = c_svc(signs, np.where(included, c, 0.0))
+        near = solve(gram, dual, max(tol, _ROUGH_TOL), near=near)
+        if not near.bounded.any() and not (near := solve(gram, dual, tol, near=near)).bounded.any():
             return near
         beta = near.coefficients
         widest = math.sqrt(max(float((beta * near.output).sum()), 0.0)) / float(np.abs(beta).sum()) / spread

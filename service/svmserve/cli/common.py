@@ -5,6 +5,7 @@ Every command module is imported to show `--help`, so each imports what is heavy
 
 import json
 import sys
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -13,12 +14,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from svmcore.progress import Progress, silent
+from svmcore.progress import Progress
 
 if TYPE_CHECKING:
     from svmcore.store.repository import StoredModel
 
 DEFAULT_REPO = Path("models")
+PROGRESS_LINE_SECONDS = 10.0
 
 RepoOption = Annotated[
     Path, typer.Option("--repo", envvar="SVMSERVE_REPO", metavar="DIR", help="The model repository.")
@@ -96,11 +98,23 @@ def timestamp(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
+def _progress_lines() -> Progress:
+    began = last = time.monotonic()
+
+    def report(stage: str, share: float) -> None:
+        nonlocal last
+        if (now := time.monotonic()) - last >= PROGRESS_LINE_SECONDS:
+            last = now
+            note(f"{stage}: {share:.0%} after {now - began:.0f} s")
+
+    return report
+
+
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
-    """A `Progress` that draws on standard error if that is a terminal, and leaves no trace."""
+    """A `Progress` that draws a bar on standard error, which leaves no trace; or lines, if that is a log."""
     if not sys.stderr.isatty():
-        yield silent
+        yield _progress_lines()
         return
     from rich import progress
     from rich.console import Console

@@ -1,19 +1,22 @@
 """The `svmserve` command: its subcommands, and the one place where errors become exit statuses."""
 
 import io
+import signal
 import sys
 from collections.abc import Sequence
 from typing import Annotated, NoReturn
 
 import typer
 
-from svmcore.errors import GateError, InputError, ModelNotFoundError, SvmError
+from svmcore.errors import GateError, InputError, ModelNotFoundError, SvmError, is_interrupt
 from svmserve.cli.calibrate import calibrate
 from svmserve.cli.command import Command
 from svmserve.cli.common import note, say
 from svmserve.cli.compare import compare
 from svmserve.cli.demo import demo
 from svmserve.cli.evaluate import evaluate
+from svmserve.cli.export import export
+from svmserve.cli.import_model import import_model
 from svmserve.cli.inspect import inspect
 from svmserve.cli.list import list_models
 from svmserve.cli.predict import predict
@@ -37,9 +40,22 @@ app = typer.Typer(
         "default_map": {"help": False},  # Left at None, it makes Typer import pydantic to check it.
     },
 )
+_NAMES = {"list_models": "list", "import_model": "import"}
 _ROLLOUTS = (compare, alias, rollback, canary, shadow, history, prune)
-for _command in (train, predict, evaluate, calibrate, inspect, list_models, *_ROLLOUTS, serve, demo):
-    app.command("list" if _command is list_models else None, cls=Command)(_command)
+for _command in (
+    train,
+    predict,
+    evaluate,
+    calibrate,
+    inspect,
+    import_model,
+    export,
+    list_models,
+    *_ROLLOUTS,
+    serve,
+    demo,
+):
+    app.command(_NAMES.get(_command.__name__), cls=Command)(_command)
 
 
 def _print_version(asked: bool) -> None:
@@ -73,6 +89,10 @@ def main(args: Sequence[str] | None = None) -> None:
         _fail(str(error), EXIT_FAILURE)
     except MemoryError:
         _fail("out of memory; use fewer rows, or a machine with more memory", EXIT_FAILURE)
+    except SystemError as error:
+        if not is_interrupt(error):
+            raise
+        sys.exit(128 + signal.SIGINT)
 
 
 def _fail(message: str, status: int) -> NoReturn:
