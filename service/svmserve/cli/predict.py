@@ -82,6 +82,8 @@ def predict(
     token_file: remote.TokenFileFlag = None,
     routing_key: remote.RoutingKeyFlag = None,
     request_id: remote.RequestIdFlag = None,
+    timeout: remote.TimeoutFlag = None,
+    retries: remote.RetriesFlag = None,
     repo: RepoOption = DEFAULT_REPO,
     as_json: JsonOption = False,
 ) -> None:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 _PANEL = "Server"
 _TLS_NAMES = ("tls", "tls_ca", "tls_cert", "tls_key")
+_PATIENCE_NAMES = ("timeout", "retries")
 
 
 def _flag(name: str, metavar: str | None, text: str) -> object:
@@ -35,11 +36,17 @@ RoutingKeyFlag = Annotated[
     str | None, _flag("routing-key", "KEY", "Ask the version that a canary's split gives this key.")
 ]
 RequestIdFlag = Annotated[str | None, _flag("request-id", "ID", "The run's name in the server's logs.")]
+TimeoutFlag = Annotated[
+    float | None, _flag("timeout", "S", "The time allowed for each batch of rows. The default is 60.")
+]
+RetriesFlag = Annotated[
+    int | None, _flag("retries", "N", "Repeats of a request to a busy or absent server. The default is 5.")
+]
 
 
 def refuse_without_server(context: Context) -> None:
     """A flag would be ignored in silence. A variable may well be meant for another command."""
-    for name in (*_TLS_NAMES, "token_file", "routing_key", "request_id"):
+    for name in (*_TLS_NAMES, *_PATIENCE_NAMES, "token_file", "routing_key", "request_id"):
         if (source := context.get_parameter_source(name)) is not None and source.name == "COMMANDLINE":
             raise InvalidFieldError(name, "it belongs to a call to a server", "add --server HOST:PORT")
 
@@ -55,4 +62,5 @@ def connect(context: Context) -> "Client":
         if fault is not None:
             raise fault
         token = tokens[0]
-    return Client(flags["server"], token=token, **{name: flags[name] for name in _TLS_NAMES})
+    given = {name: flags[name] for name in (*_TLS_NAMES, *_PATIENCE_NAMES) if flags[name] is not None}
+    return Client(flags["server"], token=token, **given)

@@ -1,15 +1,45 @@
-"""The Python client. Importing it loads no Numba."""
+"""The Python client, blocking and for asyncio. Importing it loads no Numba."""
 
+from svmcore.errors import (
+    DamagedModelError,
+    InputError,
+    InvalidFieldError,
+    InvalidRowError,
+    ModelNotFoundError,
+    RepositoryError,
+    SvmError,
+    TooLargeError,
+)
+from svmcore.model.decisions import Decision
+from svmserve.client.async_client import AsyncClient
 from svmserve.client.client import Client
 from svmserve.wire.answers import ServedPrediction
-from svmserve.wire.errors import BusyError, DeadlineError, ServerError, UnauthenticatedError, UnavailableError
+from svmserve.wire.errors import (
+    BusyError,
+    DeadlineError,
+    DrainingError,
+    ServerError,
+    UnauthenticatedError,
+    UnavailableError,
+)
 
 __all__ = [
+    "AsyncClient",
     "BusyError",
     "Client",
+    "DamagedModelError",
     "DeadlineError",
+    "Decision",
+    "DrainingError",
+    "InputError",
+    "InvalidFieldError",
+    "InvalidRowError",
+    "ModelNotFoundError",
+    "RepositoryError",
     "ServedPrediction",
     "ServerError",
+    "SvmError",
+    "TooLargeError",
     "UnauthenticatedError",
     "UnavailableError",
 ]

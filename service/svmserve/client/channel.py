@@ -3,7 +3,8 @@
 import ssl
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
+from types import ModuleType
+from typing import Any, TypeAlias
 
 import grpc
 
@@ -12,19 +13,38 @@ from svmserve.wire.credentials import load_certificates, load_pair, read_credent
 
 File: TypeAlias = str | PathLike[str] | None
 
-_LOOPBACK = ("localhost:", "127.0.0.1:", "[::1]:")
+_LOOPBACK = ("localhost:", "127.0.0.1:", "[::1]:", "ipv4:127.0.0.1:")
+_OPTIONS = {
+    "grpc.max_receive_message_length": -1,
+    "grpc.lb_policy_name": "round_robin",
+    # By default gRPC waits from 1 s up to 2 minutes to reconnect, and every retry in between would fail.
+    "grpc.initial_reconnect_backoff_ms": 100,
+    "grpc.max_reconnect_backoff_ms": 1000,
+    # By default it asks for a name's addresses every 30 s at most, which outlasts a rolling update.
+    "grpc.dns_min_time_between_resolutions_ms": 1000,
+    "grpc.use_local_subchannel_pool": 1,  # Or a new client would inherit another's broken connection.
+}
 
 
-def open_channel(address: str, tls: bool, ca: File, cert: File, key: File) -> grpc.Channel:
-    options = [("grpc.max_receive_message_length", -1)]
+def open_channel(library: ModuleType, address: str, credentials: grpc.ChannelCredentials | None) -> Any:
+    """A channel of `grpc` or of `grpc.aio`."""
+    options = list(_OPTIONS.items())
     if address.startswith(_LOOPBACK):  # gRPC would send even these calls to the environment's proxy.
         options.append(("grpc.enable_http_proxy", 0))
+    if credentials is None:
+        return library.insecure_channel(address, options)
+    return library.secure_channel(address, credentials, options)
+
+
+def check_address(address: str) -> None:
+    """gRPC would look a URL up as a host's name, and report only that nobody answers."""
+    if not address.strip() or address.lower().startswith(("http://", "https://", "grpc://", "grpcs://")):
+        raise InvalidFieldError("server", f"got {address!r}", "give HOST:PORT, such as localhost:50051")
+
+
+def tls_credentials(tls: bool, ca: File, cert: File, key: File) -> grpc.ChannelCredentials | None:
     if not tls and ca is None and cert is None and key is None:
-        return grpc.insecure_channel(address, options)
-    return grpc.secure_channel(address, _credentials(ca, cert, key), options)
-
-
-def _credentials(ca: File, cert: File, key: File) -> grpc.ChannelCredentials:
+        return None
     trial = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     authorities = chain = secret = None
     if ca is not None:

@@ -116,14 +116,18 @@ class Failure:
         )
 
 
-def decode_error(call: grpc.Call, address: str) -> SvmError:
-    """The error that the server raised, or a `ServerError` if the call failed elsewhere."""
-    info = error_details_pb2.ErrorInfo()
-    if (status := rpc_status.from_call(call)) is not None:
-        for detail in status.details:
-            detail.Unpack(info)
-    code, message, parts = call.code(), call.details(), info.metadata
-    kind = _ERROR_OF_REASON.get(info.reason) if info.domain == DOMAIN else None
+def decode_error(failed: grpc.RpcError | pb.Error, address: str) -> SvmError:
+    """The error that the server raised, in a call or a stream's message; else a `ServerError`."""
+    if isinstance(failed, pb.Error):
+        info = error_details_pb2.ErrorInfo(reason=failed.reason, domain=DOMAIN, metadata=failed.metadata)
+        code = next((one for one in StatusCode if one.value[0] == failed.code), StatusCode.UNKNOWN)
+        message = failed.message
+    else:
+        info, code, message = error_details_pb2.ErrorInfo(), failed.code(), failed.details() or ""
+        if (status := rpc_status.from_call(failed)) is not None:
+            for detail in status.details:
+                detail.Unpack(info)
+    kind, parts = _ERROR_OF_REASON.get(info.reason) if info.domain == DOMAIN else None, info.metadata
     if kind is InvalidRowError:
         return InvalidRowError(int(parts["row"]), parts["field"], parts["problem"], parts["cure"])
     if kind is InvalidFieldError:
@@ -134,6 +138,8 @@ def decode_error(call: grpc.Call, address: str) -> SvmError:
         return TooLargeError(message)
     if code is StatusCode.UNAVAILABLE:
         return UnavailableError(f"no server answers at {address}; check that it runs ({message})", code)
+    if code is StatusCode.CANCELLED:  # What gRPC does to a call that arrives as the port closes.
+        return UnavailableError(f"the server at {address} stopped before it answered; call again", code)
     if code is StatusCode.DEADLINE_EXCEEDED:
         return DeadlineError(
             f"the server at {address} did not answer in time; allow more, or send fewer rows"
