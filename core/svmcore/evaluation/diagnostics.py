@@ -91,7 +91,7 @@ def machine_numbers(spec: ModelSpec, labels: Sequence[str] = ()) -> list[int]:
     chosen = sorted({class_number(spec, "label", label) for label in labels})
     if not chosen:
         return [0] if spec.task == "regression" else list(range(len(spec.biases)))
-    if spec.task == "multilabel":
+    if spec.task == "multilabel" or spec.one_vs_rest:
         return chosen
     if len(chosen) > 2:
         raise InvalidFieldError("label", f"got {len(chosen)} classes", "name one class, or a pair")
@@ -152,7 +152,8 @@ class _Reader:
 
     def __init__(self, model: Model) -> None:
         self._model, self._spec, self._numbers = model, model.spec, training_rows(model)
-        self._pairs = pairs(len(model.spec.classes)) if model.spec.task == "multiclass" else None
+        paired = model.spec.task == "multiclass" and not model.spec.one_vs_rest
+        self._pairs = pairs(len(model.spec.classes)) if paired else None
 
         def optional(name: str, dtype: type, size: int) -> FloatArray | None:
             return read_array(model.arrays, name, dtype, size) if name in model.arrays else None
@@ -166,6 +167,10 @@ class _Reader:
         entries = slice(*model.coefficients.indptr[machine : machine + 2])
         vectors, coefficients = model.coefficients.indices[entries], model.coefficients.data[entries]
         scores = self._own_scores(machine, vectors) if self._scores is None else self._scores[entries]
+        bias, rows = self._fitted_bias(machine), self._row_count(classes)
+        squared = None if scores is None else float((coefficients * (scores - bias)).sum())
+        if spec.origin and spec.origin.weights_only:  # w has a norm, but is no row with a label or slack.
+            vectors, scores = vectors[:0], None
         slack = None if scores is None else self._shortfalls(vectors, np.sign(coefficients), scores)
         bounded: BoolArray | None = None if slack is None else slack > _LEAST_SLACK
         if self._bounded is not None:
@@ -188,8 +193,6 @@ class _Reader:
                 for at in places
             )
 
-        bias, rows = self._fitted_bias(machine), self._row_count(classes)
-        squared = None if scores is None else float((coefficients * (scores - bias)).sum())
         norm = None if squared is None or squared < 0.0 else math.sqrt(squared)
         reach = {"regression": None, "one-class": abs(bias)}.get(spec.task, 1.0)
         inside = None if slack is None else int(np.count_nonzero(slack))
@@ -215,13 +218,14 @@ class _Reader:
     def _fitted_bias(self, machine: int) -> float:
         """b before a tuned threshold moved it: margin and slack belong to the machine that was solved for."""
         thresholds = self._spec.training.thresholds if self._spec.training else ()
-        return self._spec.biases[machine] + (thresholds[machine] if thresholds else 0.0)
+        imported = self._spec.origin.threshold if self._spec.origin else 0.0
+        return self._spec.biases[machine] + (thresholds[machine] if thresholds else imported)
 
     def _classes(self, machine: int) -> tuple[str, ...]:
         classes = self._spec.classes
         if self._pairs is not None:
             return tuple(classes[side[machine]] for side in self._pairs)
-        return (classes[machine],) if self._spec.task == "multilabel" else classes[::-1]
+        return (classes[machine],) if self._spec.task in ("multilabel", "multiclass") else classes[::-1]
 
     def _row_count(self, classes: tuple[str, ...]) -> int | None:
         if (training := self._spec.training) is None:

@@ -11,8 +11,8 @@ from svmcore.errors import InvalidFieldError
 from svmcore.model.decisions import Bounds, Override, decide
 from svmcore.model.prediction import Prediction
 from svmcore.model.probabilities import Curves
-from svmcore.model.spec import Intervals, ModelSpec
-from svmcore.model.voting import couple, vote
+from svmcore.model.spec import Intervals, ModelSpec, Voting
+from svmcore.model.voting import Election
 
 
 class Answerer:
@@ -20,6 +20,7 @@ class Answerer:
         self._spec, self._labels = spec, np.array(spec.classes, dtype=object)
         self._bounds = tuple(stored.bounds() for stored in spec.bounds)
         self._curves = Curves(spec.calibration) if spec.calibration else None
+        self._election = Election(spec.voting or Voting(), len(spec.classes))
         self.answer: Callable[[FloatArray, Override | None, Array | None], Prediction] = {
             "binary": self._binary,
             "one-class": self._binary,
@@ -39,7 +40,7 @@ class Answerer:
         (bounds,), certified = self._applied(override)
         own = scores[:, 0]
         return Prediction(
-            labels=self._labels[(own >= 0.0).view(np.uint8)],
+            labels=self._labels[(own >= 0.0 if self._spec.zero_is_positive else own > 0.0).view(np.uint8)],
             decisions=decide(own, bounds.yes_above, bounds.no_below),
             scores=own,
             probabilities=self._curves(scores)[:, 0] if self._curves else None,
@@ -51,8 +52,8 @@ class Answerer:
 
     def _multiclass(self, scores: FloatArray, override: Override | None, reasons: Array | None) -> Prediction:
         (bounds,), certified = self._applied(override)
-        winners, class_scores = vote(scores, self._labels.size)
-        chances = couple(self._curves(scores), self._labels.size) if self._curves else None
+        winners, class_scores = self._election(scores)
+        chances = self._election.probabilities(scores, self._curves)
         chosen = np.arange(winners.size), winners
         return Prediction(
             labels=self._labels[winners],

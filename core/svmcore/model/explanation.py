@@ -76,6 +76,12 @@ class _Subject(NamedTuple):
     sign: float
     positive_label: str | None
     negative_label: str | None
+    rival: int | None = None
+    """One-vs-rest, whose machines are linear: the one whose score is taken off."""
+
+    def of(self, by_machine: Any) -> float:
+        rival = 0.0 if self.rival is None else by_machine[self.rival]
+        return self.sign * float(by_machine[self.machine] - rival)
 
 
 def explain(
@@ -95,7 +101,7 @@ def explain(
     for chunk in model.score_chunks(rows):
         found = _subjects(spec, chunk, wanted)
         subjects += found
-        scores += [one.sign * float(row[one.machine]) for one, row in zip(found, chunk, strict=True)]
+        scores += [one.of(row) for one, row in zip(found, chunk, strict=True)]
     # Rows are taken a machine at a time, so that its weights or coefficients are gathered once.
     places_of: dict[_Subject, list[int]] = {}
     for place, subject in enumerate(subjects):
@@ -104,7 +110,7 @@ def explain(
     linear = spec.kernel.kind == "linear"
     for subject, places in places_of.items():
         own = rows if len(places) == len(subjects) else rows[np.array(places)]
-        bias = subject.sign * spec.biases[subject.machine]
+        bias = subject.of(spec.biases)
         all_parts: Iterator[tuple[Any, ...]] = (
             _feature_parts(model, own, subject, count)
             if linear
@@ -183,14 +189,20 @@ def _subjects(spec: "ModelSpec", scores: FloatArray, wanted: int | None) -> list
     if spec.task == "multilabel":
         topics = scores.argmax(axis=1).tolist() if wanted is None else [wanted] * len(scores)
         return [_Subject(topic, 1.0, classes[topic], None) for topic in topics]
-    if spec.task != "multiclass":
+    if spec.voting is None:
         return [_Subject(0, 1.0, spec.positive_label, classes[0] if classes else None)] * len(scores)
-    from svmcore.model.voting import pairs, vote
+    from svmcore.model.voting import Election, pairs
 
     first, second = pairs(len(classes))
-    chosen = vote(scores, len(classes))[0] if wanted is None else np.full(len(scores), wanted)
+    chosen = (
+        Election(spec.voting, len(classes))(scores)[0] if wanted is None else np.full(len(scores), wanted)
+    )
     subjects = []
     for own, row in zip(chosen.tolist(), scores, strict=True):
+        if spec.one_vs_rest:
+            best = int(np.where(np.arange(row.size) == own, -np.inf, row).argmax())
+            subjects.append(_Subject(own, 1.0, classes[own], classes[best], best))
+            continue
         machines = np.flatnonzero((first == own) | (second == own))
         signs = np.where(first[machines] == own, 1.0, -1.0)
         closest = (signs * row[machines]).argmin()  # A class's score is its smallest margin.
@@ -209,6 +221,8 @@ def _feature_parts(
     model: "Model", rows: Rows | Table, subject: _Subject, count: int
 ) -> Iterator[tuple[FeaturePart, ...]]:
     w = linear_weights(model, subject.machine)
+    if subject.rival is not None:
+        w = (w - linear_weights(model, subject.rival)).sorted_indices()
     weights = subject.sign * w.data
     for chunk in _chunks(model, rows, model.support_vectors.size // max(model.support_vector_count, 1)):
         scaled = with_width(sparse.csr_array(model.features(chunk)), w.shape[1])

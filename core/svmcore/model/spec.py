@@ -20,6 +20,7 @@ MAX_CLASSES, MAX_TOPICS = 300, 10_000
 Task: TypeAlias = Literal["binary", "multiclass", "multilabel", "regression", "one-class"]
 Policy: TypeAlias = Literal["abstain", "flag", "ignore"]
 ScaleKind: TypeAlias = Literal["none", "minmax", "unit", "standard", "maxabs"]
+SourceFormat: TypeAlias = Literal["libsvm", "liblinear", "svmlight", "scikit-learn"]
 
 
 class InputSpec(Record):
@@ -28,7 +29,7 @@ class InputSpec(Record):
     feature_count: int = Field(ge=1, le=MAX_MODEL_FEATURES)
     index_base: Literal[0, 1] = 1
     """The index that a LIBSVM file gives to the first column."""
-    scale: ScaleKind
+    scale: ScaleKind | Literal["imported"]
     table: Schema | None = None
     """The named fields of a model trained on a table. `feature_count` is then their encoded width."""
 
@@ -56,7 +57,8 @@ class Sigmoid(Record):
     """P(positive) = 1 / (1 + exp(-(slope * score + intercept)))."""
 
     kind: Literal["sigmoid"] = "sigmoid"
-    slope: float = Field(ge=0)
+    slope: float
+    """Below 0 only in an imported model: other tools let a curve fall."""
     intercept: float
 
 
@@ -155,8 +157,25 @@ class TrainingRecord(Record):
 class Voting(Record):
     """How a multiclass model's machines name a class."""
 
-    strategy: Literal["one-vs-one"] = "one-vs-one"
-    ties: Literal["margin-sum"] = "margin-sum"
+    strategy: Literal["one-vs-one", "one-vs-rest"] = "one-vs-one"
+    """A machine for each pair of classes, which votes; or one for each class, and the highest wins."""
+    ties: Literal["margin-sum", "first"] = "margin-sum"
+    """`first` is LIBSVM's rule: the earliest class wins a tie, and a pair's score of 0 is the second's."""
+    curves: tuple[Calibration, ...] = ()
+    """A calibrated classifier's, one per class, on its standing. The most probable class then wins."""
+
+
+class Origin(Record):
+    """Where an imported model came from."""
+
+    format: SourceFormat
+    kind: str
+    """In the source's words, such as `c_svc` or `LinearSVC`."""
+    weights_only: bool = False
+    """Whether the support vectors are each machine's w, and no rows of the training data."""
+    threshold: float = 0.0
+    """What was taken off a binary machine's b, so that it changes its label where its source did."""
+    notes: tuple[str, ...] = ()
 
 
 class ModelSpec(Record):
@@ -166,6 +185,8 @@ class ModelSpec(Record):
     classes: tuple[str, ...]
     """Binary and one-class: the negative label, then the positive one. Multilabel: the topics."""
     voting: Voting | None = None
+    zero_is_positive: bool = True
+    """Binary and one-class: the label of a score of exactly 0."""
     input: InputSpec
     kernel: Kernel
     biases: tuple[float, ...]
@@ -178,6 +199,11 @@ class ModelSpec(Record):
     intervals: Intervals | None = None
     unfamiliar: Familiarity | None = None
     training: TrainingRecord | None = None
+    origin: Origin | None = None
+
+    @property
+    def one_vs_rest(self) -> bool:
+        return self.voting is not None and self.voting.strategy == "one-vs-rest"
 
     @property
     def positive_label(self) -> str | None:
@@ -189,7 +215,7 @@ class ModelSpec(Record):
         classes, machines, bounds = {
             "binary": (range(2, 3), 1, 1),
             "one-class": (range(2, 3), 1, 1),
-            "multiclass": (range(3, MAX_CLASSES + 1), count * (count - 1) // 2, 1),
+            "multiclass": (range(3, MAX_CLASSES + 1), count if self.one_vs_rest else math.comb(count, 2), 1),
             "multilabel": (range(1, MAX_TOPICS + 1), count, count),
             "regression": (range(1), 1 + has_width_machine, 0),
         }[self.task]
@@ -206,6 +232,12 @@ class ModelSpec(Record):
             self.intervals and self.task != "regression"
         ):
             raise ValueError("voting belongs to multiclass models, and intervals to regression")
+        if self.voting and len(self.voting.curves) not in (0, count):
+            raise ValueError(f"the voting has {count} curves, or none")
+        if self.one_vs_rest and self.kernel.kind != "linear":
+            raise ValueError("one-vs-rest machines are linear")
+        if not self.origin and any(isinstance(c, Sigmoid) and c.slope < 0 for c in self.calibration):
+            raise ValueError("a sigmoid's slope is 0 or more")
         if self.training and len(self.training.thresholds) not in (0, machines):
             raise ValueError(f"this model has {machines} thresholds, or none")
         feature_count = self.input.feature_count

@@ -1,9 +1,11 @@
-"""From one-vs-one machines to classes. Pairs run (0, 1), (0, 2), ... (1, 2), ...; s >= 0 is the first's."""
+"""From machines to classes. Pairs run (0, 1), (0, 2), ... (1, 2), ...; s >= 0 is the first's."""
 
 import numpy as np
 
 from svmcore.arrays import FloatArray, IntArray
 from svmcore.compiled import compiled
+from svmcore.model.probabilities import Curves
+from svmcore.model.spec import Voting
 
 _LEAST_PAIR_PROBABILITY = 1e-7  # As in LIBSVM; it keeps the coupling's system well posed.
 _LEAST_PROBABILITY = 1e-12
@@ -15,9 +17,48 @@ def pairs(class_count: int) -> tuple[IntArray, IntArray]:
     return first, second
 
 
+class Election:
+    """A multiclass model's `Voting`, ready for scores, as rows by machines."""
+
+    def __init__(self, voting: Voting, class_count: int) -> None:
+        self._count, self._first_wins = class_count, voting.ties == "first"
+        self._one_vs_rest = voting.strategy == "one-vs-rest"
+        self._curves = Curves(voting.curves) if voting.curves else None
+
+    def __call__(self, scores: FloatArray) -> tuple[IntArray, FloatArray]:
+        """Each row's winner, and each class's smallest margin over another."""
+        if self._one_vs_rest:
+            second, best = np.partition(scores, -2, axis=1)[:, -2:].T[:, :, None]
+            winners, margins = scores.argmax(axis=1), scores - np.where(scores == best, second, best)
+        else:
+            winners, margins = vote(scores, self._count, self._first_wins)
+        if self._curves:
+            winners = self._curves(self._standings(scores)).argmax(axis=1)
+        return winners, margins
+
+    def probabilities(self, scores: FloatArray, machine_curves: Curves | None) -> FloatArray | None:
+        """By class. The machines' curves come before the voting's, which are never fitted again."""
+        if machine_curves and not self._one_vs_rest:
+            return couple(machine_curves(scores), self._count)
+        if (curves := machine_curves or self._curves) is None:
+            return None
+        chances = curves(self._standings(scores))
+        return np.asarray(chances / chances.sum(axis=1, keepdims=True))
+
+    def _standings(self, scores: FloatArray) -> FloatArray:
+        """A number per class: its machine's score, or its votes plus its summed margins squeezed to 1/3."""
+        if self._one_vs_rest:
+            return scores
+        margins, won = np.zeros((2, self._count, len(scores)))
+        for side, sign, wins in zip(pairs(self._count), (1, -1), (scores >= 0.0, scores < 0.0), strict=True):
+            np.add.at(margins, side, sign * scores.T)
+            np.add.at(won, side, wins.T)
+        return np.ascontiguousarray((won + margins / (3.0 * (np.abs(margins) + 1.0))).T)
+
+
 @compiled
-def vote(scores: FloatArray, class_count: int) -> tuple[IntArray, FloatArray]:
-    """Each row's winner, with ties going to the larger sum of margins, and each class's smallest margin."""
+def vote(scores: FloatArray, class_count: int, first_wins: bool = False) -> tuple[IntArray, FloatArray]:
+    """Each row's winner, and each class's smallest margin. `Voting.ties` tells of `first_wins`."""
     winners, smallest = np.empty(len(scores), np.int64), np.empty((len(scores), class_count))
     votes, sums = np.empty(class_count, np.int64), np.empty(class_count)
     for row in range(len(scores)):
@@ -27,14 +68,16 @@ def vote(scores: FloatArray, class_count: int) -> tuple[IntArray, FloatArray]:
         for i in range(class_count):
             for j in range(i + 1, class_count):
                 score = scores[row, pair]
-                votes[i if score >= 0.0 else j] += 1
+                votes[i if score > 0.0 or (score == 0.0 and not first_wins) else j] += 1
                 sums[i], sums[j] = sums[i] + score, sums[j] - score
                 smallest[row, i], smallest[row, j] = (
                     min(smallest[row, i], score),
                     min(smallest[row, j], -score),
                 )
                 pair += 1
-            if votes[i] > votes[best] or (votes[i] == votes[best] and sums[i] > sums[best]):
+            if votes[i] > votes[best] or (
+                votes[i] == votes[best] and not first_wins and sums[i] > sums[best]
+            ):
                 best = i
         winners[row] = best
     return winners, smallest

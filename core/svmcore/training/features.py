@@ -13,7 +13,7 @@ from svmcore.features.table import Table, matching_name
 from svmcore.kernels.spec import Kernel, Linear, Precomputed, ignores_shift
 from svmcore.kernels.text import Context, Ranges, parse_kernel
 from svmcore.labels import listed
-from svmcore.model.spec import InputSpec
+from svmcore.model.spec import InputSpec, ScaleKind
 from svmcore.training.examples import Examples
 from svmcore.training.fields import fit_schema
 from svmcore.training.options import TrainOptions
@@ -30,6 +30,7 @@ from svmcore.training.scaling import (
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Features:
     input: InputSpec
+    scale: ScaleKind
     summary: ColumnSummary
     pipeline: Pipeline | None
     scaling: Scaling | None
@@ -44,7 +45,7 @@ class Features:
         """The kernel that `options` name, with the defaults that these rows give it."""
 
         def gamma(columns: Ranges | None) -> float:
-            return options.gamma_factor * default_gamma(self.summary, self.input.scale, columns)
+            return options.gamma_factor * default_gamma(self.summary, self.scale, columns)
 
         context = Context(given=options.kernel_parameters(), default_gamma=gamma, locate=self._locate)
         return parse_kernel(options.kernel, context)
@@ -80,6 +81,7 @@ def fit_features(examples: Examples, options: TrainOptions) -> Features:
         scaling = centring(summary)
     return Features(
         input=InputSpec(feature_count=summary.width, index_base=options.index_base, scale=kind, table=schema),
+        scale=kind,
         summary=summary,
         pipeline=pipeline,
         scaling=scaling,

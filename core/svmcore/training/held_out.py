@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from svmcore.arrays import FloatArray, IntArray
-from svmcore.model.voting import pairs, vote
+from svmcore.model.spec import Voting
+from svmcore.model.voting import Election, pairs
 from svmcore.training.targets import Targets
 
 
@@ -17,21 +18,29 @@ class HeldOut:
     winners: IntArray | None = None
     """Multiclass: the class that won the vote."""
     margins: FloatArray | None = None
-    """Multiclass: rows by classes, the signed margin of the row's true class over each other one."""
+    """Multiclass: rows by classes, the signed margin of the row's true class over each other one.
+
+    For one-vs-rest, each class's own machine's score.
+    """
 
     @classmethod
-    def of(cls, score_chunks: Iterable[FloatArray], targets: Targets) -> "HeldOut":
+    def of(
+        cls, score_chunks: Iterable[FloatArray], targets: Targets, voting: Voting | None = None
+    ) -> "HeldOut":
         """From the machines' scores for consecutive pieces of the rows that `targets` describe."""
         if targets.task != "multiclass":
             return cls(np.concatenate(list(score_chunks)))
         count, parts, at = len(targets.classes), [], 0
-        first, second = pairs(count)
+        voting = voting or Voting()
+        elect, (first, second) = Election(voting, count), pairs(count)
         machine, sign = np.zeros((count, count), np.int64), np.zeros((count, count))
         machine[first, second] = machine[second, first] = np.arange(first.size)
         sign[first, second], sign[second, first] = 1.0, -1.0
         for scores in score_chunks:
-            truth, (winners, class_scores) = targets.values[at : at + len(scores)], vote(scores, count)
-            margins = np.take_along_axis(scores, machine[truth], axis=1) * sign[truth]
+            truth, (winners, class_scores) = targets.values[at : at + len(scores)], elect(scores)
+            margins = scores
+            if voting.strategy == "one-vs-one":
+                margins = np.take_along_axis(scores, machine[truth], axis=1) * sign[truth]
             parts.append(cls(np.take_along_axis(class_scores, winners[:, None], axis=1), winners, margins))
             at += len(scores)
         return cls.joined(parts, np.arange(at))

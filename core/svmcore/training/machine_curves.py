@@ -20,7 +20,7 @@ def fit_curves(
 ) -> tuple[Calibration, ...]:
     """A machine with few rows on either side gets a sigmoid, and one with none keeps any curve it has."""
     curves: list[Calibration] = []
-    for machine, (scores, positive, weights) in enumerate(_samples(examples, held_out)):
+    for machine, (scores, positive, weights) in enumerate(_samples(spec, examples, held_out)):
         rarer = min(weights[positive].sum(), weights[~positive].sum())
         if rarer == 0.0 and spec.calibration:
             curves.append(spec.calibration[machine])
@@ -39,12 +39,18 @@ def fit_curves(
     return tuple(curves)
 
 
-def _samples(examples: Examples, held_out: HeldOut) -> Iterator[tuple[FloatArray, BoolArray, FloatArray]]:
+def _samples(
+    spec: ModelSpec, examples: Examples, held_out: HeldOut
+) -> Iterator[tuple[FloatArray, BoolArray, FloatArray]]:
     """For each machine, its rows' scores, sides and weights."""
     values, margins = examples.targets.values, held_out.margins
     if margins is None:
         for scores, sides in zip(held_out.scores.T, values.reshape(len(values), -1).T, strict=True):
             yield scores, sides == 1, examples.weights
+        return
+    if spec.one_vs_rest:
+        for at, scores in enumerate(margins.T):
+            yield scores, values == at, examples.weights
         return
     members = [np.flatnonzero(values == at) for at in range(margins.shape[1])]
     for first, second in zip(*pairs(len(members)), strict=True):

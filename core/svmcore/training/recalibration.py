@@ -51,7 +51,7 @@ def calibrate(
     )
     try:
         targets = _targets(model.spec, [labels[at] for at in kept], warn)
-        held_out = HeldOut.of(model.score_chunks(rows), targets)
+        held_out = HeldOut.of(model.score_chunks(rows), targets, model.spec.voting)
     except InvalidRowError as error:
         raise error.shifted(int(kept[error.row]) - error.row) from None
     if _holds_support_vectors(model, rows):

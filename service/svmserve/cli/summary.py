@@ -42,6 +42,7 @@ def summary_json(name: str, version: int, model: "Model") -> dict[str, object]:
         "unfamiliar": _policy(spec),
         "kernel": spec.kernel.model_dump(mode="json"),
         "support_vectors": model.support_vector_count,
+        **({"origin": spec.origin.model_dump(mode="json")} if spec.origin else {}),
         **spec.model_dump(mode="json", include={"biases", "calibration", "bounds", "guarantee", "intervals"}),
         **training,
     }
@@ -58,6 +59,7 @@ def print_summary(model: "Model", *, task_inferred: bool = False) -> None:
         bounds = [replace(bounds[0], no_below=-math.inf)]
     fields = {
         "task": spec.task + (" (inferred from the labels; --task overrides it)" if task_inferred else ""),
+        "imported from": spec.origin and f"{spec.origin.format}, {spec.origin.kind}",
         "target": schema and schema.target,
         "topics" if spec.task == "multilabel" else "classes": _classes(spec),
         "positive class": spec.positive_label if spec.task == "binary" else None,
@@ -139,6 +141,6 @@ def _fit_fields(training: "TrainingRecord") -> dict[str, str | None]:
 def _answer_fields(spec: "ModelSpec") -> dict[str, str]:
     if spec.task == "regression":
         return {"intervals": f"{100 * spec.intervals.level:g}%" if spec.intervals else "none"}
-    kinds = Counter(curve.kind for curve in spec.calibration)
+    kinds = Counter(curve.kind for curve in spec.calibration or (spec.voting.curves if spec.voting else ()))
     counted = (kind if len(kinds) == 1 else f"{kind} for {count:,} machines" for kind, count in kinds.items())
     return {"probabilities": ", ".join(counted) or "none"}

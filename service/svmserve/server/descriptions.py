@@ -27,7 +27,7 @@ def describe_version(stored: StoredModel) -> pb.ModelInfo:
         kernel=_kernel(spec.kernel),
         kernel_text=kernel_text(spec.kernel, spec.input.index_base),
         support_vector_count=stored.model.support_vector_count,
-        calibrated=bool(spec.calibration),
+        calibrated=bool(spec.calibration or (spec.voting and spec.voting.curves)),
         interval_level=spec.intervals.level if spec.intervals else None,
         guarantee=_guarantee(spec.guarantee) if spec.guarantee else None,
         schema=_schema(spec.input.table) if spec.input.table else None,

@@ -1,0 +1,57 @@
+"""A `Model` as another tool's file. What the format cannot hold is refused, or else reported."""
+
+import os
+from pathlib import Path
+
+from svmcore.data.writers import check_destination
+from svmcore.errors import InvalidFieldError
+from svmcore.interop.to_libsvm import write_libsvm
+from svmcore.interop.to_onnx import write_onnx
+from svmcore.labels import listed
+from svmcore.model.model import Model
+from svmcore.model.spec import ModelSpec
+
+_WRITERS = {"libsvm": write_libsvm, "onnx": write_onnx}
+
+
+def export_model(model: Model, path: str | os.PathLike[str], format: str | None = None) -> list[str]:
+    """Write `model`, and return notes on what the file does not carry.
+
+    format: `libsvm` or `onnx`; by default `onnx` if `path` ends so. A scaled model's LIBSVM file comes with
+        a range file, whose name is `path` with `.range` added.
+    """
+    path = Path(path)
+    format = export_format(path, format)
+    check_destination(path, (), "output")
+    return _field_notes(model.spec, format) + _WRITERS[format](model, path) + _common_notes(model.spec)
+
+
+def export_format(path: Path, format: str | None) -> str:
+    if format is None:
+        return "onnx" if path.suffix.lower() == ".onnx" else "libsvm"
+    if format not in _WRITERS:
+        raise InvalidFieldError("format", f"got {format!r}", "use libsvm or onnx")
+    return format
+
+
+def _field_notes(spec: ModelSpec, format: str) -> list[str]:
+    if (schema := spec.input.table) is None:
+        return []
+    if encoded := [field.name for field in schema.fields if field.kind != "numeric" or field.width > 1]:
+        problem = (
+            f"{format} cannot hold the categories, dates, text or missing-value flags of {listed(encoded)}"
+        )
+        raise InvalidFieldError("format", problem, "train on columns of numbers with no gaps")
+    return [
+        f"field names and the filling of missing values are not carried; the order is {listed(schema.names)}"
+    ]
+
+
+def _common_notes(spec: ModelSpec) -> list[str]:
+    lost = {
+        "the check for unfamiliar rows is not carried": spec.unfamiliar
+        and spec.unfamiliar.policy != "ignore",
+        "the guarantee on the error rates is not carried": spec.guarantee,
+        "prediction intervals are not carried": spec.intervals,
+    }
+    return [note for note, applies in lost.items() if applies]

@@ -1,0 +1,177 @@
+"""Another tool's model in one common form, and the one way from that to a `Model`."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import ValidationError
+from scipy import sparse
+
+from svmcore.arrays import Csr, FloatArray, IntArray, compact, with_width
+from svmcore.errors import DamagedModelError, InputError, InvalidFieldError, TooLargeError
+from svmcore.features.scaling import Scaling
+from svmcore.kernels.spec import SIMPLE_KERNELS, Kernel, Precomputed
+from svmcore.labels import canonical_label, is_number, listed
+from svmcore.model.model import Model
+from svmcore.model.spec import (
+    MAX_MODEL_FEATURES,
+    Calibration,
+    InputSpec,
+    Intervals,
+    Isotonic,
+    ModelSpec,
+    Origin,
+    Sigmoid,
+    StoredBounds,
+    Task,
+    Voting,
+)
+from svmcore.model.voting import pairs
+from svmcore.store.documents import first_fault
+from svmcore.stored import matrix_arrays
+
+ONE_CLASS_LABELS = ("-1", "1")
+LIBSVM_VOTING = Voting(ties="first")
+ONE_VS_REST = Voting(strategy="one-vs-rest", ties="first")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Foreign:
+    """Machines in our sign, s = sum(coefficient K) + b. The fields are as in `ModelSpec` and `Model`."""
+
+    origin: Origin
+    task: Task
+    classes: tuple[str, ...] = ()
+    kernel: Kernel
+    vectors: Csr
+    """As wide as the model."""
+    coefficients: Csr
+    biases: FloatArray
+    voting: Voting | None = None
+    zero_is_positive: bool = False
+    calibration: tuple[Calibration, ...] = ()
+    intervals: Intervals | None = None
+    index_base: Literal[0, 1] = 1
+    scaling: Scaling | None = None
+
+    def noting(self, note: str) -> "Foreign":
+        return replace(self, origin=self.origin.model_copy(update={"notes": (*self.origin.notes, note)}))
+
+    def widened(self, width: int) -> "Foreign":
+        return replace(self, vectors=with_width(self.vectors, checked_width(width)))
+
+    def with_positive(self, label: str | None) -> "Foreign":
+        """A binary model whose scores rise towards `label`, or by default the greater of two numbers."""
+        if self.task != "binary":
+            if label is not None:
+                raise InvalidFieldError("positive", f"this is a {self.task} model", "leave it out")
+            return self
+        if label is None:
+            label = max(self.classes, key=float) if all(map(is_number, self.classes)) else self.classes[1]
+        label = label if label in self.classes else canonical_label(label)
+        if label not in self.classes:
+            raise InvalidFieldError("positive", f"got {label!r}", f"use one of {listed(self.classes)}")
+        return self if label == self.classes[1] else self.reversed()
+
+    def reversed(self) -> "Foreign":
+        """The same binary model, with its classes the other way round."""
+        return replace(
+            self,
+            origin=self.origin.model_copy(update={"threshold": 0.0 - self.origin.threshold}),
+            classes=self.classes[::-1],
+            coefficients=-self.coefficients,
+            biases=0.0 - self.biases,
+            zero_is_positive=not self.zero_is_positive,
+            calibration=tuple(map(_mirrored, self.calibration)),
+        )
+
+    def model(self) -> Model:
+        width, coefficients = checked_width(self.vectors.shape[1]), self.coefficients.copy()
+        coefficients.eliminate_zeros()
+        vectors = self.vectors if isinstance(self.kernel, Precomputed) else compact(self.vectors)
+        arrays = matrix_arrays("support_vectors", vectors) | matrix_arrays("coefficients", coefficients)
+        try:
+            spec = ModelSpec(
+                task=self.task,
+                classes=self.classes,
+                voting=self.voting if self.task == "multiclass" else None,
+                zero_is_positive=self.zero_is_positive,
+                input=InputSpec(
+                    feature_count=width,
+                    index_base=self.index_base,
+                    scale="imported" if self.scaling else "none",
+                ),
+                kernel=self.kernel,
+                biases=tuple(self.biases.tolist()),
+                calibration=self.calibration,
+                bounds=() if self.task == "regression" else (StoredBounds(yes_above=0.0, no_below=0.0),),
+                intervals=self.intervals,
+                origin=self.origin,
+            )
+            return Model(spec, arrays | (self.scaling.arrays() if self.scaling else {}))
+        except (ValidationError, DamagedModelError) as error:
+            fault = first_fault(error) if isinstance(error, ValidationError) else error
+            raise InputError(f"this model cannot be carried over: {fault}") from None
+
+
+def checked_width(width: int) -> int:
+    if width > MAX_MODEL_FEATURES:
+        raise TooLargeError(f"{width:,} features; a model takes up to {MAX_MODEL_FEATURES:,}")
+    return width
+
+
+def classifier(labels: tuple[str, ...]) -> dict[str, Any]:
+    """`task` and `classes`, if a positive score of two classes speaks for the first of `labels`."""
+    if len(labels) == 2:
+        return {"task": "binary", "classes": labels[::-1]}
+    return {"task": "multiclass", "classes": labels}
+
+
+def weight_vectors(weights: FloatArray | Csr) -> dict[str, Any]:
+    """`kernel`, `vectors` and `coefficients` of linear machines, from a row of weights for each."""
+    identity = sparse.eye_array(weights.shape[0], format="csr")
+    return {"kernel": kernel_of("linear"), "vectors": sparse.csr_array(weights), "coefficients": identity}
+
+
+def unit_vectors(rows: IntArray, width: int) -> Csr:
+    """A precomputed kernel's support vectors, from their places in the training data."""
+    return sparse.csr_array((np.ones(rows.size), (np.arange(rows.size), rows)), shape=(rows.size, width))
+
+
+def kernel_of(kind: str, **parameters: float) -> Kernel:
+    """Parameters that the kind has no use for are passed over."""
+    if kind == "precomputed":
+        return Precomputed()
+    cls = SIMPLE_KERNELS[kind]
+    try:
+        return cls.model_validate({name: parameters[name] for name in cls.model_fields if name != "kind"})
+    except ValidationError as error:
+        raise InputError(f"this {kind} kernel cannot be carried over: {first_fault(error)}") from None
+
+
+def pair_coefficients(columns: FloatArray, counts: IntArray) -> Csr:
+    """LIBSVM's `sv_coef`, as support vectors by k - 1, laid out as machines by support vectors.
+
+    For the pair i < j, class i's vectors use column j - 1, and class j's use column i.
+    """
+    machine = np.zeros((counts.size, counts.size), np.int64)
+    first, second = pairs(counts.size)
+    machine[first, second] = machine[second, first] = np.arange(first.size)
+    vectors, slots = columns.nonzero()
+    own = np.repeat(np.arange(counts.size), counts)[vectors]
+    entries = columns[vectors, slots], (machine[own, slots + (slots >= own)], vectors)
+    return sparse.csr_array(entries, shape=(first.size, len(columns)))
+
+
+def platt_curves(a: FloatArray, b: FloatArray) -> tuple[Calibration, ...]:
+    """From Platt's form, 1 / (1 + exp(a s + b))."""
+    return tuple(Sigmoid(slope=-slope, intercept=-cut) for slope, cut in zip(a, b, strict=True))
+
+
+def _mirrored(curve: Calibration) -> Calibration:
+    if isinstance(curve, Sigmoid):
+        return Sigmoid(slope=curve.slope, intercept=-curve.intercept)
+    return Isotonic(
+        scores=tuple(-score for score in reversed(curve.scores)),
+        probabilities=tuple(1.0 - chance for chance in reversed(curve.probabilities)),
+    )

@@ -1,0 +1,117 @@
+"""Another tool's model file as a `Model` that answers as its source did."""
+
+import codecs
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from svmcore.data.source import naming_errors, open_bytes
+from svmcore.errors import DataFileError, InvalidFieldError
+from svmcore.features.scaling import Scaling
+from svmcore.interop import from_liblinear, from_libsvm, from_svmlight
+from svmcore.interop.foreign import Foreign
+from svmcore.interop.model_text import ModelText
+from svmcore.interop.range_file import with_range
+from svmcore.model.model import Model
+
+FORMATS = ("libsvm", "liblinear", "svmlight", "skops", "pickle")
+_FIRST_WORDS = {"svm_type": "libsvm", "solver_type": "liblinear", from_svmlight.FIRST_WORD: "svmlight"}
+_PICKLE_SUFFIXES = {".pkl", ".pickle", ".joblib"}
+
+
+def import_model(
+    path: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    range: str | os.PathLike[str] | None = None,
+    features: int | None = None,
+    index_base: int | None = None,
+    task: str | None = None,
+    positive: str | None = None,
+    allow_pickle: bool = False,
+) -> Model:
+    """Read a model file. What its user should know is in the result's `spec.origin.notes`.
+
+    format: one of `FORMATS`; by default the content tells.
+    range: the svm-scale file that the training rows went through. The model then takes raw rows.
+    features: the width of a row, if it is more than the file shows.
+    index_base: the index of the first feature in LIBSVM rows. By default 0 if the model uses it, or else 1.
+    task: `classify` or `regress`. Only SVMlight's files do not say.
+    positive: the class that a binary model's scores speak for; by default the greater, or `classes_[1]`.
+    allow_pickle: load a pickle, which runs whatever code it holds.
+    """
+    if format not in (None, *FORMATS):
+        raise InvalidFieldError("format", f"got {format!r}", f"use one of {', '.join(FORMATS)}")
+    if index_base not in (None, 0, 1):
+        raise InvalidFieldError("index_base", f"got {index_base}", "use 0 or 1")
+    path = Path(path)
+    if format is None and path.exists() and not path.is_file():
+        raise DataFileError(str(path), None, "this is no plain file", "give one, or for a pipe add --format")
+    format = format or _format_of(path)
+    with naming_errors(path):
+        found = _read(
+            path, format, None if index_base is None else 1 if index_base else 0, task, allow_pickle
+        )
+        if task not in (None, "regress" if found.task == "regression" else "classify", found.task):
+            raise InvalidFieldError("task", f"the file holds a {found.task} model", "leave it out")
+        if range is not None:
+            if found.scaling:
+                raise InvalidFieldError("range", "the pipeline has its own scaling", "leave it out")
+            found = with_range(found, ModelText(range))
+        if positive is not None or found.origin.format != "scikit-learn":
+            found = found.with_positive(positive)
+        return _with_features(found, features).model()
+
+
+def _format_of(path: Path) -> str:
+    with open_bytes(path) as stream:
+        start = stream.read(4096)
+    words = start.removeprefix(codecs.BOM_UTF8).decode("ascii", "replace").split()
+    if words and words[0] in _FIRST_WORDS:
+        return _FIRST_WORDS[words[0]]
+    if start.startswith(b"PK"):
+        return "skops"
+    if start.startswith(b"\x80") or _PICKLE_SUFFIXES.intersection(path.suffixes):
+        return "pickle"
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise DataFileError(str(path), 1, "this is UTF-16 text", "save it as UTF-8")
+    problem = f"no model file starts with {words[0][:40]!r}" if words else "the file is empty"
+    cure = "give a model saved by LIBSVM, LIBLINEAR, SVMlight or skops, or name its --format"
+    raise DataFileError(str(path), 1, problem, cure)
+
+
+def _read(
+    path: Path, format: str, index_base: Literal[0, 1] | None, task: str | None, allow_pickle: bool
+) -> Foreign:
+    if format == "libsvm":
+        return from_libsvm.read_libsvm_model(ModelText(path), index_base)
+    if format in ("liblinear", "svmlight"):
+        if index_base == 0:
+            raise InvalidFieldError("index_base", f"{format} counts features from 1", "leave it out")
+        if format == "liblinear":
+            return from_liblinear.read_liblinear_model(ModelText(path))
+        return from_svmlight.read_svmlight_model(ModelText(path), task)
+    if format == "pickle" and not allow_pickle:
+        cure = "save the estimator with skops, or if you trust the file add --allow-pickle"
+        raise DataFileError(str(path), None, "this is a pickle, and loading one runs its code", cure)
+    from svmcore.interop.sklearn_files import read_estimator_file  # scikit-learn is slow to import.
+
+    found = read_estimator_file(path, pickled=format == "pickle")
+    return found if index_base is None else replace(found, index_base=index_base)
+
+
+def _with_features(found: Foreign, features: int | None) -> Foreign:
+    width = found.vectors.shape[1]
+    if features is None:
+        if found.origin.format != "libsvm" or found.scaling:
+            return found
+        what = "training rows" if found.kernel.kind == "precomputed" else "features"
+        return found.noting(f"the file shows {width:,} {what}; if there are more, say so with --features")
+    if features < width or (features > width and found.origin.format == "scikit-learn"):
+        raise InvalidFieldError("features", f"got {features}, but the model has {width:,}", "leave it out")
+    found = found.widened(features)
+    if old := found.scaling:
+        kept = old.columns
+        return replace(found, scaling=Scaling(features, kept, old.origin[kept], old.factor[kept]))
+    return found

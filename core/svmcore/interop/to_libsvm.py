@@ -1,0 +1,139 @@
+"""Write a LIBSVM model file, and its range file."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+
+from svmcore.arrays import FloatArray, IntArray
+from svmcore.data.writers import check_destination, replacing
+from svmcore.errors import InvalidFieldError
+from svmcore.interop.from_libsvm import KERNELS
+from svmcore.interop.range_file import range_lines
+from svmcore.model.model import Model
+from svmcore.model.spec import ModelSpec, Sigmoid
+from svmcore.model.voting import pairs
+
+_KERNEL_NAMES = {ours: (theirs, parameters) for theirs, (ours, parameters) in KERNELS.items()}
+_C_INT = re.compile(r"0|-?[1-9][0-9]{0,9}")
+
+
+def range_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}.range")
+
+
+def write_libsvm(model: Model, path: Path) -> list[str]:
+    spec, notes = model.spec, list[str]()
+    _check(spec)
+    base = 1 if model.scaling else spec.input.index_base  # svm-scale knows no index 0.
+    files = {path: chain(_header(spec), _body(model, base, notes))}
+    if model.scaling:
+        check_destination(range_path(path), (), "output")
+        files[range_path(path)] = chain(range_lines(model.scaling))
+        notes.append(f"rows must first go through: svm-scale -r {range_path(path)} (it keeps 6 digits)")
+    elif range_path(path).exists():
+        notes.append(f"this model takes unscaled rows, so {range_path(path)} is not its own")
+    if base != spec.input.index_base:
+        notes.append("features now count from 1, not from 0, as svm-scale needs")
+    with ExitStack() as stack:  # Neither file appears until both are written.
+        for target, lines in files.items():
+            with stack.enter_context(replacing(target)).open("w", encoding="ascii", newline="\n") as file:
+                file.writelines(f"{line}\n" for line in lines)
+    return notes + _answer_notes(spec)
+
+
+def _check(spec: ModelSpec) -> None:
+    refusals = {
+        "a multilabel model": spec.task == "multilabel",
+        f"the {spec.kernel.kind} kernel": spec.kernel.kind not in _KERNEL_NAMES,
+        "one-vs-rest machines": spec.one_vs_rest,
+        "labels that follow per-class probabilities": spec.voting and spec.voting.curves,
+    }
+    for what, applies in refusals.items():
+        if applies:
+            raise InvalidFieldError("format", f"libsvm cannot hold {what}", "use onnx")
+
+
+def _header(spec: ModelSpec) -> Iterator[str]:
+    """A nu machine predicts as its C or epsilon twin does."""
+    name, parameters = _KERNEL_NAMES[spec.kernel.kind]
+    yield "svm_type " + {"regression": "epsilon_svr", "one-class": "one_class"}.get(spec.task, "c_svc")
+    yield f"kernel_type {name}"
+    yield from (f"{key} {getattr(spec.kernel, key)!r}" for key in parameters)
+    yield f"nr_class {len(spec.classes) or 2}"
+
+
+def _body(model: Model, base: int, notes: list[str]) -> Iterator[str]:
+    spec, classifies = model.spec, model.spec.task in ("binary", "multiclass")
+    vectors, columns, counts = _by_class(model) if classifies else _single(model)
+    yield f"total_sv {vectors.size}"
+    yield "rho " + _numbers(0.0 - bias for bias in spec.biases[: None if classifies else 1])
+    if classifies:
+        labels = list(spec.classes)
+        if not all(_C_INT.fullmatch(label) and abs(int(label)) < 2**31 for label in labels):
+            named = ", ".join(f"{at} = {label!r}" for at, label in enumerate(labels))
+            notes.append(f"LIBSVM's labels are whole numbers, so {named}")
+            labels = list(map(str, range(len(labels))))
+        yield "label " + " ".join(labels[::-1] if spec.task == "binary" else labels)
+        if curves := _sigmoids(spec):
+            yield "probA " + _numbers(-curve.slope for curve in curves)
+            yield "probB " + _numbers(-curve.intercept for curve in curves)
+        yield "nr_sv " + " ".join(map(str, counts))
+    yield "SV"
+    rows = sparse.csr_array(model.support_vectors)
+    for vector, coefficients in zip(vectors, columns, strict=True):
+        entries = slice(rows.indptr[vector], rows.indptr[vector + 1])
+        cells = zip(rows.indices[entries].tolist(), rows.data[entries].tolist(), strict=True)
+        if spec.kernel.kind == "precomputed":
+            features = [f"0:{column + 1}" for column, _ in cells]
+        else:
+            features = [f"{column + base}:{value!r}" for column, value in cells]
+        yield " ".join([_numbers(coefficients), *features, ""])
+
+
+def _single(model: Model) -> tuple[IntArray, FloatArray, IntArray]:
+    """The first machine alone: a regression model's second gives the widths of its intervals."""
+    machine = model.coefficients[[0]]
+    return machine.indices, machine.data[:, None], np.empty(0, np.int64)
+
+
+def _by_class(model: Model) -> tuple[IntArray, FloatArray, IntArray]:
+    """Support vectors in order of class, their `sv_coef`, and `nr_sv`. A sign tells a vector's class."""
+    count, cells, total = (
+        len(model.spec.classes),
+        model.coefficients.tocoo(),
+        max(model.support_vector_count, 1),
+    )
+    first, second = (side[cells.row] for side in pairs(count))
+    own, other = np.where(cells.data > 0.0, (first, second), (second, first))
+    keys, places = np.unique(own * total + cells.col, return_inverse=True)
+    columns = np.zeros((keys.size, count - 1))
+    columns[places, other - (other > own)] = cells.data
+    return keys % total, columns, np.bincount(keys // total, minlength=count)
+
+
+def _numbers(values: Iterable[float]) -> str:
+    return " ".join(repr(float(value)) for value in values)
+
+
+def _sigmoids(spec: ModelSpec) -> list[Sigmoid]:
+    """The model's curves, if LIBSVM can hold them all."""
+    curves = [curve for curve in spec.calibration if isinstance(curve, Sigmoid)]
+    return curves if len(curves) == len(spec.calibration) and spec.task != "one-class" else []
+
+
+def _answer_notes(spec: ModelSpec) -> list[str]:
+    notes = []
+    if spec.calibration and not _sigmoids(spec):
+        notes.append("probabilities are not carried: LIBSVM holds only a classifier's sigmoid curves")
+    if spec.guarantee or any(one.yes_above != 0.0 or one.no_below for one in spec.bounds):
+        notes.append("the bounds are not carried: LIBSVM never says don't know")
+    if spec.voting and spec.voting.ties != "first":
+        notes.append("where the vote is tied, LIBSVM takes the earliest class, not the larger sum of margins")
+    if spec.positive_label is not None and spec.zero_is_positive:
+        notes.append("a score of exactly 0 gets the negative label in LIBSVM")
+    return notes

@@ -1,0 +1,47 @@
+"""`svmserve export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from svmserve.cli.common import (
+    DEFAULT_REPO,
+    JsonOption,
+    ModelArgument,
+    RepoOption,
+    load_stored,
+    print_json,
+    say,
+    warn,
+)
+
+
+def export(
+    model: ModelArgument,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write.")],
+    format: Annotated[
+        str | None,
+        Option(
+            "--format", metavar="libsvm|onnx", help="The default is onnx if FILE ends so, or else libsvm."
+        ),
+    ] = None,
+    repo: RepoOption = DEFAULT_REPO,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a model as a LIBSVM file, with its range file, or as ONNX; and say what is not carried."""
+    from svmcore.interop.exporting import export_format, export_model
+    from svmcore.interop.to_libsvm import range_path
+
+    format = export_format(output, format)
+    stored = load_stored(repo, model)
+    notes = export_model(stored.model, output, format)
+    files = [str(output), *[str(range_path(output))] * (format == "libsvm" and bool(stored.model.scaling))]
+    for note in notes:
+        warn(note)
+    if as_json:
+        print_json(
+            {"name": stored.name, "version": stored.version, "format": format, "files": files, "notes": notes}
+        )
+    else:
+        say(f"Wrote {stored.name}@{stored.version} to {' and '.join(files)}.")
