@@ -75,6 +75,11 @@ def test_importing_loads_nothing_heavy():
 def test_every_public_name_resolves():
     assert [getattr(svmcore, name).__name__ for name in svmcore.__all__] == svmcore.__all__
     assert not hasattr(svmcore, "fit")
+    stub = {}
+    exec(Path(svmcore.__file__ + "i").read_text(encoding="utf-8"), stub)
+    assert {name: stub[name] for name in stub["__all__"]} == {
+        name: getattr(svmcore, name) for name in svmcore.__all__
+    }
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -97,6 +102,8 @@ def test_cells_become_plain_python():
     moments = np.array(["2024-05-01T10:00:00.000000001", "NaT"], "datetime64[ns]")
     table = as_rows({0: moments, 1: [pd.NA, np.True_], 2: np.ma.array([1, 2], mask=[True, False])})
     assert table.columns == {"0": [datetime(2024, 5, 1, 10), None], "1": [None, True], "2": [None, 2]}
+    with pytest.raises(InputError, match="collect it"):
+        as_rows(pl.LazyFrame({"a": [1]}))
     with pytest.raises(InputError, match="two are named 'a'"):
         as_rows(pd.DataFrame([[1, 2]], columns=["a", "a"]))
     with pytest.raises(InputError, match="column 'b': it is not a list of 2"):
@@ -158,6 +165,7 @@ def test_training_warnings_are_pythons():
         ({"target": "fate"}, "a matrix has no named columns"),
         ({"labels": Y, "kernal": "rbf"}, "did you mean kernel"),
         ({"labels": Y, "gamma": "scale"}, "gamma: got 'scale'"),
+        ({"labels": Y, "weights": Y}, "weights: could not convert"),
         ({"labels": Y, "delimiter": ";"}, "for reading a file"),
     ],
 )

@@ -97,6 +97,10 @@ def _from_memory(
                 raise InvalidFieldError(name, "a matrix has no named columns", "give a table, or the values")
     if labels is None and (options.task if spec is None else spec.task) != "one-class":
         raise InvalidFieldError("labels", "there are none", "give them, or name their column with target")
+    try:
+        weights = None if weights is None else np.asarray(weights, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InvalidFieldError("weights", str(error), "give a number for each row") from None
     labels = None if labels is None else _labels(labels, spec.classes if spec else ())
     return Labelled(rows=rows, labels=labels, weights=weights, recorded=recorded)
 

@@ -25,12 +25,14 @@ def as_rows(data: Any, names: Iterable[str] | None = None) -> Any:
         return _of_columns(data) if any(map(_is_column, data.values())) else _of_records([data], names)
     if isinstance(data, list | tuple):
         return _of_records(data, names) if data and isinstance(data[0], Mapping) else data
+    if hasattr(type(data), "collect"):
+        raise InvalidFieldError("rows", f"got a {type(data).__name__}", "collect it into a table first")
     return _of_frame(data) if is_frame(data) else data
 
 
 def is_frame(data: Any) -> bool:
     """Whether `data` is a pandas, Polars or Arrow table."""
-    if not hasattr(data, "columns") or isinstance(data, Table):
+    if not hasattr(type(data), "columns") or isinstance(data, Table):
         return False
     from narwhals.stable.v2.dependencies import is_into_dataframe
 

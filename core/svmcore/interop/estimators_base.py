@@ -44,6 +44,7 @@ class BaseSvm(BaseEstimator):  # type: ignore[misc]
     tol: float
     cache_size: float
     max_iter: int
+    dual_coef_: Any
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -56,7 +57,7 @@ class BaseSvm(BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """A row's weight multiplies its C, and a weight of 0 leaves it out."""
-        vars(self).pop("model_", None)
+        self.__dict__.pop("model_", None)  # A fit that fails must not leave the last one in use.
         options = self._options()
         if callable(self.kernel):  # Its rows may be anything, such as strings.
             self._fitted_rows = X
@@ -136,7 +137,7 @@ class BaseSvm(BaseEstimator):  # type: ignore[misc]
 
     def _describe(self, values: Array, machines: Machines) -> IntArray:
         """Set the attributes of the solution. Returns the order in which they list the support vectors."""
-        self.dual_coef_: Any = self.model_.coefficients.toarray()
+        self.dual_coef_ = self.model_.coefficients.toarray()
         self.intercept_ = machines.biases.copy()
         self.n_support_ = np.array([values.size], np.int32)
         self.n_iter_: Any = machines.solutions[0].steps
@@ -176,15 +177,16 @@ class BaseSvm(BaseEstimator):  # type: ignore[misc]
         if not 0 < self.cache_size < 2**24:
             raise InvalidFieldError("cache_size", f"got {self.cache_size}", "use a size in MiB, above 0")
         kernel = "precomputed" if callable(self.kernel) else self.kernel
+        given = {name: float(value) for name, value in given.items() if isinstance(value, Real)}
         return TrainOptions(
             kernel=kernel,
             c=given.get("C"),
             nu=given.get("nu"),
             epsilon=given.get("epsilon"),
-            gamma=None if isinstance(self.gamma, str) or kernel not in _KERNELS[1:4] else self.gamma,
+            gamma=given.get("gamma") if kernel in ("poly", "rbf", "sigmoid") else None,
             degree=int(self.degree) if kernel == "poly" else None,
             coef0=self.coef0 if kernel in ("poly", "sigmoid") else None,
-            tol=self.tol,
+            tol=given["tol"],
             cache_mib=math.ceil(self.cache_size),
             solver="exact",
             scale="none",

@@ -1,0 +1,50 @@
+from svmcore.api import SvmWarning, calibrate, evaluate, load, publish, train
+from svmcore.errors import (
+    DamagedModelError,
+    DataFileError,
+    InputError,
+    InvalidFieldError,
+    InvalidRowError,
+    ModelNotFoundError,
+    NewerFormatError,
+    RepositoryError,
+    SvmError,
+    TooLargeError,
+)
+from svmcore.interop.estimators import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from svmcore.interop.exporting import export_model
+from svmcore.interop.from_sklearn import from_sklearn
+from svmcore.interop.importing import import_model
+from svmcore.model.decisions import Decision
+from svmcore.model.model import Model
+from svmcore.model.prediction import Prediction
+
+__all__ = [
+    "SVC",
+    "SVR",
+    "DamagedModelError",
+    "DataFileError",
+    "Decision",
+    "InputError",
+    "InvalidFieldError",
+    "InvalidRowError",
+    "Model",
+    "ModelNotFoundError",
+    "NewerFormatError",
+    "NuSVC",
+    "NuSVR",
+    "OneClassSVM",
+    "Prediction",
+    "RepositoryError",
+    "SvmError",
+    "SvmWarning",
+    "TooLargeError",
+    "calibrate",
+    "evaluate",
+    "export_model",
+    "from_sklearn",
+    "import_model",
+    "load",
+    "publish",
+    "train",
+]
