@@ -7,6 +7,9 @@ unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
 PROTOS := $(wildcard proto/svmserve/v1/*.proto)
 protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) $(PROTOS)
+# The Open Inference Protocol gets a descriptor and no stubs, which would clash with its clients' own.
+OIP := svmserve/server/oip/inference.binpb
+describe = $(BIN)/python -m grpc_tools.protoc -Iproto --descriptor_set_out=$(1) proto/inference/inference.proto
 
 .PHONY: help demo test lint format proto check-stubs benchmark
 .NOTPARALLEL:
@@ -33,10 +36,13 @@ format: .venv/.dev ## Sort imports and format the code
 
 proto: .venv/.dev ## Regenerate the gRPC stubs
 	$(call protoc,service)
+	$(call describe,service/$(OIP))
 
 check-stubs: .venv/.dev ## Fail if the stubs are not what the proto generates
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(call protoc,"$$fresh") && \
-	{ diff -r -x __init__.py -x __pycache__ service/svmserve/v1 "$$fresh/svmserve/v1" || \
+	$(call describe,"$$fresh/oip.binpb") && \
+	{ diff -r -x __init__.py -x __pycache__ service/svmserve/v1 "$$fresh/svmserve/v1" && \
+	  cmp service/$(OIP) "$$fresh/oip.binpb" || \
 	  { echo "The gRPC stubs are stale: run 'make proto' and commit them." >&2; exit 1; }; }
 
 benchmark: .venv/.runtime ## Time training beside scikit-learn and sklearnex; ARGS goes to the benchmark

@@ -3,6 +3,10 @@ lint:
   use:
     - STANDARD
     - COMMENTS
+  ignore_only:
+    # The Open Inference Protocol fixes its package's name.
+    PACKAGE_VERSION_SUFFIX:
+      - inference/inference.proto
 breaking:
   use:
     - FILE

@@ -3,18 +3,14 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
-from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from svmcore.arrays import Array
-from svmcore.model.decisions import Decision
 from svmcore.model.explanation import Explanation
 from svmcore.model.prediction import Prediction
-
-_DECISIONS = {decision.value: decision.text for decision in Decision}
-_DECISION_TEXTS = np.array([_DECISIONS.get(code) for code in range(max(Decision) + 1)], dtype=object)
+from svmserve.wire.json_answers import DECISION_TEXTS, answer_fields, answer_lines
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,19 +23,12 @@ class Answers:
     explanations: Iterator[dict[str, Any]] | None
 
     def lines(self) -> Iterator[str]:
-        """A JSON object for each row, with a `reason` only if there is one."""
-        fields: dict[str, Iterable[Any]] = {**_fields(self.prediction)}
-        if self.prediction.reasons is not None:
-            fields["reason"] = self.prediction.reasons
+        fields = answer_fields(self.prediction)
         if self.explanations is not None:
             fields["explanation"] = self.explanations
         if self.ids is not None:
             fields = {self._id_key(fields): self.ids} | fields
-        for row in zip(*fields.values(), strict=True):
-            answer = dict(zip(fields, row, strict=True))
-            if "reason" in answer and not answer["reason"]:
-                del answer["reason"]
-            yield json.dumps(answer)
+        return answer_lines(fields)
 
     def columns(self) -> dict[str, Array]:
         columns = _columns(self.prediction)
@@ -81,11 +70,11 @@ def _columns(prediction: Prediction) -> dict[str, Array]:
     """What the model does not give has no column. A class or topic has columns such as `score:wheat`."""
 
     def decisions(codes: Array | None) -> Array | None:
-        return None if codes is None else _DECISION_TEXTS[codes]
+        return None if codes is None else DECISION_TEXTS[codes]
 
     reasons, labels = prediction.reasons, prediction.labels
     if prediction.class_selected is not None:
-        labels = np.fromiter(_fields(prediction)["label"], object)
+        labels = np.fromiter(answer_fields(prediction)["label"], object)
     by_row = {
         "label": labels,
         "decision": decisions(prediction.decisions),
@@ -106,40 +95,3 @@ def _columns(prediction: Prediction) -> dict[str, Array]:
         if matrix is not None:
             columns |= {f"{key}:{name}": own for name, own in zip(prediction.classes, matrix.T, strict=True)}
     return columns
-
-
-def _fields(prediction: Prediction) -> dict[str, Iterator[Any]]:
-    """Each key's value for every row. Matrices are converted a row at a time, since they may be wide."""
-    classes = prediction.classes
-
-    def each(column: Array | None) -> Iterator[Any]:
-        if column is None or column.ndim == 1:
-            return iter([None] * len(prediction) if column is None else column.tolist())
-        return (dict(zip(classes, row.tolist(), strict=True)) for row in column)
-
-    if prediction.values is not None:
-        return {
-            "value": each(prediction.values),
-            "lower": each(prediction.lower),
-            "upper": each(prediction.upper),
-        }
-    if prediction.class_selected is not None:
-        return {
-            "label": (list(compress(classes, row.tolist())) for row in prediction.class_selected),
-            "decision": (
-                {topic: _DECISIONS[code] for topic, code in row.items()}
-                for row in each(prediction.class_decisions)
-            ),
-            "score": each(prediction.class_scores),
-            "probability": each(prediction.class_probabilities),
-        }
-    fields: dict[str, Iterator[Any]] = {
-        "label": each(prediction.labels),
-        "decision": map(_DECISIONS.__getitem__, each(prediction.decisions)),
-        "score": each(prediction.scores),
-        "probability": each(prediction.probabilities),
-    }
-    if prediction.class_scores is not None:
-        fields["class_scores"] = each(prediction.class_scores)
-        fields["class_probabilities"] = each(prediction.class_probabilities)
-    return fields

@@ -21,6 +21,8 @@ from svmserve.server.grpc_service import SERVICE_NAME, PredictionService
 from svmserve.server.http_routes import http_app
 from svmserve.server.metrics import Metrics
 from svmserve.server.models import Models
+from svmserve.server.oip import messages as oip
+from svmserve.server.oip.grpc_service import InferenceService
 from svmserve.server.ports import address_text, bind_grpc, listen
 from svmserve.server.predictor import Predictor
 from svmserve.server.reflection import GuardedReflection
@@ -30,6 +32,7 @@ from svmserve.server.watch import Watch
 
 log = logging.getLogger(__name__)
 
+_LOADING = "loading models"
 _QUEUED_MESSAGES = 8  # Waiting requests may hold this many times the largest message.
 _STREAM_GRACE_SHARE = 0.8  # The rest of the grace is for the message that a stream has just taken.
 
@@ -56,7 +59,7 @@ class Server:
         self.metrics, self._access = Metrics(), Access(settings)
         self._models = Models(settings, self.metrics)
         self._health = health.aio.HealthServicer()
-        self._phase: str | None = "loading models"
+        self._phase: str | None = _LOADING
 
     def why_not_ready(self) -> str | None:
         return self._phase or (None if self._models.ready else "no model is loaded")
@@ -99,7 +102,7 @@ class Server:
 
     async def _publish_readiness(self) -> None:
         states = health_pb2.HealthCheckResponse
-        for service in (health.OVERALL_HEALTH, SERVICE_NAME):
+        for service in (health.OVERALL_HEALTH, SERVICE_NAME, oip.SERVICE_NAME):
             await self._health.set(service, states.NOT_SERVING if self.why_not_ready() else states.SERVING)
 
     async def _drain(self, predictor: Predictor) -> None:
@@ -135,8 +138,15 @@ class Server:
         listener = team.http_listener if team else listen(settings.host, settings.http_port, "--http-port")
         stack.enter_context(listener)
         self.http_address = address_text(*listener.getsockname()[:2])
-        app = http_app(team.scrape if team else self.metrics.scrape, self.why_not_ready)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=settings.grace_seconds)
+        scrape = team.scrape if team else self.metrics.scrape
+        app = http_app(predictor, scrape, self.why_not_ready, lambda: self._phase == _LOADING)
+        runner = web.AppRunner(
+            app,
+            access_log=None,
+            shutdown_timeout=settings.grace_seconds,
+            handler_cancellation=True,  # Work stops for a caller who hangs up.
+            auto_decompress=False,  # `Bodies` does it, within the size limit.
+        )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         return web.SockSite(runner, listener, ssl_context=self._access.ssl_context()).start
@@ -144,7 +154,10 @@ class Server:
     def _grpc_server(self, predictor: Predictor) -> grpc.aio.Server:
         settings = self._settings
         server = grpc.aio.server(
-            handlers=[PredictionService(predictor).handler()],
+            handlers=[
+                PredictionService(predictor).handler(),
+                InferenceService(predictor, self.why_not_ready).handler(),
+            ],
             options=[
                 ("grpc.max_receive_message_length", settings.max_message_bytes),
                 # gRPC inflates a message before it checks the size, so a small one could take gigabytes.
@@ -155,7 +168,7 @@ class Server:
             ],
         )
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
-        names = [SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        names = [SERVICE_NAME, oip.SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME]
         GuardedReflection(names, self._access).add_to(server)
         return server
 
