@@ -194,15 +194,20 @@ def test_later_parts_are_pinned_and_wait_for_a_replica_that_lags(server, connect
     assert asked == [("ring", "job"), *[("ring@2", "job+4096")] * 2, ("ring@2", "job+8192")]
 
 
-def test_parts_shrink_to_fit_a_strict_server(serving, repo, models, connect, predict):
+@pytest.fixture(scope="module")
+def strict(serving, repo):
+    with serving(repo=repo, max_rows=7, max_message_mib=1) as running:
+        yield running
+
+
+def test_parts_shrink_to_fit_a_strict_server(strict, models, connect, predict):
     wide = sparse.csr_array(np.full((3, 50_000), 1e-3))  # Over 0.5 MiB a row.
 
-    with serving(repo=repo, max_rows=7, max_message_mib=1) as strict:
-        client = connect(strict.grpc_address, retries=0)
-        for rows in (ROWS[:50], wide):
-            assert_scores(predict(client, "ring", rows), models["ring@2"], rows)
-        with pytest.raises(TooLargeError):
-            predict(client, "ring", sparse.csr_array(np.ones((1, 200_000))))
+    client = connect(strict.grpc_address, retries=0)
+    for rows in (ROWS[:50], wide):
+        assert_scores(predict(client, "ring", rows), models["ring@2"], rows)
+    with pytest.raises(TooLargeError):
+        predict(client, "ring", sparse.csr_array(np.ones((1, 200_000))))
 
 
 def test_a_row_that_the_server_refuses_is_named_by_its_place_in_the_input(client, predict):
@@ -227,6 +232,8 @@ def test_errors_have_the_types_that_they_have_offline(client, models, predict):
 
 
 def test_the_other_calls(client):
+    with pytest.raises(InvalidFieldError, match="routing_key: got 7"):
+        client.explain("ring", ROW, routing_key=7)
     assert client.get_model("ring@1", timeout=math.inf).version == 1
     assert {listing.name for listing in client.list_models()} == {"ring", "cubic"}
     assert len(client.explain("ring", ROW, count=2)[0].support_vectors) == 2
@@ -382,16 +389,23 @@ def test_calls_go_in_turn_to_the_addresses_that_answer(server, connect, unused_a
         assert [half_down.predict("ring", ROW).version for _ in range(4)] == [2] * 4
 
 
-def test_tls_and_a_token(serving, repo, connect, predict, tmp_path):
-    authority, ca, pair, tokens = trustme.CA(), tmp_path / "ca", tmp_path / "pair", tmp_path / "tokens"
+@pytest.fixture(scope="module")
+def guarded(serving, repo, tmp_path_factory):
+    folder, authority = tmp_path_factory.mktemp("guarded"), trustme.CA()
+    ca, pair, tokens = folder / "ca", folder / "pair", folder / "tokens"
     authority.cert_pem.write_to_path(ca)
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pair)
     tokens.write_text("a-secret\n")
+    with serving(repo=repo, tls_cert=pair, tls_key=pair, token_file=tokens) as running:
+        yield running.grpc_address, ca
 
-    with serving(repo=repo, tls_cert=pair, tls_key=pair, token_file=tokens) as server:
-        assert predict(connect(server.grpc_address, tls_ca=ca, token="a-secret"), "ring", ROW).version == 2
-        with pytest.raises(UnauthenticatedError):
-            predict(connect(server.grpc_address, tls_ca=ca, token="another"), "ring", ROW)
+
+def test_tls_and_a_token(guarded, connect, predict):
+    address, ca = guarded
+
+    assert predict(connect(address, tls_ca=ca, token="a-secret"), "ring", ROW).version == 2
+    with pytest.raises(UnauthenticatedError):
+        predict(connect(address, tls_ca=ca, token="another"), "ring", ROW)
 
 
 def test_no_server_is_one_clear_error(connect, predict, unused_address):
@@ -401,9 +415,15 @@ def test_no_server_is_one_clear_error(connect, predict, unused_address):
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 
-def test_a_closed_client_says_so(client):
-    client.close()
+def test_closing_ends_the_calls_in_flight_and_refuses_more(server, connect):
+    with faulty(server, [0.5]) as (address, asked), futures.ThreadPoolExecutor(1) as pool:
+        client = connect(address)
+        call = pool.submit(client.predict, "ring", ROW)
+        while not (asked or call.done()):
+            threading.Event().wait(0.01)
+        client.close()
 
+    assert "the client is closed" in str(call.exception())
     with pytest.raises(ServerError, match="the client is closed"):
         client.predict("ring", ROW)
 

@@ -106,8 +106,13 @@ class AsyncClient(BaseClient):
             self._check_open()
             if isinstance(step, Pause):
                 await asyncio.sleep(step.seconds)
-            else:
+                continue
+            try:
                 outcome = await send(step)
+            except asyncio.CancelledError:
+                if (task := asyncio.current_task()) and not task.cancelling():
+                    self._check_open()  # Closing the channel looks like a cancellation of the caller's task.
+                raise
 
     async def _send(self, step: Send) -> object:
         try:

@@ -53,6 +53,11 @@ class _Job:
     request_id: str
     first_row: int = 0
 
+    def __post_init__(self) -> None:
+        for name in ("routing_key", "request_id"):
+            if not isinstance(value := getattr(self, name), str):
+                raise InvalidFieldError(name, f"got {value!r}", "give it as text")
+
     def request(self, model: str, rows: Sendable, start: int) -> RowsRequest:
         """A log counts rows within a request, so two parts of one input must not share an id."""
         request, row = self.encode(model, rows), self.first_row + start

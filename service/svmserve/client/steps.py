@@ -7,6 +7,7 @@ import math
 import random
 from collections.abc import Generator
 from dataclasses import dataclass
+from numbers import Real
 from time import monotonic
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -53,9 +54,9 @@ def advance(plan: Plan[Result], outcome: object) -> Send | Pause | Done[Result]:
 
 
 def checked_timeout(timeout: float) -> float:
-    if not (isinstance(timeout, int | float) and timeout > 0):  # NaN fails this too.
+    if not (isinstance(timeout, Real) and timeout > 0):  # NaN fails this too.
         raise InvalidFieldError("timeout", f"got {timeout!r}", "use seconds above 0, or inf for no deadline")
-    return timeout
+    return float(timeout)
 
 
 def too_late(address: str) -> DeadlineError:
@@ -67,7 +68,8 @@ class Budget:
 
     def __init__(self, address: str, timeout: float, retries: int) -> None:
         self._address, self._retries = address, retries
-        self._deadline = monotonic() + timeout if checked_timeout(timeout) < _YEAR else math.inf
+        seconds = checked_timeout(timeout)
+        self._deadline = monotonic() + seconds if seconds < _YEAR else math.inf
 
     def send(self, method: str, request: Message, passing: tuple[type[SvmError], ...] = PASSING) -> Plan[Any]:
         """The response. When retries or time run out, the last failure says more than the deadline would."""
