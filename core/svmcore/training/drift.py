@@ -83,7 +83,7 @@ def score_reference(model: Model, examples: Examples, held_out: HeldOut) -> dict
         blurs = np.maximum(1.0, np.median(np.abs(values), axis=0) / 1.5)
         # A machine that learned nothing scores every row at its bias, which each fold puts somewhere else.
         some = examples.take(np.arange(0, len(examples), 1 + len(examples) // _PROBED_ROWS))
-        own = HeldOut.of(model.score_chunks(some.rows), some.targets)
+        own = HeldOut.of(model.score_chunks(some.rows), some.targets, model.spec.voting)
         moves = np.ptp(drift.score_signals(arrays, own.scores, own.winners), axis=0) >= _LEAST_SCORE_RANGE
         edges = [
             step * _SCORE_EDGES if kept else np.array([drift.NO_EDGE])
