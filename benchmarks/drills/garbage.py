@@ -74,7 +74,10 @@ def _spoil(message: Any, rng: random.Random) -> None:
     if field.message_type is not None:
         if field.message_type.GetOptions().map_entry:
             key = rng.choice([*sorted(value), "x", "X "])
-            return value.pop(key, None) if rng.random() < 0.2 else _spoil(value[key], rng)
+            if rng.random() < 0.2:
+                value.pop(key, None)
+                return None
+            return _spoil(value[key], rng)
         return _spoil((rng.choice(value) if value else value.add()) if field.is_repeated else value, rng)
     choices: dict[int, Any] = {
         FieldDescriptor.TYPE_DOUBLE: _FLOATS,
@@ -119,9 +122,8 @@ async def _send_all(address: str, requests: Iterator[tuple[str, bytes]]) -> Coun
 
         async def caller() -> None:
             for method, content in requests:
-                call: Any = channel.unary_unary(f"/svmserve.v1.PredictionService/{method}")(
-                    content, timeout=60
-                )
+                send: Any = channel.unary_unary(f"/svmserve.v1.PredictionService/{method}")
+                call = send(content, timeout=60)
                 statuses[(await call.code()).name] += 1
 
         await asyncio.gather(*(caller() for _ in range(8)))

@@ -20,7 +20,8 @@ def sigterm(workers: int = 2) -> Outcome:
         marked_model(1), "--grace-seconds", "60", "--max-bulk-queue-seconds", "60", workers=workers
     ) as served:
         channel, outgoing = served.channel(), queue.Queue[pb.PredictStreamRequest | None]()
-        stub, message = PredictionServiceStub(channel), pb.PredictStreamRequest(request=request_of(64))
+        stub = PredictionServiceStub(channel)  # type: ignore[no-untyped-call]
+        message = pb.PredictStreamRequest(request=request_of(64))
         pending = [stub.Predict.future(request_of(4000), timeout=90) for _ in range(calls)]
         replies = stub.PredictStream(iter(outgoing.get, None), timeout=90)
         outgoing.put(message)

@@ -80,7 +80,7 @@ def joined(source: str, chunks: Iterable[Chunk]) -> Chunk:
             )
     columns: dict[str, Cells] = {}
     for name in names:
-        pieces = [
+        pieces: list[Any] = [
             part.columns.pop(name) if name in part.columns else [None] * part.lines.size for part in parts
         ]
         if all(isinstance(piece, np.ndarray) for piece in pieces):

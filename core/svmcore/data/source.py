@@ -51,7 +51,8 @@ def open_bytes(source: Source) -> Iterator[io.BufferedReader]:
     name = source_name(source)
     with _read_errors(name):
         file = xopen(source, "rb", threads=0)
-    with file, io.BufferedReader(_NamedReader(file, name), 2**16) as stream:
+    stream: io.BufferedReader[Any] = io.BufferedReader(_NamedReader(file, name), 2**16)
+    with file, stream:
         yield stream
 
 

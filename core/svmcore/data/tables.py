@@ -64,7 +64,7 @@ def training_dataset(source: str, chunks: Iterator[Chunk], options: ReadOptions)
     if options.task != "one-class" and not present.all():
         if not present.any():
             raise _no_targets(source, roles.target)
-        weights = present * (1.0 if dataset.weights is None else dataset.weights)
+        weights = np.where(present, 1.0 if dataset.weights is None else dataset.weights, 0.0)
         dataset = replace(
             dataset, weights=weights, warnings=dataset.warnings + targets.warnings(roles.target or "")
         )

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from svmcore.arrays import Array, FloatArray, Rows
 from svmcore.data.writers import replacing
@@ -51,7 +50,7 @@ class _Graph:
 
     def dense(self, matrix: Rows) -> FloatArray:
         self._check_room(matrix.shape[0] * matrix.shape[1])
-        return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
+        return matrix if isinstance(matrix, np.ndarray) else np.asarray(matrix.toarray())
 
     def _constant(self, array: Array) -> str:
         self._check_room(array.size)

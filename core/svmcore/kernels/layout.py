@@ -42,6 +42,7 @@ class Layout:
 
     def stream(self, rows: Rows) -> Stream:
         """Columns beyond the reference rows' count as zero in those."""
+        parts: tuple[Array, Array, Array]
         if isinstance(rows, np.ndarray):
             parts = _NO_STARTS, _NO_INDICES, writable(rows).ravel()
         else:

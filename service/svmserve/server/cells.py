@@ -20,7 +20,7 @@ from svmserve.wire.requests import decode_request_id
 
 PIECE = 8192
 """Long lists are converted this many values at a time, between which the event loop can have the GIL."""
-NUMBERS = frozenset({int, float, NoneType})
+NUMBERS: frozenset[type] = frozenset({int, float, NoneType})
 BOUNDS = ("t", "yes_above", "no_below")
 _LARGEST_EXACT_INTEGER = 2**53
 

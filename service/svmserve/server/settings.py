@@ -3,7 +3,7 @@
 # ruff: noqa: RUF009 (the helpers below return dataclass fields)
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from svmcore.errors import InvalidFieldError
 
@@ -13,7 +13,7 @@ _DAY = 86_400
 
 def _setting(default: Value, metavar: str | None, text: str, **limits: Any) -> Value:
     """`limits` may be `within=(least, most)` or `among=(choices)`."""
-    return cast(Value, field(default=default, metadata={"metavar": metavar, "help": text, **limits}))
+    return field(default=default, metadata={"metavar": metavar, "help": text, **limits})
 
 
 def _file(text: str, metavar: str = "FILE") -> Path | None:

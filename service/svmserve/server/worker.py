@@ -40,7 +40,8 @@ async def serve_as_worker(assignment: Assignment) -> None:
 
     async def obey(order: str) -> list[Metric] | None:
         if order == "stop":
-            return stop.set()
+            stop.set()
+            return None
         return list(server.metrics.registry.collect())
 
     listening = asyncio.create_task(orders.answer(obey))

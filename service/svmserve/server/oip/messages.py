@@ -12,7 +12,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 SERVICE_NAME = "inference.GRPCInferenceService"
 
 POOL = descriptor_pool.DescriptorPool()
-POOL.Add(  # type: ignore[no-untyped-call]
+POOL.Add(
     descriptor_pb2.FileDescriptorSet.FromString(
         files("svmserve.server.oip").joinpath("inference.binpb").read_bytes()
     ).file[0]
