@@ -47,9 +47,8 @@ class Layout:
             parts = _NO_STARTS, _NO_INDICES, writable(rows).ravel()
         else:
             parts = csr_parts(rows)
-        count, width = rows.shape
         settings = (self.slots, self.common_count, self.centre, self.power, self.subtracts)
-        return Stream(*_arrange(*parts, count, width, *settings))
+        return Stream(*_arrange(*parts, rows.shape[0], rows.shape[1], *settings))
 
 
 def fit_layout(rows: Rows, form: Form) -> tuple[Layout, Stream]:
