@@ -48,7 +48,8 @@ class Layout:
         else:
             parts = csr_parts(rows)
         settings = (self.slots, self.common_count, self.centre, self.power, self.subtracts)
-        return Stream(*_arrange(*parts, rows.shape[0], rows.shape[1], *settings))
+        count, width = rows.shape
+        return Stream(*_arrange(parts[0], parts[1], parts[2], count, width, *settings))
 
 
 def fit_layout(rows: Rows, form: Form) -> tuple[Layout, Stream]:
