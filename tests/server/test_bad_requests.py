@@ -112,7 +112,7 @@ def test_a_bug_is_logged_and_its_text_is_kept_from_the_caller(server, monkeypatc
     assert code is StatusCode.INTERNAL
     assert "secret" not in message
     assert "secret" in caplog.text
-    assert "r-9" in caplog.text
+    assert [record.request_id for record in caplog.records] == ["r-9"]
 
 
 def test_a_long_message_keeps_its_cause_and_its_cure():

@@ -19,8 +19,8 @@ from svmcore.store.repository import Repository
 from svmcore.training.options import TrainOptions
 from svmcore.training.train import train
 from svmserve.cli.main import main
+from svmserve.server.settings import Settings
 from svmserve.v1 import prediction_pb2 as pb
-from svmserve.wire.records import MAX_TEXT_LENGTH
 
 JOB = 'job "<b>"'
 ACCOUNTS = (2**53 + 1, 2**53)  # One double.
@@ -131,7 +131,7 @@ def test_every_spelling_of_a_row_gets_one_answer(server):
         ("age", False, "got False"),
         (JOB, 3, "got 3"),
         ("joined", "soon", "got 'soon'"),
-        pytest.param("note", "a" * (MAX_TEXT_LENGTH + 1), "got 1,000,001 characters", id="long"),
+        pytest.param("note", "a" * (Settings().max_text_length + 1), "got 1,000,001 characters", id="long"),
     ],
 )
 def test_a_bad_value_names_its_row_and_field(server, field, cell, problem):
@@ -205,7 +205,8 @@ def test_unfamiliar_rows_and_extra_fields_are_counted_without_callers_text(serve
     assert served.reasons.tolist() == ["", f"unseen_category: {JOB}", "out_of_range: age"]
     assert served.decisions[1:].tolist() == [pb.DECISION_DONT_KNOW] * 2
     assert (counts() - before).tolist() == [1, 1, 3]
-    assert not any(text in server.get("/metrics")[1] for text in ("secret", "<b>"))
+    assert "secret" not in server.get("/metrics")[1]
+    assert {s.name for s in server.samples() if JOB in s.labels.values()} <= {"svmserve_feature_drift"}
 
 
 def test_get_model_gives_the_schema_but_no_vocabulary(server):

@@ -22,5 +22,5 @@ def test_accuracy_is_libsvms_and_few_test_rows_are_unfamiliar(
 
     answers = model.predict(test.rows)
     assert (answers.labels == test.labels).mean() == pytest.approx(accuracy, abs=0.002)
-    assert model.spec.training.objective == pytest.approx(objective, rel=1e-4)
+    assert model.spec.training.objective == (objective and pytest.approx(objective, rel=1e-4))
     assert (answers.reasons != "").mean() < 0.01

@@ -225,8 +225,13 @@ def _curves(graph: _Graph, curves: Sequence[Calibration], scores: str) -> str:
         if isinstance(curve, Sigmoid):
             columns.append(graph("Sigmoid", graph("Add", graph("Mul", own, curve.slope), curve.intercept)))
             continue
-        # Each stretch between two points adds its rise; one more, which is flat, serves a single point.
+        # By look-up, so that a flat stretch gives its very level: two classes can tie there.
         spans, rises = np.append(np.diff(curve.scores), 1.0), np.append(np.diff(curve.probabilities), 0.0)
-        shares = graph("Clip", graph("Div", graph("Sub", own, curve.scores), spans), 0.0, 1.0)
-        columns.append(graph("Add", graph("MatMul", shares, rises[:, None]), curve.probabilities[0]))
+        passed = graph("GreaterOrEqual", own, np.append(curve.scores[1:], np.inf))
+        stretch = graph("ReduceSum", graph("Cast", passed, to=graph.types.INT64), [1])
+        start, span, level, rise = (
+            graph("Gather", values, stretch) for values in (curve.scores, spans, curve.probabilities, rises)
+        )
+        share = graph("Clip", graph("Div", graph("Sub", own, start), span), 0.0, 1.0)
+        columns.append(graph("Add", level, graph("Mul", share, rise)))
     return graph("Concat", *columns, axis=1)

@@ -51,7 +51,6 @@ def _apply(
                 middle = (low + high) // 2
                 low, high = (middle, high) if knots[middle] <= score else (low, middle)
             share = max((score - knots[low]) / (knots[high] - knots[low]), 0.0) if high > low else 0.0
-            out[row, machine] = min(
-                levels[low] + min(share, 1.0) * (levels[high] - levels[low]), levels[high]
-            )
+            between = min(levels[low] + share * (levels[high] - levels[low]), levels[high])
+            out[row, machine] = between if share < 1.0 else levels[high]
     return out
