@@ -2,6 +2,8 @@
 PYTHON ?= python3
 JOBS ?= 2
 BIN := .venv/bin
+TOOLS := $(CURDIR)/.venv-tools
+export PATH := $(TOOLS)/bin:$(PATH)
 # Python then compiles only the modules that are used, once; pip would compile them all.
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
@@ -11,7 +13,7 @@ protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --pyi_out=
 OIP := svmserve/server/oip/inference.binpb
 describe = $(BIN)/python -m grpc_tools.protoc -Iproto --descriptor_set_out=$(1) proto/inference/inference.proto
 
-.PHONY: help demo test lint format proto check-stubs benchmark
+.PHONY: help demo test test-slow tools lint format proto check-stubs benchmark
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -22,6 +24,11 @@ demo: .venv/.runtime ## Train a model on real data, serve it and call it
 
 test: lint ## Run every check, then the tests; ARGS goes to pytest
 	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
+
+test-slow: .venv/.dev tools .venv-tools/.slow ## The image, Prometheus, other clients, and other CPUs; needs Debian and root
+	KSERVE_PYTHON=$(TOOLS)/kserve/bin/python $(BIN)/python -m pytest -m slow $(ARGS)
+
+tools: .venv-tools/.conda ## Install Helm, Compose, SeaweedFS and grpcurl with micromamba, for the tests that use them
 
 lint: .venv/.dev check-stubs ## Check style, types, import rules and the proto
 	$(BIN)/ruff check .
@@ -47,6 +54,17 @@ check-stubs: .venv/.dev ## Fail if the stubs are not what the proto generates
 
 benchmark: .venv/.runtime ## Time training beside scikit-learn and sklearnex; ARGS goes to the benchmark
 	$(BIN)/python -m benchmarks.training $(ARGS)
+
+.venv-tools/.conda:
+	micromamba create --yes --quiet --prefix $(TOOLS) --channel conda-forge kubernetes-helm docker-compose seaweedfs grpcurl
+	@touch $@
+
+.venv-tools/.slow: | .venv-tools/.conda
+	which buildah debootstrap promtool h2load npm >/dev/null || \
+	{ apt-get update && apt-get install --yes --no-install-recommends buildah debootstrap prometheus nghttp2-client $$(command -v npm >/dev/null || echo npm); }
+	$(PYTHON) -m venv $(TOOLS)/kserve && $(TOOLS)/kserve/bin/pip install --quiet kserve
+	npm install --prefix examples/node
+	@touch $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("svmserve needs Python 3.11 or later: run make PYTHON=python3.11 ...")'

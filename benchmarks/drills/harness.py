@@ -74,6 +74,7 @@ def seconds_until(condition: Callable[[], object], patience: float = 30.0) -> fl
 class Served:
     def __init__(self, repository: Repository, process: "subprocess.Popen[bytes]", log: Path) -> None:
         self.repository, self.process, self._log = repository, process, log
+        self.folder = Path(repository.location)
         seconds_until(lambda: "listening" in self.log() or process.poll() is not None, _START_SECONDS)
         if (found := re.search(r"grpc=(\S+) http=(\S+)", self.log())) is None:
             raise RuntimeError(f"the server did not start: {self.log()}")
@@ -120,7 +121,7 @@ def serving(model: Model, *flags: str, workers: int = 1) -> Iterator[Served]:
     with tempfile.TemporaryDirectory(prefix="svmserve-drill-") as folder:
         repository, log = Repository(Path(folder, "models")), Path(folder, "log")
         repository.publish(NAME, model)
-        command = [sys.executable, "-m", "svmserve", "serve", "--repo", str(repository.path), *flags]
+        command = [sys.executable, "-m", "svmserve", "serve", "--repo", str(repository.location), *flags]
         command += ["--port", "0", "--http-port", "0", "--workers", str(workers)]
         with log.open("wb") as output, subprocess.Popen(command, stderr=output) as process:
             try:

@@ -90,7 +90,11 @@ def endurance(count: int = 1_000_000) -> Outcome:
     if shutil.which("h2load") is None:
         return Outcome(False, "not run: it needs h2load, which Debian has in nghttp2-client")
     with serving(marked_model(1)) as served:
-        message, body, sizes = request_of(1).SerializeToString(), served.repository.path.with_name("body"), []
+        message, body, sizes = (
+            request_of(1).SerializeToString(),
+            served.folder.with_name("body"),
+            [],
+        )
         body.write_bytes(b"\0" + len(message).to_bytes(4) + message)
         command = [
             "h2load",

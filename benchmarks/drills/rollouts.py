@@ -35,7 +35,7 @@ def _swap(served: Served, load: SteadyLoad, version: int, damaged_every: int) ->
     if version % damaged_every:
         served.repository.publish(NAME, marked_model(version))
     else:
-        folder, files = served.repository.path / NAME / str(version), encode_model(marked_model(version))
+        folder, files = served.folder / NAME / str(version), encode_model(marked_model(version))
         _write_damaged(folder, files, version // damaged_every)
         seconds_until(lambda: served.metric("svmserve_model_load_failures_total", version=str(version)))
         if load.version != version - 1:
@@ -49,7 +49,7 @@ def swaps(
     count: int = 100, damaged_every: int = 10, poll_seconds: float = 0.5, most_seconds: float = 2.0
 ) -> Outcome:
     with serving(marked_model(1), "--poll-seconds", str(poll_seconds)) as served, SteadyLoad(served) as load:
-        path, delays, levels = served.repository.path, [], []
+        path, delays, levels = served.folder, [], []
         for version in range(2, count + 2):
             delays.append(_swap(served, load, version, damaged_every))
             levels.append(served.resident_mib())

@@ -1,8 +1,8 @@
 """The offline job in five functions: train, publish, load, evaluate and calibrate.
 
 Data is a matrix (dense or sparse), a pandas, Polars or Arrow table, a dict of columns, a list of dicts, or
-a file's path. Options are the commands' flags, with `_` for `-`. What needs Numba is imported last, so that
-a mistake is reported at once.
+a file's path or URL. Options are the commands' flags, with `_` for `-`. What needs Numba is imported last,
+so that a mistake is reported at once.
 """
 
 import os
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from svmcore.model.model import Model
 
 Repo: TypeAlias = str | os.PathLike[str] | None
-"""A repository's folder. None is $SVMSERVE_REPO, or else ./models."""
+"""A repository's folder, or s3://BUCKET/PREFIX. None is $SVMSERVE_REPO, or else ./models."""
 Warn: TypeAlias = Callable[[str], None] | None
 """What takes each warning. None issues it as an `SvmWarning`."""
 _Options = TypeVar("_Options", TrainOptions, AnswerOptions)

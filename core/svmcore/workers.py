@@ -1,18 +1,32 @@
-"""Threads for compiled work, which runs without the GIL."""
+"""Where tasks run: on threads, since compiled work runs without the GIL, or else on a cluster."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, Self, TypeVar
 
 from svmcore.errors import is_interrupt
+from svmcore.extras import optional_module
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Value = TypeVar("Value")
 
 
 class Stopped(Exception):
     """Unwinds a task after another one failed, or after Ctrl-C. It never leaves `Workers.map`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shared(Generic[Value]):
+    """What many tasks work on, and how another machine gets its own: as `build(data)`."""
+
+    value: Value
+    data: object
+    """May be large. It is sent once, however many values are built from it."""
+    build: Callable[[Any], Value]
+    """Small, and fit to pickle."""
 
 
 class Workers:
@@ -30,6 +44,16 @@ class Workers:
             self._pool.shutdown()
         if isinstance(error, SystemError) and is_interrupt(error):
             raise KeyboardInterrupt from None
+
+    @property
+    def remote(self) -> bool:
+        """Whether `spread` runs its tasks on other machines."""
+        return False
+
+    @property
+    def slots(self) -> int:
+        """How many tasks of `spread` run at once."""
+        return self.threads
 
     def alone(self) -> "Workers":
         """One thread, for use inside a task. It stops when these workers do."""
@@ -63,6 +87,36 @@ class Workers:
         if failures:
             raise min(failures, key=lambda failure: isinstance(failure, Stopped))
         return results
+
+    def spread(
+        self, task: Callable[[Value, Item, "Workers"], Result], shared: Shared[Value], items: Sequence[Item]
+    ) -> Iterator[Result]:
+        """As `map`, for tasks that may leave this machine. Each gets one thread of its own to work with."""
+        return iter(self.map(lambda item: task(shared.value, item, self.alone()), items))
+
+
+class Lone(Workers):
+    """One thread that only `check` stops, so that a failure inside one task leaves the others running."""
+
+    def __init__(self, check: Callable[[], None]) -> None:
+        super().__init__(1)
+        self._check = check
+
+    def alone(self) -> Workers:
+        return self
+
+    def check(self) -> None:
+        self._check()
+
+
+def open_workers(threads: int | None, scheduler: str | None = None) -> Workers:
+    """`threads` of this machine, by default all; with the Dask cluster at `scheduler`, if there is one."""
+    if scheduler is None:
+        return Workers(threads or available_cpus())
+    optional_module("distributed", "dask")
+    from svmcore.cluster import Cluster
+
+    return Cluster(scheduler, threads or available_cpus())
 
 
 def available_cpus() -> int:

@@ -50,6 +50,7 @@ def test_the_page_quotes_the_node_example():
     assert all(block in source or textwrap.indent(block, "  ") in source for block in quoted)
 
 
+@pytest.mark.slow
 def test_node_gets_the_offline_answer_with_the_proto_alone(documented, models):
     if not shutil.which("node"):
         pytest.skip("needs Node.js")

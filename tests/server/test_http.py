@@ -261,6 +261,7 @@ def test_reflection_finds_both_services(server):
     assert [one.name for one in found] == ["inference/inference.proto", "svmserve/v1/prediction.proto"]
 
 
+@pytest.mark.slow
 def test_kserve_clients_get_metadata_readiness_and_answers(server, family):
     python = os.environ.get("KSERVE_PYTHON") or (find_spec("kserve") and sys.executable)
     if not python:

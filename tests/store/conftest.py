@@ -29,4 +29,4 @@ def repository(tmp_path):
 @pytest.fixture
 def folder(repository, model):
     """The folder of demo@1."""
-    return repository.path / "demo" / str(repository.publish("demo", model))
+    return repository.location / "demo" / str(repository.publish("demo", model))

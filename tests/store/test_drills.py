@@ -24,7 +24,7 @@ def start(repository, folder, tmp_path):
 
         def start(action, number=0):
             script = Path(__file__).with_name("drill_writer.py")
-            command = [sys.executable, "-B", script, repository.path, source, action, str(number)]
+            command = [sys.executable, "-B", script, repository.location, source, action, str(number)]
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             process = stack.enter_context(subprocess.Popen(command, text=True, bufsize=1, **pipes))
             stack.callback(process.kill)
@@ -39,7 +39,7 @@ def contents(folder):
 
 def assert_whole(repository, expected):
     """Every numbered folder is a complete copy, and every alias names one."""
-    numbered = [path for path in (repository.path / "demo").iterdir() if path.name.isdigit()]
+    numbered = [path for path in (repository.location / "demo").iterdir() if path.name.isdigit()]
     assert all(contents(path) == expected for path in numbered)
     assert set(repository.aliases("demo").values()) <= set(repository.versions("demo"))
     repository.resolve(ModelRef("demo"))
@@ -66,10 +66,10 @@ def test_a_writer_killed_at_any_step_leaves_the_repository_whole(start, reposito
 def test_a_full_disk_changes_nothing(start, repository, folder, model):
     Rollouts(repository, "demo").set_alias("stable", 1)
     repository.publish("demo", model)
-    before = {path: path.is_file() and path.read_bytes() for path in repository.path.rglob("*")}
+    before = {path: path.is_file() and path.read_bytes() for path in repository.location.rglob("*")}
     errors = start("full", 100).communicate(timeout=60)[0].splitlines()
     assert [error.endswith("File too large") for error in errors] == [True, True]
-    assert {path: path.is_file() and path.read_bytes() for path in repository.path.rglob("*")} == before
+    assert {path: path.is_file() and path.read_bytes() for path in repository.location.rglob("*")} == before
 
 
 @pytest.mark.parametrize("action", ["crowd", "crowd-pruning"])

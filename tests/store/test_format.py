@@ -194,7 +194,7 @@ def test_a_model_too_large_to_load_is_not_published(repository, model, monkeypat
     monkeypatch.setattr("svmcore.store.format.MAX_ARRAYS_BYTES", 100)
     with pytest.raises(TooLargeError, match="the limit is 100"):
         repository.publish("demo", model)
-    assert not repository.path.exists()
+    assert not repository.location.exists()
 
 
 def test_the_self_test_of_a_table_model_covers_its_pipeline(tmp_path):

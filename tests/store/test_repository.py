@@ -35,7 +35,7 @@ def test_an_absent_repository_is_empty_and_stays_absent(repository):
     assert (repository.names(), repository.versions("demo"), repository.aliases("demo")) == ([], [], {})
     with pytest.raises(ModelNotFoundError, match="holds no models"):
         repository.resolve(ModelRef("demo"))
-    assert not repository.path.exists()
+    assert not repository.location.exists()
 
 
 def test_versions_are_ordered_as_numbers(repository, model):
@@ -61,16 +61,16 @@ def test_a_copy_in_progress_is_no_version_and_is_not_overwritten(repository, fol
 
 def test_stray_files_are_ignored(repository, folder):
     for stray in ("README.md", "demo/notes.txt", "demo/5"):
-        (repository.path / stray).touch()
+        (repository.location / stray).touch()
     for stray in ("demo/01", "demo/1.bak", ".hidden/1", "a b/1"):
-        shutil.copytree(folder, repository.path / stray)
-    (repository.path / "empty").mkdir()
+        shutil.copytree(folder, repository.location / stray)
+    (repository.location / "empty").mkdir()
     assert (repository.names(), repository.versions("demo")) == (["demo"], [1])
 
 
 def test_trainers_at_once_get_distinct_versions(repository, model):
     with ThreadPoolExecutor(8) as pool:
-        versions = list(pool.map(lambda _: Repository(repository.path).publish("demo", model), range(32)))
+        versions = list(pool.map(lambda _: Repository(repository.location).publish("demo", model), range(32)))
     assert sorted(versions) == repository.versions("demo") == list(range(1, 33))
     assert all(repository.load("demo", version).model.spec == model.spec for version in versions)
 
@@ -103,7 +103,7 @@ def test_a_fault_at_any_step_publishes_all_or_nothing(
     # Only the last step, after the rename, leaves a trace: a whole version, whose number is spent.
     assert step >= 4
     assert repository.load("demo", earlier + 1).model.spec == model.spec
-    shutil.rmtree(repository.path / "demo")
+    shutil.rmtree(repository.location / "demo")
     assert repository.publish("demo", model) == earlier + 2
 
 
@@ -183,5 +183,6 @@ def test_a_manifest_is_read_without_numba_or_arrays(repository, folder):
         "print(Repository(sys.argv[1]).manifest('demo', 1).model.kernel.gamma, 'numba' in sys.modules)"
     )
     assert (
-        subprocess.check_output([sys.executable, "-c", code, repository.path], text=True) == "0.375 False\n"
+        subprocess.check_output([sys.executable, "-c", code, repository.location], text=True)
+        == "0.375 False\n"
     )

@@ -6,7 +6,7 @@ import pytest
 
 from svmcore.errors import DamagedModelError, InputError, ModelNotFoundError
 from svmcore.store import rollouts as module
-from svmcore.store.folder import Folder
+from svmcore.store.local import LocalFolder
 from svmcore.store.reference import ModelRef
 from svmcore.store.repository import Repository
 from svmcore.store.rollouts import Rollouts
@@ -137,12 +137,12 @@ def intrude(monkeypatch, owner, method, action):
 
 
 def test_an_alias_that_overtakes_a_prune_saves_its_version(demo, repository, monkeypatch):
-    intrude(monkeypatch, Folder, "replace", lambda: Rollouts(repository, "demo").set_alias("old", 2))
+    intrude(monkeypatch, LocalFolder, "replace", lambda: Rollouts(repository, "demo").set_alias("old", 2))
     assert demo.prune(1).removed == [1, 3, 4]
 
 
 def test_a_prune_that_overtakes_an_alias_stops_it(demo, repository, monkeypatch):
-    intrude(monkeypatch, Folder, "replace", lambda: Rollouts(repository, "demo").prune(1))
+    intrude(monkeypatch, LocalFolder, "replace", lambda: Rollouts(repository, "demo").prune(1))
     with pytest.raises(ModelNotFoundError):
         demo.set_alias("old", 2)
     assert repository.aliases("demo") == {}

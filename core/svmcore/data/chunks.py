@@ -41,6 +41,8 @@ class Expected:
     names: tuple[str, ...] = ()
     widths: tuple[int, ...] = ()
     """The numbers of columns that a file without a header may have. Empty in training."""
+    by_position: bool = False
+    """Whether the model takes columns by their order, so that one more would shift the rest."""
 
     @classmethod
     def of(cls, options: ReadOptions, layout: Layout | None = None) -> Self:
@@ -51,7 +53,7 @@ class Expected:
             layout.feature_count + 1,
             layout.feature_count,
         ]
-        return cls((*names, *(name for name, _ in layout.fields)), tuple(widths))
+        return cls((*names, *(name for name, _ in layout.fields)), tuple(widths), not layout.fields)
 
 
 def rows_per_chunk(source: str, width: int) -> int:

@@ -4,17 +4,18 @@ import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import PurePath
 from typing import IO
 
-from svmcore.data.chunks import Chunk, Expected, no_rows
+from svmcore.data.chunks import Cells, Chunk, Expected, no_rows
 from svmcore.data.delimited import delimited_chunks
 from svmcore.data.json_rows import json_chunks
 from svmcore.data.npy import npy_chunks, npz_chunks
 from svmcore.data.options import Format, ReadOptions
 from svmcore.data.parquet import parquet_chunks
+from svmcore.data.partitions import Partition, partitions_of
 from svmcore.data.source import (
     MAX_EXPANDED_BYTES,
     Blocks,
@@ -28,6 +29,7 @@ from svmcore.data.source import (
 )
 from svmcore.data.workbook import workbook_chunks
 from svmcore.errors import DataFileError, InvalidFieldError
+from svmcore.labels import listed
 
 _EXTENSIONS: dict[str, Format] = {
     ".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl",
@@ -52,6 +54,12 @@ def open_file(
 ) -> Iterator[LibsvmText | Iterator[Chunk]]:
     """The file is opened once, since it may be a pipe. A table has at least one chunk, and none is empty."""
     name = source_name(path)
+    if isinstance(path, Partition):  # It alone may have no rows, as writers leave some.
+        yield _partition_chunks(path, expected)
+        return
+    if partitions := partitions_of(path):
+        yield _some(name, _table_chunks(partitions, expected))
+        return
     chosen = options.format or _format_by_extension(name)
     with open_bytes(path) as stream:
         signature = stream.peek(8)[:8]
@@ -71,6 +79,34 @@ def open_file(
             raise DataFileError(name, None, problem, "save it again, or name its true format with --format")
         else:
             yield _text_content(name, decoded(stream, name, options.encoding), chosen, options, expected)
+
+
+def _partition_chunks(partition: Partition, expected: Expected) -> Iterator[Chunk]:
+    name = source_name(partition)
+    keys = [pair for pair in partition.columns if not expected.by_position or pair[0] in expected.names]
+    with open_bytes(partition) as stream:
+        if not stream.peek(4).startswith(b"PAR1"):
+            cure = "a folder is read as one table of Parquet files, so move it out or give one file"
+            raise DataFileError(name, None, "this is not a Parquet file", cure)
+        with seekable(partition, stream) as file:
+            for chunk in parquet_chunks(name, file):
+                # The folders' columns go first, so that the last column stays the default target.
+                above: dict[str, Cells] = {key: [value] * chunk.lines.size for key, value in keys}
+                if chunk.lines.size:
+                    yield replace(chunk, columns=above | chunk.columns)
+
+
+def _table_chunks(partitions: list[Partition], expected: Expected) -> Iterator[Chunk]:
+    """Rows are numbered through the whole table."""
+    names, before, count = set[str](), 0, 0
+    for partition in partitions:
+        for chunk in _partition_chunks(partition, expected):
+            if odd := (names := names or set(chunk.columns)) ^ set(chunk.columns):
+                problem = f"its columns differ from those of the files before it, in {listed(sorted(odd))}"
+                raise DataFileError(source_name(partition), None, problem, "give every file the same columns")
+            count += chunk.lines.size
+            yield replace(chunk, lines=chunk.lines + before)
+        before = count
 
 
 def _format_by_extension(name: str) -> Format | None:

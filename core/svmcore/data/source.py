@@ -1,4 +1,4 @@
-"""A user's file as bytes or text: plain or compressed, from a path or from standard input."""
+"""A user's file as bytes or text: plain or compressed, from a path, a URL or standard input."""
 
 import codecs
 import io
@@ -8,14 +8,15 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, TypeAlias, cast
 
 from xopen import xopen
 
-from svmcore.errors import DataFileError, InputError, InvalidFieldError
+from svmcore.errors import DataFileError, InputError, InvalidFieldError, SvmError
+from svmcore.urls import file_system, is_url, os_errors, shown
 
 Source: TypeAlias = str | os.PathLike[str]
-"""A path, or "-" for standard input."""
+"""A path, a URL, or "-" for standard input."""
 Blocks: TypeAlias = Iterator[tuple[int, str]]
 """Runs of whole lines, each with the number of its first line."""
 
@@ -30,7 +31,7 @@ codecs.register_error("svmcore.mark", lambda error: ("\udcff", getattr(error, "e
 
 def source_name(source: Source) -> str:
     """What messages call `source`."""
-    return "standard input" if source == "-" else os.fspath(source)
+    return "standard input" if source == "-" else shown(source)
 
 
 @contextmanager
@@ -49,18 +50,34 @@ def naming_errors(source: Source) -> Iterator[None]:
 def open_bytes(source: Source) -> Iterator[io.BufferedReader]:
     """The decompressed bytes. A fault in reading them is a `DataFileError`."""
     name = source_name(source)
-    with _read_errors(name):
-        file = xopen(source, "rb", threads=0)
-    stream: io.BufferedReader[Any] = io.BufferedReader(_NamedReader(file, name), 2**16)
-    with file, stream:
-        yield stream
+    with _on_this_machine(os.fspath(source), name) as path:
+        with read_errors(name):
+            file = xopen(path, "rb", threads=0)
+        stream: io.BufferedReader[Any] = io.BufferedReader(_NamedReader(file, name, path), 2**16)
+        with file, stream:
+            yield stream
+
+
+@contextmanager
+def _on_this_machine(location: str, name: str) -> Iterator[str]:
+    """A URL is fetched whole, so that every reader works on it, and a broken transfer shows at once."""
+    if not is_url(location):
+        yield location
+        return
+    system, path = file_system(location)
+    with tempfile.TemporaryDirectory(prefix="svmserve-") as folder:
+        copy = str(Path(folder, "copy"))
+        with read_errors(name), os_errors(location):
+            system.get_file(path, copy)
+        yield copy
 
 
 @contextmanager
 def seekable(source: Source, stream: io.BufferedReader) -> Iterator[IO[bytes]]:
     """For formats that are read from their end: the file itself if it is plain, or else a temporary copy."""
-    if source != "-" and Path(source).is_file():
-        with Path(source).open("rb") as file:
+    path = cast(_NamedReader, stream.raw).path
+    if path != "-" and Path(path).is_file():
+        with Path(path).open("rb") as file:
             if file.peek(4)[:4] == stream.peek(4)[:4]:
                 yield file
                 return
@@ -132,28 +149,29 @@ def library_errors(name: str, kind: str) -> Iterator[None]:
 
 
 class _NamedReader(io.RawIOBase):
-    def __init__(self, file: IO[bytes], name: str) -> None:
-        self._file, self._name = file, name
+    def __init__(self, file: IO[bytes], name: str, path: str) -> None:
+        self._file, self._name, self.path = file, name, path
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with _read_errors(self._name):
+        with read_errors(self._name):
             block = self._file.read(len(buffer))
         buffer[: len(block)] = block
         return len(block)
 
 
 @contextmanager
-def _read_errors(name: str) -> Iterator[None]:
+def read_errors(name: str) -> Iterator[None]:
     try:
         yield
-    except MemoryError:
+    except (MemoryError, SvmError):
         raise
     except Exception as error:  # Each decompressor has errors of its own, with no common base.
         if isinstance(error, OSError) and error.strerror:
-            raise DataFileError(name, None, error.strerror.lower(), "give a file that you can read") from None
+            problem = error.strerror[0].lower() + error.strerror[1:]
+            raise DataFileError(name, None, problem, "give a file that you can read") from None
         problem = f"it cannot be decompressed ({error})"
         cure = "it is cut short, damaged or misnamed, so copy or compress it again"
         raise DataFileError(name, None, problem, cure) from None

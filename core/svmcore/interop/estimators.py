@@ -25,7 +25,7 @@ from svmcore.training.machines import Fitter, Machines
 from svmcore.training.options import TrainOptions
 from svmcore.training.problems import Setting
 from svmcore.training.targets import Targets, label_texts
-from svmcore.training.train import _cross_validate
+from svmcore.training.train import cross_validate
 
 
 class _Deciding(BaseSvm):
@@ -127,7 +127,7 @@ class _Classifier(ClassifierMixin, _Deciding):  # type: ignore[misc]
         if not self._gives_probabilities():
             return ()
         options = TrainOptions(seed=int(check_random_state(self.random_state).randint(2**31 - 1)))
-        held_out = _cross_validate(fitter, setting, machines, examples, options, silent)
+        held_out = cross_validate(fitter, setting, machines, examples, options, silent)
         return () if held_out is None else fit_curves(spec, examples, held_out, "sigmoid", lambda _: None)
 
     def _describe(self, values: Array, machines: Machines) -> IntArray:

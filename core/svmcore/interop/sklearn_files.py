@@ -11,7 +11,7 @@ from sklearn.exceptions import InconsistentVersionWarning
 
 from svmcore.data.source import MAX_EXPANDED_BYTES, Source, library_errors, open_bytes, seekable, source_name
 from svmcore.errors import DataFileError
-from svmcore.interop.extras import optional_module
+from svmcore.extras import optional_module
 from svmcore.interop.foreign import Foreign
 from svmcore.interop.from_sklearn import read_estimator
 
@@ -45,7 +45,7 @@ _ALLOWED = (
 
 def read_estimator_file(path: Source, *, pickled: bool) -> Foreign:
     """The caller has the user's consent if the file is `pickled`."""
-    name, skops = source_name(path), None if pickled else optional_module("skops.io")
+    name, skops = source_name(path), None if pickled else optional_module("skops.io", "skops")
     with (
         open_bytes(path) as stream,
         seekable(path, stream) as file,

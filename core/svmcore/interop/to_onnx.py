@@ -15,7 +15,7 @@ import numpy as np
 from svmcore.arrays import Array, FloatArray, Rows
 from svmcore.data.writers import replacing
 from svmcore.errors import InvalidFieldError
-from svmcore.interop.extras import optional_module
+from svmcore.extras import optional_module
 from svmcore.kernels.spec import Composite, Kernel, Linear, Link, Measure, Precomputed
 from svmcore.model.decisions import Decision
 from svmcore.model.model import Model
@@ -31,7 +31,7 @@ class _Graph:
     """Calling it adds a node, and gives its output's name. Operands are names, or else constants."""
 
     def __init__(self) -> None:
-        self.onnx = optional_module("onnx")
+        self.onnx = optional_module("onnx", "onnx")
         self.types, self.helper = self.onnx.TensorProto, self.onnx.helper
         self.nodes: list[Any] = []
         self.constants: list[Any] = []

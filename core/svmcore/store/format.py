@@ -2,10 +2,8 @@
 
 import hashlib
 import importlib.metadata
-import os
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import safetensors.numpy
@@ -14,7 +12,7 @@ from safetensors import SafetensorError
 
 from svmcore.errors import DamagedModelError, ModelNotFoundError, SvmError, TooLargeError
 from svmcore.store.documents import MAX_DOCUMENT_BYTES, damaged, first_fault, read_file
-from svmcore.store.folder import Folder
+from svmcore.store.folder import Folder, Location, open_folder
 from svmcore.store.manifest import (
     FORMAT_VERSION,
     MANIFEST_FILE,
@@ -60,9 +58,9 @@ def encode_model(model: "Model") -> dict[str, bytes]:
     return {ARRAYS_FILE: arrays, MANIFEST_FILE: manifest}
 
 
-def read_model(directory: str | os.PathLike[str]) -> "Model":
+def read_model(directory: Location) -> "Model":
     """The verified model in one version's folder, wherever that is."""
-    folder = Folder(Path(directory))
+    folder = open_folder(directory)
     if folder.lacks(MANIFEST_FILE):
         raise ModelNotFoundError(f"{folder} has no {MANIFEST_FILE}; give one version's folder, REPO/NAME/3")
     return load_model(folder, read_manifest(folder))

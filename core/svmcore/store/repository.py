@@ -1,18 +1,16 @@
 """A folder of named models, each with immutable, numbered versions. Importing this loads no Numba."""
 
-import os
 import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from svmcore.errors import InvalidFieldError, ModelNotFoundError, RepositoryError
 from svmcore.store.aliases import ALIASES_FILE, AliasFile, encode_aliases, read_aliases
-from svmcore.store.folder import Folder
+from svmcore.store.folder import Folder, Location, open_folder
 from svmcore.store.format import encode_model, load_model
 from svmcore.store.manifest import MANIFEST_FILE, Manifest, read_manifest
 from svmcore.store.reference import DEFAULT_ALIAS, MAX_VERSION, ModelRef, check_name, is_name, parse_version
@@ -36,21 +34,21 @@ class StoredModel:
 class Repository:
     """Keeps no state, so threads and processes may share one. An absent folder is an empty repository."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
-        self._root = Folder(self.path)
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self._root = open_folder(location)
 
     def names(self) -> list[str]:
         """The models that have a version, sorted."""
         with self._reporting("read"):
-            entries = self._root.entries()
-        return sorted(name for name in entries if is_name(name) and self._has_version(name))
+            root = self._root.listed()
+            return sorted(name for name in root.entries() if is_name(name) and _has_version(root / name))
 
     def versions(self, name: str) -> list[int]:
         """Rising; empty for an unknown name. A folder without a manifest is a copy in progress."""
         folder = self._folder(name)
         with self._reporting("read"):
-            return [version for version in _numbers(folder) if not (folder / version).lacks(MANIFEST_FILE)]
+            return _versions(folder.listed())
 
     def aliases(self, name: str) -> dict[str, int]:
         return self.rollout(name).aliases
@@ -97,8 +95,7 @@ class Repository:
         """Refuse now what `publish` would refuse after a long fit. Creates nothing."""
         for folder in (self._folder(name), self._root / ISSUED_FOLDER / name):
             if obstacle := folder.obstacle():
-                problem = f"{obstacle} is not a folder that you can write to"
-                raise InvalidFieldError("repo", problem, "name another repository")
+                raise InvalidFieldError("repo", obstacle, "mend that, or name another repository")
         with self._reporting("read"):
             self._check_case(name)
 
@@ -114,6 +111,7 @@ class Repository:
                 with issued.claim(str(version), unused=partial(target.lacks, MANIFEST_FILE)) as won:
                     if won:
                         target.create(files)
+                        self._root.announce()
                         return version
         raise RepositoryError(f"{folder} has reached the last version, {MAX_VERSION}; use another name")
 
@@ -127,6 +125,7 @@ class Repository:
             encoded = encode_aliases(changed.model_copy(update={"revision": file.revision + 1}))
             with self._reporting("write to"):
                 if folder.replace(ALIASES_FILE, encoded, expected=content):
+                    self._root.announce()
                     return
             time.sleep(random.uniform(0.0, min(0.01 * 2**attempt, 0.25)))
         raise RepositoryError(f"other writers keep changing {folder.locate(ALIASES_FILE)}; try again")
@@ -135,6 +134,7 @@ class Repository:
         """Delete a version, whatever names it. `Rollouts.prune` is the safe way."""
         with self._reporting("write to"):
             (self._folder(name) / version).remove()
+            self._root.announce()
 
     def sweep(self, name: str, *, dry_run: bool = False) -> list[str]:
         """Delete what killed writers left in the folder of `name`, and return the names."""
@@ -156,12 +156,6 @@ class Repository:
     def _folder(self, name: str) -> Folder:
         return self._root / check_name(name)
 
-    def _has_version(self, name: str) -> bool:
-        try:
-            return bool(self.versions(name))
-        except RepositoryError:  # One folder that we may not enter must not hide the others.
-            return False
-
     def _check_case(self, name: str) -> None:
         entries = self._root.entries()
         twin = next((entry for entry in entries if entry.lower() == name.lower()), name)
@@ -178,6 +172,17 @@ class Repository:
             raise RepositoryError(
                 f"cannot {action} the repository {self._root}: {error.strerror or error}{place}"
             ) from None
+
+
+def _versions(folder: Folder) -> list[int]:
+    return [version for version in _numbers(folder) if not (folder / version).lacks(MANIFEST_FILE)]
+
+
+def _has_version(folder: Folder) -> bool:
+    try:
+        return bool(_versions(folder))
+    except OSError:  # One folder that we may not enter must not hide the others.
+        return False
 
 
 def _numbers(folder: Folder) -> list[int]:

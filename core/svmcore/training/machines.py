@@ -1,8 +1,11 @@
 """Fitting all of a task's machines on one set of rows and one kernel."""
 
 import math
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -17,10 +20,11 @@ from svmcore.solver.hard_margin import solve_hard_margin
 from svmcore.solver.linear import LinearRows, solve_linear
 from svmcore.solver.solve import solve
 from svmcore.training.examples import Examples
+from svmcore.training.features import fit_features
 from svmcore.training.held_out import HeldOut
 from svmcore.training.options import TrainOptions
 from svmcore.training.problems import Problem, Setting, check_nu, class_costs, classification_problems
-from svmcore.workers import Workers
+from svmcore.workers import Shared, Workers
 
 LINEAR_SOLVER_ROWS = 5000
 """From this many rows, `auto` gives a linear kernel to the linear solver."""
@@ -52,6 +56,18 @@ class Support:
     """For each stored coefficient: whether it is at its bound."""
     scores: FloatArray
     """For each stored coefficient: its machine's score of its support vector."""
+
+
+class _Job(NamedTuple):
+    """One machine's part of `Fitter.fit`."""
+
+    machine: int
+    setting: Setting
+    epsilon: float
+    included: BoolArray | None
+    near: Solution | None
+    verify: bool
+    max_steps: int | None
 
 
 class Fitter:
@@ -95,6 +111,7 @@ class Fitter:
         else:
             self._problems = classification_problems(targets, self.class_costs)
         self._whole: Gram | LinearRows | None = None
+        self._kept_by_thread = threading.local()
 
     def check(self, setting: Setting) -> None:
         """Refuse a setting that has no solution. Folds skip this, and take the nearest nu that has one."""
@@ -112,58 +129,74 @@ class Fitter:
         on_progress: Callable[[float], None] | None = None,
     ) -> Machines:
         """`near` is an earlier fit of this fitter. It, `verify` and `max_steps` are as in `solve`."""
-        weights, count = self._weights if included is None else self._weights * included, len(self._problems)
         epsilon = 0.1 * self._deviation if setting.epsilon is None else setting.epsilon
-        shared = self._problems[0].rows is None
+        jobs = [
+            _Job(at, setting, epsilon, included, start, verify, max_steps)
+            for at, start in enumerate(near.solutions if near else [None] * len(self._problems))
+        ]
+        run = self._fit_on_cluster if self._workers.remote and len(jobs) > 1 else self._fit_here
+        return self._read_off(setting, run(jobs, on_progress or (lambda _: None)), epsilon, strict=verify)
+
+    def _fit_here(self, jobs: list[_Job], on_progress: Callable[[float], None]) -> list[Solution]:
+        shared, workers = self._problems[0].rows is None, self._workers
         if shared and self._whole is None:
-            self._whole = self._source(None, self._workers, 1)
+            self._whole = self._source(None, workers, 1)
         # Machines that share a Gram take turns, and its threads; many that do not each take a thread.
-        side_by_side = self.linear or (not shared and count >= 2 * self._workers.threads)
-        outer, inner = (
-            (self._workers, self._workers.alone()) if side_by_side else (self._workers.alone(), self._workers)
-        )
+        side_by_side = self.linear or (not shared and len(jobs) >= 2 * workers.threads)
+        outer, inner = (workers, workers.alone()) if side_by_side else (workers.alone(), workers)
         finished: list[int] = []
 
-        def report(share: float) -> None:
-            if on_progress is not None:
-                on_progress((len(finished) + share) / count)
+        def fit_one(job: _Job) -> Solution:
+            source = self._whole or self._source(self._problems[job.machine].rows, inner, outer.threads)
+            solution = self._solve(
+                job, source, inner, lambda done: on_progress((len(finished) + done) / len(jobs))
+            )
+            finished.append(job.machine)
+            return solution
 
-        def fit_one(at: int) -> Solution:
-            problem, start = self._problems[at], None if near is None else near.solutions[at]
-            source = self._whole or self._source(problem.rows, inner, outer.threads)
-            try:
-                if setting.formulation == "hard-margin" and isinstance(source, Gram):
-                    return solve_hard_margin(
-                        source, problem.goals, problem.weighted(weights) > 0, self._options.tol, start
-                    )
-                dual = problem.dual(setting, weights, epsilon / self._unit)
-                if isinstance(source, Gram):
-                    return solve(
-                        source,
-                        dual,
-                        self._options.tol,
-                        near=start,
-                        verify=verify,
-                        max_steps=max_steps,
-                        on_progress=report,
-                    )
-                return solve_linear(
+        return outer.map(fit_one, jobs)
+
+    def _fit_on_cluster(self, jobs: list[_Job], on_progress: Callable[[float], None]) -> list[Solution]:
+        shared = Shared(self, self._examples, partial(_fitter_for_tasks, self._options))
+        solutions = []
+        for solution in self._workers.spread(Fitter._fit_as_task, shared, jobs):
+            solutions.append(solution)
+            on_progress(len(solutions) / len(jobs))
+        return solutions
+
+    def _fit_as_task(self, job: _Job, workers: Workers) -> Solution:
+        """Several threads call this at once. Each keeps a Gram of its own from one topic to the next."""
+        rows, kept = self._problems[job.machine].rows, self._kept_by_thread
+        source = getattr(kept, "whole", None) or self._source(rows, workers, 1)
+        kept.whole = source if rows is None else None
+        return self._solve(job, source, workers, None)
+
+    def _solve(
+        self, job: _Job, source: Gram | LinearRows, workers: Workers, report: Callable[[float], None] | None
+    ) -> Solution:
+        problem, tol = self._problems[job.machine], self._options.tol
+        weights = self._weights if job.included is None else self._weights * job.included
+        try:
+            if job.setting.formulation == "hard-margin" and isinstance(source, Gram):
+                return solve_hard_margin(source, problem.goals, problem.weighted(weights) > 0, tol, job.near)
+            dual = problem.dual(job.setting, weights, job.epsilon / self._unit)
+            if isinstance(source, Gram):
+                return solve(
                     source,
                     dual,
-                    self._options.tol,
-                    inner,
-                    seed=self._options.seed,
-                    polish=verify,
-                    near=start,
+                    tol,
+                    near=job.near,
+                    verify=job.verify,
+                    max_steps=job.max_steps,
                     on_progress=report,
                 )
-            except InvalidFieldError as error:
-                where = f"for {problem.name}, " if problem.name else ""
-                raise InvalidFieldError(error.field, where + error.problem, error.cure) from None
-            finally:
-                finished.append(at)
-
-        return self._read_off(setting, outer.map(fit_one, range(count)), epsilon, strict=verify)
+            seed = self._options.seed
+            return solve_linear(
+                source, dual, tol, workers, seed=seed, polish=job.verify, near=job.near, on_progress=report
+            )
+        except InvalidFieldError as error:
+            where = f"for {problem.name}, " if problem.name else ""
+            raise InvalidFieldError(error.field, where + error.problem, error.cure) from None
 
     def _source(self, chosen: IntArray | None, workers: Workers, sharers: int) -> Gram | LinearRows:
         rows, numbers = self._rows, self._examples.numbers
@@ -246,3 +279,9 @@ class Fitter:
             )
 
         return HeldOut.joined(self._workers.map(score, range(0, rows.size, step)), np.arange(rows.size))
+
+
+def _fitter_for_tasks(options: TrainOptions, examples: Examples) -> Fitter:
+    """The final fit's fitter, made again on a machine of the cluster."""
+    features = fit_features(examples, options)
+    return Fitter(examples, features.rows, features.kernel(options), options, Workers(1))

@@ -103,6 +103,8 @@ class TrainOptions(AnswerOptions):
     folds: int = 5
     threads: int | None = None
     cache_mib: int = 768
+    scheduler: str | None = None
+    """The address of a Dask scheduler, whose workers take the search, the pairs and the topics."""
 
     def __post_init__(self) -> None:
         AnswerOptions.__post_init__(self)

@@ -34,7 +34,7 @@ from svmcore.training.suspects import warn_of_suspects
 from svmcore.training.targets import encode_targets
 from svmcore.training.thresholds import tunes_thresholds
 from svmcore.training.tuning import tune
-from svmcore.workers import Workers, available_cpus
+from svmcore.workers import open_workers
 
 
 def train(
@@ -58,7 +58,7 @@ def train(
     thresholded = tunes_thresholds(options, examples.targets.task)
     examples, reserved = set_aside(examples, options)
     targets, search = examples.targets, None
-    with Workers(options.threads or available_cpus()) as workers:
+    with open_workers(options.threads, options.scheduler) as workers:
         if options.tune:
             options, search = tune(examples, options, workers, progress)
         features, setting = fit_features(examples, options), Setting.of(options, targets.task)
@@ -70,7 +70,7 @@ def train(
             support = fitter.support(machines)
         held_out = None
         if targets.task != "one-class" and (options.probabilities or options.certifies or thresholded):
-            held_out = _cross_validate(fitter, setting, machines, examples, options, progress)
+            held_out = cross_validate(fitter, setting, machines, examples, options, progress)
         familiarity, limits = fit_familiarity(kernel, features, support, options)
         geometry = measure_geometry(kernel, scaled, examples, workers)
     costs = dict(zip(targets.classes, fitter.class_costs.tolist(), strict=True))
@@ -153,7 +153,7 @@ def _examples(
     return Examples(rows=rows, targets=targets, weights=weights[kept], numbers=kept, columns=columns)
 
 
-def _cross_validate(
+def cross_validate(
     fitter: Fitter,
     setting: Setting,
     full: Machines,

@@ -45,6 +45,7 @@ class _Tuner:
     ) -> None:
         self.examples, self.options, self.metric = examples, options, metric
         self.workers, self.progress, self.began = workers, progress, time.monotonic()
+        self.deadline = time.time() + (options.tune_seconds or math.inf)
         self.space = Space(examples, options)
         self.names = [axis.name for axis in self.space.axes]
         regression = examples.targets.task == "regression"
@@ -80,13 +81,8 @@ class _Tuner:
             self.climb(table, "all rows", _MAX_MOVES_AFTER_SAMPLE, coarse=("C", "epsilon"), diagonals=False)
 
     def new_table(self, examples: Examples) -> Table:
-        self.tables.append(Table(examples, self.space, self.metric, self.workers, self.check))
+        self.tables.append(Table(examples, self.space, self.metric, self.workers, self.deadline))
         return self.tables[-1]
-
-    def check(self) -> None:
-        self.workers.check()
-        if time.monotonic() - self.began > (self.options.tune_seconds or math.inf):
-            raise OutOfTime
 
     def fill(self, table: Table, points: Iterable[Point], stage: str) -> None:
         targets, weights = self.examples.targets, self.examples.weights

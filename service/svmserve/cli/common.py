@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -19,18 +18,34 @@ from svmcore.progress import Progress
 if TYPE_CHECKING:
     from svmcore.store.repository import StoredModel
 
-DEFAULT_REPO = Path("models")
+DEFAULT_REPO = "models"
 PROGRESS_LINE_SECONDS = 10.0
 
 RepoOption = Annotated[
-    Path, typer.Option("--repo", envvar="SVMSERVE_REPO", metavar="DIR", help="The model repository.")
+    str,
+    typer.Option(
+        "--repo",
+        envvar="SVMSERVE_REPO",
+        metavar="DIR",
+        help="The model repository: a folder, or s3://BUCKET/PREFIX.",
+    ),
+]
+SchedulerOption = Annotated[
+    str | None,
+    typer.Option(
+        envvar="SVMSERVE_SCHEDULER",
+        metavar="ADDRESS",
+        help="Spread the work over a Dask cluster.",
+        rich_help_panel="Run",
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="NAME, NAME@3 or NAME@alias.")]
 DataArgument = Annotated[
     str,
     typer.Argument(
-        metavar="DATA", help="CSV, JSON Lines, Parquet, xlsx, NumPy or LIBSVM; - is standard input."
+        metavar="DATA",
+        help="CSV, JSON Lines, Parquet, xlsx, NumPy or LIBSVM, by path or URL; - is standard input.",
     ),
 ]
 TOption = Annotated[
@@ -39,7 +54,7 @@ TOption = Annotated[
 ]
 
 
-def load_stored(repo: Path, model: str) -> "StoredModel":
+def load_stored(repo: str, model: str) -> "StoredModel":
     """The version that a MODEL argument means."""
     from svmcore.store.reference import ModelRef
     from svmcore.store.repository import Repository

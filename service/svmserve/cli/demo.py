@@ -1,7 +1,8 @@
 """`svmserve demo`."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
 
 from svmserve.cli.common import note, percent, print_table, progress_bar, say
 
@@ -15,26 +16,31 @@ _ROWS_SHOWN_PER_DECISION = 3
 _METRICS_SHOWN = ("svmserve_requests_total", "svmserve_decisions_total", "svmserve_model_info")
 
 
-def demo() -> None:
+def demo(
+    repo: Annotated[
+        str | None, Option(metavar="DIR", help="Keep the model in this repository, not in a temporary one.")
+    ] = None,
+) -> None:
     """Train on bundled real data, serve the model, call it, and show its answers and metrics."""
-    note("Starting. The first run compiles the solver, which takes a minute or so; later runs do not.")
+    note("Starting. If the solver is not compiled for this CPU yet, that takes a minute or so, once.")
     from tempfile import TemporaryDirectory
 
     from svmserve.server.process import run
 
     with TemporaryDirectory(prefix="svmserve-demo-") as folder:
-        rows, truth = _train_and_publish(Path(folder))
-        run(_serve_and_call(Path(folder), rows, truth))
+        rows, truth = _train_and_publish(repo or folder)
+        run(_serve_and_call(repo or folder, rows, truth))
     say()
     say("Next, with your own data: svmserve train DATA --name NAME, then svmserve serve")
 
 
-def _train_and_publish(repo: Path) -> tuple["FloatArray", "Array"]:
+def _train_and_publish(repo: str) -> tuple["FloatArray", "Array"]:
     """Returns the rows that training did not see, and their true labels."""
     from sklearn.datasets import load_breast_cancer
     from sklearn.model_selection import train_test_split
 
     from svmcore.store.repository import Repository
+    from svmcore.store.rollouts import Rollouts
     from svmcore.training.options import TrainOptions
     from svmcore.training.train import train
 
@@ -48,13 +54,15 @@ def _train_and_publish(repo: Path) -> tuple["FloatArray", "Array"]:
         model = train(
             rows, labels, TrainOptions(scale="standard", positive="malignant", t=T), progress=progress
         )
-    version = Repository(repo).publish(NAME, model)
+    repository = Repository(repo)
+    version = repository.publish(NAME, model)
+    Rollouts(repository, NAME, reason="the demo").set_alias("stable", version)
     say(f"Published {NAME}@{version}: an RBF machine with {model.support_vector_count} support vectors.")
     say(f"Yes means malignant. A score between {-T} and {T} means don't know.")
     return held_out, truth
 
 
-async def _serve_and_call(repo: Path, rows: "FloatArray", truth: "Array") -> None:
+async def _serve_and_call(repo: str, rows: "FloatArray", truth: "Array") -> None:
     import asyncio
 
     import aiohttp

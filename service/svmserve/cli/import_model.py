@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from svmserve.cli.common import DEFAULT_REPO, JsonOption, RepoOption, print_json, warn
-from svmserve.cli.publishing import print_published, publish
+from svmserve.cli.publishing import print_published
 from svmserve.cli.summary import print_summary, summary_json
 
 
@@ -49,6 +49,7 @@ def import_model(
     as_json: JsonOption = False,
 ) -> None:
     """Publish a model that LIBSVM, LIBLINEAR, SVMlight or scikit-learn trained."""
+    from svmcore import api
     from svmcore.interop import importing
     from svmcore.store.reference import DEFAULT_ALIAS
     from svmcore.store.repository import Repository
@@ -66,7 +67,7 @@ def import_model(
         positive=positive,
         allow_pickle=allow_pickle,
     )
-    version = publish(repository, name, model)
+    version = api.publish(model, name, repo, warn=warn)
     for note in model.spec.origin.notes if model.spec.origin else ():
         warn(note)
     if as_json:

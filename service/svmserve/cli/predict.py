@@ -2,12 +2,13 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeAlias
 
 from typer import Context, Option
 
@@ -19,22 +20,29 @@ from svmserve.cli.common import (
     JsonOption,
     ModelArgument,
     RepoOption,
+    SchedulerOption,
     TOption,
     load_stored,
     note,
     print_json,
+    warn,
 )
 
 if TYPE_CHECKING:
     from svmcore.data.dataset import AnyRows
     from svmcore.data.options import Layout, ReadOptions
+    from svmcore.data.source import Source
     from svmcore.data.writers import OutputFormat
     from svmcore.model.explanation import Explanation
     from svmcore.model.prediction import Prediction
+    from svmcore.store.repository import StoredModel
+    from svmcore.workers import Workers
     from svmserve.cli.answers import Answers
     from svmserve.v1.prediction_pb2 import ModelInfo
 
 _EXPLAINED_ROWS = 128  # At a time, since each may have thousands of parts.
+_Batch: TypeAlias = tuple["Answers", tuple[str, ...]]
+"""With the warnings about its rows."""
 
 
 class _Version(NamedTuple):
@@ -84,11 +92,14 @@ def predict(
     request_id: remote.RequestIdFlag = None,
     timeout: remote.TimeoutFlag = None,
     retries: remote.RetriesFlag = None,
+    scheduler: SchedulerOption = None,
     repo: RepoOption = DEFAULT_REPO,
     as_json: JsonOption = False,
 ) -> None:
     """Answer each row of a file, in order, with a line of JSON or in another file."""
+    from svmcore.data.partitions import partitions_of
     from svmcore.data.writers import check_destination, output_format
+    from svmcore.workers import Shared, open_workers
 
     asked = {field: value for field, value in (("count", count), ("label", label)) if value is not None}
     if asked and not explain:
@@ -96,13 +107,25 @@ def predict(
     options, kind = reading.read_options(context.params), output and output_format(output, "output")
     if output:
         check_destination(output, [data], "output")
-    if server is None:
-        remote.refuse_without_server(context)
-        answering = _offline(repo, model, t)
-    else:
-        answering = _served(context, model, t, routing_key or "", request_id or "")
-    with answering as version:
-        batches = _answers(version, data, options, partial(version.explain, **asked) if explain else None)
+    if server is not None and scheduler is not None:
+        raise InvalidFieldError("scheduler", "its workers score the rows themselves", "leave out --server")
+    with ExitStack() as stack:
+        reader = _Reader(options, asked if explain else None)
+        if server is None:
+            remote.refuse_without_server(context)
+            stored = load_stored(repo, model)
+            version = _offline(t, stored)
+        else:
+            version = stack.enter_context(_served(context, model, t, routing_key or "", request_id or ""))
+        files: Sequence[Source] = partitions_of(data) or [data]
+        if scheduler is None:
+            found = chain.from_iterable(reader.answers(version, file) for file in files)
+        else:
+            files = _for_workers(files)
+            workers = stack.enter_context(open_workers(1, scheduler))
+            shared = Shared(version, stored, partial(_offline, t))
+            found = chain.from_iterable(workers.spread(reader.all_answers, shared, files))
+        batches = _reported(found, data)
         if output and kind:
             row_count = _write(output, kind, batches)
             if as_json:
@@ -124,16 +147,13 @@ def predict(
                 sys.stdout.flush()
 
 
-@contextmanager
-def _offline(repo: Path, model: str, t: float | None) -> Iterator[_Version]:
+def _offline(t: float | None, stored: "StoredModel") -> _Version:
     from svmcore.data.options import Layout
     from svmcore.model.decisions import Override
     from svmcore.model.explanation import explain
 
-    override = Override.of(t=t)
-    stored = load_stored(repo, model)
-    answer = partial(stored.model.predict, override=override)
-    yield _Version(
+    answer = partial(stored.model.predict, override=Override.of(t=t))
+    return _Version(
         stored.name, stored.version, Layout.of(stored.model.spec), answer, partial(explain, stored.model)
     )
 
@@ -175,24 +195,68 @@ def _layout(info: "ModelInfo") -> "Layout":
     )
 
 
-def _answers(
-    version: _Version,
-    data: str,
-    options: "ReadOptions",
-    explain: Callable[["AnyRows"], list["Explanation"]] | None,
-) -> Iterator["Answers"]:
-    from svmcore.data.files import batches_for_model
-    from svmserve.cli.answers import Answers, explanation_object
+@dataclass(frozen=True, slots=True)
+class _Reader:
+    options: "ReadOptions"
+    explaining: Mapping[str, object] | None
+    """The arguments of `explain`, if it is asked for."""
 
-    for batch in map(reading.show_warnings, batches_for_model(data, version.layout, options)):
-        with batch.locating_errors():
-            prediction = version.predict(batch.rows)
-        explanations = None
-        if explain:
-            pieces = (batch.rows[at : at + _EXPLAINED_ROWS] for at in range(0, len(batch), _EXPLAINED_ROWS))
-            found = chain.from_iterable(map(explain, pieces))
-            explanations = (explanation_object(why, version.layout.index_base) for why in found)
-        yield Answers(prediction, options.id, batch.ids, explanations)
+    def answers(self, version: _Version, file: "Source") -> Iterator[_Batch]:
+        from svmcore.data.files import batches_for_model
+        from svmserve.cli.answers import Answers, explanation_object
+
+        for batch in batches_for_model(file, version.layout, self.options):
+            with batch.locating_errors():
+                prediction = version.predict(batch.rows)
+            explanations = None
+            if self.explaining is not None:
+                pieces = (
+                    batch.rows[at : at + _EXPLAINED_ROWS] for at in range(0, len(batch), _EXPLAINED_ROWS)
+                )
+                found = chain.from_iterable(map(partial(version.explain, **self.explaining), pieces))
+                explanations = (explanation_object(why, version.layout.index_base) for why in found)
+            yield Answers(prediction, self.options.id, batch.ids, explanations), batch.warnings
+
+    def all_answers(self, version: _Version, file: "Source", workers: "Workers") -> list[_Batch]:
+        """`answers`, in a form that can come back from a cluster."""
+        batches = []
+        for answers, warnings in self.answers(version, file):
+            workers.check()
+            whole = answers.explanations and iter(list(answers.explanations))
+            batches.append((replace(answers, explanations=whole), warnings))
+        return batches
+
+
+def _for_workers(files: "Sequence[Source]") -> "list[Source]":
+    """The files, as a process in another folder finds them."""
+    from svmcore.data.partitions import Partition
+    from svmcore.urls import is_url
+
+    if not all(isinstance(file, Partition) for file in files):
+        cure = "give a folder of Parquet files, or leave it out"
+        raise InvalidFieldError("scheduler", "it spreads a table's partitions, and this is one file", cure)
+    return [
+        replace(file, location=file.location if is_url(file.location) else str(Path(file).absolute()))
+        for file in files
+        if isinstance(file, Partition)
+    ]
+
+
+def _reported(batches: Iterable[_Batch], data: str) -> Iterator["Answers"]:
+    """Shows each warning once, though every partition may give it."""
+    from svmcore.data.chunks import no_rows
+    from svmcore.data.source import source_name
+
+    shown, empty = set[str](), True
+    for answers, warnings in batches:
+        for warning in warnings:
+            if warning not in shown:
+                shown.add(warning)
+                warn(warning)
+        empty = False
+        yield answers
+    if empty:
+        raise no_rows(source_name(data))
 
 
 def _write(path: Path, kind: "OutputFormat", batches: Iterator["Answers"]) -> int:

@@ -13,6 +13,7 @@ from svmserve.cli.common import (
     DataArgument,
     JsonOption,
     RepoOption,
+    SchedulerOption,
     print_json,
     progress_bar,
     warn,
@@ -139,6 +140,7 @@ def train(
     seed: flags.SeedFlag = 0,
     threads: Annotated[int | None, flag("Run", "The default is every core.")] = None,
     cache_mib: Annotated[int, flag("Run", "Memory for kernel values, in MiB.")] = 768,
+    scheduler: SchedulerOption = None,
     repo: RepoOption = DEFAULT_REPO,
     as_json: JsonOption = False,
 ) -> None:

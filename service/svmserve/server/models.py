@@ -153,6 +153,8 @@ class Models:
                 self._note_outage("is missing or empty")
         except OSError as error:
             self._note_outage(f"cannot be read: {error.strerror}")
+        except RepositoryError:
+            self._note_outage("does not answer")
         except Exception as error:  # Whatever a folder holds, the next look must still happen.
             self._note_outage(f"cannot be read: {type(error).__name__}", error)
         finally:
@@ -161,7 +163,7 @@ class Models:
     def _note_outage(self, problem: str, error: Exception | None = None) -> None:
         if problem != self._outage:
             message = "the repository %s %s; what is loaded keeps serving"
-            log.error(message, self._source.path, problem, exc_info=error)
+            log.error(message, self._source.location, problem, exc_info=error)
         self._outage, self._found = problem, {}
         self._metrics.repository_up.set(0)
 
@@ -169,7 +171,7 @@ class Models:
         earlier, self._found, now = self._found, found, monotonic()
         before, after = _contents(earlier), _contents(found)
         if self._outage:
-            log.info("the repository %s can be read again", self._source.path)
+            log.info("the repository %s can be read again", self._source.location)
         if self._outage or (now < self._restored_at and after - before):
             self._restored_at = now + _RESTORE_SECONDS
         if before - after:

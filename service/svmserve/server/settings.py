@@ -28,7 +28,7 @@ def flag_of(name: str) -> str:
 class Settings:
     """Checked once, here. Each field is a flag of `svmserve serve`, and an SVMSERVE_ environment variable."""
 
-    repo: Path = _setting(Path("models"), "DIR", "The model repository.")
+    repo: str = _setting("models", "DIR", "The model repository: a folder, or s3://BUCKET/PREFIX.")
     model_dir: Path | None = _file("Serve one version's folder instead of a repository.", "DIR")
     model_name: str | None = _setting(None, "NAME", "The name to serve --model-dir under.")
     poll_seconds: float = _setting(0.5, "S", "How often the repository is looked at.", within=(0.01, _DAY))

@@ -1,22 +1,22 @@
 """Where the server finds versions: a repository, or one version's folder. Every call here may block."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
-from svmcore.errors import ModelNotFoundError, SvmError
+from svmcore.errors import DamagedModelError, ModelNotFoundError
 from svmcore.store.aliases import ALIASES_FILE
-from svmcore.store.folder import Folder
+from svmcore.store.folder import Folder, Location, open_folder
 from svmcore.store.format import ARRAYS_FILE, load_model
 from svmcore.store.manifest import MANIFEST_FILE, read_manifest
 from svmcore.store.reference import check_name, is_name, parse_version
 from svmcore.store.repository import Repository, StoredModel
+from svmcore.urls import is_url
 from svmserve.server.settings import Settings
 
-Stamp: TypeAlias = tuple[tuple[int, ...], ...]
+Stamp: TypeAlias = tuple[tuple[int | str, ...], ...]
 """Differs once any of some files has been written, replaced, removed or given other permissions."""
 
 
@@ -48,8 +48,10 @@ class Found:
 
 
 class Source(ABC):
-    def __init__(self, path: Path) -> None:
-        self.path = path.absolute()  # Not resolved: a link that is moved must be followed.
+    def __init__(self, location: Location) -> None:
+        # Not resolved: a link that is moved must be followed.
+        self.location = location if is_url(location) else Path(location).absolute()
+        self._folder = open_folder(self.location)
 
     @abstractmethod
     def survey(self, earlier: Mapping[str, Found], watched: Mapping[str, Set[int]]) -> dict[str, Found]:
@@ -63,25 +65,26 @@ class Source(ABC):
 
     def without_path(self, message: str) -> str:
         """`message` as callers may see it."""
-        return message.replace(f"{self.path}{os.sep}", "")
+        return message.replace(self._folder.locate("_").removesuffix("_"), "")
 
 
 class RepositorySource(Source):
-    """A look costs a listing of each name and a few stats, however many old versions there are."""
+    """On a disk, a look costs a listing of each name and a few stats, however many old versions there are."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._repository = Repository(self.path)
+    def __init__(self, location: Location) -> None:
+        super().__init__(location)
+        self._repository, self._look = Repository(self.location), self._folder.follower()
 
     def survey(self, earlier: Mapping[str, Found], watched: Mapping[str, Set[int]]) -> dict[str, Found]:
+        self._folder = self._look()
         found = {
             name: self._survey_name(name, earlier.get(name, Found()), watched.get(name, set()))
-            for name in filter(is_name, Folder(self.path).entries())
+            for name in filter(is_name, self._folder.entries())
         }
         return {name: one for name, one in found.items() if one.versions or one.error}
 
     def _survey_name(self, name: str, earlier: Found, watched: Set[int]) -> Found:
-        folder = Folder(self.path / name)
+        folder = self._folder / name
         try:
             numbers = filter(None, map(parse_version, folder.entries()))
         except NotADirectoryError:  # A file beside the models, such as a README.
@@ -93,16 +96,16 @@ class RepositorySource(Source):
         # A folder without a manifest is a copy in progress.
         versions = frozenset(n for n in numbers if n in whole or not (folder / n).lacks(MANIFEST_FILE))
         stamps = {version: self.stamp(name, version) for version in versions & watched}
-        stamp, pointers, problem = _stamp(folder.path / ALIASES_FILE), earlier.pointers, ""
+        stamp, pointers, problem = (folder.stamp(ALIASES_FILE),), earlier.pointers, ""
         if stamp != earlier.pointers_stamp or earlier.error:
             try:
                 pointers = self._pointers(name)
-            except SvmError as error:
+            except DamagedModelError as error:
                 pointers, problem = None, self.without_path(str(error))
         return Found(versions=versions, stamps=stamps, pointers=pointers, pointers_stamp=stamp, error=problem)
 
     def _pointers(self, name: str) -> Pointers | None:
-        rollout, folder = self._repository.rollout(name), Folder(self.path / name)
+        rollout, folder = self._repository.rollout(name), self._folder / name
         canary = rollout.canary
         pointers = Pointers(
             aliases=rollout.aliases,
@@ -113,7 +116,7 @@ class RepositorySource(Source):
         return None if not pointers.versions and folder.lacks(ALIASES_FILE) else pointers
 
     def stamp(self, name: str, version: int) -> Stamp:
-        return _version_stamp(self.path / name / str(version))
+        return _version_stamp(self._folder / name / version)
 
     def load(self, name: str, version: int) -> StoredModel:
         return self._repository.load(name, version)
@@ -124,19 +127,19 @@ class VersionFolder(Source):
 
     def __init__(self, path: Path, name: str) -> None:
         super().__init__(path)
-        self._name, self._folder = check_name(name), Folder(self.path)
+        self._name = check_name(name)
         if self._folder.lacks(MANIFEST_FILE):
             raise ModelNotFoundError(f"{path} has no {MANIFEST_FILE}; give one version's folder, REPO/NAME/3")
 
     def survey(self, earlier: Mapping[str, Found], watched: Mapping[str, Set[int]]) -> dict[str, Found]:
         if self._folder.lacks(MANIFEST_FILE):
             return {}
-        version = parse_version(self.path.resolve().name) or 1
+        version = parse_version(Path(self.location).resolve().name) or 1
         stamps = {version: self.stamp(self._name, version)}
         return {self._name: Found(versions=frozenset(stamps), stamps=stamps)}
 
     def stamp(self, name: str, version: int) -> Stamp:
-        return _version_stamp(self.path)
+        return _version_stamp(self._folder)
 
     def load(self, name: str, version: int) -> StoredModel:
         manifest = read_manifest(self._folder)
@@ -149,14 +152,5 @@ def source_of(settings: Settings) -> Source:
     return VersionFolder(settings.model_dir, settings.model_name)
 
 
-def _version_stamp(folder: Path) -> Stamp:
-    return _stamp(folder / MANIFEST_FILE) + _stamp(folder / ARRAYS_FILE)
-
-
-def _stamp(path: Path) -> Stamp:
-    try:
-        status = path.stat()
-    except OSError as error:
-        return ((error.errno or 0,),)
-    # The change time too, since a copy can keep the size and the modification time.
-    return ((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns),)
+def _version_stamp(folder: Folder) -> Stamp:
+    return folder.stamp(MANIFEST_FILE), folder.stamp(ARRAYS_FILE)

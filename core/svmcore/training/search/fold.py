@@ -10,7 +10,15 @@ from svmcore.features.table import Table
 from svmcore.kernels.spec import Kernel
 from svmcore.training.examples import Examples
 from svmcore.training.features import Features, fit_features
+from svmcore.training.folds import assign_folds
 from svmcore.training.options import TrainOptions
+
+_KEPT_BYTES = 512 << 20  # For the encoded rows of all the folds together.
+
+
+def make_folds(count: int, seed: int, examples: Examples) -> list["Fold"]:
+    numbers = assign_folds(examples.targets.strata(), count, seed)
+    return [Fold(examples, numbers == at, _KEPT_BYTES // count) for at in range(count)]
 
 
 class Fold:

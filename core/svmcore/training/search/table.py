@@ -3,35 +3,33 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from svmcore.errors import InputError
 from svmcore.model.search import ERROR_METRICS, Cell, Metric
 from svmcore.training.examples import Examples
-from svmcore.training.folds import assign_folds
-from svmcore.training.search.fold import Fold
+from svmcore.training.search.fold import make_folds
 from svmcore.training.search.metrics import measure
 from svmcore.training.search.space import KERNEL_AXES, Point, Space
-from svmcore.training.search.trial import Outcome, OutOfTime, run_trial
-from svmcore.workers import Workers
-
-_KEPT_BYTES = 512 << 20  # For the encoded rows of all the folds together.
+from svmcore.training.search.trial import Outcome, OutOfTime, Trial, run_trial
+from svmcore.workers import Shared, Workers
 
 
 class Table:
     def __init__(
-        self, examples: Examples, space: Space, metric: Metric, workers: Workers, check: Callable[[], None]
+        self, examples: Examples, space: Space, metric: Metric, workers: Workers, deadline: float
     ) -> None:
-        """`check` is called often, from every thread, and may raise `OutOfTime`."""
+        """`deadline` is as in `Trial`."""
         self._examples, self._space, self._metric = examples, space, metric
-        self._workers, self._check, self._options = workers, check, space.options(space.start)
+        self._workers, self._deadline, self._options = workers, deadline, space.options(space.start)
         self.fold_count = min(self._options.folds, len(examples))
-        folds = assign_folds(examples.targets.strata(), self.fold_count, self._options.seed)
-        self._folds = [
-            Fold(examples, folds == at, _KEPT_BYTES // self.fold_count) for at in range(self.fold_count)
-        ]
-        self._row_order = np.argsort(np.argsort(folds, kind="stable"))
+        build = partial(make_folds, self.fold_count, self._options.seed)
+        self._folds = Shared(build(examples), examples, build)
+        self._row_order = np.argsort(
+            np.concatenate([np.flatnonzero(fold.held) for fold in self._folds.value])
+        )
         self.cells: dict[Point, Cell] = {}
         self.first_error: InputError | None = None
 
@@ -59,27 +57,17 @@ class Table:
         # Kernel axes come first in a point. Reversed, the rest put C last, so that it rises along a path.
         for point in sorted(set(points) - self.cells.keys(), key=lambda p: (p[:shared], p[shared:][::-1])):
             paths.setdefault(point[:shared], []).append(point)
-        waiting, threads, done = list(paths.values()), self._workers.threads, list[None]()
-
-        def count_trial() -> None:
-            done.append(None)
-            on_progress(len(done) / (len(waiting) * self.fold_count))
-
+        waiting, slots = list(paths.values()), self._workers.slots
         # A few kernels at a time: enough to keep every thread busy, while few answers wait to be scored.
-        for at in range(0, len(waiting), threads):
-            self._fill_paths(waiting[at : at + threads], count_trial)
+        for at in range(0, len(waiting), slots):
+            on_progress(at / len(waiting))
+            self._fill_paths(waiting[at : at + slots])
 
-    def _fill_paths(self, paths: list[list[Point]], on_trial: Callable[[], None]) -> None:
-        count = self.fold_count
-        cache_mib = self._options.cache_mib // min(self._workers.threads, len(paths) * count)
-        candidates = [[replace(self._space.options(p), cache_mib=cache_mib) for p in path] for path in paths]
-
-        def run(job: int) -> list[Outcome | InputError]:
-            outcomes = run_trial(self._folds[job % count], candidates[job // count], self._check)
-            on_trial()
-            return outcomes
-
-        trials = self._workers.map(run, range(len(paths) * count))
+    def _fill_paths(self, paths: list[list[Point]]) -> None:
+        count, cache_mib = self.fold_count, self._options.cache_mib // self._workers.threads
+        candidates = ([replace(self._space.options(p), cache_mib=cache_mib) for p in path] for path in paths)
+        jobs = [Trial(fold, settings, self._deadline) for settings in candidates for fold in range(count)]
+        trials = list(self._workers.spread(run_trial, self._folds, jobs))
         for at, path in enumerate(paths):
             for point, *outcomes in zip(path, *trials[at * count : (at + 1) * count], strict=False):
                 self._record(point, outcomes)

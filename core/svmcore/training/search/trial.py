@@ -1,6 +1,7 @@
 """The unit of a search's work: one fold and one kernel, fitted for several settings in turn."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,14 +12,14 @@ from svmcore.training.machines import Fitter, Machines
 from svmcore.training.options import TrainOptions
 from svmcore.training.problems import Setting
 from svmcore.training.search.fold import Fold
-from svmcore.workers import Workers
+from svmcore.workers import Lone, Workers
 
 # A cell that needs more is scored as it stands. Such cells are the roughest, and can take minutes each.
 _LEAST_STEPS, _STEPS_PER_ROW = 500_000, 40
 
 
 class OutOfTime(Exception):
-    """What a trial's `check` raises to end it with the outcomes that it has."""
+    """Ends a trial with the outcomes that it has, and then the search."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,14 +29,27 @@ class Outcome:
     converged: bool
 
 
-def run_trial(
-    fold: Fold, candidates: Sequence[TrainOptions], check: Callable[[], None]
-) -> list[Outcome | InputError]:
+@dataclass(frozen=True, slots=True)
+class Trial:
+    fold: int
+    candidates: Sequence[TrainOptions]
+    deadline: float
+    """By the wall clock, which the machines of a cluster share."""
+
+
+def run_trial(folds: Sequence[Fold], trial: Trial, workers: Workers) -> list[Outcome | InputError]:
     """An outcome for each candidate, or why it has none. They share a kernel, and each starts from another.
 
     The result depends on the arguments alone, and nothing that is fitted sees the fold's held-out rows.
     """
+
+    def check() -> None:
+        workers.check()
+        if time.time() > trial.deadline:
+            raise OutOfTime
+
     outcomes: list[Outcome | InputError] = []
+    fold, candidates = folds[trial.fold], trial.candidates
     examples, held, options, fitter = fold.examples, fold.held, candidates[0], None
     last: Machines | None = None
     first_of_path: Machines | None = None
@@ -46,7 +60,7 @@ def run_trial(
             try:
                 if fitter is None:
                     rows, kernel = fold.prepared(options)
-                    fitter = Fitter(examples, rows, kernel, options, _Watched(check), included=~held)
+                    fitter = Fitter(examples, rows, kernel, options, Lone(check), included=~held)
                 setting = Setting.of(candidate, examples.targets.task)
                 near, patience = (
                     first_of_path if new_path else last,
@@ -63,17 +77,3 @@ def run_trial(
     except OutOfTime:
         pass
     return outcomes
-
-
-class _Watched(Workers):
-    """One thread that only `check` stops. With `Workers.alone`, one failed setting would stop the search."""
-
-    def __init__(self, check: Callable[[], None]) -> None:
-        super().__init__(1)
-        self._check = check
-
-    def alone(self) -> Workers:
-        return self
-
-    def check(self) -> None:
-        self._check()

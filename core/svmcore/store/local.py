@@ -1,0 +1,184 @@
+"""A `Folder` on a disk or a mounted volume."""
+
+import errno
+import os
+import re
+import shutil
+import stat
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from svmcore.store.folder import ABANDONED_AFTER_SECONDS, Folder
+
+_LOCK_WAIT_SECONDS = 30
+_LEFTOVER = re.compile(r"\..+\.[0-9a-f]{12}\.(partial|removed)")
+
+
+@dataclass(frozen=True, slots=True)
+class LocalFolder(Folder):
+    path: Path
+
+    def __truediv__(self, child: str | int) -> "LocalFolder":
+        return LocalFolder(self.path / str(child))
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def locate(self, file: str) -> str:
+        return str(self.path / file)
+
+    def entries(self) -> list[str]:
+        try:
+            return [entry.name for entry in self.path.iterdir()]
+        except FileNotFoundError:
+            return []
+
+    def lacks(self, file: str) -> bool:
+        try:
+            (self.path / file).lstat()
+        except OSError as error:
+            return isinstance(error, FileNotFoundError | NotADirectoryError)
+        return False
+
+    def stamp(self, file: str) -> tuple[int | str, ...]:
+        try:
+            status = (self.path / file).stat()
+        except OSError as error:
+            return (error.errno or 0,)
+        # The change time too, since a copy can keep the size and the modification time.
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    def obstacle(self) -> str | None:
+        nearest = next(path for path in (self.path, *self.path.parents) if os.path.lexists(path))
+        writable = nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
+        return None if writable else f"{nearest} is not a folder that you can write to"
+
+    def read(self, file: str, limit: int) -> bytes:
+        path = self.path / file
+        if not stat.S_ISREG(path.stat().st_mode):  # Opening a pipe would wait for ever.
+            raise OSError(errno.EINVAL, "Not a regular file", str(path))
+        with path.open("rb") as stream:
+            size = os.fstat(stream.fileno()).st_size  # Of the open file: the path may have been replaced.
+            if size > limit:
+                raise OSError(errno.EFBIG, f"It has {size:,} bytes, more than {limit:,}", str(path))
+            return stream.read(size)
+
+    @contextmanager
+    def claim(self, file: str, *, unused: Callable[[], bool]) -> Iterator[bool]:
+        path = self.path / file
+        with ExitStack() as undo:
+            try:
+                _make(path, lambda: path.touch(exist_ok=False), undo)
+            except FileExistsError:
+                won = False
+            else:
+                won = True
+                undo.callback(_quietly, lambda: path.unlink() if unused() else None)
+                _sync(self.path)
+            yield won
+            undo.pop_all()
+
+    def create(self, files: Mapping[str, bytes]) -> None:
+        # Not tempfile.mkdtemp: its mode of 0700 would hide the model from a server run by another user.
+        staging = _hidden(self.path, "partial")
+        with ExitStack() as undo:
+            try:
+                _make(staging, staging.mkdir, undo)
+                for name, content in files.items():
+                    _write(staging / name, content)
+                _sync(staging)
+                staging.rename(self.path)
+            except BaseException:
+                shutil.rmtree(staging, ignore_errors=True)
+                raise
+            undo.pop_all()
+        _sync(self.path.parent)
+
+    def replace(self, file: str, content: bytes, *, expected: bytes | None) -> bool:
+        """The lock stands in for object storage's conditional write. It dies with its process."""
+        from filelock import FileLock, Timeout  # Here, since readers never lock.
+
+        path = self.path / file
+        staging, lock = _hidden(path, "partial"), self.path / f".{file}.lock"
+        try:
+            _write(staging, content)
+            with FileLock(lock, timeout=_LOCK_WAIT_SECONDS, poll_interval=0.005):
+                if (None if self.lacks(file) else path.read_bytes()) != expected:
+                    return False
+                if expected is not None:  # A stricter umask must not hide the file from the server.
+                    shutil.copymode(path, staging)
+                staging.replace(path)
+        except Timeout:
+            raise OSError(errno.EBUSY, "Another writer does not release its lock", str(lock)) from None
+        finally:
+            _quietly(staging.unlink)
+        _sync(self.path)
+        return True
+
+    def remove(self) -> None:
+        hidden = _hidden(self.path, "removed")
+        try:
+            self.path.rename(hidden)
+        except FileNotFoundError:
+            return
+        _sync(self.path.parent)
+        if hidden.is_dir() and not hidden.is_symlink():
+            shutil.rmtree(hidden, ignore_errors=True)  # What stays is a leftover, for the next sweep.
+        else:
+            hidden.unlink(missing_ok=True)
+
+    def leftovers(self) -> list[str]:
+        found = []
+        for name in sorted(filter(_LEFTOVER.fullmatch, self.entries())):
+            path = self.path / name
+            with suppress(FileNotFoundError):
+                touched = max(one.lstat().st_mtime for one in (path, *path.glob("*")))
+                if name.endswith(".removed") or time.time() - touched > ABANDONED_AFTER_SECONDS:
+                    found.append(name)
+        return found
+
+
+def _hidden(path: Path, state: str) -> Path:
+    return path.with_name(f".{path.name.lstrip('.')[:40]}.{os.urandom(6).hex()}.{state}")
+
+
+def _make(path: Path, make: Callable[[], None], undo: ExitStack) -> None:
+    """Call `make`, adding the folders above `path` that it needs. `undo` removes those that stay empty."""
+    parent = path.parent
+    for _ in range(10):  # A failing writer may take back a folder that we have just found.
+        with suppress(FileNotFoundError):
+            return make()
+        with suppress(FileExistsError):
+            _make(parent, parent.mkdir, undo)
+            undo.callback(_quietly, parent.rmdir)
+            _sync(parent.parent)
+    return make()
+
+
+def _write(path: Path, content: bytes) -> None:
+    with path.open("xb") as stream:
+        stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
+def _quietly(remove: Callable[[], None]) -> None:
+    with suppress(OSError):
+        remove()
+
+
+def _sync(directory: Path) -> None:
+    """Make a directory's entries survive a power cut, where the system offers that."""
+    if os.name == "nt":
+        return
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some network mounts sync files only.
+            raise
+    finally:
+        os.close(descriptor)

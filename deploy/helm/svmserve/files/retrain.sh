@@ -1,0 +1,47 @@
+#!/bin/sh
+# Publish a version of MODEL, and make it stable only if it is not worse than the one in use.
+#   MODEL=NAME DATA=FILE HOLDOUT=FILE [MARGIN=0.01] [KEEP=10] retrain.sh [TRAIN FLAGS] [-- COMPARE FLAGS]
+# Exit status 3 means that the version was published, and failed the gate.
+set -eu
+: "${MODEL:?}" "${DATA:?}" "${HOLDOUT:?}"
+
+version_in() { printf '%s' "$1" | python3 -c 'import json, sys; print(json.load(sys.stdin)["version"])'; }
+
+train() {  # With the arguments before --.
+    past=
+    for word; do
+        shift
+        if [ "$word" = -- ]; then past=1; fi
+        if [ -z "$past" ]; then set -- "$@" "$word"; fi
+    done
+    svmserve train "$DATA" --name "$MODEL" --json "$@"
+}
+
+# Without the alias stable, publishing would deploy the new version before it is judged.
+listing=$(svmserve list --json)
+unpinned=$(printf '%s' "$listing" | python3 -c '
+import json, sys
+for model in json.load(sys.stdin)["models"]:
+    if model["name"] == sys.argv[1]:
+        if "error" in model:
+            sys.exit(model["error"])
+        print("no" if "stable" in model["aliases"] else model["default_version"])
+' "$MODEL")
+case "$unpinned" in
+    "" | no) ;;
+    *) svmserve alias "$MODEL" stable "$unpinned" --reason "pinned before retraining" ;;
+esac
+
+summary=$(train "$@")
+printf '%s\n' "$summary"
+version=$(version_in "$summary")
+while [ $# -gt 0 ] && [ "$1" != -- ]; do shift; done
+if [ $# -gt 0 ]; then shift; fi
+
+reason="the first version"
+if [ -n "$unpinned" ]; then
+    svmserve compare "$MODEL@stable" "$MODEL@$version" "$HOLDOUT" --margin "${MARGIN:-0.01}" --show 0 "$@"
+    reason="passed compare"
+fi
+svmserve alias "$MODEL" stable "$version" --reason "$reason"
+if [ "${KEEP:-0}" -gt 0 ]; then svmserve prune "$MODEL" --keep "$KEEP"; fi

@@ -1,0 +1,92 @@
+# Each alert has an entry in docs/runbook.md. Scrape the servers under the job name svmserve.
+groups:
+  - name: svmserve
+    rules:
+      - alert: SvmserveDown
+        expr: max by (namespace) (up{job="svmserve"}) == 0 or absent(up{job="svmserve"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No svmserve server answers Prometheus.
+          runbook: docs/runbook.md#svmservedown
+
+      # The server's own faults. A caller's mistake, such as INVALID_ARGUMENT, does not count.
+      - alert: SvmserveErrors
+        expr: |
+          sum by (namespace, model) (rate(svmserve_requests_total{code=~"INTERNAL|UNKNOWN|UNAVAILABLE|DEADLINE_EXCEEDED"}[5m]))
+            / sum by (namespace, model) (rate(svmserve_requests_total[5m])) > 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of the calls to {{ or $labels.model "models that are not loaded" }} fail.'
+          runbook: docs/runbook.md#svmserveerrors
+
+      - alert: SvmserveSlow
+        expr: |
+          histogram_quantile(0.99,
+            sum by (namespace, model, le) (rate(svmserve_request_duration_seconds_bucket{method!="Explain"}[5m]))) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'One call in a hundred to {{ $labels.model }} takes over {{ $value | humanizeDuration }}.'
+          runbook: docs/runbook.md#svmserveslow
+
+      - alert: SvmserveRejecting
+        expr: |
+          sum by (namespace, reason) (rate(svmserve_refusals_total[5m]))
+            / on (namespace) group_left sum by (namespace) (rate(svmserve_requests_total[5m])) > 0.01
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of calls are refused as {{ $labels.reason }}.'
+          runbook: docs/runbook.md#svmserverejecting
+
+      - alert: SvmserveLoadFailed
+        expr: max by (namespace) (svmserve_failing_versions) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A version or an alias file does not load.
+          runbook: docs/runbook.md#svmserveloadfailed
+
+      - alert: SvmserveRepositoryDown
+        expr: min by (namespace) (svmserve_repository_up) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The model repository cannot be read. Loaded models go on serving.
+          runbook: docs/runbook.md#svmserverepositorydown
+
+      - record: model:svmserve_decisions:rate15m
+        expr: sum by (namespace, model, decision) (rate(svmserve_decisions_total[15m]))
+      - record: model:svmserve_dont_know:ratio15m
+        expr: |
+          sum without (decision) (model:svmserve_decisions:rate15m{decision="dont_know"})
+            / (sum without (decision) (model:svmserve_decisions:rate15m) > 0.2)
+
+      # Against the model's own last day, since each has its normal share. Thin traffic has no ratio.
+      - alert: SvmserveDontKnowRising
+        expr: |
+          model:svmserve_dont_know:ratio15m
+            > 1.5 * quantile_over_time(0.5, model:svmserve_dont_know:ratio15m[1d] offset 30m) + 0.02
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.model }} now does not know for {{ $value | humanizePercentage }} of rows.'
+          runbook: docs/runbook.md#svmservedontknowrising
+
+      - alert: SvmserveScoreDrift
+        expr: max by (namespace, model, version) (svmserve_score_drift) > 0.15
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The scores of {{ $labels.model }}@{{ $labels.version }} are unlike those of training.'
+          runbook: docs/runbook.md#svmservescoredrift
+
+      - alert: SvmserveFeatureDrift
+        expr: max by (namespace, model, version) (svmserve_feature_drift_max) > 0.15
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: 'A feature of {{ $labels.model }}@{{ $labels.version }} is unlike that of training.'
+          runbook: docs/runbook.md#svmservefeaturedrift

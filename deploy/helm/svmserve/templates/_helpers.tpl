@@ -1,0 +1,81 @@
+{{/* Short enough for the suffixes, within a CronJob's 52 characters. */}}
+{{- define "svmserve.name" -}}
+{{- ternary .Release.Name (printf "%s-svmserve" .Release.Name) (contains "svmserve" .Release.Name) | trunc 43 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "svmserve.identity" -}}
+app.kubernetes.io/name: svmserve
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* With the component, so that the Service and the budget never take in a training pod. */}}
+{{- define "svmserve.selector" -}}
+{{ include "svmserve.identity" . }}
+app.kubernetes.io/component: server
+{{- end }}
+
+{{- define "svmserve.labels" -}}
+{{ include "svmserve.identity" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version }}
+{{- end }}
+
+{{- define "svmserve.container" -}}
+{{- with .Values.image -}}
+image: {{ (.digest | empty) | ternary (printf "%s:%s" .repository (.tag | default $.Chart.AppVersion | toString)) (printf "%s@%s" .repository .digest) | quote }}
+imagePullPolicy: {{ .pullPolicy }}
+{{- end }}
+securityContext: {{- toYaml .Values.securityContext | nindent 2 }}
+{{- end }}
+
+{{- define "svmserve.env" -}}
+{{- with .Values.repository -}}
+- {name: SVMSERVE_REPO, value: {{ .url | default "/models" | quote }}}
+{{- with .endpoint }}
+- {name: AWS_ENDPOINT_URL, value: {{ quote . }}}
+{{- end }}
+{{- with .region }}
+- {name: AWS_DEFAULT_REGION, value: {{ quote . }}}
+{{- end }}
+{{- end }}
+{{- with .Values.env }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{- define "svmserve.pod" -}}
+# A Service named svmserve would otherwise set SVMSERVE_PORT to an address.
+enableServiceLinks: false
+automountServiceAccountToken: false
+securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
+{{- range $key, $value := dict "imagePullSecrets" .Values.image.pullSecrets "nodeSelector" .Values.nodeSelector "tolerations" .Values.tolerations "affinity" .Values.affinity }}
+{{- with $value }}
+{{ $key }}: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "svmserve.volumes" -}}
+- {name: tmp, emptyDir: {}}
+{{- if not .Values.repository.url }}
+- name: models
+  persistentVolumeClaim:
+    claimName: {{ .Values.repository.existingClaim | default (printf "%s-models" (include "svmserve.name" .)) }}
+{{- end }}
+{{- with .Values.volumes }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{/* Takes a list: the root, and whether the repository is read-only. */}}
+{{- define "svmserve.mounts" -}}
+{{- $values := (first .).Values -}}
+- {name: tmp, mountPath: /tmp}
+{{- if not $values.repository.url }}
+- {name: models, mountPath: /models, readOnly: {{ last . }}}
+{{- end }}
+{{- with $values.volumeMounts }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}

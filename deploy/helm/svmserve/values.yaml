@@ -1,0 +1,104 @@
+image:
+  # Build it from the Dockerfile, and push it to a registry of yours.
+  repository: svmserve
+  tag: ""  # The default is the chart's appVersion.
+  digest: ""  # sha256:...; it wins over the tag.
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The model repository: a bucket if `url` is set, or else a volume.
+repository:
+  url: ""  # s3://BUCKET/PREFIX
+  endpoint: ""  # For a store other than AWS.
+  region: ""
+  # A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Leave it out for a workload identity.
+  credentialsSecret: ""
+  existingClaim: ""  # Without it, the chart makes a claim that outlives the release.
+  storageClass: ""
+  accessMode: ReadWriteMany
+  size: 5Gi
+
+replicas: 2  # Unless autoscaling is on.
+workers: 1  # Processes in each pod. Give each a core, and memory for its own copy of the models.
+drainSeconds: 5  # After SIGTERM: still serving, while endpoints and load balancers catch up.
+graceSeconds: 20  # Then: for the calls in flight.
+# Other flags of `svmserve serve`, without the dashes in front.
+settings:
+  log-format: json
+resources:
+  requests: {cpu: "1", memory: 512Mi}
+  limits: {memory: 1Gi}
+# Threads for large requests. The default suits the CPU request above; a pod cannot see its own request.
+threads: 1
+
+service:
+  type: ClusterIP
+  grpcPort: 50051
+  httpPort: 8080
+  annotations: {}
+
+tls:
+  secret: ""  # Of type kubernetes.io/tls. Renewals need no restart.
+  clientCaSecret: ""  # With the key ca.crt: require client certificates.
+tokens:
+  secret: ""  # With the key tokens, one on each line.
+
+autoscaling:
+  enabled: true
+  minReplicas: 2
+  maxReplicas: 10
+  cpuPercent: 60
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+monitoring:
+  # The first two need the Prometheus Operator, and the last Grafana's dashboard sidecar.
+  serviceMonitor: false
+  alerts: false
+  dashboard: false
+  labels: {}  # What your Prometheus selects by.
+  interval: 15s
+  tlsConfig: {}  # With TLS: how Prometheus checks the certificate, such as ca and serverName.
+
+# Publishes a version on a schedule, and makes it `stable` only if `compare` passes.
+training:
+  enabled: false
+  schedule: "0 3 * * *"
+  timeZone: Etc/UTC
+  model: ""
+  data: ""  # A URL, or a path in one of `volumes`.
+  holdout: ""  # Labelled rows that neither version trained on.
+  trainArgs: []  # Such as [--target, churn, --tune].
+  compareArgs: []  # Such as [--metric, log_loss].
+  margin: 0.01  # The new version must be surely less than this much worse.
+  keep: 10  # Versions that pruning keeps, beside those in use; 0 prunes nothing.
+  deadlineSeconds: 21600
+  credentialsSecret: ""  # One that may write, if the servers' may only read.
+  serviceAccountName: ""  # The same, for a workload identity.
+  resources:
+    requests: {cpu: "2", memory: 2Gi}
+    limits: {cpu: "2", memory: 4Gi}
+
+serviceAccount:
+  annotations: {}
+# These apply to the servers and to training.
+env: []
+volumes: []
+volumeMounts: []
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}

@@ -1,0 +1,12 @@
+apiVersion: serving.kserve.io/v1beta1
+kind: InferenceService
+metadata:
+  name: tumours
+spec:
+  predictor:
+    model:
+      modelFormat: {name: svmserve}
+      protocolVersion: v2
+      storageUri: s3://BUCKET/models/tumours/1
+      # For gRPC in place of REST:
+      # ports: [{name: h2c, containerPort: 8081}]

@@ -1,0 +1,166 @@
+# For promtool. A value is a minute; "0+60x30" rises by 60 a minute, for 30 minutes.
+rule_files: [../../deploy/helm/svmserve/monitoring/alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: one server down is no outage, and both are
+    interval: 1m
+    input_series:
+      - series: 'up{job="svmserve", instance="a"}'
+        values: 1x5 0x30
+      - series: 'up{job="svmserve", instance="b"}'
+        values: 1x15 0x20
+    alert_rule_test:
+      - {eval_time: 14m, alertname: SvmserveDown}
+      - eval_time: 20m
+        alertname: SvmserveDown
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "No svmserve server answers Prometheus."
+              runbook: docs/runbook.md#svmservedown
+
+  - name: callers' mistakes are quiet, and the server's faults fire
+    interval: 1m
+    input_series:
+      - series: 'svmserve_requests_total{model="m", code="OK"}'
+        values: 0+600x40
+      - series: 'svmserve_requests_total{model="m", code="INVALID_ARGUMENT"}'
+        values: 0+300x40
+      - series: 'svmserve_requests_total{model="m", code="INTERNAL"}'
+        values: 0x20 0+100x20
+    alert_rule_test:
+      - {eval_time: 20m, alertname: SvmserveErrors}
+      - eval_time: 35m
+        alertname: SvmserveErrors
+        exp_alerts:
+          - exp_labels: {severity: critical, model: m}
+            exp_annotations:
+              summary: "10% of the calls to m fail."
+              runbook: docs/runbook.md#svmserveerrors
+
+  - name: quick calls, then slow ones
+    interval: 1m
+    input_series:
+      - series: 'svmserve_request_duration_seconds_bucket{model="m", method="Predict", le="0.25"}'
+        values: 0+600x19 12000x25
+      - series: 'svmserve_request_duration_seconds_bucket{model="m", method="Predict", le="0.5"}'
+        values: 0+600x19 12000x25
+      - series: 'svmserve_request_duration_seconds_bucket{model="m", method="Predict", le="1.5"}'
+        values: 0+600x45
+      - series: 'svmserve_request_duration_seconds_bucket{model="m", method="Predict", le="+Inf"}'
+        values: 0+600x45
+    alert_rule_test:
+      - {eval_time: 20m, alertname: SvmserveSlow}
+      - eval_time: 40m
+        alertname: SvmserveSlow
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m}
+            exp_annotations:
+              summary: "One call in a hundred to m takes over 1.49s."
+              runbook: docs/runbook.md#svmserveslow
+
+  - name: a rare refusal, then many
+    interval: 1m
+    input_series:
+      - series: 'svmserve_requests_total{model="m", code="OK"}'
+        values: 0+1000x40
+      - series: 'svmserve_refusals_total{reason="busy"}'
+        values: 0+1x19 20+200x20
+    alert_rule_test:
+      - {eval_time: 20m, alertname: SvmserveRejecting}
+      - eval_time: 35m
+        alertname: SvmserveRejecting
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: busy}
+            exp_annotations:
+              summary: "20% of calls are refused as busy."
+              runbook: docs/runbook.md#svmserverejecting
+
+  - name: a failure that passes, then one that stays
+    interval: 1m
+    input_series:
+      - series: 'svmserve_failing_versions'
+        values: 0 0 1 0x10 1x10
+    alert_rule_test:
+      - {eval_time: 2m, alertname: SvmserveLoadFailed}
+      - {eval_time: 10m, alertname: SvmserveLoadFailed}
+      - eval_time: 20m
+        alertname: SvmserveLoadFailed
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "A version or an alias file does not load."
+              runbook: docs/runbook.md#svmserveloadfailed
+
+  - name: a blip, then an outage
+    interval: 1m
+    input_series:
+      - series: 'svmserve_repository_up'
+        values: 1 0 0 0 1x10 0x15
+    alert_rule_test:
+      - {eval_time: 3m, alertname: SvmserveRepositoryDown}
+      - {eval_time: 12m, alertname: SvmserveRepositoryDown}
+      - eval_time: 25m
+        alertname: SvmserveRepositoryDown
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "The model repository cannot be read. Loaded models go on serving."
+              runbook: docs/runbook.md#svmserverepositorydown
+
+  - name: a share that is always high or rests on few rows is quiet, and one that rises fires
+    interval: 1m
+    input_series:
+      - series: 'svmserve_decisions_total{model="m", decision="yes"}'
+        values: 0+900x200
+      - series: 'svmserve_decisions_total{model="m", decision="dont_know"}'
+        values: 0+100x119 12000+600x80
+      - series: 'svmserve_decisions_total{model="wary", decision="yes"}'
+        values: 0+100x200
+      - series: 'svmserve_decisions_total{model="wary", decision="dont_know"}'
+        values: 0+900x200
+      - series: 'svmserve_decisions_total{model="idle", decision="yes"}'
+        values: 0+1x200
+      - series: 'svmserve_decisions_total{model="idle", decision="dont_know"}'
+        values: 0x119 0+1x80
+    alert_rule_test:
+      - {eval_time: 120m, alertname: SvmserveDontKnowRising}
+      - eval_time: 160m
+        alertname: SvmserveDontKnowRising
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m}
+            exp_annotations:
+              summary: "m now does not know for 40% of rows."
+              runbook: docs/runbook.md#svmservedontknowrising
+
+  - name: a short burst of score drift, then a lasting one
+    interval: 1m
+    input_series:
+      - series: 'svmserve_score_drift{model="m", version="1"}'
+        values: 0.4x10 0.05x40 0.4x40
+    alert_rule_test:
+      - {eval_time: 10m, alertname: SvmserveScoreDrift}
+      - {eval_time: 50m, alertname: SvmserveScoreDrift}
+      - eval_time: 90m
+        alertname: SvmserveScoreDrift
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m, version: "1"}
+            exp_annotations:
+              summary: "The scores of m@1 are unlike those of training."
+              runbook: docs/runbook.md#svmservescoredrift
+
+  - name: a short burst of feature drift, then a lasting one
+    interval: 1m
+    input_series:
+      - series: 'svmserve_feature_drift_max{model="m", version="1"}'
+        values: 0.4x10 0.05x40 0.4x40
+    alert_rule_test:
+      - {eval_time: 10m, alertname: SvmserveFeatureDrift}
+      - {eval_time: 50m, alertname: SvmserveFeatureDrift}
+      - eval_time: 90m
+        alertname: SvmserveFeatureDrift
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m, version: "1"}
+            exp_annotations:
+              summary: "A feature of m@1 is unlike that of training."
+              runbook: docs/runbook.md#svmservefeaturedrift

@@ -1,0 +1,139 @@
+"""A real Dask scheduler with two worker processes, on loopback."""
+
+import json
+import sys
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client
+from numpy.testing import assert_array_equal
+
+import svmcore
+from benchmarks.drills.harness import seconds_until
+from svmcore import cluster as cluster_module
+from svmcore.errors import InvalidFieldError
+from tests.programs import SVMSERVE, free_ports, output_of, running
+
+DASK = [sys.executable, "-m", "dask"]
+LOOPBACK = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    (port,), folder = free_ports(1), tmp_path_factory.mktemp("dask")
+    address = f"tcp://127.0.0.1:{port}"
+    with ExitStack() as stack:
+
+        def add_worker():
+            flags = ["--nthreads=1", "--no-nanny", f"--local-directory={folder}"]
+            return stack.enter_context(running(*DASK, "worker", address, *LOOPBACK, *flags, cwd=folder))
+
+        stack.enter_context(running(*DASK, "scheduler", f"--port={port}", *LOOPBACK, cwd=folder))
+        workers = [add_worker(), add_worker()]
+        client = stack.enter_context(Client(address, timeout=120, set_as_default=False))
+        client.wait_for_workers(2, 120)
+        yield SimpleNamespace(address=address, client=client, workers=workers, add_worker=add_worker)
+
+
+def tasks_done(cluster):
+    return cluster.client.run(lambda dask_worker: dask_worker.state.executed_count)
+
+
+def deliveries(cluster):
+    return len(cluster.client.get_events("svmserve"))
+
+
+def search_of(model):
+    search = model.spec.training.search
+    return search.best, search.cells
+
+
+def test_a_search_gives_every_cell_its_local_score_and_sends_the_data_once(cluster, blobs):
+    rows, labels = blobs[0][:300], (blobs[0][:300, 0] * 2).clip(-1, 1).round()
+    before, sent = tasks_done(cluster), deliveries(cluster)
+
+    spread = svmcore.train(rows, labels, tune=True, scheduler=cluster.address)
+
+    local = svmcore.train(rows, labels, tune=True)
+    assert search_of(spread) == search_of(local)
+    assert_array_equal(spread.predict(rows).class_probabilities, local.predict(rows).class_probabilities)
+    assert all(count > before[worker] + 5 for worker, count in tasks_done(cluster).items())
+    seconds_until(lambda: deliveries(cluster) >= sent + 2)
+    assert deliveries(cluster) == sent + 2
+    held = lambda dask_worker: [name for name in dask_worker.plugins if name.startswith("svmserve")]  # noqa: E731
+    seconds_until(lambda: not any(cluster.client.run(held).values()))
+
+
+@pytest.mark.parametrize("options", [{}, {"kernel": "linear", "solver": "linear"}])
+def test_topics_of_a_table_get_the_local_machines(cluster, blobs, options):
+    rows = blobs[0][:300]
+    table = {"a": rows[:, 0], "b": rows[:, 1], "kind": np.where(rows[:, 2] > 0, "x", "y").tolist()}
+    topics = [[name for name, value in zip("pqr", row, strict=False) if value > 0] for row in rows]
+    before = sum(tasks_done(cluster).values())
+
+    spread = svmcore.train(table, topics, scheduler=cluster.address, **options)
+
+    local = svmcore.train(table, topics, **options)
+    assert_array_equal(spread.predict(table).class_scores, local.predict(table).class_scores)
+    assert sum(tasks_done(cluster).values()) == before + 3 * (1 + 5)
+
+
+def test_a_mistake_on_a_worker_reads_as_it_does_here(cluster, blobs):
+    messages = []
+    for scheduler in (None, cluster.address):
+        with pytest.raises(InvalidFieldError) as refused:
+            svmcore.train(
+                blobs[0][:90], np.arange(90) % 3, kernel="linear", C=np.inf, scheduler=scheduler, threads=1
+            )
+        messages.append(str(refused.value))
+    assert messages[0] == messages[1]
+
+
+def test_partitions_get_the_local_answers_in_order(cluster, blobs, tmp_path):
+    table = pd.DataFrame(blobs[0], columns=list("abcd")).assign(day=np.arange(900) // 100, key=np.arange(900))
+    svmcore.publish(svmcore.train(table.drop(columns="key"), blobs[1]), "blobs", tmp_path / "models")
+    table.to_parquet(tmp_path / "table", partition_cols=["day"])
+    command = [*SVMSERVE, "predict", "blobs", "table", "--repo=models", "--id=key", "--explain"]
+    before = sum(tasks_done(cluster).values())
+
+    spread = output_of(*command, "--scheduler", cluster.address, cwd=tmp_path)
+
+    assert spread == output_of(*command, cwd=tmp_path)
+    assert [json.loads(line)["key"] for line in spread.splitlines()] == list(map(str, range(900)))
+    assert sum(tasks_done(cluster).values()) == before + 9
+
+
+def test_a_search_survives_a_worker_that_is_killed_in_a_task(cluster, blobs):
+    before = tasks_done(cluster)
+
+    def progress(stage, share):
+        if stage == "tuning: grid" and share > 0 and len(cluster.workers) == 2:
+            victim = next(iter(before))
+            cluster.client.run(die_after_two_tasks, workers=[victim])
+            cluster.workers.append(cluster.add_worker())
+
+    def die_after_two_tasks(dask_worker):
+        import os
+        import threading
+        import time
+
+        def wait(count):
+            while dask_worker.state.executed_count < count or not dask_worker.state.executing:
+                time.sleep(0.0005)
+            os.kill(os.getpid(), 9)
+
+        threading.Thread(target=wait, args=(dask_worker.state.executed_count + 2,), daemon=True).start()
+
+    spread = svmcore.train(*blobs, tune=True, scheduler=cluster.address, progress=progress)
+
+    assert sorted(worker.poll() or 0 for worker in cluster.workers) == [-9, 0, 0]
+    assert search_of(spread) == search_of(svmcore.train(*blobs, tune=True))
+
+
+def test_an_absent_scheduler_is_named(blobs, monkeypatch):
+    monkeypatch.setattr(cluster_module, "_CONNECT_SECONDS", 0.2)
+    with pytest.raises(InvalidFieldError, match=r"no Dask scheduler at 'tcp://127\.0\.0\.1"):
+        svmcore.train(*blobs, scheduler=f"tcp://127.0.0.1:{free_ports(1)[0]}")

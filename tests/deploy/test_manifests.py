@@ -1,0 +1,235 @@
+"""The chart, Compose and the KServe runtime: checked by their own tools, then run as they are written."""
+
+import json
+import os
+import ssl
+import sys
+from http.client import HTTPSConnection
+
+import grpc
+import pytest
+import trustme
+import yaml
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from tritonclient.http import InferenceServerClient
+
+import svmcore
+from benchmarks.drills.harness import seconds_until
+from svmcore.store.repository import Repository
+from svmserve.client import Client, UnauthenticatedError
+from tests.programs import ROOT, SEARCHED, SVMSERVE, fetch, output_of, program, running, server_process
+
+CHART, COMPOSE = ROOT / "deploy/helm/svmserve", ROOT / "deploy/compose/compose.yaml"
+TRAINING = {"enabled": True, "model": "blobs", "data": "/data/train.txt", "holdout": "/data/holdout.txt"}
+SECURED = {"tls": {"secret": "a", "clientCaSecret": "b"}, "tokens": {"secret": "c"}}
+EVERYTHING = SECURED | {
+    "repository": {
+        "url": "s3://bucket/models",
+        "endpoint": "http://store",
+        "region": "r",
+        "credentialsSecret": "d",
+    },
+    "image": {"digest": f"sha256:{'0' * 64}", "pullSecrets": [{"name": "e"}]},
+    "autoscaling": {"enabled": False},
+    "monitoring": {
+        "serviceMonitor": True,
+        "alerts": True,
+        "dashboard": True,
+        "tlsConfig": {"serverName": "f"},
+    },
+    "training": TRAINING | {"trainArgs": ["-C", 4]},
+    "env": [{"name": "G", "value": "h"}],
+    "volumes": [{"name": "data", "emptyDir": {}}],
+    "volumeMounts": [{"name": "data", "mountPath": "/data"}],
+    "podLabels": {"team": "i"},
+    "nodeSelector": {"pool": "j"},
+}
+
+
+def rendered(values):
+    text = output_of(program("helm"), "template", "svmserve", CHART, "--values=-", input=json.dumps(values))
+    return [one for one in yaml.safe_load_all(text) if one]
+
+
+def only(kind, documents):
+    (found,) = [one for one in documents if one["kind"] == kind]
+    return found
+
+
+def on_this_machine(texts, mounts, root):
+    """`texts`, with each of the container's mounted folders moved below `root`."""
+    for mount in sorted(set(mounts) - {"/tmp"}):
+        texts = [text.replace(mount, f"{root}{mount}") for text in texts]
+    return texts
+
+
+def command_and_variables(container, root):
+    mounts, variables = [one["mountPath"] for one in container["volumeMounts"]], container.get("env", [])
+    values = on_this_machine([one["value"] for one in variables], mounts, root)
+    return (
+        on_this_machine(container.get("command", []) + container["args"], mounts, root),
+        os.environ | {"PATH": SEARCHED} | dict(zip([one["name"] for one in variables], values, strict=True)),
+    )
+
+
+@pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["defaults", "everything"])
+def test_the_chart_is_valid_and_its_pods_are_restricted(values, tmp_path):
+    output_of(program("helm"), "lint", "--strict", CHART, "--values=-", input=json.dumps(values))
+    documents = rendered(values)
+    built_in = [one for one in documents if not one["apiVersion"].startswith("monitoring.coreos.com")]
+    (tmp_path / "chart.yaml").write_text(yaml.safe_dump_all(built_in))
+
+    output_of(program("kubernetes-validate"), "--strict", tmp_path / "chart.yaml")
+
+    jobs = [one["spec"]["jobTemplate"] for one in documents if one["kind"] == "CronJob"]
+    for pod in (one["spec"]["template"]["spec"] for one in [only("Deployment", documents), *jobs]):
+        (container,) = pod["containers"]
+        assert pod["securityContext"]["runAsNonRoot"]
+        assert container["securityContext"]["readOnlyRootFilesystem"]
+        assert {one["name"] for one in container["volumeMounts"]} == {one["name"] for one in pod["volumes"]}
+
+
+def test_the_monitor_finds_the_service_and_the_service_finds_only_servers():
+    documents = rendered(EVERYTHING)
+    service = next(one for one in documents if one["kind"] == "Service")
+    monitor, selector = only("ServiceMonitor", documents)["spec"], service["spec"]["selector"].items()
+
+    assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert service["metadata"]["labels"][monitor["jobLabel"]] == "svmserve"
+    assert monitor["endpoints"][0]["port"] in [port["name"] for port in service["spec"]["ports"]]
+    assert selector <= only("Deployment", documents)["spec"]["template"]["metadata"]["labels"].items()
+    job = only("CronJob", documents)["spec"]["jobTemplate"]["spec"]["template"]
+    assert not selector <= job["metadata"]["labels"].items()
+    assert only("PrometheusRule", documents)["spec"] == yaml.safe_load(
+        (CHART / "monitoring/alerts.yml").read_text()
+    )
+
+
+def test_the_deployments_server_passes_its_probes_and_drains_in_time(model, blobs, tmp_path):
+    values = {"drainSeconds": 1.5, "settings": {"max-rows": 2_000_000, "explain-values": True}}
+    pod = only("Deployment", rendered(values))["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    arguments, variables = command_and_variables(container, tmp_path)
+    svmcore.publish(model, "blobs", tmp_path / "models")
+
+    with server_process(*arguments, env=variables) as server, Client(server.grpc, retries=0) as client:
+        health = health_pb2_grpc.HealthStub(grpc.insecure_channel(server.grpc))
+
+        def ready():
+            return (
+                health.Check(health_pb2.HealthCheckRequest()).status == health_pb2.HealthCheckResponse.SERVING
+            )
+
+        assert f"--port={container['readinessProbe']['grpc']['port']}" in arguments
+        assert ready()
+        server.terminate()
+        seconds_until(lambda: not ready())
+        assert fetch(server.http, container["livenessProbe"]["httpGet"]["path"])
+        assert len(client.predict("blobs", blobs[0])) == 900
+        assert server.wait(pod["terminationGracePeriodSeconds"]) == 0
+
+
+def test_with_its_secrets_it_needs_a_token_and_still_lets_probes_in(model, blobs, tmp_path):
+    (container,) = only("Deployment", rendered(SECURED))["spec"]["template"]["spec"]["containers"]
+    arguments, variables = command_and_variables(container, tmp_path)
+    svmcore.publish(model, "blobs", tmp_path / "models")
+    authority, secrets = trustme.CA(), tmp_path / "secrets"
+    pair = authority.issue_cert("127.0.0.1")
+    for name, content in {
+        "tls/tls.crt": pair.cert_chain_pems[0].bytes(),
+        "tls/tls.key": pair.private_key_pem.bytes(),
+        "client-ca/ca.crt": authority.cert_pem.bytes(),
+        "tokens/tokens": b"open-sesame\n",
+    }.items():
+        (secrets / name).parent.mkdir(parents=True, exist_ok=True)
+        (secrets / name).write_bytes(content)
+    tls = {
+        "tls_ca": secrets / "client-ca/ca.crt",
+        "tls_cert": secrets / "tls/tls.crt",
+        "tls_key": secrets / "tls/tls.key",
+    }
+
+    with server_process(*arguments, env=variables) as server:
+        for probe in (container[f"{kind}Probe"]["httpGet"] for kind in ("startup", "liveness", "readiness")):
+            connection = HTTPSConnection(
+                server.http, context=ssl.create_default_context(cafile=tls["tls_ca"])
+            )
+            connection.request("GET", probe["path"])
+            assert (probe["scheme"], connection.getresponse().status) == ("HTTPS", 200)
+            connection.close()
+        image = {"SVMSERVE_TLS_CERT": "set", "SVMSERVE_HTTP_PORT": server.http.split(":")[1]}
+        output_of(sys.executable, ROOT / "deploy/image/healthcheck.py", env=image)
+        with Client(server.grpc, token="open-sesame", **tls) as client:
+            assert client.predict("blobs", blobs[0][:2]).version == 1
+        with Client(server.grpc, **tls) as client, pytest.raises(UnauthenticatedError):
+            client.predict("blobs", blobs[0][:2])
+
+
+@pytest.mark.parametrize("unpinned", [False, True])
+def test_the_cron_job_promotes_only_what_passes(unpinned, model, files, tmp_path):
+    training = {
+        "holdout": str(files / "holdout.txt"),
+        "trainArgs": ["-C", 2],
+        "compareArgs": ["--metric", "accuracy"],
+    }
+    documents = rendered({"training": TRAINING | training | {"margin": 0.05}})
+    (container,) = only("CronJob", documents)["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
+    command, variables = command_and_variables(container, tmp_path)
+    (tmp_path / "scripts").mkdir()
+    (tmp_path / "scripts/retrain.sh").write_text(only("ConfigMap", documents)["data"]["retrain.sh"])
+    repository = Repository(tmp_path / "models")
+
+    def job(data, status):
+        output_of(*command, env=variables | {"DATA": str(files / data)}, status=status)
+        return repository.versions("blobs")[-1], repository.aliases("blobs")["stable"]
+
+    if unpinned:
+        repository.publish("blobs", model)
+        assert job("swapped.txt", 3) == (2, 1)
+        return
+    assert [job("train.txt", 0), job("swapped.txt", 3), job("train.txt", 0)] == [(1, 1), (2, 1), (3, 3)]
+    assert repository.manifest("blobs", 3).model.training.c == 2
+
+
+def test_compose_trains_serves_and_sends_traffic(tmp_path):
+    services = json.loads(output_of(program("docker-compose"), "-f", COMPOSE, "config", "--format=json"))[
+        "services"
+    ]
+    bound = [
+        one for service in services.values() for one in service.get("volumes", []) if one["type"] == "bind"
+    ]
+    assert all((ROOT / one["source"]).is_file() for one in bound)
+    assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {
+        "127.0.0.1"
+    }
+    server = services["server"]
+    values = on_this_machine(list(server["environment"].values()), ["/models"], tmp_path)
+    variables = os.environ | dict(zip(server["environment"], values, strict=True))
+
+    output_of(*SVMSERVE, *on_this_machine(services["train"]["command"], ["/models"], tmp_path))
+
+    assert Repository(tmp_path / "models").aliases("tumours") == {"stable": 1}
+    with (
+        server_process(*server["command"], env=variables) as serving,
+        running(sys.executable, services["traffic"]["volumes"][0]["source"], serving.grpc),
+    ):
+        seconds_until(
+            lambda: (
+                'code="OK",method="Predict",model="tumours",version="1"} 0.0'
+                not in fetch(serving.http, "/metrics")
+            )
+        )
+        assert 'svmserve_model_info{kernel="rbf",model="tumours"' in fetch(serving.http, "/metrics")
+
+
+def test_the_kserve_runtime_serves_a_mounted_version(model, tmp_path):
+    (container,) = yaml.safe_load((ROOT / "deploy/kserve/runtime.yaml").read_text())["spec"]["containers"]
+    svmcore.publish(model, "any", tmp_path)
+    arguments = [
+        one.replace("{{.Name}}", "blobs").replace("/mnt/models", f"{tmp_path}/any/1")
+        for one in container["args"]
+    ]
+
+    with server_process(*arguments, env=os.environ | {"SVMSERVE_PORT": "tcp://10.0.0.1:80"}) as server:
+        assert fetch(server.http, container["readinessProbe"]["httpGet"]["path"])
+        assert InferenceServerClient(server.http).get_model_metadata("blobs")["inputs"][0]["shape"] == [-1, 4]
