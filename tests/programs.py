@@ -34,12 +34,6 @@ def output_of(*command, status=0, **options):
     return ended.stdout
 
 
-def free_ports(count):
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [one.getsockname()[1] for one in held]
-
-
 def fetch(address, path):
     """The body of a 200; else None."""
     connection = HTTPConnection(address, timeout=10)

@@ -38,14 +38,14 @@ class Outcome:
     figures: str
 
 
-def marked_model(mark: int, support_vector_count: int = 2000) -> Model:
+def marked_model(mark: int, support_vector_count: int = 2000, width: int = WIDTH) -> Model:
     """An RBF model whose every score is within a half of `mark`."""
     rng = np.random.default_rng(mark)
     spec = ModelSpec(
         task="binary",
         classes=("no", "yes"),
-        input=InputSpec(feature_count=WIDTH, scale="none"),
-        kernel=Rbf(gamma=1.0 / WIDTH),
+        input=InputSpec(feature_count=width, scale="none"),
+        kernel=Rbf(gamma=1.0 / width),
         biases=(float(mark),),
         calibration=(Sigmoid(slope=1.0, intercept=0.0),),
         bounds=(StoredBounds(yes_above=0.0, no_below=0.0),),
@@ -53,7 +53,7 @@ def marked_model(mark: int, support_vector_count: int = 2000) -> Model:
     coefficients = rng.uniform(-0.4, 0.4, (1, support_vector_count)) / support_vector_count
     return Model(
         spec,
-        {"support_vectors": rng.normal(size=(support_vector_count, WIDTH)), "coefficients": coefficients},
+        {"support_vectors": rng.normal(size=(support_vector_count, width)), "coefficients": coefficients},
     )
 
 

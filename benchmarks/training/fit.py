@@ -1,4 +1,4 @@
-"""One fit, in a process of its own: `python -m benchmarks.training.fit JOB_JSON`.
+"""One tool's fits, in a process of their own: `python -m benchmarks.training.fit JOB_JSON`.
 
 A peer runs this in the peers' environment, so each tool's imports stay inside its function.
 """
@@ -7,114 +7,162 @@ import json
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from benchmarks.machine import peak_mib
 
-OURS = "svmserve"
-LIBSVM = "scikit-learn"
-TOLERANCE = 1e-3
-_WARM_UP_ROWS_PER_CLASS = 20
+OURS, LIBSVM = "svmserve", "scikit-learn"
+TOLERANCE, CACHE_MIB = 1e-3, 1024
+_WARM_UP_ROWS = 60
+
+Answers: TypeAlias = Callable[[Any], dict[str, Any]]
+"""From test rows: `predicted`, and for one machine its `support` and `coefficients`, or else `w`."""
+Fit: TypeAlias = Callable[[Any, Any], Answers]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine:
+    kernel: str = "rbf"
+    c: float | None = None
+    gamma: float | None = None
+    epsilon: float | None = None
+    """None for classes."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
     tool: str
     folder: str
-    """Holds the problem's arrays as .npy files, and receives result.npz."""
-    c: float
-    gamma: float
-    cache_mib: int
-    answers: bool
-    """Whether to return the coefficients and the test labels too."""
+    """Holds the problem's arrays, and receives result.npz."""
+    machine: Machine
+    repeats: int
+    patience: float
+    options: dict[str, Any] = field(default_factory=dict)
+    """More of `svmcore.train`'s. A peer knows only `grid`."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Fitted:
-    seconds: float
-    release: str
-    predict: Callable[[NDArray[Any]], Any]
-    machine: Callable[[], tuple[Any, Any]]
-    """The support vectors of a binary model, and their alpha y."""
+def save_rows(path: Path, rows: Any) -> None:
+    sparse.save_npz(path, rows, compressed=False) if sparse.issparse(rows) else np.save(path, rows)
 
 
-def _fit_ours(job: Job, rows: NDArray[Any], classes: NDArray[Any]) -> Fitted:
-    from svmcore.training.options import TrainOptions
-    from svmcore.training.train import train
-
-    options = TrainOptions(
-        kernel="rbf",
-        c=job.c,
-        gamma=job.gamma,
-        tol=TOLERANCE,
-        scale="none",
-        probabilities=False,
-        cache_mib=job.cache_mib,
-    )
-    model = train(rows, classes.astype(str).astype(object), options)
-    record = model.spec.training
-    if record is None or not record.converged:
-        sys.exit("svmserve did not converge")
-    return Fitted(
-        seconds=record.fit_seconds,
-        release=f"svmserve {version('svmserve')}",
-        predict=lambda test: model.predict(test).labels,
-        machine=lambda: (sparse.csr_array(model.support_vectors).toarray(), model.coefficients.toarray()),
-    )
+def load_rows(path: Path) -> Any:
+    packed = path.with_suffix(".npz")
+    return sparse.csr_matrix(sparse.load_npz(packed)) if packed.exists() else np.load(path.with_suffix(".npy"))
 
 
-def _fit_peer(job: Job, rows: NDArray[Any], classes: NDArray[Any], *, intel: bool, dtype: str) -> Fitted:
-    if intel:
-        from sklearnex.svm import SVC
-    else:
-        from sklearn.svm import SVC
-    svc = SVC(kernel="rbf", C=job.c, gamma=job.gamma, tol=TOLERANCE, cache_size=job.cache_mib)
-    cast = rows.astype(dtype, copy=False)
-    start = time.perf_counter()
-    svc.fit(cast, classes)
-    seconds = time.perf_counter() - start
-    if intel and not hasattr(svc, "_onedal_estimator"):
-        sys.exit("sklearnex handed the fit to scikit-learn, so the time would not be its own")
-    package = "scikit-learn-intelex" if intel else "scikit-learn"
-    return Fitted(
-        seconds=seconds,
-        release=f"{package} {version(package)}",
-        predict=lambda test: svc.predict(test.astype(dtype, copy=False)),
-        machine=lambda: (rows[svc.support_], svc.dual_coef_),
-    )
+def _ours(job: Job) -> Fit:
+    from svmcore.api import train
+
+    machine = job.machine
+    options: dict[str, Any] = {"scale": "none", "probabilities": False, "tol": TOLERANCE, **vars(machine)}
+    options["task"] = "classify" if machine.epsilon is None else "regress"
+    options["solver"] = "linear" if machine.kernel == "linear" else "exact"
+
+    def answers(model: Any, test_rows: Any) -> dict[str, Any]:
+        said, record = model.predict(test_rows), model.spec.training
+        found = {"predicted": said.labels.astype(int) if said.values is None else said.values}
+        found["solver_seconds"] = record.fit_seconds
+        if not record.converged:
+            sys.exit("svmserve did not converge")
+        if said.probabilities is not None:
+            found["probabilities"] = said.probabilities
+        if record.search:
+            found["cells"] = sorted((c.parameters["C"], c.parameters["gamma"], c.score) for c in record.search.cells)
+        if machine.kernel == "linear":
+            w = sparse.csr_array(model.coefficients @ model.support_vectors).toarray()
+            found["w"] = np.append(w, model.spec.biases)
+        elif len(model.spec.biases) == 1:
+            found |= {"support": model.arrays["support_vectors.rows"], "coefficients": model.coefficients.toarray()}
+        return found
+
+    return lambda rows, targets: partial(answers, train(rows, targets, warn=lambda _: None, **options | job.options))
 
 
-TOOLS: dict[str, Callable[[Job, NDArray[Any], NDArray[Any]], Fitted]] = {
-    OURS: _fit_ours,
-    LIBSVM: partial(_fit_peer, intel=False, dtype="float64"),
-    "sklearnex-f32": partial(_fit_peer, intel=True, dtype="float32"),
-    "sklearnex-f64": partial(_fit_peer, intel=True, dtype="float64"),
+def _libsvm(job: Job, package: str) -> Fit:
+    from importlib import import_module
+
+    from sklearn.metrics.pairwise import laplacian_kernel
+
+    machine, svm = job.machine, import_module(f"{package}.svm")
+    kind = svm.SVC if machine.epsilon is None else partial(svm.SVR, epsilon=machine.epsilon)
+    kernel: Any = machine.kernel
+    if kernel == "laplacian":  # scikit-learn then computes the whole matrix, which is its only way.
+        kernel = partial(laplacian_kernel, gamma=machine.gamma)
+
+    def answers(svm: Any, test_rows: Any) -> dict[str, Any]:
+        if package == "sklearnex" and not hasattr(svm, "_onedal_estimator"):
+            sys.exit("sklearnex handed the fit to scikit-learn, so the time would not be its own")
+        found = {"predicted": svm.predict(test_rows)}
+        if svm.dual_coef_.shape[0] == 1:
+            found |= {"support": svm.support_, "coefficients": sparse.csr_array(svm.dual_coef_).toarray()}
+        return found
+
+    settings = {"kernel": kernel, "C": machine.c, "gamma": machine.gamma, "tol": TOLERANCE, "cache_size": CACHE_MIB}
+    return lambda rows, targets: partial(answers, kind(**settings).fit(rows, targets))
+
+
+def _liblinear(job: Job) -> Fit:
+    from sklearn.svm import LinearSVC
+
+    def answers(svm: Any, test_rows: Any) -> dict[str, Any]:
+        return {"predicted": svm.predict(test_rows), "w": np.append(svm.coef_, svm.intercept_)}
+
+    svm = LinearSVC(loss="hinge", C=job.machine.c, random_state=0)
+    return lambda rows, targets: partial(answers, svm.fit(rows, targets))
+
+
+def _grid_search(job: Job) -> Fit:
+    from sklearn.model_selection import GridSearchCV, PredefinedSplit
+    from sklearn.svm import SVC
+
+    def fit(rows: Any, targets: Any) -> Answers:
+        folds = np.load(Path(job.folder, "folds.npy"))
+        folds = folds if folds.size == targets.size else np.arange(targets.size) % 2  # The warm-up.
+        search = GridSearchCV(SVC(tol=TOLERANCE), job.options["grid"], cv=PredefinedSplit(folds), n_jobs=2)
+        table = search.fit(rows, targets).cv_results_
+        sizes = np.bincount(folds)
+        scores = sum(table[f"split{at}_test_score"] * size for at, size in enumerate(sizes)) / folds.size
+        cells = sorted(zip(table["param_C"], table["param_gamma"], scores, strict=True))
+        return lambda test_rows: {"predicted": search.predict(test_rows), "cells": cells}
+
+    return fit
+
+
+TOOLS: dict[str, Callable[[Job], Fit]] = {
+    OURS: _ours,
+    LIBSVM: partial(_libsvm, package="sklearn"),
+    "sklearnex-f32": partial(_libsvm, package="sklearnex"),
+    "sklearnex-f64": partial(_libsvm, package="sklearnex"),
+    "LIBLINEAR": _liblinear,
+    "GridSearchCV": _grid_search,
 }
 
 
 def run(job: Job) -> None:
-    folder, fit = Path(job.folder), TOOLS[job.tool]
-    rows, classes = np.load(folder / "train_rows.npy"), np.load(folder / "train_classes.npy")
-    distinct = np.unique(classes)
+    folder, fit = Path(job.folder), TOOLS[job.tool](job)
+    dtype = np.float32 if job.tool.endswith("f32") else np.float64
+    rows, targets = load_rows(folder / "rows").astype(dtype, copy=False), np.load(folder / "targets.npy")
     # Every tool loads its libraries and starts its threads before the clock does.
-    few = np.concatenate([np.flatnonzero(classes == one)[:_WARM_UP_ROWS_PER_CLASS] for one in distinct])
-    fit(job, rows[few], classes[few])
-    fitted = fit(job, rows, classes)
-    result: dict[str, Any] = {"seconds": fitted.seconds, "peak_mib": peak_mib(), "release": fitted.release}
-    if job.answers:
-        result["predicted"] = np.asarray(fitted.predict(np.load(folder / "test_rows.npy"))).astype(np.int64)
-        if distinct.size == 2:
-            result["support_vectors"], result["coefficients"] = fitted.machine()
-    np.savez(folder / "result.npz", **result)
+    order = np.argsort(targets, kind="stable")
+    few = np.concatenate([order[: _WARM_UP_ROWS // 2], order[-_WARM_UP_ROWS // 2 :]])
+    fit(rows[few], targets[few])
+    seconds: list[float] = []
+    result: dict[str, Any] = {"start_mib": peak_mib()}
+    while len(seconds) < job.repeats and sum(seconds) < job.patience:
+        began = time.perf_counter()
+        answers = fit(rows, targets)
+        seconds.append(time.perf_counter() - began)
+        result.setdefault("peak_mib", peak_mib())
+    result |= answers(load_rows(folder / "test_rows").astype(dtype, copy=False))
+    np.savez(folder / "result.npz", seconds=seconds, **result)
 
 
 if __name__ == "__main__":
-    run(Job(**json.loads(sys.argv[1])))
+    given = json.loads(sys.argv[1])
+    run(Job(**given | {"machine": Machine(**given["machine"])}))

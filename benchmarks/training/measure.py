@@ -1,79 +1,67 @@
-"""Run every tool on one problem, and judge their answers alike."""
+"""Run tools on one problem, and judge their answers alike."""
 
-import json
-import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import numpy as np
 
-from benchmarks.peers import CHECKOUT
-from benchmarks.training.fit import LIBSVM, OURS, Job
-from benchmarks.training.objective import dual_objective
-from benchmarks.training.suite import Problem
+from benchmarks.bench import Bench, duration, run_module
+from benchmarks.training.fit import OURS, Job, Machine, save_rows
+from benchmarks.training.objective import objective
+from benchmarks.training.suite import Data
 from svmcore.arrays import Array
+from svmcore.training.folds import assign_folds
+
+Result = dict[str, Array]
 
 
-@dataclass(kw_only=True)
-class Measurement:
-    """One tool on one problem."""
+@dataclass(frozen=True)
+class Stage:
+    """A problem, laid out in a folder for the tools' processes."""
 
-    release: str
-    accuracy: float
-    seconds: list[float] = field(default_factory=list)
-    peak_mib: float = 0.0
-    objective: float | None = None
-    objective_gap: float | None = None
-    """Above LIBSVM's, relative to its size: negative is a better minimum."""
-    agreement: float | None = None
-    """The share of test labels that are LIBSVM's."""
+    bench: Bench
+    name: str
+    machine: Machine
+    data: Data
+    folder: Path
 
-    @property
-    def median_seconds(self) -> float:
-        return median(self.seconds)
-
-
-def measure(
-    problem: Problem, arrays: Mapping[str, Array], pythons: Mapping[str, Path], repeats: int, cache_mib: int
-) -> dict[str, Measurement]:
-    """`pythons` gives each tool's interpreter. Tools take turns, so that a busy spell hits them alike."""
-    measured: dict[str, Measurement] = {}
-    predicted: dict[str, Array] = {}
-    with tempfile.TemporaryDirectory(prefix="svmserve-benchmark-") as folder:
-        for name, array in arrays.items():
-            np.save(Path(folder, name), array)
+    def run(self, tool: str, repeats: int | None = None, **options: Any) -> Result:
         job = Job(
-            tool=OURS, folder=folder, c=problem.c, gamma=problem.gamma, cache_mib=cache_mib, answers=False
+            tool=tool,
+            folder=str(self.folder),
+            machine=self.machine,
+            repeats=repeats or self.bench.repeats,
+            patience=self.bench.patience,
+            options=options,
         )
-        for repeat in range(repeats):
-            for tool, python in pythons.items():
-                result = _run(python, replace(job, tool=tool, answers=repeat == 0))
-                if repeat == 0:
-                    predicted[tool] = result["predicted"]
-                    accuracy = float(np.mean(predicted[tool] == arrays["test_classes"]))
-                    measured[tool] = Measurement(release=str(result["release"]), accuracy=accuracy)
-                if "coefficients" in result:
-                    measured[tool].objective = dual_objective(
-                        result["support_vectors"], result["coefficients"], problem.gamma
-                    )
-                measured[tool].seconds.append(float(result["seconds"]))
-                measured[tool].peak_mib = max(measured[tool].peak_mib, float(result["peak_mib"]))
-                print(f"  {tool}: {float(result['seconds']):.2f} s", file=sys.stderr)
-    if reference := measured.get(LIBSVM):
-        for tool, one in measured.items():
-            one.agreement = float(np.mean(predicted[tool] == predicted[LIBSVM]))
-            if one.objective is not None and reference.objective is not None:
-                one.objective_gap = (one.objective - reference.objective) / abs(reference.objective)
-    return measured
+        run_module(sys.executable if tool == OURS else self.bench.peers, "benchmarks.training.fit", asdict(job))
+        with np.load(self.folder / "result.npz") as saved:
+            result = dict(saved)
+        print(f"{self.name}, {tool}: {duration(median(result['seconds']))}", file=sys.stderr)
+        return result
+
+    def compared(self, ours: Result, theirs: Result) -> str:
+        """A negative difference of objectives is a better minimum of ours."""
+        if "cells" in theirs:
+            apart = np.abs(ours["cells"] - theirs["cells"])[:, 2] * len(self.data.targets)
+            return f"{(apart < 0.5).sum()} of {apart.size} scores equal; at most {apart.max():.0f} rows apart"
+        said, other = ours["predicted"], theirs["predicted"]
+        check = f"{np.mean(said == other):.2%} of labels equal"
+        if self.machine.epsilon is not None:
+            check = f"values within {np.abs(said - other).max():.0e}"
+        own, peer = (objective(self.machine, self.data.rows, self.data.targets, one) for one in (ours, theirs))
+        return check if own is None or peer is None else f"objective {(own - peer) / abs(peer):+.0e}; {check}"
 
 
-def _run(python: Path, job: Job) -> dict[str, Array]:
-    command = [str(python), "-m", "benchmarks.training.fit", json.dumps(asdict(job))]
-    if subprocess.run(command, cwd=CHECKOUT, stdout=sys.stderr, check=False).returncode:
-        sys.exit(f"{job.tool} failed; see its message above, and choose the rest with --peers or --sets")
-    with np.load(Path(job.folder, "result.npz")) as result:
-        return dict(result)
+@contextmanager
+def staged(bench: Bench, name: str, machine: Machine, data: Data) -> Iterator[Stage]:
+    with tempfile.TemporaryDirectory(prefix="svmserve-benchmark-") as folder:
+        for part, array in {**data._asdict(), "folds": assign_folds(data.targets, 5, 0)}.items():
+            save_rows(Path(folder, part), array)
+        yield Stage(bench, name, machine, data, Path(folder))

@@ -1,66 +1,110 @@
-"""The problems: public data sets, each with the RBF parameters that it is usually trained with."""
+"""The problems: public data sets, each with the parameters that it is usually trained with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from svmcore.arrays import Array, with_width
+from benchmarks.reuters import Split
+from benchmarks.training.fit import Machine
+from svmcore.arrays import Array, Csr, with_width
 from svmcore.data.libsvm import read_libsvm
+
+
+class Data(NamedTuple):
+    rows: Any
+    targets: Array
+    test_rows: Any
+    test_targets: Array
 
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
-    train_file: str
-    test_file: str
-    c: float
-    gamma: float
+    files: tuple[str, ...]
+    """Training and test. Without a test file, answers are compared on the training rows."""
+    machine: Machine
     divisor: float = 1.0
+    unit_range: bool = False
+    """Whether to scale each column to [-1, 1], and a regression's target to unit variance."""
     row_limit: int | None = None
     positives: tuple[str, ...] | None = None
     """These classes against the rest. None keeps every class."""
 
-    def load(self, folder: Path, row_limit: int | None) -> dict[str, Array]:
-        """Dense rows, which is the peers' fastest form for these sets, and classes numbered from 0."""
-        train, test = read_libsvm(folder / self.train_file), read_libsvm(folder / self.test_file)
-        width = max(train.rows.shape[1], test.rows.shape[1])
-        labels = np.concatenate([train.labels, test.labels]).astype(str)
+    def load(self, folder: Path, sample: int | None) -> Data:
+        """Classes are numbered from 0. Narrow rows are dense, which is the peers' fastest form for them."""
+        (rows, labels), (test_rows, test_labels) = (_read(folder / self.files[at]) for at in (0, -1))
+        width = max(rows.shape[1], test_rows.shape[1])
+        targets = self._targets(np.concatenate([labels, test_labels]))
+        kept, tested = np.arange(len(labels))[: self.row_limit], np.arange(min(len(test_labels), _TEST_ROWS))
+        if sample is not None:  # Not the head, since some files are sorted by class.
+            kept, tested = (np.sort(np.random.default_rng(0).permutation(at)[:sample]) for at in (kept, tested))
+        parts = [with_width(rows[kept], width), with_width(test_rows[tested], width)]
+        parts = [part.toarray() / self.divisor if width <= _NARROW else _for_peers(part) for part in parts]
+        if self.unit_range:
+            low, span = parts[0].min(axis=0), np.ptp(parts[0], axis=0)
+            parts = [2.0 * (part - low) / span - 1.0 for part in parts]
+        return Data(parts[0], targets[kept], parts[1], targets[len(labels) + tested])
+
+    def _targets(self, labels: Array) -> Array:
+        if self.machine.epsilon is not None:
+            values = labels.astype(np.float64)
+            return np.asarray((values - values.mean()) / values.std())
         if self.positives is not None:
-            labels = np.isin(labels, self.positives)
-        classes = np.split(np.unique(labels, return_inverse=True)[1], [len(train.labels)])
-        arrays = {}
-        for part, rows, numbers in zip(("train", "test"), (train.rows, test.rows), classes, strict=True):
-            kept = np.arange(len(numbers))[: self.row_limit if part == "train" else None]
-            if row_limit is not None:  # A sample, not the head, since some files are sorted by class.
-                kept = np.sort(np.random.default_rng(0).permutation(kept)[:row_limit])
-            arrays[f"{part}_rows"] = with_width(rows[kept], width).toarray() / self.divisor
-            arrays[f"{part}_classes"] = numbers[kept]
-        return arrays
+            return np.array([not set(self.positives).isdisjoint(one.split(",")) for one in labels], np.int64)
+        return np.unique(labels, return_inverse=True)[1]
 
 
-BINARY = {
-    "a9a": Problem(train_file="a9a.xz", test_file="a9a.t.xz", c=1, gamma=0.05),
-    "ijcnn1": Problem(train_file="ijcnn1.xz", test_file="ijcnn1.t.xz", c=32, gamma=2),
-    "w8a": Problem(train_file="w8a.xz", test_file="w8a.t.xz", c=8, gamma=0.05),
-    "mnist-odd": Problem(
-        train_file="mnist20k.xz",
-        test_file="mnist.t.xz",
-        c=10,
-        gamma=0.02,
-        divisor=255,
-        positives=("1", "3", "5", "7", "9"),
-    ),
-    "covtype": Problem(
-        train_file="covtype100k.xz",
-        test_file="covtype20k.t.xz",
-        c=32,
-        gamma=32,
-        row_limit=50_000,
-        positives=("2",),
+def _for_peers(rows: Csr) -> Csr:
+    """LIBSVM takes only 32-bit indices."""
+    return sparse.csr_array((rows.data, rows.indices.astype(np.int32), rows.indptr.astype(np.int32)), rows.shape)
+
+
+@cache
+def _read(path: Path) -> tuple[Csr, Array]:
+    if path.parent.name == "libsvm":
+        dataset = read_libsvm(path)
+        return dataset.rows, np.asarray(dataset.labels).astype(str)
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    split = Split.read(path)
+    texts = [" ".join(filter(None, cells)) for cells in zip(*split.articles.columns.values(), strict=True)]
+    rows = sparse.csr_array(TfidfVectorizer(sublinear_tf=True).fit_transform(texts))
+    return rows.sorted_indices(), np.array([",".join(topics) for topics in split.topics])
+
+
+def _libsvm(name: str, test: str = "") -> tuple[str, str]:
+    return f"libsvm/{name}.xz", f"libsvm/{test or name}.t.xz"
+
+
+_NARROW = 1000
+_TEST_ROWS = 3000  # LIBSVM would take longer to score a whole test file than we take to train.
+_MNIST = Problem(files=_libsvm("mnist20k", "mnist"), machine=Machine(c=10, gamma=0.02), divisor=255)
+_REUTERS = Problem(files=("reuters21578/train.jsonl.xz",), machine=Machine(c=4, gamma=1), positives=("acq",))
+COVTYPE = Problem(files=_libsvm("covtype100k", "covtype20k"), machine=Machine(c=32, gamma=32))
+SUITE = {
+    "a9a": Problem(files=_libsvm("a9a"), machine=Machine(c=1, gamma=0.05)),
+    "ijcnn1": Problem(files=_libsvm("ijcnn1"), machine=Machine(c=32, gamma=2)),
+    "w8a": Problem(files=_libsvm("w8a"), machine=Machine(c=8, gamma=0.05)),
+    "mnist-odd": replace(_MNIST, positives=("1", "3", "5", "7", "9")),
+    "covtype": replace(COVTYPE, row_limit=50_000, positives=("2",)),
+    "letter": Problem(files=_libsvm("letter"), machine=Machine(c=16, gamma=4)),
+    "mnist": _MNIST,
+}
+KERNELS = {
+    "cadata-svr": Problem(files=("libsvm/cadata.xz",), machine=Machine(c=8, gamma=1, epsilon=0.1), unit_range=True),
+    "reuters-rbf": _REUTERS,
+    "sector-rbf": Problem(files=_libsvm("sector"), machine=Machine(c=8, gamma=0.5)),
+    "ijcnn1-laplacian": Problem(
+        files=_libsvm("ijcnn1"), machine=Machine(kernel="laplacian", c=8, gamma=0.5), row_limit=20_000
     ),
 }
-MULTICLASS = {
-    "letter": Problem(train_file="letter.xz", test_file="letter.t.xz", c=16, gamma=4),
-    "mnist": Problem(train_file="mnist20k.xz", test_file="mnist.t.xz", c=10, gamma=0.02, divisor=255),
+_LINEAR = Machine(kernel="linear", c=1)
+LINEAR = {
+    "reuters-linear": replace(_REUTERS, machine=_LINEAR),
+    "covtype-linear": replace(COVTYPE, machine=_LINEAR, positives=("2",)),
 }
-SUITE = BINARY | MULTICLASS
+GRID = {"svmguide1-grid": Problem(files=("libsvm/svmguide1",), machine=Machine(), unit_range=True)}
+PROBLEMS = SUITE | KERNELS | LINEAR | GRID

@@ -22,7 +22,8 @@ from svmcore.store.rollouts import Rollouts
 from svmcore.urls import file_system
 from svmserve.client import Client
 from svmserve.server.sources import RepositorySource
-from tests.programs import SVMSERVE, fetch, free_ports, output_of, program, running, server_process
+from benchmarks.serving.peers import free_ports
+from tests.programs import SVMSERVE, fetch, output_of, program, running, server_process
 
 KEY, SECRET = "test-key", "test-secret"
 

@@ -15,7 +15,8 @@ import svmcore
 from benchmarks.drills.harness import seconds_until
 from svmcore import cluster as cluster_module
 from svmcore.errors import InvalidFieldError
-from tests.programs import SVMSERVE, free_ports, output_of, running
+from benchmarks.serving.peers import free_ports
+from tests.programs import SVMSERVE, output_of, running
 
 DASK = [sys.executable, "-m", "dask"]
 LOOPBACK = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]

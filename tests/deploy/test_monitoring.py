@@ -11,7 +11,8 @@ import yaml
 import svmcore
 from benchmarks.drills.harness import seconds_until
 from svmserve.client import Client
-from tests.programs import ROOT, fetch, free_ports, output_of, program, running, server_process
+from benchmarks.serving.peers import free_ports
+from tests.programs import ROOT, fetch, output_of, program, running, server_process
 
 MONITORING = ROOT / "deploy/helm/svmserve/monitoring"
 RULES = yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"][0]["rules"]

@@ -1,0 +1,1 @@
+"""Scoring in process, on one thread."""

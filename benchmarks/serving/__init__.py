@@ -1,0 +1,1 @@
+"""Serving over loopback, under load from h2load."""
