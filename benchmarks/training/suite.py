@@ -38,9 +38,8 @@ class Problem:
         (rows, labels), (test_rows, test_labels) = (_read(folder / self.files[at]) for at in (0, -1))
         width = max(rows.shape[1], test_rows.shape[1])
         targets = self._targets(np.concatenate([labels, test_labels]))
-        kept, tested = np.arange(len(labels))[: self.row_limit], np.arange(min(len(test_labels), _TEST_ROWS))
-        if sample is not None:  # Not the head, since some files are sorted by class.
-            kept, tested = (np.sort(np.random.default_rng(0).permutation(at)[:sample]) for at in (kept, tested))
+        kept = _sample(min(len(labels), self.row_limit or len(labels)), sample)
+        tested = _sample(len(test_labels), min(sample or _TEST_ROWS, _TEST_ROWS))
         parts = [with_width(rows[kept], width), with_width(test_rows[tested], width)]
         parts = [part.toarray() / self.divisor if width <= _NARROW else _for_peers(part) for part in parts]
         if self.unit_range:
@@ -55,6 +54,11 @@ class Problem:
         if self.positives is not None:
             return np.array([not set(self.positives).isdisjoint(one.split(",")) for one in labels], np.int64)
         return np.unique(labels, return_inverse=True)[1]
+
+
+def _sample(count: int, most: int | None) -> Array:
+    """Not the head, since some files are sorted by class."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:most])
 
 
 def _for_peers(rows: Csr) -> Csr:

@@ -92,7 +92,12 @@ def writable(array: Array) -> Array:
 def compact(rows: Rows) -> Rows:
     """The same rows, dense if a third of their cells are filled, else CSR."""
     if isinstance(rows, np.ndarray):
-        return rows if 3 * np.count_nonzero(rows) >= rows.size else sparse.csr_array(rows)
+        if 3 * np.count_nonzero(filled := rows != 0.0) >= rows.size:
+            return rows
+        cells, width = np.flatnonzero(filled), rows.shape[1]  # SciPy's conversion takes four times as long.
+        index = np.int32 if rows.size < 2**31 else np.int64
+        starts = np.searchsorted(cells, np.arange(len(rows) + 1) * width).astype(index)
+        return sparse.csr_array((rows.take(cells), cells.astype(index) % index(width), starts), shape=rows.shape)
     return rows.toarray() if 3 * np.count_nonzero(rows.data) >= rows.shape[0] * rows.shape[1] else rows
 
 

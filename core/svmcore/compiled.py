@@ -13,6 +13,11 @@ def compiled(function: Function) -> Function:
     return cast(Function, njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
+def brief(function: Function) -> Function:
+    """As `compiled`, but it keeps the GIL: handing that to another thread can take longer than the function."""
+    return cast(Function, njit(cache=True, error_model="numpy")(function))
+
+
 def hot(function: Function) -> Function:
     """A part of a compiled function. It cannot allocate, so its arrays need no atomic reference counts."""
     options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}

@@ -96,7 +96,7 @@ def test_weighted_sums_add_to_just_the_chosen_rows(kernel, shape):
     chosen, sources, weights = np.arange(1, 131, 2), np.arange(100, 30, -1), np.linspace(-1, 2, 70)
     out, expected = np.ones((131, 1)), np.ones(131)
 
-    tiles.add_sums(stream, chosen, tiles.pack(stream, sources), one_machine(weights, np.float64), out)
+    tiles.add_sums(stream, chosen, tiles.pack(stream, sources), one_machine(weights, np.float64), out, chosen)
 
     expected[chosen] += kernel_matrix(kernel, rows[chosen], rows[sources]) @ weights
     assert_allclose(out[:, 0], expected, rtol=1e-12, atol=1e-12)

@@ -23,7 +23,7 @@ class Engine(Protocol):
     def in_float32(self, stream: Any) -> Any: ...
     def pack(self, stream: Any, rows: IntArray) -> Any: ...
     def add_sums(
-        self, stream: Any, rows: IntArray, panels: Any, weights: Weights, out: FloatArray
+        self, stream: Any, rows: IntArray, panels: Any, weights: Weights, out: FloatArray, places: IntArray
     ) -> None: ...
     def fill(self, stream: Any, rows: IntArray, panels: Any, out: Array, places: IntArray) -> None: ...
     def cost(self, stream: Any) -> float: ...
@@ -58,11 +58,11 @@ class _ByMatrices(ABC):
     def _values(self, stream: Any, rows: IntArray, panels: Any, width: int, dtype: np.dtype[Any]) -> Array:
         """K as a new matrix of `rows` by `width`."""
 
-    def add_sums(self, stream: Any, rows: IntArray, panels: Any, weights: Weights, out: FloatArray) -> None:
+    def add_sums(self, stream: Any, rows: IntArray, panels: Any, weights: Weights, out: FloatArray, places: IntArray) -> None:
         dtype = weights.values.dtype
         width = (weights.starts.size - 1) * lanes_of(dtype)
         for part in _chunks(rows.size, width):
-            weigh(self._values(stream, rows[part], panels, width, dtype), weights, out, rows[part])
+            weigh(self._values(stream, rows[part], panels, width, dtype), weights, out, places[part])
 
     def fill(self, stream: Any, rows: IntArray, panels: Any, out: Array, places: IntArray) -> None:
         for part in _chunks(rows.size, out.shape[1]):

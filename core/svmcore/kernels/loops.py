@@ -32,7 +32,8 @@ SQUARED_DIFFERENCE = 1  # (x - z)^2
 ABSOLUTE_DIFFERENCE = 2  # |x - z|
 ABSOLUTE_OVERLAP = 3  # |x - z| - |x| - |z|, which is 0 unless both are present
 
-TILE_ROWS = 48
+TILE_ROWS, _TALL_TILE_ROWS = 48, 384
+_FIRST_LEVEL_BYTES = 2**15
 _RARE_SUM_CELLS = 2**17
 _LOG2_E = 1.0 / math.log(2.0)
 _POWER, _EXP, _TANH = Link.POWER.value, Link.EXP.value, Link.TANH.value
@@ -188,7 +189,9 @@ def evaluate(
     """
     lanes = lane_count(panels.terms)
     rare_width = panels.terms.size if panels.rare_values.size else 0
-    height = min(rows.size, TILE_ROWS, max(6, _RARE_SUM_CELLS // max(rare_width, 1)))
+    # A panel too wide for the first-level cache comes from far away, so more rows share its journey.
+    wide = panels.values.shape[1] * lanes * panels.terms.itemsize > _FIRST_LEVEL_BYTES
+    height = min(rows.size, _TALL_TILE_ROWS if wide else TILE_ROWS, max(6, _RARE_SUM_CELLS // max(rare_width, 1)))
     rare = np.empty((height, rare_width), panels.terms.dtype)
     spare = np.empty((height + 1) * lanes, panels.terms.dtype)
     tile = spare[-np.int64(spare.ctypes.data) % 64 // spare.itemsize :]

@@ -43,10 +43,10 @@ class Tiles:
         return pack(stream, rows, self._layout.common_count, self._layout.rare_count)
 
     def add_sums(
-        self, stream: Stream, rows: IntArray, panels: Panels, weights: Weights, out: FloatArray
+        self, stream: Stream, rows: IntArray, panels: Panels, weights: Weights, out: FloatArray, places: IntArray
     ) -> None:
-        """out[row, m] += sum_j weights[m, j] K(row, packed row j), for each of `rows`."""
-        loops.evaluate(self._recipe, stream, rows, panels, weights, out, _NO_MATRIX[panels.terms.dtype], rows)
+        """out[places[r], m] += sum_j weights[m, j] K(rows[r], packed row j)."""
+        loops.evaluate(self._recipe, stream, rows, panels, weights, out, _NO_MATRIX[panels.terms.dtype], places)
 
     def fill(self, stream: Stream, rows: IntArray, panels: Panels, out: Array, places: IntArray) -> None:
         """out[places[r], j] = K(rows[r], packed row j)."""

@@ -98,7 +98,8 @@ class FeatureSignals:
         """Rows by signals."""
         if isinstance(encoded, np.ndarray):
             return np.asarray(self._weights @ encoded[:, self._columns].T).T
-        # SciPy's own indexing would take time and memory for every column of a wide model.
+        if encoded.shape[1] <= encoded.nnz:  # Else SciPy's indexing would spend its time on empty columns.
+            return np.asarray(self._weights @ encoded[:, self._columns].T.toarray(order="C")).T
         places = np.searchsorted(self._columns, encoded.indices).clip(max=self._columns.size - 1)
         kept = np.flatnonzero(self._columns[places] == encoded.indices)
         rows = np.searchsorted(encoded.indptr, kept, side="right") - 1

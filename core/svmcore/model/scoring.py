@@ -21,9 +21,8 @@ class KernelScorer:
 
     def scores(self, rows: Rows) -> FloatArray:
         out = np.zeros((rows.shape[0], self._biases.size))
-        self._engine.add_sums(
-            self._engine.stream(rows), np.arange(len(out)), self._panels, self._weights, out
-        )
+        everyone = np.arange(len(out))
+        self._engine.add_sums(self._engine.stream(rows), everyone, self._panels, self._weights, out, everyone)
         out += self._biases
         return out
 

@@ -54,9 +54,17 @@ def add_rows(values: Array, slots: IntArray, weights: FloatArray, rows: IntArray
 
 
 @compiled
-def gather(values: Array, slots: IntArray, columns: IntArray, out: Array, places: IntArray) -> None:
-    """out[places[k], j] = values[slots[k], columns[j]], and 0 beyond the last column."""
-    for k in range(slots.size):
-        source, target = values[slots[k]], out[places[k]]
-        for j in range(target.size):
-            target[j] = source[np.uint64(columns[j])] if j < columns.size else 0
+def extend_block(last: Array, known: IntArray, side: Array, out: Array, first: int, end: int) -> None:
+    """Rows `first` to `end` of a symmetric block that starts as last[known, known]. `side` is its other columns."""
+    kept, count = known.size, len(side)
+    for row in range(first, end):
+        if row < kept:
+            source = last[known[row]]
+            for column in range(kept):
+                out[row, column] = source[np.uint64(known[column])]
+        for column in range(out.shape[1] - kept):
+            out[row, kept + column] = side[row, column] if kept + column < count else 0
+    for band in range(max(first, kept), end, 16):  # Transposed a cache line at a time.
+        for column in range(kept):
+            for row in range(band, min(band + 16, end)):
+                out[row, column] = side[column, row - kept]

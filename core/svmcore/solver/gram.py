@@ -1,5 +1,6 @@
 """The kernel matrix of the training rows, as the solver sees it: blocks and products, never the whole."""
 
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -8,15 +9,17 @@ import numpy as np
 from svmcore.arrays import Array, FloatArray, IntArray, Rows
 from svmcore.errors import InvalidFieldError
 from svmcore.kernels.engine import fit_engine
-from svmcore.kernels.operands import aligned_empty, one_machine, padded
-from svmcore.kernels.spec import Kernel
-from svmcore.solver.cache import RowCache, add_rows, gather
+from svmcore.kernels.operands import Weights, aligned_empty, one_machine, padded
+from svmcore.kernels.spec import Kernel, Precomputed
+from svmcore.solver.cache import RowCache, add_rows, extend_block
 from svmcore.workers import Workers
 
 _MAX_VALUE = 1e100  # The solver squares sums of kernel values.
 _MAX_FLOAT32_ERROR = 1e-3
 _CACHED_COST = 120.0  # Multiply-adds per value above which memory is the faster source.
-_MIN_TASK_COST, _MAX_TASK_COST = 8e6, 1e9  # Worth waking a thread for; short enough to notice Ctrl-C.
+_MIN_TASK_COST, _MAX_TASK_COST = 4e6, 1e9  # Worth waking a thread for; short enough to notice Ctrl-C.
+_TASKS_PER_THREAD, _TASK_ITEMS = 4, 384
+_SMALL_SUBSET = 512
 _MAX_PACKED_ROWS = 2048  # Keeps the panels near the second-level cache.
 
 
@@ -27,52 +30,75 @@ class Gram:
         self, kernel: Kernel, rows: Rows, workers: Workers, cache_bytes: int, numbers: IntArray | None = None
     ) -> None:
         """`numbers` says which column of a precomputed kernel stands for each row."""
-        self.size: int = rows.shape[0]
-        self.workers = workers
         self._engine, self._exact = fit_engine(kernel, rows, numbers)
         if not self._engine.largest_value(self._exact) < _MAX_VALUE:
             problem = f"its values can pass {_MAX_VALUE:g} on these rows, and would overflow"
             raise InvalidFieldError("kernel", problem, "scale the features, or lower gamma or the degree")
         self.cost = self._engine.cost(self._exact)
-        self._cache_bytes = cache_bytes if self.cost > _CACHED_COST else 0
-        self._dtype: np.dtype[np.floating]
-        self.use_float64()
+        self.error, self._stream = 0.0, self._exact
+        """How far a kernel value may be off."""
         if (error := self._engine.float32_error(self._exact)) <= _MAX_FLOAT32_ERROR:
-            self.error, self._dtype = error, np.dtype(np.float32)
-            self._stream = self._engine.in_float32(self._exact)
+            self.error, self._stream = error, self._engine.in_float32(self._exact)
+        self._start(np.arange(rows.shape[0]), workers, cache_bytes)
+
+    def subset(self, rows: IntArray, workers: Workers, cache_bytes: int) -> "Gram":
+        """Of some of the rows, without copying them. It may be used beside this one."""
+        part = copy(self)
+        part._start(self._members[rows], workers, cache_bytes)
+        return part
+
+    def for_pairs(self, classes: IntArray, most_bytes: int) -> "Gram":
+        """The best source for a subset for each pair of classes. Small ones of wide rows are quicker to look up."""
+        small = 2 * self.size <= _SMALL_SUBSET * (classes.max() + 1)
+        if not (small and self.cost > _CACHED_COST and 8 * self.size**2 <= most_bytes):
+            return self
+        by_class = np.argsort(classes, kind="stable")  # So that a pair's values lie together.
+        table = Gram(Precomputed(), self.sample(by_class), self.workers, 0)
+        return table.subset(np.argsort(by_class), self.workers, 0)
+
+    def _start(self, members: IntArray, workers: Workers, cache_bytes: int) -> None:
+        self._members, self.size, self.workers = members, members.size, workers
+        """Each row's place in the stream."""
+        self._cache_bytes = cache_bytes if self.cost > _CACHED_COST else 0
+        self._dtype = np.dtype(np.float32 if self.error else np.float64)
+        self._cache: tuple[RowCache, Any] | None = None
+        self._last_block: tuple[IntArray, Array] | None = None
 
     def use_float64(self) -> None:
-        self.error = 0.0
-        """How far a kernel value may be off."""
-        self._stream = self._exact
-        self._dtype = np.dtype(np.float64)
-        self._cache: tuple[RowCache, Any] | None = None
+        self.error, self._stream = 0.0, self._exact
+        self._start(self._members, self.workers, self._cache_bytes)
 
     def block(self, rows: IntArray) -> Array:
-        """K[rows, rows], its width padded to whole vectors."""
-        stream, places = self._stream, np.arange(rows.size)
-        out = aligned_empty((rows.size, padded(rows.size, self._dtype)), self._dtype)
-        if self._cache is not None:
-            cache = self._cache[0]
-            held = cache.slots[rows] >= 0
-            self.workers.map(
-                lambda some: gather(cache.values, cache.slots[rows[some]], rows, out, some),
-                self._shares(places[held], 100.0 * rows.size),
-            )
-            places = places[~held]
-        if places.size:
-            panels = self._engine.pack(stream, rows)
-            self.workers.map(
-                lambda some: self._engine.fill(stream, rows[some], panels, out, some),
-                self._shares(places, self.cost * rows.size),
-            )
+        """K[rows, rows], its width padded to whole vectors. Rows that the last block had should come first."""
+        if self.cost <= _CACHED_COST:
+            return self._matrix(self._stream, rows, rows)
+        places, last = self._last_block or (np.full(self.size, -1), np.empty((0, 0), self._dtype))
+        known = places[rows[: np.append(places[rows], -1).argmin()]]
+        out = self._matrix(self._stream, rows, rows[known.size :])
+        if known.size:
+            side, out = out, aligned_empty((rows.size, padded(rows.size, self._dtype)), self._dtype)
+            shares = self._shares(rows.size, 40.0 * rows.size)
+            self.workers.map(lambda some: extend_block(last, known, side, out, some.start, some.stop), shares)
+        places[:], places[rows] = -1, np.arange(rows.size)
+        self._last_block = places, out
         return out
 
     def sample(self, rows: IntArray) -> FloatArray:
         """K[rows, rows] in float64, unpadded."""
-        out = np.empty((rows.size, padded(rows.size, np.float64)))
-        self._engine.fill(self._exact, rows, self._engine.pack(self._exact, rows), out, np.arange(rows.size))
-        return out[:, : rows.size]
+        return self._matrix(self._exact, rows, rows)[:, : rows.size]
+
+    def _matrix(self, stream: Any, rows: IntArray, columns: IntArray) -> Array:
+        dtype = np.float64 if stream is self._exact else np.float32
+        out = aligned_empty((rows.size, padded(columns.size, dtype)), dtype)
+        if columns.size:
+            self._fill(stream, rows, self._engine.pack(stream, self._members[columns]), out, np.arange(rows.size))
+        return out
+
+    def _fill(self, stream: Any, rows: IntArray, panels: Any, out: Array, places: IntArray) -> None:
+        self.workers.map(
+            lambda some: self._engine.fill(stream, self._members[rows[some]], panels, out, places[some]),
+            self._shares(rows.size, self.cost * out.shape[1]),
+        )
 
     def add(self, output: FloatArray, rows: IntArray, sources: IntArray, weights: FloatArray) -> None:
         """output[rows] += K[rows, sources] weights, each value within `error`. `rows` rise."""
@@ -81,8 +107,8 @@ class Gram:
             held = cache.slots[sources] >= 0
             slots, held_weights = cache.slots[sources[held]], weights[held]
             self.workers.map(
-                lambda some: add_rows(cache.values, slots, held_weights, some, output),
-                self._shares(rows if slots.size else rows[:0], 15.0 * slots.size),
+                lambda some: add_rows(cache.values, slots, held_weights, rows[some], output),
+                self._shares(rows.size if slots.size else 0, 15.0 * slots.size),
             )
             sources, weights = sources[~held], weights[~held]
         self._add_computed(self._stream, output, rows, sources, weights)
@@ -94,40 +120,36 @@ class Gram:
     def _add_computed(
         self, stream: Any, output: FloatArray, rows: IntArray, sources: IntArray, weights: FloatArray
     ) -> None:
+        streamed, sums = self._members[rows], output.reshape(-1, 1)
+
+        def add_some(panels: Any, machine: Weights, some: slice) -> None:
+            self._engine.add_sums(stream, streamed[some], panels, machine, sums, rows[some])
+
         for at in range(0, sources.size if rows.size else 0, _MAX_PACKED_ROWS):
             part = slice(at, at + _MAX_PACKED_ROWS)
-            panels = self._engine.pack(stream, sources[part])
+            panels = self._engine.pack(stream, self._members[sources[part]])
             machine = one_machine(weights[part], np.float64 if stream is self._exact else np.float32)
-            self.workers.map(
-                partial(
-                    self._engine.add_sums, stream, panels=panels, weights=machine, out=output.reshape(-1, 1)
-                ),
-                self._shares(rows, self.cost * machine.values.size),
-            )
+            shares = self._shares(rows.size, self.cost * machine.values.size)
+            self.workers.map(partial(add_some, panels, machine), shares)
 
     def _cached(self, sources: IntArray, *, admit: bool) -> RowCache:
         """The cache, holding as many of `sources` as it can if whole rows are worth computing."""
-        stream = self._stream
         if self._cache is None:
             cache = RowCache(self.size, self._dtype, self._cache_bytes)
-            self._cache = cache, self._engine.pack(stream, np.arange(self.size))
+            self._cache = cache, self._engine.pack(self._stream, self._members)
         cache, everyone = self._cache
         cache.touch(sources)
         if admit:
             rows, slots = cache.admit(sources[cache.slots[sources] < 0])
-            self.workers.map(
-                lambda some: self._engine.fill(stream, rows[some], everyone, cache.values, slots[some]),
-                self._shares(np.arange(rows.size), self.cost * self.size),
-            )
+            self._fill(self._stream, rows, everyone, cache.values, slots)
         return cache
 
-    def _shares(self, items: IntArray, cost_each: float) -> list[IntArray]:
-        """`items` cut into tasks. No sum spans two tasks, so results do not depend on the cut."""
-        total, threads = items.size * cost_each, self.workers.threads
-        count = max(
-            min(threads, int(total / _MIN_TASK_COST)),
-            threads * int(total / _MAX_TASK_COST / threads + 0.5),
-            1,
-        )
-        step = -(-items.size // (6 * count)) * 6
-        return [items[at : at + step] for at in range(0, items.size, max(step, 1))]
+    def _shares(self, count: int, cost_each: float) -> list[slice]:
+        """So many items, cut into tasks. No sum spans two tasks, so results do not depend on the cut."""
+        total, threads = count * cost_each, self.workers.threads
+        # Several for each thread if there are items enough, since a helper may be slow to wake.
+        several = min(_TASKS_PER_THREAD, max(1, count // (threads * _TASK_ITEMS))) if threads > 1 else 1
+        each = max(several, int(total / _MAX_TASK_COST / threads + 0.5))
+        tasks = max(1, min(threads * each, int(total / _MIN_TASK_COST)))
+        step = -(-count // (6 * tasks)) * 6
+        return [slice(at, min(at + step, count)) for at in range(0, count, max(step, 1))]

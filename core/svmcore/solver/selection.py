@@ -1,13 +1,18 @@
 """Which variables to work on next, and which rows to set aside. Variable v belongs to row v % rows."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from svmcore.arrays import Array, BoolArray, FloatArray, IntArray
-from svmcore.compiled import compiled, hot
+from svmcore.compiled import brief, hot
 
-_BINS = 1024
+_BINS = 256
+_NO_SLACK = np.empty(0)
+# Violations are ranked at between 30% and all of their size. The very worst tend to be alike, so that moving
+# a few of them cures the rest, and a round would be spent on little.
+_JITTER = 0.7
 
 
 class Variables(NamedTuple):
@@ -21,93 +26,123 @@ class Variables(NamedTuple):
     output: FloatArray
 
 
-@compiled
-def extremes(state: Variables, rows: IntArray, slack: FloatArray, group_count: int) -> FloatArray:
-    """(2, groups): the largest residual that can rise, and the smallest that can fall.
+class Survey:
+    """The variables of some rows, at one moment.
 
-    Unless `slack` is empty, each row's residual is taken at its worst within that distance.
+    Side 2g holds the residuals of group g that can rise, and side 2g + 1 minus those that can fall. Two *pulls*
+    from opposite sides are a violating pair if their sum is positive.
     """
-    found = np.empty((2, group_count))
-    for group in range(group_count):
-        top, bottom = -np.inf, np.inf
-        for offset in range(0, state.beta.size, state.output.size):
-            for row in rows:
-                v = offset + row
-                residual, doubt = state.target[v] - state.output[row], slack[row] if slack.size else 0.0
-                member = state.group[v] == group
-                top = max(top, residual + doubt if member & (state.beta[v] < state.upper[v]) else -np.inf)
-                bottom = min(
-                    bottom, residual - doubt if member & (state.beta[v] > state.lower[v]) else np.inf
-                )
-        found[0, group], found[1, group] = top, bottom
+
+    __slots__ = ("_pulls", "_rows", "_state", "_strongest", "gap")
+
+    def __init__(self, state: Variables, rows: IntArray, group_count: int, slack: FloatArray = _NO_SLACK) -> None:
+        """With `slack`, each row's residual is taken at its worst within that distance."""
+        self._state, self._rows = state, rows
+        self._pulls, self._strongest, self.gap = _pulls(*state, rows, slack, group_count)
+
+    def levels(self) -> FloatArray:
+        """Each group's middle, or its one finite end if nothing can move the other way."""
+        pairs = self._strongest.reshape(-1, 2).tolist()
+        ends = [[end for end in (rise, -fall) if math.isfinite(end)] for rise, fall in pairs]
+        return np.array([sum(finite) / max(len(finite), 1) for finite in ends])
+
+    def contested(self, ends: "Survey | None" = None) -> BoolArray:
+        """Whether each row has a variable that is free, or that reaches the gap: this survey's, or that of `ends`."""
+        return _contested(self._pulls, (ends or self)._strongest, self._rows.size)
+
+    def working_set(self, kept: IntArray, size: int, seed: int) -> IntArray:
+        """`kept`, then strong violators from each side: about `size` variables, with the pair that sets the gap."""
+        state = self._state
+        return _working_set(self._pulls, self._strongest, self._rows, state.output.size, kept, size, seed)
+
+
+@brief
+def _pulls(
+    target: FloatArray,
+    lower: FloatArray,
+    upper: FloatArray,
+    group: Array,
+    beta: FloatArray,
+    output: FloatArray,
+    rows: IntArray,
+    slack: FloatArray,
+    group_count: int,
+) -> tuple[FloatArray, FloatArray, float]:
+    """Sides by variables, with -inf where a variable cannot pull; each side's largest; and the gap."""
+    copies, barred = beta.size // output.size, (-np.inf, 0.0)  # Looked up, since a branch would be mispredicted.
+    pulls, strongest = np.empty((2 * group_count, copies * rows.size)), np.empty(2 * group_count)
+    gap = -np.inf
+    for own in range(group_count):
+        top = bottom = -np.inf
+        for copy in range(copies):
+            rises, falls = pulls[2 * own, copy * rows.size :], pulls[2 * own + 1, copy * rows.size :]
+            for at in range(rows.size):
+                row, v = np.uint64(rows[at]), np.uint64(copy * output.size + rows[at])
+                residual, doubt, member = target[v] - output[row], slack[row] if slack.size else 0.0, group[v] == own
+                rises[at] = rise = doubt + residual + barred[np.uint8(member & (beta[v] < upper[v]))]
+                falls[at] = fall = doubt - residual + barred[np.uint8(member & (beta[v] > lower[v]))]
+                top, bottom = rise if rise > top else top, fall if fall > bottom else bottom
+        strongest[2 * own], strongest[2 * own + 1], gap = top, bottom, max(gap, top + bottom)
+    return pulls, strongest, gap
+
+
+@brief
+def _contested(pulls: FloatArray, strongest: FloatArray, row_count: int) -> BoolArray:
+    found = np.zeros(row_count, np.bool_)
+    for side in range(strongest.size):
+        least = min(strongest[side], -strongest[side ^ 1])
+        for first in range(0, pulls.shape[1], row_count):
+            own = pulls[side, first:]
+            for at in range(row_count):
+                found[at] |= (own[at] >= least) & (own[at] > -np.inf)
     return found
 
 
-@compiled
-def contested(state: Variables, rows: IntArray, slack: FloatArray, limits: FloatArray) -> BoolArray:
-    """Whether each row has a variable that is free or, within its `slack`, could be in a violating pair."""
-    found = np.zeros(rows.size, np.bool_)
-    for offset in range(0, state.beta.size, state.output.size):
-        for at in range(rows.size):
-            row, v = rows[at], offset + rows[at]
-            residual, doubt = state.target[v] - state.output[row], slack[row] if slack.size else 0.0
-            top, bottom = limits[0, state.group[v]], limits[1, state.group[v]]
-            rises = (state.beta[v] < state.upper[v]) & (residual + doubt >= min(top, bottom))
-            falls = (state.beta[v] > state.lower[v]) & (residual - doubt <= max(top, bottom))
-            found[at] |= rises | falls
-    return found
+@brief
+def _working_set(
+    pulls: FloatArray, strongest: FloatArray, rows: IntArray, row_count: int, kept: IntArray, size: int, seed: int
+) -> IntArray:
+    """A histogram of the violations stands in for a sort."""
+    sides, copies, count = strongest.size, pulls.shape[1] // rows.size, kept.size
+    out, taken = np.empty(size + sides, np.int64), np.zeros(copies * row_count, np.bool_)
+    variables, bins = np.empty(pulls.shape[1] + 1, np.uint64), np.empty(pulls.shape[1] + 1, np.uint16)
+    shares = np.empty(variables.size)
+    for at in range(count):
+        out[at], taken[kept[at]] = kept[at], True
+    for side in range(sides):
+        opposite, found = strongest[side ^ 1], np.uint64(0)
+        gap = strongest[side] + opposite
+        for copy in range(copies if gap > 0.0 else 0):
+            own = pulls[side, copy * rows.size :]
+            for at in range(rows.size):
+                v = np.uint64(copy * row_count + rows[at])
+                variables[found], shares[found] = v, own[at] + opposite
+                found += np.uint64((own[at] + opposite > 0.0) & (not taken[v]))
+        for at in range(found):
+            chance = np.uint32((np.uint32(variables[at]) + np.uint32(seed)) * np.uint32(0x9E3779B1)) * 2.0**-32
+            bins[at] = np.int32(shares[at] * ((_BINS - 2) / gap) * (1.0 - _JITTER * chance))
+        for at in range(found):
+            if shares[at] == gap:
+                bins[at] = _BINS - 1
+                break
+        wanted = max(1, (size - count) // (sides - side))
+        count += _take_highest(bins[:found], variables, np.zeros(_BINS, np.int64), wanted, taken, out[count:])
+    return out[:count]
 
 
 @hot
-def _take_worst(
-    bins: Array, variables: IntArray, counts: IntArray, wanted: int, taken: Array, out: IntArray
-) -> int:
-    """Write up to `wanted` of the variables not yet `taken` to `out`, from the highest bins down."""
-    cutoff, above = _BINS, 0
-    while cutoff > 1 and above + counts[cutoff] < wanted:
+def _take_highest(bins: Array, variables: Array, counts: IntArray, wanted: int, taken: Array, out: IntArray) -> int:
+    """Write up to `wanted` of the variables to `out`, from the highest bins down."""
+    for at in range(bins.size):
+        counts[bins[at]] += 1
+    cutoff, above = _BINS - 1, 0
+    while cutoff > 0 and above + counts[cutoff] < wanted:
         above += counts[cutoff]
         cutoff -= 1
     count, from_cutoff = 0, wanted - above
     for at in range(bins.size):
-        if bins[at] >= cutoff and not taken[variables[at]] and (bins[at] > cutoff or from_cutoff > 0):
+        if bins[at] >= cutoff and (bins[at] > cutoff or from_cutoff > 0):
             from_cutoff -= bins[at] == cutoff
             out[count], taken[variables[at]] = variables[at], True
             count += 1
     return count
-
-
-@compiled
-def working_set(state: Variables, rows: IntArray, limits: FloatArray, kept: IntArray, size: int) -> IntArray:
-    """`kept`, then the worst violators on each side of each group: about `size` variables in all.
-
-    A histogram of the violations stands in for a sort. Its top bin holds just the worst, so the pair that
-    defines the gap is always taken.
-    """
-    group_count, copies = limits.shape[1], state.beta.size // state.output.size
-    out, taken = np.empty(size + 4 * group_count, np.int64), np.zeros(state.beta.size, np.bool_)
-    variables, bins = np.empty(rows.size * copies + 1, np.int64), np.empty(rows.size * copies + 1, np.int16)
-    count = kept.size
-    for at in range(count):
-        out[at], taken[kept[at]] = kept[at], True
-    for side in range(2 * group_count):
-        group, rising = side // 2, side % 2 == 0
-        top, bottom = limits[0, group], limits[1, group]
-        if not top > bottom:
-            continue
-        counts, found = np.zeros(_BINS + 1, np.int64), 0
-        for offset in range(0, state.beta.size, state.output.size):
-            for row in rows:
-                v = offset + row
-                residual = state.target[v] - state.output[row]
-                movable = state.beta[v] < state.upper[v] if rising else state.beta[v] > state.lower[v]
-                violation = residual - bottom if rising else top - residual
-                variables[found], bins[found] = (
-                    v,
-                    1 + int(min(max(violation / (top - bottom), 0.0), 1.0) * (_BINS - 1)),
-                )
-                found += movable & (violation > 0.0) & (state.group[v] == group) & (not taken[v])
-        for at in range(found):
-            counts[bins[at]] += 1
-        wanted = max(1, (size - count) // (2 * group_count - side))
-        count += _take_worst(bins[:found], variables, counts, wanted, taken, out[count:])
-    return out[:count]

@@ -8,6 +8,7 @@ import numpy as np
 
 from svmcore.arrays import Array, FloatArray
 from svmcore.compiled import compiled, hot
+from svmcore.kernels.operands import aligned_empty, padded
 from svmcore.simd import (
     filled,
     lane_count,
@@ -20,8 +21,14 @@ from svmcore.simd import (
     store,
     where_above,
 )
+from svmcore.solver.cache import extend_block
+from svmcore.solver.newton import newton_steps
+from svmcore.solver.selection import Survey, Variables
 
 TAU = 1e-12  # Stands in for a curvature that is not positive, so that indefinite kernels end too.
+_LEAST_BUDGET = 400  # Steps between two looks at the whole subproblem.
+_NARROW_WHEN = 0.7
+_RIDGES = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-10}
 _ROUNDING = 1e-12  # A step this close to a bound lands on it.
 
 
@@ -55,22 +62,47 @@ def _find_faller(residual: Array, block: Array, diagonal: Array, i: int, barred:
     return int(lane_max(where_above(lane_max(best), best, -1.0, best_place))), lane_max(gap)
 
 
+def solve_block(block: Array, problem: Variables, group_count: int, tol: float, max_steps: int) -> int:
+    """Move `problem.beta` until each group's gap is below `tol`, and return the steps taken.
+
+    block: (q, q padded to whole vectors), whose precision the residuals take.
+    problem: q variables, whose targets are their residuals and whose outputs are 0.
+
+    A step costs a pass over the block's width, so a long solve drops the variables that are stuck at a bound.
+    The caller's next round sees any that were dropped too soon. Newton steps get time in proportion to SMO's.
+    """
+    beta, live, steps, credit = problem.beta, np.arange(problem.beta.size), 0, 0
+    while True:
+        budget = min(max(_LEAST_BUDGET, steps // 8), max_steps - steps)
+        taken = _descend(block, *problem[:5], group_count, tol, budget)
+        beta[live], steps = problem.beta, steps + taken
+        if taken < budget or steps >= max_steps:
+            return steps
+        free = np.flatnonzero((problem.beta > problem.lower) & (problem.beta < problem.upper))
+        credit += taken * (800 + 6 * block.shape[1])  # Multiply-adds: about twice the steps' own time.
+        if 8 < free.size**3 <= credit:
+            newton_steps(block, problem, free, _RIDGES[block.dtype], credit // free.size**2)
+            credit = 0
+        kept = np.flatnonzero(Survey(problem, np.arange(live.size), group_count).contested())
+        if 0 < (width := padded(kept.size, block.dtype)) <= _NARROW_WHEN * block.shape[1]:
+            wide, block = block, aligned_empty((kept.size, width), block.dtype)
+            extend_block(wide, kept, block[:, :0].copy(), block, 0, kept.size)
+            problem, live = Variables(*(part[kept] for part in problem)), live[kept]
+
+
 @compiled
-def solve_block(
+def _descend(
     block: Array,
-    start_residual: FloatArray,
-    beta: FloatArray,
+    residuals: FloatArray,
     lower: FloatArray,
     upper: FloatArray,
     group: Array,
+    beta: FloatArray,
     group_count: int,
     tol: float,
     max_steps: int,
 ) -> int:
-    """Move `beta` until each group's gap is below `tol`, and return the steps taken.
-
-    block: (q, q padded to whole vectors), whose precision the residuals take. The rest have shape (q,).
-    """
+    """Take steps, and update `beta` and `residuals`."""
     width = block.shape[1]
     residual, diagonal = np.zeros(width, block.dtype), np.zeros(width, block.dtype)
     cannot_rise = np.empty((group_count, width), block.dtype)
@@ -78,7 +110,7 @@ def solve_block(
     cannot_rise.fill(-np.inf)
     cannot_fall.fill(-np.inf)
     for k in range(beta.size):
-        residual[k], diagonal[k] = start_residual[k], block[k, k]
+        residual[k], diagonal[k] = residuals[k], block[k, k]
         _mark(k, beta, lower, upper, cannot_rise[group[k]], cannot_fall[group[k]])
     i = j = steps = settled = turn = 0
     step = 0.0
@@ -98,6 +130,9 @@ def solve_block(
         beta[j] = lower[j] if room_j <= step * (1.0 + _ROUNDING) else beta[j] - step
         _mark(i, beta, lower, upper, rise, fall)
         _mark(j, beta, lower, upper, rise, fall)
+    _step_and_find_riser(residual, block, i, j, step, cannot_rise[0])
+    for k in range(beta.size):
+        residuals[k] = residual[k]
     return steps
 
 

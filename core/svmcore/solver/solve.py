@@ -13,21 +13,24 @@ from collections.abc import Callable
 import numpy as np
 
 from svmcore.arrays import FloatArray, IntArray
-from svmcore.kernels.operands import padded
+from svmcore.kernels.loops import weigh
+from svmcore.kernels.operands import one_machine, padded
 from svmcore.solver.dual import Dual, Solution
 from svmcore.solver.gram import Gram
-from svmcore.solver.selection import Variables, contested, extremes, working_set
+from svmcore.solver.selection import Survey, Variables
 from svmcore.solver.smo import solve_block
 from svmcore.solver.warm_start import started_near
 
 # Free variables pull against each other, so they stay in the working set and are solved together.
-_MAX_KEPT, _NEW = 1536, 512
+_MAX_KEPT = 1536
+_LEAST_NEW, _MOST_NEW, _ROWS_PER_NEW = 192, 512, 16  # With few rows, a large block would be most of the work.
+_WHOLE = 384  # This few variables are one working set;
+_WHOLE_COST = 6e7  # and so, at a cold start, are those whose block takes so few multiply-adds.
 _INNER_GAP = 0.15  # Of the gap: a subproblem's last digits are undone by the next working set anyway.
 _SHRINK_WHEN = 0.85  # Rows are set aside in batches, each of which costs a pass of its own to catch up.
 _AIM = 0.9  # Of tol: leaves room for float32's error, so that the check in float64 seldom sends us back.
 _MAX_CHECKS = 6  # After this many failed checks, float32 is given up.
 _LEAST_MAX_STEPS = 20_000_000
-_NO_SLACK = np.empty(0)
 
 
 def solve(
@@ -47,9 +50,9 @@ def solve(
     max_steps: when to give up, if sooner than usual.
     on_progress: gets an estimate of the share done.
     """
-    return _Solver(gram, dual if near is None else started_near(dual, near), tol, near, max_steps).run(
-        verify, on_progress
-    )
+    if near is not None:
+        dual, near = started_near(dual, near)
+    return _Solver(gram, dual, tol, near, max_steps).run(verify, on_progress)
 
 
 class _Solver:
@@ -88,7 +91,7 @@ class _Solver:
         for check in itertools.count(1):
             arrived = self.descend(on_progress)
             self.restore()
-            if arrived and self.gap() < self.tol and (not verify or self.verified()):
+            if arrived and self.settled(verify):
                 return self.solution(converged=True)
             if self.steps >= self.max_steps or not (arrived or self.gram.error):
                 break
@@ -100,57 +103,63 @@ class _Solver:
         """Close the gap among the active rows. False if the steps ran out or nothing could move."""
         while True:
             self.gram.workers.check()
-            limits = extremes(self.state, self.active, _NO_SLACK, self.group_count)
-            gap = _gap(limits)
+            survey = Survey(self.state, self.active, self.group_count)
+            gap = survey.gap
             if not gap >= self.tol * (_AIM if self.gram.error else 1.0):
                 return True
             self.widest_gap = max(self.widest_gap, gap)
             if on_progress is not None and self.widest_gap > self.tol:
                 on_progress(min(1.0, math.log(self.widest_gap / gap) / math.log(self.widest_gap / self.tol)))
-            self.shrink(limits)
-            if self.steps >= self.max_steps or not self.improve(limits, gap):
+            self.shrink(survey)
+            if self.steps >= self.max_steps or not self.improve(survey):
                 return False
 
-    def gap(self, slack: FloatArray = _NO_SLACK) -> float:
-        return _gap(extremes(self.state, self.everyone, slack, self.group_count))
+    def survey(self) -> Survey:
+        return Survey(self.state, self.everyone, self.group_count)
 
-    def improve(self, limits: FloatArray, gap: float) -> bool:
+    def improve(self, survey: Survey) -> bool:
         """One round. False if nothing could move."""
         state, kept = self.state, self.fresh[:_MAX_KEPT]
-        size = padded(kept.size + _NEW, np.float32)
-        if self.active.size * self.shape[0] <= size:
+        size = padded(kept.size + min(_MOST_NEW, max(_LEAST_NEW, self.active.size // _ROWS_PER_NEW)), np.float32)
+        count = self.active.size * self.shape[0]
+        whole = count <= max(size, _WHOLE) or (not self.coefficients.any() and count**2 * self.gram.cost <= _WHOLE_COST)
+        if whole:
             chosen, tol = (self.active + self.gram.size * np.arange(self.shape[0])[:, None]).ravel(), 0.0
         else:
-            chosen, tol = working_set(state, self.active, limits, kept, size), _INNER_GAP * gap
+            chosen, tol = survey.working_set(kept, size, self.steps), _INNER_GAP * survey.gap
         rows, group, before = chosen % self.gram.size, state.group[chosen], state.beta[chosen]
         lower, upper, beta = state.lower[chosen], state.upper[chosen], before.copy()
         # Residuals go in relative to their level, so that float32 spends its digits on their differences.
-        residual = state.target[chosen] - state.output[rows] - _midpoints(limits)[group]
+        residual = state.target[chosen] - state.output[rows] - survey.levels()[group]
         block, tol = self.gram.block(rows), max(tol, 0.5 * self.tol)
+        problem = Variables(residual, lower, upper, group, beta, np.zeros(beta.size))
         steps = min(20 * size, self.max_steps - self.steps)
-        self.steps += solve_block(block, residual, beta, lower, upper, group, self.group_count, tol, steps)
+        self.steps += solve_block(block, problem, self.group_count, tol, steps)
         change = beta - before
         moved = np.flatnonzero(change)
         if not moved.size:
             return False
         state.beta[chosen] = beta
+        if whole:
+            weigh(block, one_machine(change, block.dtype), state.output.reshape(-1, 1), self.active)
         sources, change = rows[moved], change[moved]
         if self.shape[0] > 1:
             sources, owners = np.unique(sources, return_inverse=True)
             change = np.bincount(owners, change)
         self.coefficients[sources] += change
         self.travel += float(np.abs(change).sum())
-        self.gram.add(state.output, self.active, sources, change)
+        if not whole:
+            self.gram.add(state.output, self.active, sources, change)
         self.fresh = chosen[(beta > lower) & (beta < upper)][::-1].copy()
         # One coefficient this large carries more of float32's error than the checks can work off.
         if self.gram.error * np.abs(beta).max() > max(0.02, 20.0 * self.tol):
             self.use_float64()
         return True
 
-    def shrink(self, limits: FloatArray) -> None:
-        if self.active.size <= _NEW:
+    def shrink(self, survey: Survey) -> None:
+        if self.active.size <= _WHOLE:
             return
-        keep = contested(self.state, self.active, _NO_SLACK, limits)
+        keep = survey.contested()
         if np.count_nonzero(keep) < _SHRINK_WHEN * keep.size:
             self.shrunk.append((self.active[~keep], self.coefficients.copy()))
             self.active = self.active[keep]
@@ -176,16 +185,13 @@ class _Solver:
         self.state.output[rows], self.doubt[rows] = 0.0, 0.0
         self.gram.add_exactly(self.state.output, rows, sources, self.coefficients[sources])
 
-    def verified(self) -> bool:
-        """Whether the gap is below `tol` for certain, once the rows in doubt are exact."""
-        while self.gap(self.doubt) >= self.tol:
-            limits = extremes(self.state, self.everyone, _NO_SLACK, self.group_count)
-            if _gap(limits) >= self.tol:
-                return False
-            self.recompute(
-                np.flatnonzero(contested(self.state, self.everyone, self.doubt, limits) & (self.doubt > 0))
-            )
-        return True
+    def settled(self, verify: bool) -> bool:
+        """Whether the gap is below `tol`; with `verify`, for certain, once the rows in doubt are exact."""
+        while (survey := self.survey()).gap < self.tol:
+            if not verify or (worst := Survey(self.state, self.everyone, self.group_count, self.doubt)).gap < self.tol:
+                return True
+            self.recompute(np.flatnonzero(worst.contested(survey) & (self.doubt > 0)))
+        return False
 
     def use_float64(self) -> None:
         if self.gram.error:
@@ -196,7 +202,7 @@ class _Solver:
     def solution(self, converged: bool) -> Solution:
         state = self.state
         output = np.tile(state.output, self.shape[0])
-        levels = _midpoints(extremes(state, self.everyone, _NO_SLACK, self.group_count))
+        levels = self.survey().levels()
         free = (state.beta > state.lower) & (state.beta < state.upper)
         for group in range(self.group_count):
             if (members := free & (state.group == group)).any():
@@ -211,13 +217,3 @@ class _Solver:
             converged=converged,
             steps=self.steps,
         )
-
-
-def _gap(limits: FloatArray) -> float:
-    return float(max(top - bottom for top, bottom in zip(*limits.tolist(), strict=True)))
-
-
-def _midpoints(limits: FloatArray) -> FloatArray:
-    """Each group's middle, or its one finite end if nothing can move the other way."""
-    ends = [[end for end in pair if math.isfinite(end)] for pair in limits.T.tolist()]
-    return np.array([sum(finite) / max(len(finite), 1) for finite in ends])

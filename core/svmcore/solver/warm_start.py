@@ -4,11 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from svmcore.arrays import FloatArray
 from svmcore.solver.dual import Dual, Solution
 
 
-def started_near(dual: Dual, near: Solution) -> Dual:
-    """`dual`, started from `near` fitted to its box. Variables that were at a bound follow it."""
+def started_near(dual: Dual, near: Solution) -> tuple[Dual, Solution]:
+    """`dual`, started from `near` fitted to its box; and a point near that start whose outputs are known.
+
+    Variables that were at a bound follow it.
+    """
     followed = np.where(near.bounded, np.where(near.beta > 0.0, dual.upper, dual.lower), near.beta)
     start = np.clip(followed, dual.lower, dual.upper)
     for group in range(int(dual.group.max()) + 1):
@@ -25,4 +29,15 @@ def started_near(dual: Dual, near: Solution) -> Dual:
         start.flat[order] = np.where(
             whole, dual.start.flat[order], start.flat[order] - np.sign(excess) * taken
         )
-    return replace(dual, start=start)
+    return replace(dual, start=start), _grown(near, start)
+
+
+def _grown(near: Solution, start: FloatArray) -> Solution:
+    """When C grows, most coefficients grow with it. Outputs are linear in them, so that part needs no kernel."""
+    following = near.bounded & (start != 0.0)
+    if 2 * np.count_nonzero(following) <= np.count_nonzero(near.beta):
+        return near
+    growth = float(np.median(start[following] / near.beta[following]))
+    beta = growth * near.beta
+    beta = np.where(np.abs(beta - start) <= 1e-15 * np.abs(start), start, beta)
+    return replace(near, beta=beta, output=growth * near.output, doubt=abs(growth) * near.doubt)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from svmcore.arrays import Array, FloatArray, IntArray, nonzeros_per_column
+from svmcore.compiled import compiled
 from svmcore.features.pipeline import Pipeline
 from svmcore.features.schema import Schema
 from svmcore.model import drift
@@ -52,12 +53,17 @@ def feature_reference(spec: InputSpec, examples: Examples, seed: int) -> dict[st
     starts = np.cumsum([0, *(len(signal.columns) for signal in signals)])
     columns, factors = (np.concatenate(parts) for parts in list(zip(*signals, strict=True))[:2])
     weights = sparse.csr_array((factors, columns, starts), shape=(len(signals), spec.feature_count))
-    values = FeatureSignals(spec, weights).values(encoded)
-    edges = [
-        _quantile_edges(column) if signal.edges is None else signal.edges
-        for signal, column in zip(signals, values.T, strict=True)
-    ]
-    histograms = Histograms.of(values, examples.weights, _padded(edges), np.zeros(len(signals)))
+    values = np.ascontiguousarray(FeatureSignals(spec, weights).values(encoded).T)
+    edges = _padded(
+        [
+            _quantile_edges(ordered) if signal.edges is None else signal.edges
+            for signal, ordered in zip(signals, np.sort(values), strict=True)
+        ]
+    )
+    shares = examples.weights / examples.weights.sum()
+    histograms = Histograms(
+        edges, np.zeros(len(signals)), _shares_above(values, shares, edges), 1.0 / float((shares**2).sum())
+    )
     return histograms.arrays(drift.FEATURES) | matrix_arrays(drift.WEIGHTS, weights)
 
 
@@ -124,23 +130,53 @@ def _bin_edges(bins: FloatArray) -> FloatArray:
     return np.asarray(np.arange(max(bins.max(), 1.0)) + 0.5)
 
 
-def _quantile_edges(values: FloatArray) -> FloatArray:
-    """Between values, never on one, so that a value rounded to float32 stays in its bin."""
-    ordered, bins = np.sort(values), min(max(values.size // _ROWS_PER_BIN, 3), _MOST_BINS)
-    quantiles = ordered[np.arange(1, bins) * values.size // bins]
-    starts, ends = (np.searchsorted(ordered, quantiles, side) for side in ("left", "right"))
-    # A value that fills a bin gets one to itself, even at an end, so that a move away from it shows.
-    cuts = np.union1d(starts, ends[(ends - starts) * bins >= values.size])
-    reach = 1e-3 * (ordered[-1] / 2 - ordered[0] / 2 or abs(ordered[0]) or 1.0)
-    padded = np.concatenate([ordered[:1] - reach, ordered, ordered[-1:] + reach])
-    return np.asarray(padded[cuts] / 2 + padded[cuts + 1] / 2)
+@compiled
+def _quantile_edges(ordered: FloatArray) -> FloatArray:
+    """Between the sorted values, never on one, so that a value rounded to float32 stays in its bin."""
+    size, bins = ordered.size, min(max(ordered.size // _ROWS_PER_BIN, 3), _MOST_BINS)
+    reach = ordered[-1] / 2 - ordered[0] / 2
+    reach = 1e-3 * (reach if reach else abs(ordered[0]) if ordered[0] else 1.0)
+    edges, count, end, last_cut = np.empty(2 * bins), 0, 0, -1
+    for quantile in range(1, bins):
+        start = quantile * size // bins
+        if start < end:
+            continue
+        value, end = ordered[start], start
+        while start > 0 and ordered[start - 1] == value:
+            start -= 1
+        while end < size and ordered[end] == value:
+            end += 1
+        # A value that fills a bin gets one to itself, even at an end, so that a move away from it shows.
+        for cut in (start, end if (end - start) * bins >= size else start):
+            if cut > last_cut:
+                below = ordered[cut - 1] if cut else value - reach
+                edges[count] = below / 2 + (ordered[cut] if cut < size else value + reach) / 2
+                count, last_cut = count + 1, cut
+    return edges[:count]
+
+
+@compiled
+def _shares_above(values: FloatArray, shares: FloatArray, edges: FloatArray) -> FloatArray:
+    """`Histograms.of` for hundreds of sharp signals, which are the rows of `values`. Most values are often 0."""
+    above = np.zeros(edges.shape)
+    for signal in range(len(values)):
+        at_zero = 0.0
+        for row in range(shares.size):
+            if values[signal, row] == 0.0:
+                at_zero += shares[row]
+                continue
+            for edge in range(edges.shape[1]):
+                above[signal, edge] += shares[row] * (values[signal, row] > edges[signal, edge])
+        for edge in range(edges.shape[1]):
+            above[signal, edge] += at_zero * (edges[signal, edge] < 0.0)
+    return above
 
 
 def _padded(edges: list[FloatArray]) -> FloatArray:
     matrix = np.full((len(edges), max(map(len, edges))), drift.NO_EDGE)
     for row, own in zip(matrix, edges, strict=True):
-        row[: own.size] = own.clip(-drift.NO_EDGE, drift.NO_EDGE)
-    return matrix
+        row[: own.size] = own
+    return matrix.clip(-drift.NO_EDGE, drift.NO_EDGE)
 
 
 def _commonest(counts: Array, most: int) -> IntArray:

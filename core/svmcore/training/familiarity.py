@@ -4,14 +4,14 @@ Each limit is judged by leaving a row out: how many training rows would the othe
 """
 
 import numpy as np
-from scipy import sparse
 
-from svmcore.arrays import Array, FloatArray, IntArray, Rows, csr_parts
-from svmcore.compiled import compiled
+from svmcore.arrays import Array, FloatArray, IntArray, Rows
+from svmcore.kernels.engine import fit_engine
+from svmcore.kernels.operands import padded
 from svmcore.kernels.spec import Kernel, Link, Precomputed, leaves
 from svmcore.model.model import Model
-from svmcore.model.scoring import KernelScorer
 from svmcore.model.spec import Familiarity
+from svmcore.training.column_facts import column_facts
 from svmcore.training.features import Features
 from svmcore.training.machines import Support
 from svmcore.training.options import AnswerOptions
@@ -21,7 +21,8 @@ FALSE_ALARM_SHARE = 0.002
 _MARGINS = 2.0 ** np.arange(1, 11)  # How far out of range is far, in lengths of the range.
 _LEAST_VALUES = 10  # A column with fewer values than this has no range to speak of.
 _MOST_NEARNESS = 0.05
-_SAMPLE_ROWS, _CHUNK_ROWS = 1500, 96
+_ENOUGH = (2.0 * _MOST_NEARNESS) ** (1 / 1.5)  # A row this near cannot lower the limit.
+_SAMPLE_ROWS, _FIRST_VECTORS, _MOST_VECTORS = 1500, 128, 2048
 
 
 def fit_familiarity(
@@ -48,8 +49,7 @@ def with_policy(model: Model, options: AnswerOptions) -> Model:
 
 def _limits(scaled: Rows, columns: IntArray) -> tuple[IntArray, FloatArray]:
     count = scaled.shape[0]
-    indptr, _, values = csr_parts(sparse.csc_array(scaled[:, columns]))
-    lowest, next_lowest, next_highest, highest = _two_extremes(indptr, values, count).T
+    lowest, next_lowest, next_highest, highest = column_facts(scaled, columns, np.zeros(count)).extremes.T
     with np.errstate(divide="ignore", invalid="ignore"):
         above = (highest - next_highest) / (next_highest - lowest)
         below = (next_lowest - lowest) / (highest - next_lowest)
@@ -61,33 +61,19 @@ def _limits(scaled: Rows, columns: IntArray) -> tuple[IntArray, FloatArray]:
     return columns[usable], np.stack([lowest - reach, highest + reach], axis=1)[usable]
 
 
-@compiled
-def _two_extremes(indptr: IntArray, values: FloatArray, row_count: int) -> FloatArray:
-    """Each CSC column's two lowest and two highest values, in rising order, counting absent zeros."""
-    out = np.empty((indptr.size - 1, 4))
-    for column in range(len(out)):
-        first, end = indptr[column], indptr[column + 1]
-        lowest, next_lowest, next_highest, highest = np.inf, np.inf, -np.inf, -np.inf
-        for at in range(first, end + min(2, row_count - (end - first))):
-            value = values[at] if at < end else 0.0
-            lowest, next_lowest = min(lowest, value), min(next_lowest, max(lowest, value))
-            highest, next_highest = max(highest, value), max(next_highest, min(highest, value))
-        out[column, 0], out[column, 1], out[column, 2], out[column, 3] = (
-            lowest,
-            next_lowest,
-            next_highest,
-            highest,
-        )
-    return out
-
-
 def _least_nearness(kernel: Kernel, scaled: Rows, support: Support, seed: int) -> float | None:
-    """A row's nearness is the sum of its kernel values with the support vectors, other than itself."""
-    scorer = KernelScorer(kernel, support.vectors, sparse.csr_array((1, support.rows.size)), np.zeros(1))
-    sample, nearness = np.random.default_rng(seed).permutation(scaled.shape[0])[:_SAMPLE_ROWS], []
-    for at in range(0, sample.size, _CHUNK_ROWS):
-        some = sample[at : at + _CHUNK_ROWS]
-        nearness.append(scorer.kernel_values(scaled[some]).sum(axis=1, where=some[:, None] != support.rows))
-    low = float(np.quantile(np.concatenate(nearness), FALSE_ALARM_SHARE, method="lower"))
+    """A row's nearness is the sum of its kernel values with the support vectors, other than itself.
+
+    Its terms are positive, so a row drops out once it has enough. Most do after a few support vectors.
+    """
+    rng, (engine, vectors) = np.random.default_rng(seed), fit_engine(kernel, support.vectors)
+    sample, waiting = rng.permutation(scaled.shape[0])[:_SAMPLE_ROWS], rng.permutation(support.rows.size)
+    stream, nearness, step = engine.stream(scaled[sample]), np.zeros(sample.size), _FIRST_VECTORS
+    while waiting.size and (far := np.flatnonzero(nearness <= _ENOUGH)).size:
+        some, waiting, step = waiting[:step], waiting[step:], min(2 * step, _MOST_VECTORS)
+        values = np.empty((far.size, padded(some.size, np.float64)))
+        engine.fill(stream, far, engine.pack(vectors, some), values, np.arange(far.size))
+        nearness[far] += values[:, : some.size].sum(axis=1, where=sample[far, None] != support.rows[some])
+    low = float(np.sort(nearness)[int(FALSE_ALARM_SHARE * (sample.size - 1))])
     # Nearness falls exponentially with distance, so the safety margin is a power as well as a factor.
     return min(_MOST_NEARNESS, 0.5 * min(low, 1.0) ** 1.5) or None

@@ -29,6 +29,7 @@ from svmcore.workers import Shared, Workers
 LINEAR_SOLVER_ROWS = 5000
 """From this many rows, `auto` gives a linear kernel to the linear solver."""
 _SCORED_CELLS = 2**20
+_ROUGH_TOL = 0.05
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -68,6 +69,7 @@ class _Job(NamedTuple):
     near: Solution | None
     verify: bool
     max_steps: int | None
+    rough: bool
 
 
 class Fitter:
@@ -111,7 +113,8 @@ class Fitter:
         else:
             self._problems = classification_problems(targets, self.class_costs)
         self._whole: Gram | LinearRows | None = None
-        self._kept_by_thread = threading.local()
+        self._kept_by_thread, self._lock = threading.local(), threading.Lock()
+        self._gram: Gram | None = None
 
     def check(self, setting: Setting) -> None:
         """Refuse a setting that has no solution. Folds skip this, and take the nearest nu that has one."""
@@ -126,12 +129,16 @@ class Fitter:
         near: Machines | None = None,
         verify: bool = True,
         max_steps: int | None = None,
+        rough: bool = False,
         on_progress: Callable[[float], None] | None = None,
     ) -> Machines:
-        """`near` is an earlier fit of this fitter. It, `verify` and `max_steps` are as in `solve`."""
+        """`near` is an earlier fit of this fitter. It, `verify` and `max_steps` are as in `solve`.
+
+        rough: stop once the scores are right to a few hundredths of their spread, as calibration needs.
+        """
         epsilon = 0.1 * self._deviation if setting.epsilon is None else setting.epsilon
         jobs = [
-            _Job(at, setting, epsilon, included, start, verify, max_steps)
+            _Job(at, setting, epsilon, included, start, verify, max_steps, rough)
             for at, start in enumerate(near.solutions if near else [None] * len(self._problems))
         ]
         run = self._fit_on_cluster if self._workers.remote and len(jobs) > 1 else self._fit_here
@@ -139,6 +146,8 @@ class Fitter:
 
     def _fit_here(self, jobs: list[_Job], on_progress: Callable[[float], None]) -> list[Solution]:
         shared, workers = self._problems[0].rows is None, self._workers
+        if not self.linear:
+            self._shared_gram(workers)  # While every thread is free to help.
         if shared and self._whole is None:
             self._whole = self._source(None, workers, 1)
         # Machines that share a Gram take turns, and its threads; many that do not each take a thread.
@@ -181,6 +190,8 @@ class Fitter:
                 return solve_hard_margin(source, problem.goals, problem.weighted(weights) > 0, tol, job.near)
             dual = problem.dual(job.setting, weights, job.epsilon / self._unit)
             if isinstance(source, Gram):
+                if job.rough and job.near is not None:
+                    tol = max(tol, _ROUGH_TOL * min(1.0, float(job.near.output.std())))
                 return solve(
                     source,
                     dual,
@@ -199,12 +210,20 @@ class Fitter:
             raise InvalidFieldError(error.field, where + error.problem, error.cure) from None
 
     def _source(self, chosen: IntArray | None, workers: Workers, sharers: int) -> Gram | LinearRows:
-        rows, numbers = self._rows, self._examples.numbers
-        if chosen is not None:
-            rows, numbers = rows[chosen], numbers[chosen]
         if self.linear:
-            return LinearRows(rows)
-        return Gram(self._kernel, rows, workers, (self._options.cache_mib << 20) // sharers, numbers)
+            return LinearRows(self._rows if chosen is None else self._rows[chosen])
+        gram = self._shared_gram(workers)
+        chosen = np.arange(gram.size) if chosen is None else chosen
+        return gram.subset(chosen, workers, (self._options.cache_mib << 20) // sharers)
+
+    def _shared_gram(self, workers: Workers) -> Gram:
+        """Of all the rows. Each machine takes its subset, so the rows are laid out once."""
+        with self._lock:
+            if self._gram is None:
+                self._gram = Gram(self._kernel, self._rows, workers, 0, self._examples.numbers)
+                if (targets := self._examples.targets).task == "multiclass":
+                    self._gram = self._gram.for_pairs(targets.values, self._options.cache_mib << 20)
+            return self._gram
 
     def _read_off(
         self, setting: Setting, solutions: list[Solution], epsilon: float, *, strict: bool

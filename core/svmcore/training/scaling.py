@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from svmcore.arrays import BoolArray, FloatArray, IntArray, Rows, nonzeros_per_column
 from svmcore.errors import InvalidFieldError
 from svmcore.features.scaling import Scaling
 from svmcore.kernels.text import Ranges
 from svmcore.model.spec import ScaleKind
+from svmcore.training.column_facts import column_facts
 
 MAX_MAGNITUDE = 1e100
 _NEGLIGIBLE_SPAN = 1e-100  # Its square, and the factor that would stretch it, leave float64's range.
@@ -39,29 +39,13 @@ class ColumnSummary:
 def summarise(rows: Rows, weights: FloatArray) -> ColumnSummary:
     counts, shares = nonzeros_per_column(rows), weights / weights.sum()
     columns = np.flatnonzero(counts)
-    if isinstance(rows, np.ndarray):
-        lowest, highest = rows.min(axis=0)[columns], rows.max(axis=0)[columns]
-    else:
-        rows = sparse.csc_array(rows[:, columns])
-        lowest, highest = (
-            (extreme(axis=0).toarray().ravel() if columns.size else np.empty(0))
-            for extreme in (rows.min, rows.max)
-        )
+    extremes, mean, variance = column_facts(rows, columns, shares)
+    lowest, highest = extremes[:, 0], extremes[:, -1]
     if (largest := np.maximum(-lowest, highest)).max(initial=0.0) > MAX_MAGNITUDE:
         problem = f"it holds a value of magnitude {largest.max():g}"
         raise InvalidFieldError(
             f"column {columns[largest.argmax()]}", problem, f"keep within {MAX_MAGNITUDE:g}"
         )
-    mean = shares @ rows
-    if isinstance(rows, np.ndarray):
-        mean, variance = mean[columns], (shares @ np.square(rows - mean))[columns]
-    else:
-        owners, present = np.repeat(np.arange(columns.size), np.diff(rows.indptr)), shares[rows.indices]
-        absent = np.where(
-            counts[columns] < weights.size, 1.0 - np.bincount(owners, present, columns.size), 0.0
-        )
-        squares = np.bincount(owners, present * (rows.data - mean[owners]) ** 2, columns.size)
-        variance = squares + np.maximum(absent, 0.0) * mean**2
     return ColumnSummary(
         width=counts.size,
         row_count=weights.size,

@@ -14,6 +14,8 @@ from svmcore.labels import canonical_label, is_number, listed
 from svmcore.model.spec import MAX_CLASSES, MAX_TOPICS, Task
 
 _REGRESSION_STRATA = 10
+_LARGEST_VALUE = 1e100
+_LISTS = list, tuple, set, frozenset, np.ndarray
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,12 +57,17 @@ def encode_targets(
     """`task` is as in `TrainOptions`. A label is text, a number, or a list of those."""
     if task == "one-class":
         return Targets("one-class", ("-1", "1"), np.ones(len(labels), np.int64))
-    if task == "multilabel" or any(map(_is_list, labels)):
+    kinds = set(map(type, labels))
+    if task == "multilabel" or any(issubclass(kind, _LISTS) for kind in kinds):
         if task not in (None, "multilabel"):
             raise InvalidFieldError(
                 "task", f"{task} takes one label per row, but some have lists", "use multilabel"
             )
         return _topics(labels)
+    if kinds == {float} and (task == "regress" or (task is None and len(set(labels)) > MAX_CLASSES)):
+        numbers = np.array(labels)  # Spelling each one and reading it back would give the same.
+        if (np.abs(numbers) <= _LARGEST_VALUE).all():
+            return Targets("regression", (), numbers)
     texts = label_texts(labels)
     counts = Counter(texts)
     if "" in counts:
@@ -84,6 +91,9 @@ def encode_targets(
 
 def label_texts(labels: Collection[Any]) -> list[str]:
     """Text stays as it is spelled, and numbers take their canonical spelling."""
+    if set(map(type, labels)) in ({int}, {float}):
+        spellings = {label: _spelled(label) for label in set(labels)}
+        return list(map(spellings.__getitem__, labels))
     return [label if isinstance(label, str) else _spelled(label) for label in labels]
 
 
@@ -95,7 +105,7 @@ def topics_of(label: Any) -> list[str]:
 
 def regression_values(texts: list[str]) -> Array:
     for row, text in enumerate(texts):
-        if not is_number(text) or abs(float(text)) > 1e100:
+        if not is_number(text) or abs(float(text)) > _LARGEST_VALUE:
             raise InvalidRowError(row, "label", f"got {text[:60]!r}", "regression needs numbers within 1e100")
     return np.array(texts, dtype=np.float64)
 
@@ -114,7 +124,7 @@ def _spelled(label: Any) -> str:
 
 
 def _is_list(label: Any) -> bool:
-    return isinstance(label, list | tuple | set | frozenset | np.ndarray)
+    return isinstance(label, _LISTS)
 
 
 def _sorted(labels: Collection[str]) -> list[str]:

@@ -166,12 +166,13 @@ def cross_validate(
         return None
     count = min(options.folds, len(examples))
     folds, parts = assign_folds(examples.targets.strata(), count, options.seed), []
+    rough = examples.targets.task != "regression"  # Whose errors can be far smaller than its values.
     for fold in range(count):
 
         def report(share: float, done: int = fold) -> None:
             progress("cross-validating", (done + share) / count)
 
-        machines = fitter.fit(setting, included=folds != fold, near=full, verify=False, on_progress=report)
+        machines = fitter.fit(setting, included=folds != fold, near=full, verify=False, rough=rough, on_progress=report)
         parts.append(fitter.held_out(machines, np.flatnonzero(folds == fold)))
     return HeldOut.joined(parts, np.argsort(folds, kind="stable"))
 
