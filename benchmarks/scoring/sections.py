@@ -70,6 +70,8 @@ def _gemm(rows: FloatArray, vectors: FloatArray, repeats: int) -> list[float]:
     """NumPy's float64 product alone, at its best height of block."""
     runs = []
     for height in {min(height, len(rows)) for height in (32, 128, 1024)}:
-        product = partial(lambda out, block: np.matmul(block, vectors.T, out=out), np.empty((height, len(vectors))))
+        product = partial(
+            lambda out, block: np.matmul(block, vectors.T, out=out), np.empty((height, len(vectors)))
+        )
         runs.append(seconds_per_row(product, [rows[:height]], repeats))
     return min(runs, key=median)

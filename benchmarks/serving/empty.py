@@ -13,7 +13,9 @@ async def _call(request: bytes, context: object) -> bytes:
 
 
 async def _serve(port: str) -> None:
-    handler = grpc.method_handlers_generic_handler("Empty", {"Call": grpc.unary_unary_rpc_method_handler(_call)})
+    handler = grpc.method_handlers_generic_handler(
+        "Empty", {"Call": grpc.unary_unary_rpc_method_handler(_call)}
+    )
     server = grpc.aio.server(handlers=[handler])
     server.add_insecure_port(f"127.0.0.1:{port}")
     await server.start()

@@ -43,7 +43,11 @@ class Load:
             body, log = Path(folder, "body"), Path(folder, "log")
             body.write_bytes(len(self.request).to_bytes(5, "big") + self.request)
             command = [program, f"-n{count}", f"-c{_CONNECTIONS}", *flags, f"-d{body}", f"--log-file={log}"]
-            command += ["-Hcontent-type: application/grpc", "-Hte: trailers", f"http://{self.address}{self.method}"]
+            command += [
+                "-Hcontent-type: application/grpc",
+                "-Hte: trailers",
+                f"http://{self.address}{self.method}",
+            ]
             printed = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True).stdout
             latencies = np.loadtxt(log, usecols=2) * 1e-6
         found = re.search(r"([\d.]+) req/s.*\((\d+)\) data", printed, re.DOTALL)

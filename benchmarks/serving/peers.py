@@ -23,7 +23,12 @@ _FIT = "import joblib, numpy, sklearn.svm; d = numpy.load('data.npz'); joblib.du
 
 
 def inference(address: str, rows: Array) -> Load:
-    tensor = {"name": "x", "datatype": "FP64", "shape": rows.shape, "contents": {"fp64_contents": rows.ravel()}}
+    tensor = {
+        "name": "x",
+        "datatype": "FP64",
+        "shape": rows.shape,
+        "contents": {"fp64_contents": rows.ravel()},
+    }
     request = message_class("ModelInferRequest")(model_name=NAME, inputs=[tensor]).SerializeToString()
     return Load(address, "/inference.GRPCInferenceService/ModelInfer", request)
 
@@ -33,7 +38,11 @@ def mlserver(python: Path, rows: Array, targets: Array) -> Iterator[str]:
     """Its gRPC address. It scores in its own process, as our one worker does, with metrics on."""
     ports = dict(zip(("grpc_port", "http_port", "metrics_port"), free_ports(3), strict=True))
     settings = {"host": "127.0.0.1", "debug": False, "parallel_workers": 0, **ports}
-    model = {"name": NAME, "implementation": "mlserver_sklearn.SKLearnModel", "parameters": {"uri": "model.joblib"}}
+    model = {
+        "name": NAME,
+        "implementation": "mlserver_sklearn.SKLearnModel",
+        "parameters": {"uri": "model.joblib"},
+    }
     with tempfile.TemporaryDirectory(prefix="svmserve-benchmark-") as folder:
         Path(folder, "settings.json").write_text(json.dumps(settings))
         Path(folder, "model-settings.json").write_text(json.dumps(model))

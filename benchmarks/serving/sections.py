@@ -6,7 +6,8 @@ from statistics import median
 import numpy as np
 
 from benchmarks.bench import Bench, Findings, Ratio, duration
-from benchmarks.drills.harness import NAME, PREDICT, Served, marked_model, serving as served_model
+from benchmarks.drills.harness import NAME, PREDICT, Served, marked_model
+from benchmarks.drills.harness import serving as served_model
 from benchmarks.serving.h2load import Load
 from benchmarks.serving.peers import empty_handler, inference, mlserver
 from svmcore.api import train
@@ -29,7 +30,9 @@ def serving(bench: Bench) -> Findings:
         one = _predict(served, rows[:1])
         one_row = partial(Ratio, work="one-row requests", ours=one.seconds_each(repeats))
         ratios = [
-            one_row(against="MLServer", target=4.0, theirs=peer_row, check=f"{model.support_vector_count:,} by 64"),
+            one_row(
+                against="MLServer", target=4.0, theirs=peer_row, check=f"{model.support_vector_count:,} by 64"
+            ),
             one_row(against="an empty handler", target=0.6, theirs=empty.seconds_each(repeats)),
         ]
         p99, batch = one.p99(rate, repeats), _predict(served, rows[:_BATCH]).seconds_each(repeats, 1)
@@ -41,7 +44,9 @@ def serving(bench: Bench) -> Findings:
 
 def _records(repeats: int) -> list[Ratio]:
     rows, targets = _noisy_rows(_FIELDS)
-    records: list[dict[str, float]] = [{f"field{at}": cell for at, cell in enumerate(row)} for row in rows.tolist()]
+    records: list[dict[str, float]] = [
+        {f"field{at}": cell for at, cell in enumerate(row)} for row in rows.tolist()
+    ]
     with served_model(train(records, targets)) as served:
         return [
             Ratio(

@@ -53,7 +53,9 @@ def save_rows(path: Path, rows: Any) -> None:
 
 def load_rows(path: Path) -> Any:
     packed = path.with_suffix(".npz")
-    return sparse.csr_matrix(sparse.load_npz(packed)) if packed.exists() else np.load(path.with_suffix(".npy"))
+    return (
+        sparse.csr_matrix(sparse.load_npz(packed)) if packed.exists() else np.load(path.with_suffix(".npy"))
+    )
 
 
 def _ours(job: Job) -> Fit:
@@ -73,15 +75,22 @@ def _ours(job: Job) -> Fit:
         if said.probabilities is not None:
             found["probabilities"] = said.probabilities
         if record.search:
-            found["cells"] = sorted((c.parameters["C"], c.parameters["gamma"], c.score) for c in record.search.cells)
+            found["cells"] = sorted(
+                (c.parameters["C"], c.parameters["gamma"], c.score) for c in record.search.cells
+            )
         if machine.kernel == "linear":
             w = sparse.csr_array(model.coefficients @ model.support_vectors).toarray()
             found["w"] = np.append(w, model.spec.biases)
         elif len(model.spec.biases) == 1:
-            found |= {"support": model.arrays["support_vectors.rows"], "coefficients": model.coefficients.toarray()}
+            found |= {
+                "support": model.arrays["support_vectors.rows"],
+                "coefficients": model.coefficients.toarray(),
+            }
         return found
 
-    return lambda rows, targets: partial(answers, train(rows, targets, warn=lambda _: None, **options | job.options))
+    return lambda rows, targets: partial(
+        answers, train(rows, targets, warn=lambda _: None, **options | job.options)
+    )
 
 
 def _libsvm(job: Job, package: str) -> Fit:
@@ -103,7 +112,13 @@ def _libsvm(job: Job, package: str) -> Fit:
             found |= {"support": svm.support_, "coefficients": sparse.csr_array(svm.dual_coef_).toarray()}
         return found
 
-    settings = {"kernel": kernel, "C": machine.c, "gamma": machine.gamma, "tol": TOLERANCE, "cache_size": CACHE_MIB}
+    settings = {
+        "kernel": kernel,
+        "C": machine.c,
+        "gamma": machine.gamma,
+        "tol": TOLERANCE,
+        "cache_size": CACHE_MIB,
+    }
     return lambda rows, targets: partial(answers, kind(**settings).fit(rows, targets))
 
 

@@ -40,7 +40,9 @@ class Stage:
             patience=self.bench.patience,
             options=options,
         )
-        run_module(sys.executable if tool == OURS else self.bench.peers, "benchmarks.training.fit", asdict(job))
+        run_module(
+            sys.executable if tool == OURS else self.bench.peers, "benchmarks.training.fit", asdict(job)
+        )
         with np.load(self.folder / "result.npz") as saved:
             result = dict(saved)
         print(f"{self.name}, {tool}: {duration(median(result['seconds']))}", file=sys.stderr)
@@ -55,7 +57,9 @@ class Stage:
         check = f"{np.mean(said == other):.2%} of labels equal"
         if self.machine.epsilon is not None:
             check = f"values within {np.abs(said - other).max():.0e}"
-        own, peer = (objective(self.machine, self.data.rows, self.data.targets, one) for one in (ours, theirs))
+        own, peer = (
+            objective(self.machine, self.data.rows, self.data.targets, one) for one in (ours, theirs)
+        )
         return check if own is None or peer is None else f"objective {(own - peer) / abs(peer):+.0e}; {check}"
 
 

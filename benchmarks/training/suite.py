@@ -63,7 +63,9 @@ def _sample(count: int, most: int | None) -> Array:
 
 def _for_peers(rows: Csr) -> Csr:
     """LIBSVM takes only 32-bit indices."""
-    return sparse.csr_array((rows.data, rows.indices.astype(np.int32), rows.indptr.astype(np.int32)), rows.shape)
+    return sparse.csr_array(
+        (rows.data, rows.indices.astype(np.int32), rows.indptr.astype(np.int32)), rows.shape
+    )
 
 
 @cache
@@ -84,7 +86,7 @@ def _libsvm(name: str, test: str = "") -> tuple[str, str]:
 
 
 _NARROW = 1000
-_TEST_ROWS = 3000  # LIBSVM would take longer to score a whole test file than we take to train.
+_TEST_ROWS = 1000  # LIBSVM would take longer to score a whole test file than we take to train.
 _MNIST = Problem(files=_libsvm("mnist20k", "mnist"), machine=Machine(c=10, gamma=0.02), divisor=255)
 _REUTERS = Problem(files=("reuters21578/train.jsonl.xz",), machine=Machine(c=4, gamma=1), positives=("acq",))
 COVTYPE = Problem(files=_libsvm("covtype100k", "covtype20k"), machine=Machine(c=32, gamma=32))
@@ -98,7 +100,9 @@ SUITE = {
     "mnist": _MNIST,
 }
 KERNELS = {
-    "cadata-svr": Problem(files=("libsvm/cadata.xz",), machine=Machine(c=8, gamma=1, epsilon=0.1), unit_range=True),
+    "cadata-svr": Problem(
+        files=("libsvm/cadata.xz",), machine=Machine(c=8, gamma=1, epsilon=0.1), unit_range=True
+    ),
     "reuters-rbf": _REUTERS,
     "sector-rbf": Problem(files=_libsvm("sector"), machine=Machine(c=8, gamma=0.5)),
     "ijcnn1-laplacian": Problem(

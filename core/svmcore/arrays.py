@@ -97,7 +97,9 @@ def compact(rows: Rows) -> Rows:
         cells, width = np.flatnonzero(filled), rows.shape[1]  # SciPy's conversion takes four times as long.
         index = np.int32 if rows.size < 2**31 else np.int64
         starts = np.searchsorted(cells, np.arange(len(rows) + 1) * width).astype(index)
-        return sparse.csr_array((rows.take(cells), cells.astype(index) % index(width), starts), shape=rows.shape)
+        return sparse.csr_array(
+            (rows.take(cells), cells.astype(index) % index(width), starts), shape=rows.shape
+        )
     return rows.toarray() if 3 * np.count_nonzero(rows.data) >= rows.shape[0] * rows.shape[1] else rows
 
 

@@ -20,5 +20,5 @@ def brief(function: Function) -> Function:
 
 def hot(function: Function) -> Function:
     """A part of a compiled function. It cannot allocate, so its arrays need no atomic reference counts."""
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Function, njit(error_model="numpy", **options)(function))

@@ -10,8 +10,8 @@ import yaml
 
 import svmcore
 from benchmarks.drills.harness import seconds_until
-from svmserve.client import Client
 from benchmarks.serving.peers import free_ports
+from svmserve.client import Client
 from tests.programs import ROOT, fetch, output_of, program, running, server_process
 
 MONITORING = ROOT / "deploy/helm/svmserve/monitoring"

@@ -9,6 +9,8 @@ from sklearn.svm import SVC
 from svmcore.kernels.spec import Linear, Polynomial, Rbf
 from svmcore.solver.formulations import c_svc, epsilon_svr, nu_svc, nu_svr, one_class
 from svmcore.solver.gram import Gram
+from svmcore.solver.newton import newton_steps
+from svmcore.solver.selection import Survey, Variables
 from svmcore.solver.solve import solve
 from svmcore.workers import Workers
 from tests.oracles import blobs, general_qp, kernel_matrix, kkt_gap
@@ -103,6 +105,61 @@ def test_a_fold_started_from_the_full_solution_is_the_fit_without_its_rows():
     libsvm = SVC(C=3.0, gamma=0.3, tol=1e-6).fit(rows[kept], labels[kept])
     assert not fold.beta[0, ~kept].any()
     assert_allclose(fold.output + fold.levels[0], libsvm.decision_function(rows), atol=3e-3)
+
+
+@pytest.mark.parametrize("gamma", [2.0**-15, 2.0**-9, 2.0**-1])
+def test_unverified_fits_along_a_rising_c_stay_feasible_exact_and_quick(gamma):
+    rows, labels = blobs(7, rows=1200, features=3, spread=1.5)
+    kernel, solution = Rbf(gamma=gamma), None
+    gram, matrix = Gram(kernel, rows, Workers(1), 0), kernel_matrix(kernel, rows, rows)
+
+    for c in 4.0 ** np.arange(-2, 9):
+        dual = dual_of(labels, c)
+        solution = solve(gram, dual, 1e-3, near=solution, verify=False)
+
+        assert kkt_gap(matrix, dual, solution.beta) < 1e-2
+        assert solution.steps < 1_000_000  # SMO alone takes tens of millions at the largest C.
+
+
+def test_a_newton_step_solves_the_free_variables_like_numpy():
+    rng, kernel = np.random.default_rng(8), Rbf(gamma=0.5)
+    rows, residual, group = rng.normal(size=(32, 6)), rng.normal(size=32), np.arange(32, dtype=np.int8) % 2
+    matrix, wide, sums = kernel_matrix(kernel, rows, rows), np.full(32, 1e6), np.eye(2)[group]
+    problem = Variables(residual.copy(), -wide, wide, group, np.zeros(32), np.zeros(32))
+
+    newton_steps(matrix, problem, np.arange(32), 1e-10, 5)
+
+    system = np.block([[matrix, sums], [sums.T, np.zeros((2, 2))]])
+    assert_allclose(problem.beta, np.linalg.solve(system, np.append(residual, [0, 0]))[:32], atol=1e-7)
+    assert_allclose(problem.target, residual - matrix @ problem.beta, atol=1e-12)
+
+
+@given(seed=st.integers(0, 10**6), copies=st.integers(1, 2), groups=st.integers(1, 2))
+def test_a_survey_is_plain_numpys(seed, copies, groups):
+    rng, shape = np.random.default_rng(seed), (copies, 300)
+    target, output, rows = rng.normal(size=shape), rng.normal(size=300), np.arange(0, 300, 2)
+    beta, group = rng.choice([0.0, 0.5, 1.0], shape), rng.integers(groups, size=shape, dtype=np.int8)
+    flat = [part.ravel() for part in (target, np.zeros(shape), np.ones(shape), group, beta)]
+
+    survey = Survey(Variables(*flat, output), rows, groups)
+
+    residual, own, (chosen, gaps) = (
+        target - output,
+        np.isin(np.arange(300), rows),
+        (survey.working_set(rows[:3], 40, seed), []),
+    )
+    contested = np.zeros(shape, bool)
+    for members in (own & (group == one) for one in range(groups)):
+        rises, falls = (
+            np.where(members & (beta < 1), residual, -np.inf),
+            np.where(members & (beta > 0), residual, np.inf),
+        )
+        gaps.append(rises.max() - falls.min())
+        contested |= (rises >= falls.min()) | (falls <= rises.max())
+        assert {rises.argmax(), falls.argmin()} <= set(chosen)
+    assert survey.gap == max(gaps)
+    assert_array_equal(survey.contested(), contested.any(axis=0)[rows])
+    assert len(set(chosen)) == len(chosen) == 40
 
 
 def test_a_tolerance_beyond_float64_is_reported_as_not_converged():

@@ -58,7 +58,9 @@ class _ByMatrices(ABC):
     def _values(self, stream: Any, rows: IntArray, panels: Any, width: int, dtype: np.dtype[Any]) -> Array:
         """K as a new matrix of `rows` by `width`."""
 
-    def add_sums(self, stream: Any, rows: IntArray, panels: Any, weights: Weights, out: FloatArray, places: IntArray) -> None:
+    def add_sums(
+        self, stream: Any, rows: IntArray, panels: Any, weights: Weights, out: FloatArray, places: IntArray
+    ) -> None:
         dtype = weights.values.dtype
         width = (weights.starts.size - 1) * lanes_of(dtype)
         for part in _chunks(rows.size, width):

@@ -34,7 +34,7 @@ ABSOLUTE_OVERLAP = 3  # |x - z| - |x| - |z|, which is 0 unless both are present
 
 TILE_ROWS, _TALL_TILE_ROWS = 48, 384
 _FIRST_LEVEL_BYTES = 2**15
-_RARE_SUM_CELLS = 2**17
+_RARE_SUM_CELLS = 2**21
 _LOG2_E = 1.0 / math.log(2.0)
 _POWER, _EXP, _TANH = Link.POWER.value, Link.EXP.value, Link.TANH.value
 
@@ -173,11 +173,11 @@ def _fill_tile(
 
 @compiled
 def evaluate(
-    recipe: Recipe,
-    stream: Stream,
+    plain_recipe: Any,
+    plain_stream: Any,
     rows: IntArray,
-    panels: Panels,
-    weights: Weights,
+    plain_panels: Any,
+    plain_weights: Any,
     sums: FloatArray,
     matrix: Array,
     places: IntArray,
@@ -186,12 +186,18 @@ def evaluate(
 
     sums[places[r], m] += sum_j weights[m, j] K[r, j], unless `sums` is empty;
     matrix[places[r], j] = K[r, j], unless `matrix` is empty. Its width is a whole number of vectors.
+
+    The named tuples come as plain ones, whose types Numba tells in half the time.
     """
+    recipe, stream = Recipe(*plain_recipe), Stream(*plain_stream)
+    panels, weights = Panels(*plain_panels), Weights(*plain_weights)
     lanes = lane_count(panels.terms)
     rare_width = panels.terms.size if panels.rare_values.size else 0
     # A panel too wide for the first-level cache comes from far away, so more rows share its journey.
     wide = panels.values.shape[1] * lanes * panels.terms.itemsize > _FIRST_LEVEL_BYTES
-    height = min(rows.size, _TALL_TILE_ROWS if wide else TILE_ROWS, max(6, _RARE_SUM_CELLS // max(rare_width, 1)))
+    height = min(
+        rows.size, _TALL_TILE_ROWS if wide else TILE_ROWS, max(6, _RARE_SUM_CELLS // max(rare_width, 1))
+    )
     rare = np.empty((height, rare_width), panels.terms.dtype)
     spare = np.empty((height + 1) * lanes, panels.terms.dtype)
     tile = spare[-np.int64(spare.ctypes.data) % 64 // spare.itemsize :]

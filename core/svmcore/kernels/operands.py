@@ -7,6 +7,8 @@ Columns come in two kinds. *Common* columns are in the panels. *Rare* ones, such
 would fill them with zeros, so the packed side lists the rows in which each occurs.
 """
 
+import ctypes
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +19,11 @@ from svmcore.compiled import compiled
 from svmcore.simd import VECTOR_BYTES, lane_count
 
 _CACHE_LINE = 64
+_LANES: dict[Any, int] = {
+    key: VECTOR_BYTES // np.dtype(key).itemsize
+    for kind in (np.float32, np.float64)
+    for key in (kind, np.dtype(kind))
+}
 
 
 class Stream(NamedTuple):
@@ -53,7 +60,7 @@ class Weights(NamedTuple):
 
 
 def lanes_of(dtype: DTypeLike) -> int:
-    return VECTOR_BYTES // np.dtype(dtype).itemsize
+    return _LANES[dtype]
 
 
 def padded(count: int, dtype: DTypeLike) -> int:
@@ -63,11 +70,8 @@ def padded(count: int, dtype: DTypeLike) -> int:
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """An array that starts on a cache line: a load that straddles two costs twice as much."""
-    size = np.dtype(dtype).itemsize
-    for length in shape:
-        size *= length
-    raw = np.empty(size + _CACHE_LINE, dtype=np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _CACHE_LINE)
+    raw = np.empty(math.prod(shape) + _CACHE_LINE, dtype)
+    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % _CACHE_LINE)
 
 
 def pack(stream: Stream, rows: IntArray, common_count: int, rare_count: int) -> Panels:
@@ -84,16 +88,16 @@ def one_machine(coefficients: FloatArray, dtype: DTypeLike) -> Weights:
     return Weights(np.arange(count + 1), np.zeros(count, np.int64), values)
 
 
-def many_machines(coefficients: Any) -> Weights:
-    """From a sparse matrix of machines by packed rows, in float64."""
-    entries, lanes = coefficients.tocoo(), lanes_of(np.float64)
+def many_machines(coefficients: Any, dtype: DTypeLike) -> Weights:
+    """From a sparse matrix of machines by packed rows."""
+    entries, lanes = coefficients.tocoo(), lanes_of(dtype)
     machine_count, row_count = coefficients.shape
     panel, lane = np.divmod(entries.col.astype(np.int64), lanes)
     keys, vector = np.unique(panel * machine_count + entries.row, return_inverse=True)
-    values = aligned_empty((keys.size * lanes,), np.float64)
+    values = aligned_empty((keys.size * lanes,), dtype)
     values[:] = 0.0
     values[vector * lanes + lane] = entries.data
-    starts = np.searchsorted(keys, np.arange(padded(row_count, np.float64) // lanes + 1) * machine_count)
+    starts = np.searchsorted(keys, np.arange(padded(row_count, dtype) // lanes + 1) * machine_count)
     return Weights(starts, keys % machine_count, values)
 
 

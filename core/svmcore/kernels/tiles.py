@@ -14,7 +14,7 @@ FLOAT32_ROUNDING = 2.0**-24
 
 _NO_INDEX, _NO_SUMS = np.empty(0, np.int64), np.empty((0, 0))
 _NO_MATRIX = {np.dtype(dtype): np.empty((0, 0), dtype) for dtype in (np.float32, np.float64)}
-_NO_WEIGHTS = {dtype: Weights(_NO_INDEX, _NO_INDEX, np.empty(0, dtype)) for dtype in _NO_MATRIX}
+_NO_WEIGHTS = {dtype: (_NO_INDEX, _NO_INDEX, np.empty(0, dtype)) for dtype in _NO_MATRIX}
 
 
 class Tiles:
@@ -22,7 +22,7 @@ class Tiles:
 
     def __init__(self, form: Form, layout: Layout) -> None:
         self._form, self._layout = form, layout
-        self._recipe = _recipe(form, layout)
+        self._recipe = tuple(_recipe(form, layout))
 
     @classmethod
     def fit(cls, form: Form, reference: Rows) -> tuple["Tiles", Stream]:
@@ -43,14 +43,24 @@ class Tiles:
         return pack(stream, rows, self._layout.common_count, self._layout.rare_count)
 
     def add_sums(
-        self, stream: Stream, rows: IntArray, panels: Panels, weights: Weights, out: FloatArray, places: IntArray
+        self,
+        stream: Stream,
+        rows: IntArray,
+        panels: Panels,
+        weights: Weights,
+        out: FloatArray,
+        places: IntArray,
     ) -> None:
         """out[places[r], m] += sum_j weights[m, j] K(rows[r], packed row j)."""
-        loops.evaluate(self._recipe, stream, rows, panels, weights, out, _NO_MATRIX[panels.terms.dtype], places)
+        loops.evaluate(
+            self._recipe, stream[:], rows, panels[:], weights[:], out, _NO_MATRIX[panels.terms.dtype], places
+        )
 
     def fill(self, stream: Stream, rows: IntArray, panels: Panels, out: Array, places: IntArray) -> None:
         """out[places[r], j] = K(rows[r], packed row j)."""
-        loops.evaluate(self._recipe, stream, rows, panels, _NO_WEIGHTS[out.dtype], _NO_SUMS, out, places)
+        loops.evaluate(
+            self._recipe, stream[:], rows, panels[:], _NO_WEIGHTS[out.dtype], _NO_SUMS, out, places
+        )
 
     def cost(self, stream: Stream) -> float:
         """Roughly the multiply-adds that one kernel value takes, the link included."""

@@ -6,13 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from svmcore.arrays import Array, FloatArray
+from svmcore.arrays import Array, BoolArray, FloatArray, IntArray, writable
+from svmcore.compiled import brief
 from svmcore.errors import InvalidFieldError
-from svmcore.model.decisions import Bounds, Override, decide
+from svmcore.model.decisions import Bounds, Decision, Override, decide
 from svmcore.model.prediction import Prediction
 from svmcore.model.probabilities import Curves
 from svmcore.model.spec import Intervals, ModelSpec, Voting
 from svmcore.model.voting import Election
+
+_YES, _NO, _DONT_KNOW = Decision.YES.value, Decision.NO.value, Decision.DONT_KNOW.value
 
 
 class Answerer:
@@ -20,6 +23,10 @@ class Answerer:
         self._spec, self._labels = spec, np.array(spec.classes, dtype=object)
         self._bounds = tuple(stored.bounds() for stored in spec.bounds)
         self._curves = Curves(spec.calibration) if spec.calibration else None
+        self._least_positive, self._positive_label = (
+            0.0 if spec.zero_is_positive else math.ulp(0.0),
+            spec.positive_label,
+        )
         self._election = Election(spec.voting or Voting(), len(spec.classes))
         self.answer: Callable[[FloatArray, Override | None, Array | None], Prediction] = {
             "binary": self._binary,
@@ -36,15 +43,32 @@ class Answerer:
             return self._bounds, self._spec.guarantee is not None
         return tuple(map(override.apply, self._bounds)), False
 
+    def doubtful(self, scores: FloatArray, errors: FloatArray, override: Override | None) -> BoolArray:
+        """The rows whose label or decision could differ, if each machine's score were off by its error."""
+        task, bounds = self._spec.task, self._applied(override)[0]
+        if task == "regression":
+            return np.zeros(len(scores), np.bool_)
+        if task != "multiclass":
+            edges = np.array([(one.yes_above, one.no_below, 0.0) for one in bounds])
+            return np.asarray((np.abs(scores[:, :, None] - edges) <= errors[:, None]).any(axis=(1, 2)))
+        if self._spec.voting and self._spec.voting.curves:  # Any score may then change the winner.
+            return np.ones(len(scores), np.bool_)
+        # A class that surely beats every other wins, whatever those do among themselves.
+        best, reach = self._election(scores)[1].max(axis=1), 2.0 * errors.max()
+        return np.asarray((best <= reach) | (np.abs(best - bounds[0].yes_above) <= reach))
+
     def _binary(self, scores: FloatArray, override: Override | None, reasons: Array | None) -> Prediction:
         (bounds,), certified = self._applied(override)
         own = scores[:, 0]
+        sides, decisions = _sides_and_decisions(
+            writable(scores), self._least_positive, float(bounds.yes_above), float(bounds.no_below)
+        )
         return Prediction(
-            labels=self._labels[(own >= 0.0 if self._spec.zero_is_positive else own > 0.0).view(np.uint8)],
-            decisions=decide(own, bounds.yes_above, bounds.no_below),
+            labels=self._labels[sides],
+            decisions=decisions,
             scores=own,
             probabilities=self._curves(scores)[:, 0] if self._curves else None,
-            positive_label=self._spec.positive_label,
+            positive_label=self._positive_label,
             bounds=bounds,
             reasons=reasons,
             certified=certified,
@@ -92,6 +116,19 @@ class Answerer:
             return Prediction(reasons=reasons, values=values)
         half = half_widths(self._spec.intervals, scores)
         return Prediction(reasons=reasons, values=values, lower=values - half, upper=values + half)
+
+
+@brief
+def _sides_and_decisions(
+    scores: FloatArray, least_positive: float, yes_above: float, no_below: float
+) -> tuple[IntArray, Array]:
+    """For one machine: 1 where its label is the positive one, and what `decide` gives, in a single call."""
+    sides, decisions = np.empty(len(scores), np.int64), np.empty(len(scores), np.uint8)
+    for row in range(len(scores)):
+        score = scores[row, 0]
+        sides[row] = score >= least_positive
+        decisions[row] = _YES if score > yes_above else _NO if score < no_below else _DONT_KNOW
+    return sides, decisions
 
 
 def half_widths(intervals: Intervals, scores: FloatArray) -> FloatArray:

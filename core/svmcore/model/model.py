@@ -1,9 +1,9 @@
 """A trained model: raw rows in, answers out. Offline prediction and the server both call `Model.predict`."""
 
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -19,12 +19,17 @@ from svmcore.model.answerer import Answerer
 from svmcore.model.decisions import Decision, Override
 from svmcore.model.familiarity import Ranges
 from svmcore.model.prediction import Prediction
-from svmcore.model.scoring import make_scorer
+from svmcore.model.scoring import KernelScorer, LinearScorer, make_scorer
+from svmcore.model.soundness import is_sound, split_scores
 from svmcore.model.spec import ModelSpec
 from svmcore.stored import read_matrix
 
 _CHUNK_CELLS = 2**20  # Scaling and layout can fill sparse rows, so a batch goes through in pieces.
 _PROBE_COUNT = 4
+_NO_REASON = np.array([""], dtype=object)
+
+_Scored: TypeAlias = tuple[FloatArray, dict[int, str]]
+"""Rows by machines, and the reasons of the unfamiliar rows."""
 
 
 class Model:
@@ -35,8 +40,8 @@ class Model:
     a dict of columns, a list of dicts and one dict stand for a `Table`.
     """
 
-    def __init__(self, spec: ModelSpec, arrays: Mapping[str, Array]) -> None:
-        self.spec, self.arrays = spec, MappingProxyType(dict(arrays))
+    def __init__(self, spec: ModelSpec, arrays: Mapping[str, Array], float32: bool = False) -> None:
+        self.spec, self.arrays, self.float32 = spec, MappingProxyType(dict(arrays)), float32
         width, machine_count = spec.input.feature_count, len(spec.biases)
         self._pipeline = None if spec.input.table is None else Pipeline(spec.input.table)
         self._takes_matrices = spec.input.table is None or spec.input.table.takes_matrices
@@ -51,28 +56,49 @@ class Model:
         self._policy = "ignore" if spec.unfamiliar is None else spec.unfamiliar.policy
         watching = spec.unfamiliar if self._policy != "ignore" else None
         self._ranges = Ranges(arrays, width) if watching else None
-        self._least_nearness = watching.least_nearness if watching else None
-        coefficients, biases = self.coefficients, spec.biases
-        if self._least_nearness:  # One more machine, with every coefficient 1, sums the kernel values.
-            coefficients, biases = (
-                sparse.vstack([coefficients, np.ones((1, count))], format="csr"),
-                (*biases, 0.0),
-            )
-        self._scorer = make_scorer(spec.kernel, self.support_vectors, coefficients, np.array(biases))
-        coupling = 2 * len(spec.classes) ** 3 if spec.task == "multiclass" and spec.calibration else 0
-        self.cost_per_row = self._scorer.cost_per_row + 200 * machine_count + coupling
-        """Roughly the multiply-adds that one row takes."""
+        self._least_nearness = (watching and watching.least_nearness) or 0.0
         filled = self.support_vectors.size // max(count, 1)
         self._chunk_rows = max(1, _CHUNK_CELLS // max(4 * filled, min(width, 2048), machine_count))
         self._answerer = Answerer(spec)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.spec, dict(self.arrays))
+        return Model, (self.spec, dict(self.arrays), self.float32)
+
+    def in_float32(self) -> "Model":
+        """The same model, whose `predict` is about twice as fast on batches.
+
+        Its labels, decisions and reasons are the same, since a row near a bound is scored again in float64.
+        """
+        return Model(self.spec, self.arrays, float32=True)
+
+    @cached_property
+    def _scorer(self) -> KernelScorer | LinearScorer:
+        """Made on first use, since training goes through several models that score nothing."""
+        coefficients, biases, count = self.coefficients, self.spec.biases, self.support_vector_count
+        if self._least_nearness:  # One more machine, with every coefficient 1, sums the kernel values.
+            ones = sparse.csr_array((np.ones(count), np.arange(count), [0, count]), shape=(1, count))
+            coefficients, biases = sparse.vstack([coefficients, ones], format="csr"), (*biases, 0.0)
+        return make_scorer(
+            self.spec.kernel, self.support_vectors, coefficients, np.array(biases), self.float32
+        )
+
+    @cached_property
+    def cost_per_row(self) -> int:
+        """Roughly the multiply-adds that one row takes."""
+        spec = self.spec
+        coupling = 2 * len(spec.classes) ** 3 if spec.task == "multiclass" and spec.calibration else 0
+        return self._scorer.cost_per_row + 200 * len(spec.biases) + coupling
 
     def predict(self, rows: Any, override: Override | None = None, *, t: float | None = None) -> Prediction:
         """Answer raw rows, under the model's own bounds unless `t` or else `override` gives others."""
         override = override if t is None else Override.of(t=t)
-        return Prediction.concatenate([self._answer(*chunk, override) for chunk in self._chunks(rows)])
+        rows, score = (
+            self.checked(rows),
+            partial(self._score_roughly, override) if self.float32 else self._score,
+        )
+        if rows.shape[0] <= self._chunk_rows:
+            return self._answer(*score(rows), override)
+        return Prediction.concatenate([self._answer(*chunk, override) for chunk in self._chunks(rows, score)])
 
     def scores(self, rows: Any) -> FloatArray:
         """Each machine's score: (rows, machines)."""
@@ -80,12 +106,16 @@ class Model:
 
     def score_chunks(self, rows: Any) -> Iterator[FloatArray]:
         """`scores`, for consecutive pieces of `rows` that take little memory."""
-        return (scores for scores, _ in self._chunks(rows))
+        return (scores for scores, _ in self._chunks(self.checked(rows), self._score))
 
     def unfamiliar(self, rows: Any) -> BoolArray:
         """Which rows `predict` would give a reason."""
         return np.array(
-            [row in reasons for scores, reasons in self._chunks(rows) for row in range(len(scores))]
+            [
+                row in reasons
+                for scores, reasons in self._chunks(self.checked(rows), self._score)
+                for row in range(len(scores))
+            ]
         )
 
     def features(self, rows: Any) -> Rows:
@@ -113,6 +143,8 @@ class Model:
     def checked(self, rows: Any) -> Table | Rows:
         """`rows`, if they have a form that this model takes."""
         schema, width = self.spec.input.table, self.spec.input.column_count
+        if self._takes_matrices and is_sound(rows, width):
+            return rows  # type: ignore[no-any-return]
         if schema is None and is_frame(rows):
             rows = by_position(as_rows(rows))
         elif not isinstance(rows, Table):
@@ -138,29 +170,42 @@ class Model:
         rows, reasons = (inputs, {}) if self._pipeline is None else self._pipeline.encode(inputs)
         return rows if self.scaling is None else self.scaling.apply(rows), reasons
 
-    def _chunks(self, rows: Any) -> Iterator[tuple[FloatArray, dict[int, str]]]:
-        """The scores of each piece, and the reasons of its unfamiliar rows."""
-        rows, step = self.checked(rows), self._chunk_rows
+    def _chunks(self, rows: Table | Rows, score: Callable[[Table | Rows], _Scored]) -> Iterator[_Scored]:
+        step = self._chunk_rows
         for at in range(0, rows.shape[0], step):
             try:
-                yield self._score(rows if rows.shape[0] <= step else rows[at : at + step])
+                yield score(rows if rows.shape[0] <= step else rows[at : at + step])
             except InvalidRowError as error:
                 raise error.shifted(at) from None
 
-    def _score(self, inputs: Table | Rows) -> tuple[FloatArray, dict[int, str]]:
+    def _score(self, inputs: Table | Rows) -> _Scored:
         features, reasons = self._encoded(inputs)
-        scores = self._scorer.scores(features)
-        if not (finite := np.isfinite(scores)).all():
+        return self._judged(features, self._scorer.scores(features), reasons)
+
+    def _score_roughly(self, override: Override | None, inputs: Table | Rows) -> _Scored:
+        features, reasons = self._encoded(inputs)
+        sums, errors = self._scorer.rough_scores(features)
+        if errors is not None:
+            count = len(self.spec.biases)
+            doubtful = self._answerer.doubtful(sums[:, :count].copy(), errors[:count], override)
+            if self._least_nearness:
+                doubtful |= np.abs(sums[:, -1] - self._least_nearness) <= errors[-1]
+            if doubtful.any():
+                sums[doubtful] = self._scorer.scores(features[doubtful])
+        return self._judged(features, sums, reasons)
+
+    def _judged(self, features: Rows, sums: FloatArray, reasons: dict[int, str]) -> _Scored:
+        """`sums` are the scores, and then the nearness if that is watched."""
+        scores, overflowing, any_far = split_scores(sums, self._least_nearness)
+        if overflowing >= 0:
             cure = "send values like the training data's"
-            raise InvalidRowError(int(finite.all(axis=1).argmin()), "values", "the score overflows", cure)
+            raise InvalidRowError(overflowing, "values", "the score overflows", cure)
         if self._ranges is None:
             return scores, {}
         for row, column in self._ranges.outside(features).tolist():
             reasons.setdefault(row, f"out_of_range: {self._column_name(column)}")
-        if self._least_nearness:
-            for row in (scores[:, -1] < self._least_nearness).nonzero()[0].tolist():
-                reasons.setdefault(row, "far_from_support")
-            scores = scores[:, :-1].copy()
+        for row in np.flatnonzero(sums[:, -1] < self._least_nearness).tolist() if any_far else ():
+            reasons.setdefault(row, "far_from_support")
         return scores, reasons
 
     def _column_name(self, column: int) -> str:
@@ -174,7 +219,7 @@ class Model:
     def _answer(self, scores: FloatArray, reasons: dict[int, str], override: Override | None) -> Prediction:
         if self._policy == "ignore":
             return self._answerer.answer(scores, override, None)
-        texts = np.full(len(scores), "", dtype=object)
+        texts = _NO_REASON.repeat(len(scores))
         prediction = self._answerer.answer(scores, override, texts)
         if reasons:
             texts[rows := list(reasons)] = list(reasons.values())

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from svmcore.model.decisions import Bounds
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)  # Not frozen: making one would then cost as much as scoring a row.
 class Prediction:
     """Every array has one entry per row along its first axis; what a model does not give is None."""
 

@@ -1,35 +1,73 @@
-"""The one scoring path: s_m(x) = sum_j coefficients[m, j] K(support vector j, x) + b_m, in float64."""
+"""The one scoring path: s_m(x) = sum_j coefficients[m, j] K(support vector j, x) + b_m."""
+
+import math
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from svmcore.arrays import Csr, FloatArray, Rows, with_width
 from svmcore.kernels.engine import fit_engine
-from svmcore.kernels.operands import many_machines, padded
+from svmcore.kernels.operands import Weights, many_machines, padded
 from svmcore.kernels.spec import Kernel, Linear, Precomputed
+from svmcore.kernels.tiles import FLOAT32_ROUNDING
+
+_SUM_ROUNDINGS = 8  # Of a weight, its product, and the sum across a vector's lanes.
+_MOST_ERROR = 1.0  # A margin's width. Past it, most rows would have to be scored again.
+_LEAST_ROUGH_ROWS = 8  # For fewer, judging float32's error takes longer than float64 does.
 
 
 class KernelScorer:
     """Holds each support vector once, packed, for all the machines that use it."""
 
-    def __init__(self, kernel: Kernel, support_vectors: Rows, coefficients: Csr, biases: FloatArray) -> None:
-        self._count, self._biases = support_vectors.shape[0], biases
+    def __init__(
+        self,
+        kernel: Kernel,
+        support_vectors: Rows,
+        coefficients: Csr,
+        biases: FloatArray,
+        float32: bool = False,
+    ) -> None:
+        """`float32` prepares for `rough_scores`."""
+        self._count, self._biases = support_vectors.shape[0], biases[None]
         self._engine, stream = fit_engine(kernel, support_vectors)
-        self._panels = self._engine.pack(stream, np.arange(self._count))
-        self._weights = many_machines(coefficients)
-        self.cost_per_row = int(self._count * self._engine.cost(stream)) + 4 * self._weights.values.size
+        everyone = np.arange(self._count)
+        self._exact = self._engine.pack(stream, everyone), many_machines(coefficients, np.float64)
+        self.cost_per_row = int(self._count * self._engine.cost(stream)) + 4 * self._exact[1].values.size
+        self._error = self._float32_error(stream) if float32 else math.inf
+        if self._error < math.inf:
+            # The values' errors are all but independent, so eight deviations cover their sum.
+            self._sizes = np.minimum(
+                abs(coefficients).sum(axis=1), 8.0 * np.sqrt(coefficients.power(2).sum(axis=1))
+            )
+            panels = self._engine.pack(self._engine.in_float32(stream), everyone)
+            self._rough = panels, many_machines(coefficients, np.float32)
 
     def scores(self, rows: Rows) -> FloatArray:
-        out = np.zeros((rows.shape[0], self._biases.size))
-        everyone = np.arange(len(out))
-        self._engine.add_sums(self._engine.stream(rows), everyone, self._panels, self._weights, out, everyone)
-        out += self._biases
+        return self._sums(self._engine.stream(rows), rows.shape[0], *self._exact)
+
+    def rough_scores(self, rows: Rows) -> tuple[FloatArray, FloatArray | None]:
+        """From float32 tiles, with how far each machine's may be off; or else exact, with None."""
+        stream, count = self._engine.stream(rows), rows.shape[0]
+        if count >= _LEAST_ROUGH_ROWS and self._error < math.inf:
+            errors = max(self._error, self._float32_error(stream)) * self._sizes
+            if (errors < _MOST_ERROR).all():
+                return self._sums(self._engine.in_float32(stream), count, *self._rough), errors
+        return self._sums(stream, count, *self._exact), None
+
+    def _float32_error(self, stream: Any) -> float:
+        engine = self._engine
+        return engine.float32_error(stream) + _SUM_ROUNDINGS * FLOAT32_ROUNDING * engine.largest_value(stream)
+
+    def _sums(self, stream: Any, count: int, panels: Any, weights: Weights) -> FloatArray:
+        out, everyone = self._biases.repeat(count, 0), np.arange(count)
+        self._engine.add_sums(stream, everyone, panels, weights, out, everyone)
         return out
 
     def kernel_values(self, rows: Rows) -> FloatArray:
         """(rows, support vectors)"""
         out, everyone = np.empty((rows.shape[0], padded(self._count, np.float64))), np.arange(rows.shape[0])
-        self._engine.fill(self._engine.stream(rows), everyone, self._panels, out, everyone)
+        self._engine.fill(self._engine.stream(rows), everyone, self._exact[0], out, everyone)
         return out[:, : self._count]
 
 
@@ -56,14 +94,18 @@ class LinearScorer:
         shape = rows.shape[0], len(self._table)
         return np.asarray(sparse.csr_array(renumbered, shape=shape) @ self._table + self._biases)
 
+    def rough_scores(self, rows: Rows) -> tuple[FloatArray, None]:
+        """As `KernelScorer`'s. Float32 would gain nothing here."""
+        return self.scores(rows), None
+
     def kernel_values(self, rows: Rows) -> FloatArray:
         products = with_width(sparse.csr_array(rows), self._slots.size) @ self._support_vectors.T
         return np.asarray(products.toarray() if sparse.issparse(products) else products)
 
 
 def make_scorer(
-    kernel: Kernel, support_vectors: Rows, coefficients: Csr, biases: FloatArray
+    kernel: Kernel, support_vectors: Rows, coefficients: Csr, biases: FloatArray, float32: bool = False
 ) -> KernelScorer | LinearScorer:
     if isinstance(kernel, Linear | Precomputed):
         return LinearScorer(support_vectors, coefficients, biases)
-    return KernelScorer(kernel, support_vectors, coefficients, biases)
+    return KernelScorer(kernel, support_vectors, coefficients, biases, float32)

@@ -91,7 +91,9 @@ class Gram:
         dtype = np.float64 if stream is self._exact else np.float32
         out = aligned_empty((rows.size, padded(columns.size, dtype)), dtype)
         if columns.size:
-            self._fill(stream, rows, self._engine.pack(stream, self._members[columns]), out, np.arange(rows.size))
+            self._fill(
+                stream, rows, self._engine.pack(stream, self._members[columns]), out, np.arange(rows.size)
+            )
         return out
 
     def _fill(self, stream: Any, rows: IntArray, panels: Any, out: Array, places: IntArray) -> None:

@@ -74,7 +74,7 @@ def solve_linear(
         workers.check()
         gap, objective, active = survey(*source.parts, w, variables, output)
         primal = gap - objective
-        aim = primal * tol * max(first_aim, min(passes / _MAX_PASSES, 1.0) ** 1.5)
+        aim = primal * tol * max(first_aim, min(passes / _MAX_PASSES, 1.0) ** 2)
         if not gap > aim or passes >= _MAX_PASSES:
             break
         if on_progress is not None and tol < 1.0 and primal > 0.0:

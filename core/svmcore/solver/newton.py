@@ -112,11 +112,17 @@ def _forbid(inverse: FloatArray, normal: FloatArray, image: FloatArray) -> None:
 @hot
 def _keep_sums(direction: FloatArray, groups: Array) -> None:
     """Remove what rounding left of a move of a fixed variable, or of a group's sum."""
-    for group in range(-1, 2):
-        total, count = 0.0, 0
+    for i in range(groups.size):
+        direction[i] = 0.0 if groups[i] < 0 else direction[i]
+    for group in range(2):
+        total, count, last = 0.0, 0, 0
         for i in range(groups.size):
             if groups[i] == group:
-                total, count = total + direction[i], count + 1
-        for i in range(groups.size):
+                total, count, last = total + direction[i], count + 1, i
+        others = 0.0
+        for i in range(last):
             if groups[i] == group:
-                direction[i] = 0.0 if group < 0 else direction[i] - total / count
+                direction[i] -= total / count
+                others += direction[i]
+        if count:  # Exactly, since what is left may be mere rounding, which a long step would magnify.
+            direction[last] = -others

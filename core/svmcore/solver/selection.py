@@ -35,7 +35,9 @@ class Survey:
 
     __slots__ = ("_pulls", "_rows", "_state", "_strongest", "gap")
 
-    def __init__(self, state: Variables, rows: IntArray, group_count: int, slack: FloatArray = _NO_SLACK) -> None:
+    def __init__(
+        self, state: Variables, rows: IntArray, group_count: int, slack: FloatArray = _NO_SLACK
+    ) -> None:
         """With `slack`, each row's residual is taken at its worst within that distance."""
         self._state, self._rows = state, rows
         self._pulls, self._strongest, self.gap = _pulls(*state, rows, slack, group_count)
@@ -69,7 +71,10 @@ def _pulls(
     group_count: int,
 ) -> tuple[FloatArray, FloatArray, float]:
     """Sides by variables, with -inf where a variable cannot pull; each side's largest; and the gap."""
-    copies, barred = beta.size // output.size, (-np.inf, 0.0)  # Looked up, since a branch would be mispredicted.
+    copies, barred = (
+        beta.size // output.size,
+        (-np.inf, 0.0),
+    )  # Looked up, since a branch would be mispredicted.
     pulls, strongest = np.empty((2 * group_count, copies * rows.size)), np.empty(2 * group_count)
     gap = -np.inf
     for own in range(group_count):
@@ -78,7 +83,11 @@ def _pulls(
             rises, falls = pulls[2 * own, copy * rows.size :], pulls[2 * own + 1, copy * rows.size :]
             for at in range(rows.size):
                 row, v = np.uint64(rows[at]), np.uint64(copy * output.size + rows[at])
-                residual, doubt, member = target[v] - output[row], slack[row] if slack.size else 0.0, group[v] == own
+                residual, doubt, member = (
+                    target[v] - output[row],
+                    slack[row] if slack.size else 0.0,
+                    group[v] == own,
+                )
                 rises[at] = rise = doubt + residual + barred[np.uint8(member & (beta[v] < upper[v]))]
                 falls[at] = fall = doubt - residual + barred[np.uint8(member & (beta[v] > lower[v]))]
                 top, bottom = rise if rise > top else top, fall if fall > bottom else bottom
@@ -100,7 +109,13 @@ def _contested(pulls: FloatArray, strongest: FloatArray, row_count: int) -> Bool
 
 @brief
 def _working_set(
-    pulls: FloatArray, strongest: FloatArray, rows: IntArray, row_count: int, kept: IntArray, size: int, seed: int
+    pulls: FloatArray,
+    strongest: FloatArray,
+    rows: IntArray,
+    row_count: int,
+    kept: IntArray,
+    size: int,
+    seed: int,
 ) -> IntArray:
     """A histogram of the violations stands in for a sort."""
     sides, copies, count = strongest.size, pulls.shape[1] // rows.size, kept.size
@@ -119,7 +134,9 @@ def _working_set(
                 variables[found], shares[found] = v, own[at] + opposite
                 found += np.uint64((own[at] + opposite > 0.0) & (not taken[v]))
         for at in range(found):
-            chance = np.uint32((np.uint32(variables[at]) + np.uint32(seed)) * np.uint32(0x9E3779B1)) * 2.0**-32
+            chance = (
+                np.uint32((np.uint32(variables[at]) + np.uint32(seed)) * np.uint32(0x9E3779B1)) * 2.0**-32
+            )
             bins[at] = np.int32(shares[at] * ((_BINS - 2) / gap) * (1.0 - _JITTER * chance))
         for at in range(found):
             if shares[at] == gap:
@@ -131,7 +148,9 @@ def _working_set(
 
 
 @hot
-def _take_highest(bins: Array, variables: Array, counts: IntArray, wanted: int, taken: Array, out: IntArray) -> int:
+def _take_highest(
+    bins: Array, variables: Array, counts: IntArray, wanted: int, taken: Array, out: IntArray
+) -> int:
     """Write up to `wanted` of the variables to `out`, from the highest bins down."""
     for at in range(bins.size):
         counts[bins[at]] += 1

@@ -82,7 +82,7 @@ def solve_block(block: Array, problem: Variables, group_count: int, tol: float, 
         credit += taken * (800 + 6 * block.shape[1])  # Multiply-adds: about twice the steps' own time.
         if 8 < free.size**3 <= credit:
             newton_steps(block, problem, free, _RIDGES[block.dtype], credit // free.size**2)
-            credit = 0
+            beta[live], credit = problem.beta, 0
         kept = np.flatnonzero(Survey(problem, np.arange(live.size), group_count).contested())
         if 0 < (width := padded(kept.size, block.dtype)) <= _NARROW_WHEN * block.shape[1]:
             wide, block = block, aligned_empty((kept.size, width), block.dtype)

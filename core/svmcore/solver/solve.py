@@ -30,6 +30,7 @@ _INNER_GAP = 0.15  # Of the gap: a subproblem's last digits are undone by the ne
 _SHRINK_WHEN = 0.85  # Rows are set aside in batches, each of which costs a pass of its own to catch up.
 _AIM = 0.9  # Of tol: leaves room for float32's error, so that the check in float64 seldom sends us back.
 _MAX_CHECKS = 6  # After this many failed checks, float32 is given up.
+_SAMPLED_ROWS, _UNVERIFIED_ERROR = 24, 2.0  # The second is of tol.
 _LEAST_MAX_STEPS = 20_000_000
 
 
@@ -46,7 +47,7 @@ def solve(
     """Minimise `dual`.
 
     near: an earlier solution on the same rows and kernel, to start from.
-    verify: False skips the float64 check, for fits that only serve to score held-out rows.
+    verify: False checks only a sample of the rows in float64, for fits that only serve to score held-out rows.
     max_steps: when to give up, if sooner than usual.
     on_progress: gets an estimate of the share done.
     """
@@ -91,13 +92,13 @@ class _Solver:
         for check in itertools.count(1):
             arrived = self.descend(on_progress)
             self.restore()
-            if arrived and self.settled(verify):
-                return self.solution(converged=True)
+            if arrived and (survey := self.settled(verify)):
+                return self.solution(survey, converged=True)
             if self.steps >= self.max_steps or not (arrived or self.gram.error):
                 break
             if not arrived or check >= _MAX_CHECKS:
                 self.use_float64()
-        return self.solution(converged=False)
+        return self.solution(self.survey(), converged=False)
 
     def descend(self, on_progress: Callable[[float], None] | None) -> bool:
         """Close the gap among the active rows. False if the steps ran out or nothing could move."""
@@ -120,9 +121,13 @@ class _Solver:
     def improve(self, survey: Survey) -> bool:
         """One round. False if nothing could move."""
         state, kept = self.state, self.fresh[:_MAX_KEPT]
-        size = padded(kept.size + min(_MOST_NEW, max(_LEAST_NEW, self.active.size // _ROWS_PER_NEW)), np.float32)
+        size = padded(
+            kept.size + min(_MOST_NEW, max(_LEAST_NEW, self.active.size // _ROWS_PER_NEW)), np.float32
+        )
         count = self.active.size * self.shape[0]
-        whole = count <= max(size, _WHOLE) or (not self.coefficients.any() and count**2 * self.gram.cost <= _WHOLE_COST)
+        whole = count <= max(size, _WHOLE) or (
+            not self.coefficients.any() and count**2 * self.gram.cost <= _WHOLE_COST
+        )
         if whole:
             chosen, tol = (self.active + self.gram.size * np.arange(self.shape[0])[:, None]).ravel(), 0.0
         else:
@@ -185,28 +190,45 @@ class _Solver:
         self.state.output[rows], self.doubt[rows] = 0.0, 0.0
         self.gram.add_exactly(self.state.output, rows, sources, self.coefficients[sources])
 
-    def settled(self, verify: bool) -> bool:
-        """Whether the gap is below `tol`; with `verify`, for certain, once the rows in doubt are exact."""
+    def settled(self, verify: bool) -> Survey | None:
+        """The survey, if its gap is below `tol`; with `verify`, for certain, once the rows in doubt are exact."""
         while (survey := self.survey()).gap < self.tol:
-            if not verify or (worst := Survey(self.state, self.everyone, self.group_count, self.doubt)).gap < self.tol:
-                return True
+            if self.doubt.max() <= (0.0 if verify else self.tol):
+                return survey
+            if not verify:
+                if self.sampled_error() <= _UNVERIFIED_ERROR * self.tol:
+                    return survey
+                self.use_float64()
+                continue
+            if (worst := Survey(self.state, self.everyone, self.group_count, self.doubt)).gap < self.tol:
+                return survey
             self.recompute(np.flatnonzero(worst.contested(survey) & (self.doubt > 0)))
-        return False
+        return None
+
+    def sampled_error(self) -> float:
+        """How far off the outputs of a few rows are. The doubt is often a thousand times that."""
+        rows, sources = (
+            self.everyone[:: max(1, self.gram.size // _SAMPLED_ROWS)],
+            np.flatnonzero(self.coefficients),
+        )
+        exact = np.zeros(self.gram.size)
+        self.gram.add_exactly(exact, rows, sources, self.coefficients[sources])
+        return float(np.abs(exact - self.state.output)[rows].max())
 
     def use_float64(self) -> None:
-        if self.gram.error:
+        if self.gram.error or self.doubt.any():
             self.gram.use_float64()
             self.shrunk, self.active = [], self.everyone
             self.recompute(self.everyone)
 
-    def solution(self, converged: bool) -> Solution:
+    def solution(self, survey: Survey, *, converged: bool) -> Solution:
         state = self.state
-        output = np.tile(state.output, self.shape[0])
-        levels = self.survey().levels()
+        output = np.concatenate([state.output] * self.shape[0])
+        levels = survey.levels()
         free = (state.beta > state.lower) & (state.beta < state.upper)
         for group in range(self.group_count):
-            if (members := free & (state.group == group)).any():
-                levels[group] = (state.target - output)[members].mean()
+            if (residuals := (state.target - output)[free & (state.group == group)]).size:
+                levels[group] = residuals.sum() / residuals.size
         return Solution(
             beta=state.beta.reshape(self.shape),
             bounded=(~free & (state.beta != 0.0)).reshape(self.shape),

@@ -172,7 +172,9 @@ def cross_validate(
         def report(share: float, done: int = fold) -> None:
             progress("cross-validating", (done + share) / count)
 
-        machines = fitter.fit(setting, included=folds != fold, near=full, verify=False, rough=rough, on_progress=report)
+        machines = fitter.fit(
+            setting, included=folds != fold, near=full, verify=False, rough=rough, on_progress=report
+        )
         parts.append(fitter.held_out(machines, np.flatnonzero(folds == fold)))
     return HeldOut.joined(parts, np.argsort(folds, kind="stable"))
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -56,6 +56,8 @@ class Loader:
     def _load_and_warm(self, name: str, version: int) -> StoredModel:
         """Take the path of a request, so that no caller waits for Numba to compile or load a kernel."""
         stored = self._source.load(name, version)
+        if self._settings.float32:
+            stored = replace(stored, model=stored.model.in_float32())
         schema = stored.model.spec.input.table
         names = schema.names if schema else ()
         for rows in self._warming_rows(stored.model):

@@ -49,6 +49,7 @@ class Settings:
         "Each worker's threads for large requests. The default shares out the CPU limit.",
         within=(1, 1024),
     )
+    float32: bool = _setting(False, None, "Score batches in float32: faster, with the same decisions.")
     max_connection_seconds: float = _setting(
         300.0, "S", "After this, a client is asked to reconnect, so that load spreads.", within=(1, 20 * _DAY)
     )

@@ -29,7 +29,7 @@ _MATRICES = {
 _COLUMNS = _VECTORS | _MATRICES
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class ServedPrediction(Prediction):
     """A prediction, with the name and version that gave it."""
 

@@ -1,0 +1,61 @@
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from sklearn.datasets import dump_svmlight_file
+from sklearn.metrics.pairwise import rbf_kernel
+from xopen import xopen
+
+from benchmarks.bench import Findings, Ratio
+from benchmarks.peers import CHECKOUT
+from benchmarks.training.fit import Machine
+from benchmarks.training.objective import objective
+
+
+def test_the_objective_matches_dense_algebra_across_blocks():
+    rng = np.random.default_rng(0)
+    rows, values, c = rng.normal(size=(1300, 4)), rng.normal(size=1300), rng.normal(size=1200)
+    result = {"support": np.arange(100, 1300), "coefficients": c}
+    quadratic, size = 0.5 * c @ rbf_kernel(rows[100:], gamma=0.3) @ c, np.abs(c).sum()
+
+    assert objective(Machine(gamma=0.3), rows, values, result) == pytest.approx(quadratic - size)
+    regression = objective(Machine(gamma=0.3, epsilon=0.1), rows, values, result)
+    assert regression == pytest.approx(quadratic - c @ values[100:] + 0.1 * size)
+
+
+def test_ratios_use_medians_and_show_a_missed_target():
+    ratios = [
+        Ratio(work="a", against="peer", target=3.0, ours=[1, 1, 50], theirs=[2]),
+        Ratio(work="b", against="peer", target=3.0, ours=[2], theirs=[16, 18, 8]),
+    ]
+
+    lines = Findings(ratios=[*ratios, Ratio.mean_of(ratios, "mean", 3.9)]).render().splitlines()
+
+    assert [line.split(" | ")[4:7] for line in lines[2:]] == [
+        ["2.00", "0.0400 to 2.00", "3, missed"],
+        ["8.00", "4.00 to 9.00", "3"],
+        ["4.00", "0.400 to 4.24", "3.9"],
+    ]
+
+
+def test_the_command_compares_our_solution_with_libsvm(tmp_path):
+    rng = np.random.default_rng(0)
+    (tmp_path / "libsvm").mkdir()
+    for file in ("ijcnn1.xz", "ijcnn1.t.xz"):
+        rows = rng.normal(size=(100, 5))
+        with xopen(tmp_path / "libsvm" / file, "wb") as stream:
+            dump_svmlight_file(rows, np.sign(rows[:, 0]), stream, zero_based=False)
+    options = [
+        "--sections=others",
+        "--sets=ijcnn1-laplacian",
+        f"--peer-env={sys.prefix}",
+        f"--data={tmp_path}",
+    ]
+    options.append(f"--plot={tmp_path}/ratios.svg")
+
+    printed = subprocess.check_output([sys.executable, "-m", "benchmarks", *options], cwd=CHECKOUT, text=True)
+
+    assert abs(float(re.search(r"objective (\S+); 100.00% of labels equal", printed)[1])) < 1e-4
+    assert "ijcnn1-laplacian / scikit-learn" in (tmp_path / "ratios.svg").read_text()
