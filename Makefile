@@ -7,6 +7,7 @@ export PATH := $(TOOLS)/bin:$(PATH)
 # Python then compiles only the modules that are used, once; pip would compile them all.
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
+NUMERIC := tests/kernels tests/solver tests/model tests/features tests/data/test_libsvm.py tests/training/test_tasks.py
 PROTOS := $(wildcard proto/svmserve/v1/*.proto)
 protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) $(PROTOS)
 # The Open Inference Protocol gets a descriptor and no stubs, which would clash with its clients' own.
@@ -25,8 +26,10 @@ demo: .venv/.runtime ## Train a model on real data, serve it and call it
 test: lint ## Run every check, then the tests; ARGS goes to pytest
 	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
 
-test-slow: .venv/.dev tools .venv-tools/.slow ## The image, Prometheus, other clients, and other CPUs; needs Debian and root
+test-slow: .venv/.dev tools .venv-tools/.slow ## The image, Prometheus, other clients, AVX2 and bounds checks; needs Debian and root
 	KSERVE_PYTHON=$(TOOLS)/kserve/bin/python $(BIN)/python -m pytest -m slow $(ARGS)
+	NUMBA_CACHE_DIR=$(TOOLS)/avx2 NUMBA_CPU_NAME=x86-64-v3 NUMBA_CPU_FEATURES= $(BIN)/python -m pytest $(NUMERIC)
+	NUMBA_CACHE_DIR=$(TOOLS)/checked NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest $(NUMERIC)
 
 tools: .venv-tools/.conda ## Install Helm, Compose, SeaweedFS and grpcurl with micromamba, for the tests that use them
 

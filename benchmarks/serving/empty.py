@@ -1,4 +1,4 @@
-"""A gRPC server that does nothing, as the ceiling for any in Python: `python -m benchmarks.serving.empty PORT`."""
+"""A gRPC server that does nothing, as a ceiling: `python -m benchmarks.serving.empty PORT`."""
 
 import sys
 

@@ -7,13 +7,14 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import grpc
 import numpy as np
 
 from benchmarks.drills.harness import CHANNEL_OPTIONS
 
-_CONNECTIONS, _RUN_SECONDS = 4, 2.0
+_CONNECTIONS, _RUN_SECONDS = 4, 1.5
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,11 @@ class Load:
     address: str
     method: str
     request: bytes
+
+    def reply(self) -> bytes:
+        with grpc.insecure_channel(self.address, CHANNEL_OPTIONS) as channel:
+            call: Any = channel.unary_unary(self.method)
+            return bytes(call(self.request, timeout=60))
 
     def seconds_each(self, repeats: int, streams: int = 4) -> list[float]:
         """The inverse of the throughput, with `streams` calls open on each connection."""
@@ -37,8 +43,7 @@ class Load:
     def _run(self, count: int, *flags: str) -> tuple[float, float]:
         """Seconds per request, and the p99 of their latency."""
         program = shutil.which("h2load") or sys.exit("h2load is missing; install Debian's nghttp2-client")
-        with grpc.insecure_channel(self.address, CHANNEL_OPTIONS) as channel:
-            reply: bytes = channel.unary_unary(self.method)(self.request, timeout=60)
+        reply = self.reply()
         with tempfile.TemporaryDirectory() as folder:
             body, log = Path(folder, "body"), Path(folder, "log")
             body.write_bytes(len(self.request).to_bytes(5, "big") + self.request)

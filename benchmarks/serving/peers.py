@@ -12,14 +12,17 @@ from pathlib import Path
 import grpc
 import numpy as np
 
-from benchmarks.drills.harness import CHANNEL_OPTIONS, NAME, seconds_until
+from benchmarks.drills.harness import NAME, seconds_until
 from benchmarks.peers import CHECKOUT
 from benchmarks.serving.empty import METHOD
 from benchmarks.serving.h2load import Load
 from svmcore.arrays import Array
 from svmserve.server.oip.messages import message_class
 
-_FIT = "import joblib, numpy, sklearn.svm; d = numpy.load('data.npz'); joblib.dump(sklearn.svm.SVC().fit(**d), 'model.joblib')"
+_FIT = """
+import joblib, numpy, sklearn.svm
+joblib.dump(sklearn.svm.SVC().fit(**numpy.load("data.npz")), "model.joblib")
+"""
 
 
 def inference(address: str, rows: Array) -> Load:
@@ -72,8 +75,8 @@ def _answering(command: list[str], folder: Path, load: Load) -> Iterator[None]:
     def answers() -> bool:
         if process.poll() is not None:
             sys.exit(f"{command[0]} ended; see its message above")
-        with suppress(grpc.RpcError), grpc.insecure_channel(load.address, CHANNEL_OPTIONS) as channel:
-            return bool(channel.unary_unary(load.method)(load.request, timeout=10))
+        with suppress(grpc.RpcError):
+            return bool(load.reply())
         return False
 
     with subprocess.Popen(command, cwd=folder, stdout=sys.stderr) as process:

@@ -142,7 +142,7 @@ def _grid_search(job: Job) -> Fit:
         search = GridSearchCV(SVC(tol=TOLERANCE), job.options["grid"], cv=PredefinedSplit(folds), n_jobs=2)
         table = search.fit(rows, targets).cv_results_
         sizes = np.bincount(folds)
-        scores = sum(table[f"split{at}_test_score"] * size for at, size in enumerate(sizes)) / folds.size
+        scores: Any = sum(table[f"split{at}_test_score"] * size for at, size in enumerate(sizes)) / folds.size
         cells = sorted(zip(table["param_C"], table["param_gamma"], scores, strict=True))
         return lambda test_rows: {"predicted": search.predict(test_rows), "cells": cells}
 

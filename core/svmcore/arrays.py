@@ -95,7 +95,7 @@ def compact(rows: Rows) -> Rows:
         if 3 * np.count_nonzero(filled := rows != 0.0) >= rows.size:
             return rows
         cells, width = np.flatnonzero(filled), rows.shape[1]  # SciPy's conversion takes four times as long.
-        index = np.int32 if rows.size < 2**31 else np.int64
+        index: Any = np.int32 if rows.size < 2**31 else np.int64
         starts = np.searchsorted(cells, np.arange(len(rows) + 1) * width).astype(index)
         return sparse.csr_array(
             (rows.take(cells), cells.astype(index) % index(width), starts), shape=rows.shape

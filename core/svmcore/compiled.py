@@ -14,7 +14,7 @@ def compiled(function: Function) -> Function:
 
 
 def brief(function: Function) -> Function:
-    """As `compiled`, but it keeps the GIL: handing that to another thread can take longer than the function."""
+    """As `compiled`, but it keeps the GIL, whose handover can take longer than the function."""
     return cast(Function, njit(cache=True, error_model="numpy")(function))
 
 

@@ -51,6 +51,8 @@ def use_everything(folder: Path) -> None:
             {"tune_thresholds": True},
         ),
         (rows, rows[:, 1], {}),
+        (rows, classes == 0, {"C": 30, "gamma": 0.05}),  # Slow enough for Newton steps, in float32
+        (rows, classes == 0, {"C": 1e4, "gamma": 0.01, "tol": 1e-6}),  # and in float64.
         (rows, None, {"task": "one-class"}),
         (table, signs, {"text": "note"}),
         (wide, wide[:, 0] > 0, {"probabilities": False}),
@@ -60,6 +62,7 @@ def use_everything(folder: Path) -> None:
     for data, labels, options in jobs:
         model = svmcore.train(data, labels, warn=lambda _: None, **options)
         model.predict(data)
+        model.in_float32().predict(data)
         explain(model, model.probe_rows())
         if loader.attempt(
             "model", svmcore.publish(model, "model", folder / "models", warn=lambda _: None)

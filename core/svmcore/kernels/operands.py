@@ -71,7 +71,7 @@ def padded(count: int, dtype: DTypeLike) -> int:
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """An array that starts on a cache line: a load that straddles two costs twice as much."""
     raw = np.empty(math.prod(shape) + _CACHE_LINE, dtype)
-    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % _CACHE_LINE)
+    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % _CACHE_LINE)
 
 
 def pack(stream: Stream, rows: IntArray, common_count: int, rare_count: int) -> Panels:

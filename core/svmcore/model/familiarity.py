@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from svmcore.arrays import Array, FloatArray, IntArray, Rows, csr_parts, writable
-from svmcore.compiled import compiled
+from svmcore.compiled import brief, compiled
 from svmcore.errors import DamagedModelError
 from svmcore.stored import read_array
 
@@ -28,7 +28,7 @@ class Ranges:
         return _outside_csr(*csr_parts(rows), self._columns, self._limits, self._zero_is_outside)
 
 
-@compiled
+@brief
 def _outside_dense(rows: FloatArray, columns: IntArray, limits: FloatArray) -> IntArray:
     found, count = np.empty((len(rows), 2), np.int64), 0
     for row in range(len(rows)):

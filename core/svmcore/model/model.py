@@ -144,7 +144,7 @@ class Model:
         """`rows`, if they have a form that this model takes."""
         schema, width = self.spec.input.table, self.spec.input.column_count
         if self._takes_matrices and is_sound(rows, width):
-            return rows  # type: ignore[no-any-return]
+            return rows
         if schema is None and is_frame(rows):
             rows = by_position(as_rows(rows))
         elif not isinstance(rows, Table):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from svmcore.arrays import FloatArray, IntArray, writable
-from svmcore.compiled import compiled
+from svmcore.compiled import brief
 from svmcore.model.spec import Calibration, Isotonic, Sigmoid
 
 _MAX_LOG_ODDS = 27.0  # Keeps a probability about 2e-12 away from 0 and from 1.
@@ -33,7 +33,7 @@ class Curves:
         return _apply(writable(scores), self._lines, self._starts, self._knots, self._levels)
 
 
-@compiled
+@brief
 def _apply(
     scores: FloatArray, lines: FloatArray, starts: IntArray, knots: FloatArray, levels: FloatArray
 ) -> FloatArray:

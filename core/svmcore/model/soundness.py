@@ -1,4 +1,4 @@
-"""Checks on rows and scores. They are compiled since, on one row, each NumPy call costs as much as all of them."""
+"""Checks on rows and scores, compiled because on one row a single NumPy call costs as much as all of them."""
 
 import math
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from svmcore.arrays import FloatArray
-from svmcore.compiled import brief, compiled
+from svmcore.compiled import brief
 
 _FLOAT64 = np.dtype(np.float64)
 
@@ -18,7 +18,7 @@ def is_sound(rows: Any, width: int) -> bool:
     return rows.size > 0 and rows.flags.carray and _all_finite(rows)
 
 
-@compiled
+@brief
 def _all_finite(rows: FloatArray) -> bool:
     finite = True
     for row in range(rows.shape[0]):

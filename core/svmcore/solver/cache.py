@@ -55,7 +55,7 @@ def add_rows(values: Array, slots: IntArray, weights: FloatArray, rows: IntArray
 
 @compiled
 def extend_block(last: Array, known: IntArray, side: Array, out: Array, first: int, end: int) -> None:
-    """Rows `first` to `end` of a symmetric block that starts as last[known, known]. `side` is its other columns."""
+    """Rows `first` to `end` of the symmetric block of last[known, known] and the columns `side`."""
     kept, count = known.size, len(side)
     for row in range(first, end):
         if row < kept:

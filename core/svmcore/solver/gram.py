@@ -48,7 +48,7 @@ class Gram:
         return part
 
     def for_pairs(self, classes: IntArray, most_bytes: int) -> "Gram":
-        """The best source for a subset for each pair of classes. Small ones of wide rows are quicker to look up."""
+        """The best source of each pair's subset. Small pairs of wide rows are quicker to look up."""
         small = 2 * self.size <= _SMALL_SUBSET * (classes.max() + 1)
         if not (small and self.cost > _CACHED_COST and 8 * self.size**2 <= most_bytes):
             return self
@@ -69,7 +69,7 @@ class Gram:
         self._start(self._members, self.workers, self._cache_bytes)
 
     def block(self, rows: IntArray) -> Array:
-        """K[rows, rows], its width padded to whole vectors. Rows that the last block had should come first."""
+        """K[rows, rows], padded to whole vectors. Rows that the last block had should come first."""
         if self.cost <= _CACHED_COST:
             return self._matrix(self._stream, rows, rows)
         places, last = self._last_block or (np.full(self.size, -1), np.empty((0, 0), self._dtype))

@@ -29,8 +29,8 @@ class Variables(NamedTuple):
 class Survey:
     """The variables of some rows, at one moment.
 
-    Side 2g holds the residuals of group g that can rise, and side 2g + 1 minus those that can fall. Two *pulls*
-    from opposite sides are a violating pair if their sum is positive.
+    Side 2g holds the residuals of group g that can rise, and side 2g + 1 minus those that can fall. Two
+    *pulls* from opposite sides are a violating pair if their sum is positive.
     """
 
     __slots__ = ("_pulls", "_rows", "_state", "_strongest", "gap")
@@ -49,11 +49,11 @@ class Survey:
         return np.array([sum(finite) / max(len(finite), 1) for finite in ends])
 
     def contested(self, ends: "Survey | None" = None) -> BoolArray:
-        """Whether each row has a variable that is free, or that reaches the gap: this survey's, or that of `ends`."""
+        """Whether each row has a variable that is free or reaches the gap, which may be that of `ends`."""
         return _contested(self._pulls, (ends or self)._strongest, self._rows.size)
 
     def working_set(self, kept: IntArray, size: int, seed: int) -> IntArray:
-        """`kept`, then strong violators from each side: about `size` variables, with the pair that sets the gap."""
+        """`kept`, then strong violators from each side, the gap's own pair among them: about `size`."""
         state = self._state
         return _working_set(self._pulls, self._strongest, self._rows, state.output.size, kept, size, seed)
 

@@ -47,7 +47,7 @@ def solve(
     """Minimise `dual`.
 
     near: an earlier solution on the same rows and kernel, to start from.
-    verify: False checks only a sample of the rows in float64, for fits that only serve to score held-out rows.
+    verify: False checks only a sample of the rows in float64, for fits that score held-out rows.
     max_steps: when to give up, if sooner than usual.
     on_progress: gets an estimate of the share done.
     """
@@ -191,7 +191,7 @@ class _Solver:
         self.gram.add_exactly(self.state.output, rows, sources, self.coefficients[sources])
 
     def settled(self, verify: bool) -> Survey | None:
-        """The survey, if its gap is below `tol`; with `verify`, for certain, once the rows in doubt are exact."""
+        """The survey, if its gap is below `tol`. With `verify`, the rows in doubt are first made exact."""
         while (survey := self.survey()).gap < self.tol:
             if self.doubt.max() <= (0.0 if verify else self.tol):
                 return survey

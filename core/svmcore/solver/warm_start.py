@@ -33,7 +33,7 @@ def started_near(dual: Dual, near: Solution) -> tuple[Dual, Solution]:
 
 
 def _grown(near: Solution, start: FloatArray) -> Solution:
-    """When C grows, most coefficients grow with it. Outputs are linear in them, so that part needs no kernel."""
+    """Most coefficients grow with C. Outputs are linear in them, so that growth needs no kernel."""
     following = near.bounded & (start != 0.0)
     if 2 * np.count_nonzero(following) <= np.count_nonzero(near.beta):
         return near

@@ -157,7 +157,7 @@ def _quantile_edges(ordered: FloatArray) -> FloatArray:
 
 @compiled
 def _shares_above(values: FloatArray, shares: FloatArray, edges: FloatArray) -> FloatArray:
-    """`Histograms.of` for hundreds of sharp signals, which are the rows of `values`. Most values are often 0."""
+    """As `Histograms.of`, for hundreds of sharp signals: the rows of `values`, often mostly 0."""
     above = np.zeros(edges.shape)
     for signal in range(len(values)):
         at_zero = 0.0
