@@ -37,8 +37,9 @@ def _parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS), help="default: all")
     add("--sets", nargs="+", choices=PROBLEMS, default=[], help="default: all")
-    add("--repeats", type=_positive, default=5, help="runs of each measurement")
-    add("--patience", type=_positive, default=15, help="seconds after which a tool repeats a fit no more")
+    add("--repeats", type=_positive, default=3, help="runs of each measurement")
+    add("--patience", type=_positive, default=12, help="seconds after which a tool repeats a fit no more")
+    add("--limit", type=_positive, default=270, help="seconds after which a peer's fit is stopped")
     add("--rows", type=_positive, help="sample this many rows of each file, for a quick trial")
     add("--data", type=Path, default=CHECKOUT.parent / "shared/data", help="holds libsvm/ and reuters21578/")
     add("--peer-env", type=Path, help="a virtual environment that has the peers; default: make .venv-peers")

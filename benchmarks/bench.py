@@ -2,6 +2,7 @@
 
 import json
 import math
+import signal
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
@@ -20,6 +21,8 @@ class Bench:
     repeats: int
     patience: float
     """A tool repeats a fit only while it has spent fewer seconds than this on it."""
+    limit: float
+    """A peer's fit is stopped after so many seconds, which makes its ratio a lower bound."""
     rows: int | None
     sets: Sequence[str]
     """Empty for all."""
@@ -81,11 +84,13 @@ def duration(seconds: float) -> str:
     return f"{_three_digits(seconds / size)} {unit}"
 
 
-def run_module(python: Path | str, module: str, job: dict[str, Any]) -> None:
-    """In a process of its own, whose output is progress."""
+def run_module(python: Path | str, module: str, job: dict[str, Any]) -> bool:
+    """In a process of its own, whose output is progress. False if its own alarm ended it."""
     command = [str(python), "-m", module, json.dumps(job)]
-    if subprocess.run(command, cwd=CHECKOUT, stdout=sys.stderr, check=False).returncode:
+    status = subprocess.run(command, cwd=CHECKOUT, stdout=sys.stderr, check=False).returncode
+    if status not in (0, -signal.SIGALRM):
         sys.exit(f"{module} failed; see its message above")
+    return status == 0
 
 
 def _three_digits(number: float) -> str:

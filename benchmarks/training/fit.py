@@ -4,6 +4,7 @@ A peer runs this in the peers' environment, so each tool's imports stay inside i
 """
 
 import json
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -43,6 +44,8 @@ class Job:
     machine: Machine
     repeats: int
     patience: float
+    limit: float
+    """Seconds for one fit; 0 is no limit."""
     options: dict[str, Any] = field(default_factory=dict)
     """More of `svmcore.train`'s. A peer knows only `grid`."""
 
@@ -170,10 +173,12 @@ def run(job: Job) -> None:
     seconds: list[float] = []
     result: dict[str, Any] = {"start_mib": peak_mib()}
     while len(seconds) < job.repeats and sum(seconds) < job.patience:
+        signal.setitimer(signal.ITIMER_REAL, job.limit)
         began = time.perf_counter()
         answers = fit(rows, targets)
         seconds.append(time.perf_counter() - began)
         result.setdefault("peak_mib", peak_mib())
+    signal.setitimer(signal.ITIMER_REAL, 0)
     result |= answers(load_rows(folder / "test_rows").astype(dtype, copy=False))
     np.savez(folder / "result.npz", seconds=seconds, **result)
 

@@ -31,18 +31,19 @@ class Stage:
     data: Data
     folder: Path
 
-    def run(self, tool: str, repeats: int | None = None, **options: Any) -> Result:
+    def run(self, tool: str, **options: Any) -> Result:
         job = Job(
             tool=tool,
             folder=str(self.folder),
             machine=self.machine,
-            repeats=repeats or self.bench.repeats,
+            repeats=self.bench.repeats,
             patience=self.bench.patience,
+            limit=0 if tool == OURS else self.bench.limit,
             options=options,
         )
-        run_module(
-            sys.executable if tool == OURS else self.bench.peers, "benchmarks.training.fit", asdict(job)
-        )
+        python = sys.executable if tool == OURS else self.bench.peers
+        if not run_module(python, "benchmarks.training.fit", asdict(job)):
+            return {"seconds": np.array([job.limit])}
         with np.load(self.folder / "result.npz") as saved:
             result = dict(saved)
         print(f"{self.name}, {tool}: {duration(median(result['seconds']))}", file=sys.stderr)
@@ -50,6 +51,8 @@ class Stage:
 
     def compared(self, ours: Result, theirs: Result) -> str:
         """A negative difference of objectives is a better minimum of ours."""
+        if "predicted" not in theirs:
+            return "the peer was stopped, so the ratio is a lower bound"
         if "cells" in theirs:
             apart = np.abs(ours["cells"] - theirs["cells"])[:, 2] * len(self.data.targets)
             return f"{(apart < 0.5).sum()} of {apart.size} scores equal; at most {apart.max():.0f} rows apart"

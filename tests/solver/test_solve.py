@@ -118,7 +118,7 @@ def test_unverified_fits_along_a_rising_c_stay_feasible_exact_and_quick(gamma):
         solution = solve(gram, dual, 1e-3, near=solution, verify=False)
 
         assert kkt_gap(matrix, dual, solution.beta) < 1e-2
-        assert solution.steps < 1_000_000  # SMO alone takes tens of millions at the largest C.
+        assert solution.steps < 1_000_000  # SMO alone takes ten million at the largest C.
 
 
 def test_a_newton_step_solves_the_free_variables_like_numpy():

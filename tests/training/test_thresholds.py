@@ -9,7 +9,7 @@ from svmcore.evaluation.diagnostics import diagnose
 from svmcore.features.table import Table
 from svmcore.model.decisions import Decision
 from svmcore.training.options import TrainOptions
-from svmcore.training.search import fold, table
+from svmcore.training.search import fold
 from svmcore.training.thresholds import choose_thresholds
 from svmcore.training.train import train
 
@@ -109,7 +109,7 @@ def test_a_search_encodes_each_fold_once_and_scores_as_if_it_did_not(monkeypatch
     monkeypatch.setattr(fold, "fit_features", lambda *arguments: fits.append(1) or fit(*arguments))
     kept = train(*given, options).spec.training.search
     assert len(fits) == options.folds
-    monkeypatch.setattr(table, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(fold, "_KEPT_BYTES", 0)
     assert train(*given, options).spec.training.search.cells == kept.cells
     assert len(fits) > 2 * options.folds
 

@@ -18,6 +18,7 @@ from svmcore.training import tuning
 from svmcore.training.examples import Examples
 from svmcore.training.folds import assign_folds
 from svmcore.training.options import TrainOptions
+from svmcore.training.search import trial
 from svmcore.training.search.metrics import METRICS, measure
 from svmcore.training.targets import encode_targets
 from svmcore.training.train import train
@@ -164,7 +165,9 @@ def test_settings_without_a_solution_are_recorded_and_passed_over(capsys):
 
 def test_a_budget_keeps_the_complete_cells(monkeypatch, capsys):
     _, whole = tuned()
-    monkeypatch.setattr(tuning, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+    tick = itertools.count().__next__
+    for module in (tuning, trial):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=tick, time=tick))
     _, cut = tuned(tune_seconds=200)
     assert cut.out_of_time
     assert 0 < len(cut.cells) < len(whole.cells)

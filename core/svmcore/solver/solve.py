@@ -27,6 +27,7 @@ _LEAST_NEW, _MOST_NEW, _ROWS_PER_NEW = 192, 512, 16  # With few rows, a large bl
 _WHOLE = 384  # This few variables are one working set;
 _WHOLE_COST = 6e7  # and so, at a cold start, are those whose block takes so few multiply-adds.
 _INNER_GAP = 0.15  # Of the gap: a subproblem's last digits are undone by the next working set anyway.
+_STEPS_PER_VARIABLE = 200  # In one round: enough to pay for Newton steps on a large block.
 _SHRINK_WHEN = 0.85  # Rows are set aside in batches, each of which costs a pass of its own to catch up.
 _AIM = 0.9  # Of tol: leaves room for float32's error, so that the check in float64 seldom sends us back.
 _MAX_CHECKS = 6  # After this many failed checks, float32 is given up.
@@ -138,7 +139,7 @@ class _Solver:
         residual = state.target[chosen] - state.output[rows] - survey.levels()[group]
         block, tol = self.gram.block(rows), max(tol, 0.5 * self.tol)
         problem = Variables(residual, lower, upper, group, beta, np.zeros(beta.size))
-        steps = min(20 * size, self.max_steps - self.steps)
+        steps = min(_STEPS_PER_VARIABLE * size, self.max_steps - self.steps)
         self.steps += solve_block(block, problem, self.group_count, tol, steps)
         change = beta - before
         moved = np.flatnonzero(change)
