@@ -5,6 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import svmcore
+from svmserve.server.loader import Loader
+from svmserve.server.settings import Settings
+from svmserve.server.sources import RepositorySource
 
 RNG = np.random.default_rng(0)
 ROWS = RNG.normal(size=(400, 5))
@@ -53,3 +56,12 @@ def test_rows_beyond_float32_are_scored_exactly():
     model, rows = svmcore.train(ROWS, LABELS["binary"], kernel="poly"), ROWS * 1e25
 
     assert_array_equal(model.in_float32().predict(rows).scores, model.predict(rows).scores)
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_a_server_loads_models_in_float32_if_asked(asked, tmp_path):
+    version = svmcore.publish(svmcore.train(ROWS, LABELS["binary"]), "model", tmp_path)
+
+    loaded = Loader(RepositorySource(tmp_path), Settings(float32=asked)).attempt("model", version)
+
+    assert loaded.stored.model.float32 is asked
