@@ -370,3 +370,14 @@ def test_published_files_have_their_published_sizes(shared_data, name, shape, fi
     rows = read_for_training(shared_data / name).rows
     assert rows.shape == shape
     assert " ".join(str(cells[0]) for cells in rows.columns.values()).startswith(first_row)
+
+
+@pytest.mark.parametrize("cells", [["0.5-", "2", "3-"], ["-0.5", "2", "3.-"]])
+def test_a_trailing_minus_is_read_in_a_column_that_is_otherwise_plain(cells, tmp_path):
+    (tmp_path / "rows.csv").write_text(
+        "x,y\n" + "".join(f"{cell},{at % 2}\n" for at, cell in enumerate(cells))
+    )
+
+    dataset = read_for_training(str(tmp_path / "rows.csv"), ReadOptions())
+
+    assert [float(cell) for cell in dataset.rows.columns["x"]] == [-0.5, 2, -3]

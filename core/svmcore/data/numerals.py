@@ -27,6 +27,7 @@ _DIGITS = {
     for mark, other in (".,", ",.")
 }
 _ONLY_DOTTED = re.compile(r"[-+0-9.eE\n]*")
+_TRAILING_MINUS = re.compile(r"-(?<=[0-9.]-)$", re.MULTILINE)
 _SURELY_DOT = re.compile(
     r"^[-+]?(?![1-9][0-9]{0,2}\.[0-9]{3}$)[0-9]*\.[0-9]+(?:[eE][-+]?[0-9]+)?$", re.MULTILINE
 )
@@ -48,7 +49,7 @@ def is_numeral(text: str) -> bool:
 
 def is_plain(text: str) -> bool:
     """Whether lines of cells hold nothing that `float` would read other than as the pipeline does."""
-    return _ONLY_DOTTED.fullmatch(text) is not None
+    return _ONLY_DOTTED.fullmatch(text) is not None and not _TRAILING_MINUS.search(text)
 
 
 def _parse(text: str) -> _Numeral | None:
