@@ -165,7 +165,7 @@ def test_with_its_secrets_it_needs_a_token_and_still_lets_probes_in(model, blobs
             client.predict("blobs", blobs[0][:2])
 
 
-@pytest.mark.parametrize("unpinned", [False, True])
+@pytest.mark.parametrize("unpinned", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_the_cron_job_promotes_only_what_passes(unpinned, model, files, tmp_path):
     training = {
         "holdout": str(files / "holdout.txt"),
