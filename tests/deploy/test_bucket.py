@@ -150,6 +150,7 @@ def test_pruning_frees_the_objects_and_never_the_number(url, system, model, monk
     assert repository.publish("blobs", model) >= 4
 
 
+@pytest.mark.slow
 def test_a_look_is_one_request_and_a_listing_takes_every_page(url, system, model, calls):
     system.pipe({f"{url}/m{at}/1/manifest.json": b"{}" for at in range(1100)})
     source = RepositorySource(url)

@@ -191,6 +191,7 @@ def test_the_cron_job_promotes_only_what_passes(unpinned, model, files, tmp_path
     assert repository.manifest("blobs", 3).model.training.c == 2
 
 
+@pytest.mark.slow
 def test_compose_trains_serves_and_sends_traffic(tmp_path):
     services = json.loads(output_of(program("docker-compose"), "-f", COMPOSE, "config", "--format=json"))[
         "services"
