@@ -1,6 +1,6 @@
 """The compiled loops behind every kernel value, in training and in scoring.
 
-A tile is a few dozen streamed rows by one panel. It stays in the first-level cache while it is measured,
+A tile is some streamed rows by one panel. It stays in the processor's cache while it is measured,
 passed through the kernel's link, and summed or copied out. Each value's sum runs in the same order
 wherever its row stands in a batch, so a row scores the same alone or among others.
 """
@@ -187,7 +187,7 @@ def evaluate(
     sums[places[r], m] += sum_j weights[m, j] K[r, j], unless `sums` is empty;
     matrix[places[r], j] = K[r, j], unless `matrix` is empty. Its width is a whole number of vectors.
 
-    The named tuples come as plain ones, whose types Numba tells in half the time.
+    The named tuples come as plain ones, whose types Numba tells sooner.
     """
     recipe, stream = Recipe(*plain_recipe), Stream(*plain_stream)
     panels, weights = Panels(*plain_panels), Weights(*plain_weights)

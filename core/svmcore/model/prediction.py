@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from svmcore.model.decisions import Bounds
 
 
-@dataclass(slots=True, kw_only=True)  # Not frozen: making one would then cost as much as scoring a row.
+@dataclass(slots=True, kw_only=True)  # Not frozen: that would slow every one-row call.
 class Prediction:
     """Every array has one entry per row along its first axis; what a model does not give is None."""
 

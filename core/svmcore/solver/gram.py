@@ -1,4 +1,4 @@
-"""The kernel matrix of the training rows, as the solver sees it: blocks and products, never the whole."""
+"""The kernel matrix of the training rows, as the solver sees it: blocks and products, seldom the whole."""
 
 from copy import copy
 from functools import partial
