@@ -1,4 +1,4 @@
-# One image serves and trains; see docs/deploy.md. Any base with Python 3.11 or later and venv will do.
+# One image serves and trains; see docs/guides/deploying.md. Any base with Python 3.11 or later and venv will do.
 ARG BASE_IMAGE=docker.io/library/python:3.11.13-slim-bookworm
 
 FROM ${BASE_IMAGE} AS build

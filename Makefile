@@ -14,7 +14,7 @@ protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --pyi_out=
 OIP := svmserve/server/oip/inference.binpb
 describe = $(BIN)/python -m grpc_tools.protoc -Iproto --descriptor_set_out=$(1) proto/inference/inference.proto
 
-.PHONY: help demo test test-slow tools lint format proto check-stubs benchmark
+.PHONY: help demo test test-slow tools lint format proto docs check-stubs benchmark
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -47,6 +47,9 @@ format: .venv/.dev ## Sort imports and format the code
 proto: .venv/.dev ## Regenerate the gRPC stubs
 	$(call protoc,service)
 	$(call describe,service/$(OIP))
+
+docs: .venv/.runtime ## Regenerate the option tables of the manual
+	$(BIN)/python docs/generate.py
 
 check-stubs: .venv/.dev ## Fail if the stubs are not what the proto generates
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(call protoc,"$$fresh") && \

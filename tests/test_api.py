@@ -175,7 +175,7 @@ def test_mistakes_are_named(arguments, message):
 
 
 @pytest.mark.filterwarnings("error::svmcore.api.SvmWarning")
-@pytest.mark.parametrize("page", ["python.md", "migrating.md"])
+@pytest.mark.parametrize("page", ["reference/python.md", "start/migrating.md"])
 def test_the_manuals_examples_run(page, tmp_path, monkeypatch, capsys):
     text = (Path(__file__).parents[1] / "docs" / page).read_text(encoding="utf-8")
     blocks, names = re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL), {}

@@ -17,7 +17,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "No svmserve server answers Prometheus."
-              runbook: docs/runbook.md#svmservedown
+              runbook: docs/guides/runbook.md#svmservedown
 
   - name: callers' mistakes are quiet, and the server's faults fire
     interval: 1m
@@ -36,7 +36,7 @@ tests:
           - exp_labels: {severity: critical, model: m}
             exp_annotations:
               summary: "10% of the calls to m fail."
-              runbook: docs/runbook.md#svmserveerrors
+              runbook: docs/guides/runbook.md#svmserveerrors
 
   - name: quick calls, then slow ones
     interval: 1m
@@ -57,7 +57,7 @@ tests:
           - exp_labels: {severity: warning, model: m}
             exp_annotations:
               summary: "One call in a hundred to m takes over 1.49s."
-              runbook: docs/runbook.md#svmserveslow
+              runbook: docs/guides/runbook.md#svmserveslow
 
   - name: a rare refusal, then many
     interval: 1m
@@ -74,7 +74,7 @@ tests:
           - exp_labels: {severity: warning, reason: busy}
             exp_annotations:
               summary: "20% of calls are refused as busy."
-              runbook: docs/runbook.md#svmserverejecting
+              runbook: docs/guides/runbook.md#svmserverejecting
 
   - name: a failure that passes, then one that stays
     interval: 1m
@@ -90,7 +90,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "A version or an alias file does not load."
-              runbook: docs/runbook.md#svmserveloadfailed
+              runbook: docs/guides/runbook.md#svmserveloadfailed
 
   - name: a blip, then an outage
     interval: 1m
@@ -106,7 +106,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "The model repository cannot be read. Loaded models go on serving."
-              runbook: docs/runbook.md#svmserverepositorydown
+              runbook: docs/guides/runbook.md#svmserverepositorydown
 
   - name: a share that is always high or rests on few rows is quiet, and one that rises fires
     interval: 1m
@@ -131,7 +131,7 @@ tests:
           - exp_labels: {severity: warning, model: m}
             exp_annotations:
               summary: "m now does not know for 40% of rows."
-              runbook: docs/runbook.md#svmservedontknowrising
+              runbook: docs/guides/runbook.md#svmservedontknowrising
 
   - name: a short burst of score drift, then a lasting one
     interval: 1m
@@ -147,7 +147,7 @@ tests:
           - exp_labels: {severity: warning, model: m, version: "1"}
             exp_annotations:
               summary: "The scores of m@1 are unlike those of training."
-              runbook: docs/runbook.md#svmservescoredrift
+              runbook: docs/guides/runbook.md#svmservescoredrift
 
   - name: a short burst of feature drift, then a lasting one
     interval: 1m
@@ -163,4 +163,4 @@ tests:
           - exp_labels: {severity: warning, model: m, version: "1"}
             exp_annotations:
               summary: "A feature of m@1 is unlike that of training."
-              runbook: docs/runbook.md#svmservefeaturedrift
+              runbook: docs/guides/runbook.md#svmservefeaturedrift

@@ -21,7 +21,7 @@ CASES = ROOT / "tests/deploy/alerts.yml"
 
 
 def test_each_alert_has_a_runbook_entry_a_firing_case_and_a_quiet_one():
-    headings = re.findall(r"^## (\w+)$", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
+    headings = re.findall(r"^## (\w+)$", (ROOT / "docs/guides/runbook.md").read_text(), re.MULTILINE)
     checks = [
         check for case in yaml.safe_load(CASES.read_text())["tests"] for check in case["alert_rule_test"]
     ]

@@ -20,7 +20,8 @@ NODE = ROOT / "examples" / "node"
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    text = (ROOT / "docs" / "reference" / page).read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +35,7 @@ def documented(serving, models, tmp_path_factory):
         yield running
 
 
-@pytest.mark.parametrize(("page", "line_count"), [("client.md", 5), ("grpc.md", 2)])
+@pytest.mark.parametrize(("page", "line_count"), [("client.md", 7), ("protocols.md", 1)])
 def test_the_python_examples_run(documented, page, line_count, capsys):
     names = {}
     for block in blocks(page, "python"):
@@ -44,7 +45,7 @@ def test_the_python_examples_run(documented, page, line_count, capsys):
 
 
 def test_the_page_quotes_the_node_example():
-    quoted, source = blocks("grpc.md", "js"), (NODE / "predict.js").read_text()
+    quoted, source = blocks("protocols.md", "js"), (NODE / "predict.js").read_text()
 
     assert quoted
     assert all(block in source or textwrap.indent(block, "  ") in source for block in quoted)

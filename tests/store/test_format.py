@@ -25,7 +25,7 @@ def manifest_of(folder):
 
 
 def seal(folder, document):
-    """Write a manifest with a valid checksum, by the recipe in docs/model-format.md."""
+    """Write a manifest with a valid checksum, by the recipe in docs/reference/model-format.md."""
     content = {key: value for key, value in document.items() if key != "checksum"}
     checksum = hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
     (folder / "manifest.json").write_text(json.dumps({**content, "checksum": checksum}))

@@ -98,7 +98,7 @@ def centring(summary: ColumnSummary) -> Scaling | None:
 
 
 def default_scale(summary: ColumnSummary) -> ScaleKind:
-    """Standard, except for wide sparse rows, whose rare features it would blow up (see docs/training.md)."""
+    """Standard, except for wide sparse rows, whose rare features it would blow up (docs/performance.md)."""
     if summary.width <= _NARROW or 3 * summary.counts.sum() >= summary.width * summary.row_count:
         return "standard"
     return "none" if np.maximum(-summary.lowest, summary.highest).max(initial=0.0) <= 1.0 else "maxabs"

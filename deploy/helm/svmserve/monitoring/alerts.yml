@@ -1,4 +1,4 @@
-# Each alert has an entry in docs/runbook.md. Scrape the servers under the job name svmserve.
+# Each alert has an entry in docs/guides/runbook.md. Scrape the servers under the job name svmserve.
 groups:
   - name: svmserve
     rules:
@@ -8,7 +8,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No svmserve server answers Prometheus.
-          runbook: docs/runbook.md#svmservedown
+          runbook: docs/guides/runbook.md#svmservedown
 
       # The server's own faults. A caller's mistake, such as INVALID_ARGUMENT, does not count.
       - alert: SvmserveErrors
@@ -19,7 +19,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: '{{ $value | humanizePercentage }} of the calls to {{ or $labels.model "models that are not loaded" }} fail.'
-          runbook: docs/runbook.md#svmserveerrors
+          runbook: docs/guides/runbook.md#svmserveerrors
 
       - alert: SvmserveSlow
         expr: |
@@ -29,7 +29,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: 'One call in a hundred to {{ $labels.model }} takes over {{ $value | humanizeDuration }}.'
-          runbook: docs/runbook.md#svmserveslow
+          runbook: docs/guides/runbook.md#svmserveslow
 
       - alert: SvmserveRejecting
         expr: |
@@ -39,7 +39,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $value | humanizePercentage }} of calls are refused as {{ $labels.reason }}.'
-          runbook: docs/runbook.md#svmserverejecting
+          runbook: docs/guides/runbook.md#svmserverejecting
 
       - alert: SvmserveLoadFailed
         expr: max by (namespace) (svmserve_failing_versions) > 0
@@ -47,7 +47,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A version or an alias file does not load.
-          runbook: docs/runbook.md#svmserveloadfailed
+          runbook: docs/guides/runbook.md#svmserveloadfailed
 
       - alert: SvmserveRepositoryDown
         expr: min by (namespace) (svmserve_repository_up) == 0
@@ -55,7 +55,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The model repository cannot be read. Loaded models go on serving.
-          runbook: docs/runbook.md#svmserverepositorydown
+          runbook: docs/guides/runbook.md#svmserverepositorydown
 
       - record: model:svmserve_decisions:rate15m
         expr: sum by (namespace, model, decision) (rate(svmserve_decisions_total[15m]))
@@ -73,7 +73,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.model }} now does not know for {{ $value | humanizePercentage }} of rows.'
-          runbook: docs/runbook.md#svmservedontknowrising
+          runbook: docs/guides/runbook.md#svmservedontknowrising
 
       - alert: SvmserveScoreDrift
         expr: max by (namespace, model, version) (svmserve_score_drift) > 0.15
@@ -81,7 +81,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: 'The scores of {{ $labels.model }}@{{ $labels.version }} are unlike those of training.'
-          runbook: docs/runbook.md#svmservescoredrift
+          runbook: docs/guides/runbook.md#svmservescoredrift
 
       - alert: SvmserveFeatureDrift
         expr: max by (namespace, model, version) (svmserve_feature_drift_max) > 0.15
@@ -89,4 +89,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: 'A feature of {{ $labels.model }}@{{ $labels.version }} is unlike that of training.'
-          runbook: docs/runbook.md#svmservefeaturedrift
+          runbook: docs/guides/runbook.md#svmservefeaturedrift
