@@ -1,0 +1,122 @@
+"""Today's code against each release. A failure is a broken promise: mend the code, not the record."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.released import answers, surface
+from tests.released.running import buf
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _no_settings_from_the_shell():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("SVMSERVE_")]:
+            patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="module", params=sorted(path.name for path in HERE.glob("v[0-9]*")))
+def release(request):
+    return HERE / request.param
+
+
+@pytest.fixture(scope="module")
+def server(release, tmp_path_factory):
+    with surface.sample_server(release, tmp_path_factory.mktemp("server")) as server:
+        yield server
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def recorded(release, part):
+    facts = set((release / "surface" / f"{part}.txt").read_text().splitlines())
+    assert facts
+    return facts
+
+
+def assert_none(problems):
+    assert not problems, "\n".join(["", *problems])
+
+
+def assert_kept(release, part, today):
+    assert_none(surface.broken(recorded(release, part), set(today)))
+
+
+def assert_same_answers(release, way, server=None):
+    asker = answers.Asker(release, server)
+    cases = [
+        (case, then)
+        for case in lines(release / "answers.jsonl")
+        for ways, then in case["answers"]
+        if way in ways
+    ]
+    assert cases
+    assert_none(
+        [
+            difference
+            for case, then in cases
+            for difference in answers.differences(
+                then, asker.answer(way, case["question"]), f"<{case['name']}>"
+            )
+        ]
+    )
+
+
+@pytest.mark.parametrize("way", [*answers.IN_PROCESS, *answers.COMMANDS])
+def test_stored_models_answer_as_they_did(release, way):
+    assert_same_answers(release, way)
+
+
+@pytest.mark.parametrize("way", answers.SERVED)
+def test_stored_models_are_served_as_they_were(release, server, way):
+    assert_same_answers(release, way, server)
+
+
+def test_aliases_history_and_the_decision_log_read_as_they_did(release):
+    assert_none(
+        list(answers.differences(dict(lines(release / "state.jsonl")), answers.stored_state(release)))
+    )
+
+
+def test_flags_keep_their_spellings_defaults_and_variables(release):
+    assert_kept(release, "flags", surface.flags())
+
+
+def test_commands_keep_their_json_keys_and_exit_statuses(release, tmp_path):
+    assert_kept(release, "commands", surface.commands(release, tmp_path))
+
+
+def test_python_names_keep_their_signatures(release):
+    assert_kept(release, "python-names", surface.python_names())
+
+
+def test_python_functions_keep_their_options_and_results(release):
+    options = {}
+    for fact in recorded(release, "python-objects"):
+        if found := re.fullmatch(r"svmcore\.(\w+) takes (\w+)", fact):
+            options.setdefault(found[1], []).append(found[2])
+    assert_kept(release, "python-objects", surface.python_objects(release, options))
+
+
+@pytest.mark.parametrize("part", ["routes", "rpcs", "metrics"])
+def test_the_server_keeps_its_surface(release, server, part):
+    assert_kept(release, part, getattr(surface, part)(server))
+
+
+def test_the_chart_keeps_its_values(release):
+    assert_kept(release, "chart-values", surface.chart_values(ROOT))
+
+
+def test_the_proto_has_no_breaking_change(release):
+    image = release / "surface/proto.binpb"
+    ended = buf("breaking", ROOT / "proto", "--against", image)
+    assert ended.returncode == 0, ended.stdout + ended.stderr
