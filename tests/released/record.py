@@ -14,6 +14,8 @@ from dataclasses import fields
 from importlib.metadata import version
 from pathlib import Path
 
+from xopen import xopen
+
 import svmcore
 from svmcore.data.files import ReadOptions
 from svmcore.training.options import AnswerOptions, TrainOptions
@@ -30,7 +32,7 @@ def record(checkout, folder, scratch):
     options = keyword_options()
     with surface.sample_server(folder, scratch) as server:
         asker = answers.Asker(folder, server)
-        write_lines(folder / "answers.jsonl", [answered(asker, *item) for item in questions.items()])
+        write_lines(folder / "answers.jsonl.xz", [answered(asker, *item) for item in questions.items()])
         facts = {
             "routes": set(surface.routes(server)),
             "rpcs": set(surface.rpcs(server)),
@@ -104,7 +106,8 @@ def compact(value):
 
 
 def write_lines(path, values):
-    path.write_text("".join(f"{compact(value)}\n" for value in values))
+    with xopen(path, "w", threads=0) as file:
+        file.writelines(f"{compact(value)}\n" for value in values)
 
 
 if __name__ == "__main__":

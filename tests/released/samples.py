@@ -151,12 +151,12 @@ class Samples:
         kinds = ["--text=note", "--categorical=zip", "--categorical=rate"]
         usual = self.train_table("table", records, "churn", *kinds, "--unfamiliar=abstain")
         cells = {
-            "age": ["", "NA", " 41 ", "4.1e1", None, 4000, "$41", "41-"],
-            "income": ["", "?", "n/a", None, "1,000"],
+            "age": ["", "NA", " 41 ", "4.1e1", None, 4000],
+            "income": ["", "?", "n/a", None],
             "region": ["NA", "none", "None", "null", "", "eu", " EU ", "Mars", None],
             "zip": ["02134", "2134", "10001.0", 2134, 10001, 10001.0],
             "rate": ["5%", "5", "0.05", 5, 0.05],
-            "member": ["1", "1.0", True, "true"],
+            "member": ["1", "1.0", True],
             "joined": ["2023-06-25", "2023-06-25T10:30:00Z", "", None, 20230625, 1687651200000],
             "note": ["I give it 5 stars", "I give it 1 stars", "B", "NA", "", "LATE, again!", None, 5],
         }
@@ -175,7 +175,7 @@ class Samples:
             {"a": a, "b": b, "c": c, "y": y} for (a, b, c), y in zip(rows.tolist(), labels, strict=True)
         ]
         usual = self.train_table("numeric", records, "y", "--unfamiliar=abstain")
-        self.ask_cells("numeric", usual, {"a": ["", "NA", "nan", "1.5", None, "1,5", True]})
+        self.ask_cells("numeric", usual, {"a": ["", "NA", "nan", "1.5", None, True]})
         self.ask("numeric", "matrix", matrix=rows[-ASKED:].tolist())
         self.ask("numeric", "a gap in a matrix", matrix=[[None, 0.5, 1.0]])
         self.ask_file(

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
+from xopen import xopen
 
 from tests.released import answers, surface
 from tests.released.running import buf
@@ -34,7 +35,8 @@ def server(release, tmp_path_factory):
 
 
 def lines(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
+    with xopen(path, threads=0) as file:
+        return [json.loads(line) for line in file]
 
 
 def recorded(release, part):
@@ -55,7 +57,7 @@ def assert_same_answers(release, way, server=None):
     asker = answers.Asker(release, server)
     cases = [
         (case, then)
-        for case in lines(release / "answers.jsonl")
+        for case in lines(release / "answers.jsonl.xz")
         for ways, then in case["answers"]
         if way in ways
     ]
