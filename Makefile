@@ -11,7 +11,7 @@ NUMERIC := tests/kernels tests/solver tests/model tests/features tests/data/test
 PROTOS := $(wildcard proto/svmserve/v1/*.proto)
 protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) $(PROTOS)
 # The Open Inference Protocol gets a descriptor and no stubs, which would clash with its clients' own.
-OIP := svmserve/server/oip/inference.binpb
+OIP := svmserve/server/transport/oip/inference.binpb
 describe = $(BIN)/python -m grpc_tools.protoc -Iproto --descriptor_set_out=$(1) proto/inference/inference.proto
 
 .PHONY: help demo test test-slow tools lint format proto docs check-stubs benchmark

@@ -10,14 +10,14 @@ from sklearn.metrics import log_loss
 from sklearn.svm import SVC
 
 from benchmarks.peers import CHECKOUT
-from svmcore.arrays import Array, Csr, with_width
-from svmcore.data.libsvm import read_libsvm
-from svmcore.training.certification import Scored, certify
-from svmcore.training.held_out import HeldOut
+from svmcore.base.arrays import Array, Csr, with_width
+from svmcore.data.formats.libsvm import read_libsvm
+from svmcore.training.answers.certification import Scored, certify
+from svmcore.training.machines.held_out import HeldOut
 from svmcore.training.options import AnswerOptions, TrainOptions
 from svmcore.training.targets import encode_targets
 from svmcore.training.train import train
-from svmserve.cli.guarantee import print_guarantee
+from svmserve.cli.render.guarantee import print_guarantee
 
 _TRAINING_ROWS, _TEST_ROWS, _CHOOSING_ROWS, _DRAWS = 10_000, 6_500, 26_000, (400, 4000)
 _YES_TARGET, _NO_TARGET = 0.2, 0.05

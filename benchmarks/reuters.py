@@ -17,9 +17,9 @@ from rich.console import Console
 from rich.table import Table as Printed
 from xopen import xopen
 
+from svmcore.answers.prediction import Prediction
 from svmcore.evaluation.classification import Evaluation, evaluate_topics
-from svmcore.features.table import Table
-from svmcore.model.prediction import Prediction
+from svmcore.rows.table import Table
 from svmcore.training.options import TrainOptions
 from svmcore.training.train import train
 

@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.datasets import load_breast_cancer, load_digits
 
 from benchmarks.peers import CHECKOUT
-from svmcore.arrays import Array, Rows
-from svmcore.data.libsvm import read_libsvm
+from svmcore.base.arrays import Array, Rows
+from svmcore.data.formats.libsvm import read_libsvm
 from svmcore.model.spec import ScaleKind
 from svmcore.training.options import TrainOptions
 from svmcore.training.train import train

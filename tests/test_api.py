@@ -16,7 +16,7 @@ from sklearn.svm import SVC
 
 import svmcore
 from svmcore import Decision, InputError, SvmWarning
-from svmcore.features.frames import as_rows
+from svmcore.rows.frames import as_rows
 from svmserve.cli.main import main
 
 RNG = np.random.default_rng(0)
@@ -65,7 +65,7 @@ def from_matrix():
 
 def test_importing_loads_nothing_heavy():
     code = (
-        "import sys, svmcore; assert 'numpy' not in sys.modules; import svmcore.features.frames; "
+        "import sys, svmcore; assert 'numpy' not in sys.modules; import svmcore.rows.frames; "
         "svmcore.Decision, svmcore.Prediction, svmcore.SvmError; "
         "assert not {'numba', 'sklearn', 'pandas', 'narwhals'} & set(sys.modules)"
     )

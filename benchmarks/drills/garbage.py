@@ -18,9 +18,9 @@ from safetensors.numpy import save
 
 from benchmarks.drills.harness import CHANNEL_OPTIONS, NAME, Outcome, marked_model, seconds_until, serving
 from svmcore.errors import DamagedModelError, SvmError
-from svmcore.features.table import Table
 from svmcore.model.explanation import explain
 from svmcore.model.model import Model
+from svmcore.rows.table import Table
 from svmcore.store.format import encode_model, read_model
 from svmcore.training.options import TrainOptions
 from svmcore.training.train import train

@@ -12,7 +12,7 @@ from benchmarks.scoring.timing import seconds_per_row, singly
 from benchmarks.training.measure import Stage, staged
 from benchmarks.training.suite import SUITE
 from svmcore.api import train
-from svmcore.arrays import FloatArray
+from svmcore.base.arrays import FloatArray
 
 _TRAINING_ROWS = {"ijcnn1": 50_000, "a9a": 10_000, "mnist-odd": 4000}
 

@@ -16,8 +16,8 @@ from benchmarks.drills.harness import NAME, seconds_until
 from benchmarks.peers import CHECKOUT
 from benchmarks.serving.empty import METHOD
 from benchmarks.serving.h2load import Load
-from svmcore.arrays import Array
-from svmserve.server.oip.messages import message_class
+from svmcore.base.arrays import Array
+from svmserve.server.transport.oip.messages import message_class
 
 _FIT = """
 import joblib, numpy, sklearn.svm

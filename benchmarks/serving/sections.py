@@ -11,7 +11,7 @@ from benchmarks.drills.harness import serving as served_model
 from benchmarks.serving.h2load import Load
 from benchmarks.serving.peers import empty_handler, inference, mlserver
 from svmcore.api import train
-from svmcore.arrays import Array
+from svmcore.base.arrays import Array
 from svmserve.wire.requests import Sendable, encode_request
 
 _BATCH, _FIELDS = 256, 20

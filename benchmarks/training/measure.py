@@ -15,7 +15,7 @@ from benchmarks.bench import Bench, duration, run_module
 from benchmarks.training.fit import OURS, Job, Machine, save_rows
 from benchmarks.training.objective import objective
 from benchmarks.training.suite import Data
-from svmcore.arrays import Array
+from svmcore.base.arrays import Array
 from svmcore.training.folds import assign_folds
 
 Result = dict[str, Array]

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from benchmarks.training.fit import Machine
-from svmcore.arrays import Array
+from svmcore.base.arrays import Array
 
 _BLOCK_ROWS = 1024
 

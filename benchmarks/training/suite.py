@@ -10,8 +10,8 @@ from scipy import sparse
 
 from benchmarks.reuters import Split
 from benchmarks.training.fit import Machine
-from svmcore.arrays import Array, Csr, with_width
-from svmcore.data.libsvm import read_libsvm
+from svmcore.base.arrays import Array, Csr, with_width
+from svmcore.data.formats.libsvm import read_libsvm
 
 
 class Data(NamedTuple):

@@ -14,9 +14,9 @@ _NAMES = {
     "interop.exporting": "export_model",
     "interop.from_sklearn": "from_sklearn",
     "interop.importing": "import_model",
-    "model.decisions": "Decision",
+    "answers.decisions": "Decision",
     "model.model": "Model",
-    "model.prediction": "Prediction",
+    "answers.prediction": "Prediction",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 __all__ = sorted(_HOMES)

@@ -1,3 +1,5 @@
+from svmcore.answers.decisions import Decision
+from svmcore.answers.prediction import Prediction
 from svmcore.api import SvmWarning, calibrate, evaluate, load, publish, train
 from svmcore.errors import (
     DamagedModelError,
@@ -15,9 +17,7 @@ from svmcore.interop.estimators import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from svmcore.interop.exporting import export_model
 from svmcore.interop.from_sklearn import from_sklearn
 from svmcore.interop.importing import import_model
-from svmcore.model.decisions import Decision
 from svmcore.model.model import Model
-from svmcore.model.prediction import Prediction
 
 __all__ = [
     "SVC",

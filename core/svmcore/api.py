@@ -13,10 +13,10 @@ from dataclasses import fields, replace
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
+from svmcore.base.progress import Progress, silent
 from svmcore.data.labelled import Labelled, read_labelled
 from svmcore.data.options import ReadOptions
 from svmcore.errors import DamagedModelError, InvalidFieldError, SvmError
-from svmcore.progress import Progress, silent
 from svmcore.store.compatibility import breaking_changes, describe_breaks
 from svmcore.store.reference import DEFAULT_ALIAS, ModelRef
 from svmcore.store.repository import Repository

@@ -25,9 +25,9 @@ def use_everything(folder: Path) -> None:
 
     import svmcore
     from svmcore.model.explanation import explain
-    from svmserve.server.loader import Loader
+    from svmserve.server.registry.loader import Loader
+    from svmserve.server.registry.sources import RepositorySource
     from svmserve.server.settings import Settings
-    from svmserve.server.sources import RepositorySource
 
     rng = np.random.default_rng(0)
     rows, wide = rng.normal(size=(300, 4)), rng.normal(size=(3000, 200))
@@ -80,7 +80,7 @@ def compiled_functions() -> dict[str, Any]:
     found = {}
     for package in (svmcore, svmserve):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            if module.name not in ("svmcore.cluster", "svmserve.__main__"):
+            if module.name not in ("svmcore.compute.cluster", "svmserve.__main__"):
                 for value in vars(importlib.import_module(module.name)).values():
                     if isinstance(value, Dispatcher) and value.stats.cache_path:
                         found[f"{value.__module__}.{value.__name__}"] = value

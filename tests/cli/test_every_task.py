@@ -10,7 +10,7 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC, SVR, OneClassSVM
 
-from svmserve.server.server import Server
+from svmserve.server.process.server import Server
 from svmserve.server.settings import Settings
 
 TOLERANCE = 1e-4  # LIBSVM keeps kernel values in float32.

@@ -10,7 +10,7 @@ from sklearn.datasets import load_svmlight_file
 from sklearn.svm import SVC
 
 from svmcore.data import source
-from svmserve.server.server import Server
+from svmserve.server.process.server import Server
 from svmserve.server.settings import Settings
 
 # LIBSVM keeps kernel values in float32, which moves its scores by about 1e-6.

@@ -8,7 +8,7 @@ from sklearn.datasets import load_svmlight_file
 from sklearn.svm import SVC
 
 from svmcore.training.options import TrainOptions
-from svmserve.cli.train import train
+from svmserve.cli.commands.train import train
 
 
 def test_the_flags_have_the_library_defaults():

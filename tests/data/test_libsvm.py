@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from svmcore.data import source
-from svmcore.data.libsvm import libsvm_batches, read_libsvm
+from svmcore.data.formats.libsvm import libsvm_batches, read_libsvm
 from svmcore.errors import DataFileError, InputError, InvalidRowError
 
 CLEAN = b"1 1:0.5 3:-2\n-1\n1 2:1e-320\n"

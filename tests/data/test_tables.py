@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 from svmcore.data import chunks, source
 from svmcore.data.files import Layout, ReadOptions, batches_for_model, read_for_training
 from svmcore.errors import DataFileError, InputError
-from svmcore.features.cells import Marks, to_number
+from svmcore.rows.cells import Marks, to_number
 
 NAMES = ["age", "price", "city", "y"]
 ROWS = [

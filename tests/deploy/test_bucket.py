@@ -15,14 +15,14 @@ from s3fs import S3FileSystem
 import svmcore
 from benchmarks.drills.harness import seconds_until
 from benchmarks.serving.peers import free_ports
+from svmcore.base.urls import file_system
 from svmcore.errors import DataFileError, InputError, RepositoryError
 from svmcore.store import bucket
 from svmcore.store.folder import open_folder
 from svmcore.store.repository import Repository
 from svmcore.store.rollouts import Rollouts
-from svmcore.urls import file_system
 from svmserve.client import Client
-from svmserve.server.sources import RepositorySource
+from svmserve.server.registry.sources import RepositorySource
 from tests.programs import SVMSERVE, fetch, output_of, program, running, server_process
 
 KEY, SECRET = "test-key", "test-secret"

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 import svmcore
 from benchmarks.drills.harness import seconds_until
 from benchmarks.serving.peers import free_ports
-from svmcore import cluster as cluster_module
+from svmcore.compute import cluster as cluster_module
 from svmcore.errors import InvalidFieldError
 from tests.programs import SVMSERVE, output_of, running
 

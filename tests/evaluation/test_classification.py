@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from sklearn.metrics import precision_recall_curve
 
+from svmcore.answers.decisions import decide
+from svmcore.answers.prediction import Prediction
 from svmcore.errors import InputError
 from svmcore.evaluation.classification import evaluate_classes
 from svmcore.evaluation.counts import break_even_hits
-from svmcore.model.decisions import decide
-from svmcore.model.prediction import Prediction
 
 
 def measure(scores, labels, *, t=0.0, probabilities=None):

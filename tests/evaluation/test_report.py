@@ -10,11 +10,11 @@ from scipy.stats import binomtest
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
+from svmcore.answers.decisions import Decision, Override
 from svmcore.errors import InvalidFieldError
 from svmcore.evaluation.evaluate import evaluate
 from svmcore.evaluation.report.curves import Abstention, Ranking, Reliability
 from svmcore.evaluation.report.page import write_report
-from svmcore.model.decisions import Decision, Override
 from svmcore.training.options import TrainOptions
 from svmcore.training.train import train
 

@@ -7,11 +7,11 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn import metrics
 
+from svmcore.answers.decisions import decide
+from svmcore.answers.prediction import Prediction
 from svmcore.errors import InputError
 from svmcore.evaluation.classification import evaluate_classes, evaluate_topics
 from svmcore.evaluation.regression import evaluate_regression
-from svmcore.model.decisions import decide
-from svmcore.model.prediction import Prediction
 
 NAMES = np.array(list("abcd"), dtype=object)
 

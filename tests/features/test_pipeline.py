@@ -10,10 +10,10 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
 from svmcore.errors import InputError
-from svmcore.features.cells import CellError
-from svmcore.features.dates import to_days
-from svmcore.features.table import Table
 from svmcore.features.words import words
+from svmcore.rows.cells import CellError
+from svmcore.rows.dates import to_days
+from svmcore.rows.table import Table
 from svmcore.training.options import TrainOptions
 from svmcore.training.train import train
 from tests.oracles import dense

@@ -12,10 +12,10 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.svm import SVC, LinearSVC
 
 from svmcore.errors import InputError
-from svmcore.features.table import Table
 from svmcore.interop.exporting import export_model
 from svmcore.interop.from_sklearn import from_sklearn
 from svmcore.interop.importing import import_model
+from svmcore.rows.table import Table
 from svmcore.training.options import TrainOptions
 from svmcore.training.train import train
 from svmserve.cli.main import main

@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import svmcore
-from svmserve.server.loader import Loader
+from svmserve.server.registry.loader import Loader
+from svmserve.server.registry.sources import RepositorySource
 from svmserve.server.settings import Settings
-from svmserve.server.sources import RepositorySource
 
 RNG = np.random.default_rng(0)
 ROWS = RNG.normal(size=(400, 5))

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from svmcore.features.table import Table
-from svmcore.model.decisions import Decision
+from svmcore.answers.decisions import Decision
+from svmcore.rows.table import Table
 from svmcore.training.options import AnswerOptions, TrainOptions
 from svmcore.training.recalibration import calibrate
 from svmcore.training.train import train

@@ -15,8 +15,8 @@ from svmcore.store.repository import Repository
 from svmcore.training.options import TrainOptions
 from svmcore.training.train import train
 from svmserve.client import Client
-from svmserve.server.process import run
-from svmserve.server.server import Server
+from svmserve.server.process.server import Server
+from svmserve.server.process.setup import run
 from svmserve.server.settings import Settings
 from svmserve.v1.prediction_pb2_grpc import PredictionServiceStub
 

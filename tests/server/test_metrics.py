@@ -4,8 +4,8 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
+from svmcore.answers.decisions import Decision
 from svmcore.errors import SvmError
-from svmcore.model.decisions import Decision
 from svmserve.v1 import prediction_pb2 as pb
 from svmserve.wire.requests import encode_request
 

@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse
 from sklearn.svm import LinearSVC, LinearSVR
 
+from svmcore.compute.workers import Stopped, Workers
 from svmcore.solver import linear
 from svmcore.solver.formulations import c_svc, epsilon_svr
 from svmcore.solver.linear import LinearRows, solve_linear
-from svmcore.workers import Stopped, Workers
 from tests.oracles import blobs
 
 layouts = pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])

@@ -6,13 +6,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.svm import SVC
 
+from svmcore.compute.workers import Workers
 from svmcore.kernels.spec import Linear, Polynomial, Rbf
 from svmcore.solver.formulations import c_svc, epsilon_svr, nu_svc, nu_svr, one_class
 from svmcore.solver.gram import Gram
 from svmcore.solver.newton import newton_steps
 from svmcore.solver.selection import Survey, Variables
 from svmcore.solver.solve import solve
-from svmcore.workers import Workers
 from tests.oracles import blobs, general_qp, kernel_matrix, kkt_gap
 
 KERNELS = [Linear(), Polynomial(gamma=0.2, degree=3, coef0=1.0), Rbf(gamma=0.3)]

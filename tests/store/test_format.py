@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from svmcore.errors import DamagedModelError, ModelNotFoundError, NewerFormatError, TooLargeError
-from svmcore.features.table import Table
+from svmcore.rows.table import Table
 from svmcore.store.format import read_model
 from svmcore.store.repository import Repository
 from svmcore.training.options import TrainOptions

@@ -2,7 +2,7 @@
 
 import pytest
 
-from svmcore.data.libsvm import read_libsvm
+from svmcore.data.formats.libsvm import read_libsvm
 from svmcore.training.options import TrainOptions
 from svmcore.training.train import train
 

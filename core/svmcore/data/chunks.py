@@ -6,7 +6,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from svmcore.arrays import Array, IntArray
+from svmcore.base.arrays import Array, IntArray
 from svmcore.data.options import Layout, ReadOptions
 from svmcore.errors import DataFileError
 from svmcore.features.schema import MAX_FIELDS
@@ -102,9 +102,3 @@ def as_list(cells: Cells) -> list[Any]:
 
 def trimmed(cells: Iterable[Any]) -> list[Any]:
     return [cell.strip() if type(cell) is str else cell for cell in cells]
-
-
-def shown(cell: Any) -> str:
-    """For a message: short, and with no control characters."""
-    text = str(cell)
-    return repr(text[:40]) + "..." * (len(text) > 40)

@@ -8,11 +8,11 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from svmcore.arrays import Csr, FloatArray, IntArray
+from svmcore.base.arrays import Csr, FloatArray, IntArray
 from svmcore.data.options import IndexBase
 from svmcore.data.source import naming_errors
 from svmcore.errors import DataFileError, InvalidRowError
-from svmcore.features.table import Table
+from svmcore.rows.table import Table
 
 AnyRows: TypeAlias = Csr | FloatArray | Table
 Labels: TypeAlias = NDArray[np.object_]

@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from svmcore.arrays import FloatArray
+from svmcore.base.arrays import FloatArray
+from svmcore.base.messages import listed
 from svmcore.data.chunks import Expected, joined
 from svmcore.data.dataset import Dataset
-from svmcore.data.formats import LibsvmText, open_file
-from svmcore.data.libsvm import libsvm_batches, read_libsvm
+from svmcore.data.formats.libsvm import libsvm_batches, read_libsvm
+from svmcore.data.formats.opening import LibsvmText, open_file
+from svmcore.data.formats.precomputed import gram_matrix, kernel_rows
 from svmcore.data.options import Layout, ReadOptions
-from svmcore.data.precomputed import gram_matrix, kernel_rows
 from svmcore.data.source import Source, source_name, text_blocks
 from svmcore.data.tables import model_datasets, training_dataset
 from svmcore.data.targets import LabelMap
 from svmcore.errors import DataFileError, InvalidFieldError
-from svmcore.labels import is_number, listed
 from svmcore.model.spec import ModelSpec
+from svmcore.rows.labels import is_number
 
 __all__ = [
     "Layout",

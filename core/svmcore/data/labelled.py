@@ -12,9 +12,9 @@ from scipy import sparse
 from svmcore.data.files import read_for_model, read_for_training, read_weights
 from svmcore.data.options import ReadOptions
 from svmcore.errors import InvalidFieldError
-from svmcore.features.frames import as_cells, as_rows, by_position, is_frame
-from svmcore.features.table import Table
 from svmcore.model.spec import ModelSpec
+from svmcore.rows.frames import as_cells, as_rows, by_position, is_frame
+from svmcore.rows.table import Table
 
 _ALSO_IN_MEMORY = ("task", "target", "drop", "weight", "missing", "index_base", "precomputed")
 

@@ -12,8 +12,8 @@ from typing import IO, Any, TypeAlias, cast
 
 from xopen import xopen
 
+from svmcore.base.urls import file_system, is_url, os_errors, shown
 from svmcore.errors import DataFileError, InputError, InvalidFieldError, SvmError
-from svmcore.urls import file_system, is_url, os_errors, shown
 
 Source: TypeAlias = str | os.PathLike[str]
 """A path, a URL, or "-" for standard input."""

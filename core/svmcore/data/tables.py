@@ -6,16 +6,17 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from svmcore.arrays import BoolArray, FloatArray, IntArray
-from svmcore.data.chunks import Cells, Chunk, as_list, joined, shown
+from svmcore.base.arrays import BoolArray, FloatArray, IntArray
+from svmcore.base.messages import listed, shown
+from svmcore.data.chunks import Cells, Chunk, as_list, joined
 from svmcore.data.dataset import AnyRows, Dataset
-from svmcore.data.numerals import NumberReader, is_plain
 from svmcore.data.options import Layout, ReadOptions
 from svmcore.data.targets import TargetReader, cell_text, holds_lists, may_be_topics, texts
 from svmcore.errors import DataFileError, InvalidFieldError
-from svmcore.features.cells import CellError, Marks, to_number
-from svmcore.features.table import Table, matching_name
-from svmcore.labels import canonical_label, is_number, listed
+from svmcore.rows.cells import CellError, Marks, to_number
+from svmcore.rows.labels import canonical_label, is_number
+from svmcore.rows.numerals import NumberReader, is_plain
+from svmcore.rows.table import Table, matching_name
 
 _TARGET_NAMES = ("label", "target", "class", "y")
 

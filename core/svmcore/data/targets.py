@@ -10,12 +10,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from svmcore.arrays import BoolArray, IntArray
-from svmcore.data.chunks import Cells, shown
+from svmcore.base.arrays import BoolArray, IntArray
+from svmcore.base.messages import listed, shown
+from svmcore.data.chunks import Cells
 from svmcore.data.dataset import Labels
 from svmcore.errors import DataFileError
-from svmcore.features.cells import USUAL_MISSING, is_real, normal_mark
-from svmcore.labels import canonical_label, is_number, listed
+from svmcore.rows.cells import USUAL_MISSING, is_real, normal_mark
+from svmcore.rows.labels import canonical_label, is_number
 
 _Label: TypeAlias = str | tuple[str, ...]
 _ALSO_CLASSES = frozenset({"-", "--", ".", "none"})  # Among words, these are likelier classes than holes.

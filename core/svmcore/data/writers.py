@@ -12,10 +12,10 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from xopen import xopen
 
-from svmcore.arrays import Array
+from svmcore.base.arrays import Array
 from svmcore.data.source import Source
 from svmcore.errors import InvalidFieldError
-from svmcore.labels import is_number
+from svmcore.rows.labels import is_number
 
 OutputFormat: TypeAlias = Literal["jsonl", "csv", "parquet"]
 Columns: TypeAlias = Mapping[str, Array]

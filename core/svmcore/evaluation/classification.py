@@ -6,10 +6,10 @@ from itertools import compress
 
 import numpy as np
 
-from svmcore.arrays import BoolArray, FloatArray, IntArray
+from svmcore.answers.prediction import Prediction
+from svmcore.base.arrays import BoolArray, FloatArray, IntArray
 from svmcore.errors import InputError
 from svmcore.evaluation.counts import Retrieval, check_unknown, decision_shares, mean
-from svmcore.model.prediction import Prediction
 
 _UNKNOWN = -1
 

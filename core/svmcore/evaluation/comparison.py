@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from svmcore.arrays import BoolArray, IntArray
+from svmcore.answers.decisions import Decision
+from svmcore.answers.prediction import Prediction
+from svmcore.base.arrays import BoolArray, IntArray
 from svmcore.errors import InputError, InvalidFieldError
 from svmcore.evaluation import paired
 from svmcore.evaluation.tallies import Tally, class_tallies, topic_tallies, value_tallies
-from svmcore.model.decisions import Decision
-from svmcore.model.prediction import Prediction
 from svmcore.model.spec import ModelSpec
 from svmcore.training.targets import label_texts, regression_values, topics_of
 

@@ -8,11 +8,12 @@ from typing import Self
 
 import numpy as np
 
-from svmcore.arrays import Array, BoolArray, FloatArray
+from svmcore.answers.decisions import Decision
+from svmcore.base.arrays import Array, BoolArray, FloatArray
+from svmcore.base.messages import listed
 from svmcore.errors import InputError
-from svmcore.features.table import normal_text
-from svmcore.labels import canonical_label, listed
-from svmcore.model.decisions import Decision
+from svmcore.rows.labels import canonical_label
+from svmcore.rows.table import normal_text
 
 _MAPPINGS_SHOWN = 12
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svmcore.arrays import BoolArray, FloatArray, IntArray
+from svmcore.base.arrays import BoolArray, FloatArray, IntArray
+from svmcore.base.stored import read_array
 from svmcore.errors import InvalidFieldError
 from svmcore.kernels.spec import Composite, Kernel, Linear, Polynomial, Precomputed
 from svmcore.model.explanation import class_number, feature_name, largest, linear_weights, training_rows
@@ -17,7 +18,6 @@ from svmcore.model.model import Model
 from svmcore.model.scoring import make_scorer
 from svmcore.model.spec import ModelSpec
 from svmcore.model.voting import pairs
-from svmcore.stored import read_array
 
 _CHUNK_ROWS = 1024
 _LEAST_SLACK = 1e-3  # The usual stopping tolerance: below it, an unmarked support vector counts as free.

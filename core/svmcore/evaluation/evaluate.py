@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from typing import Any
 
+from svmcore.answers.prediction import Prediction
 from svmcore.errors import InvalidFieldError
 from svmcore.evaluation.classification import Evaluation, evaluate_classes, evaluate_topics
 from svmcore.evaluation.regression import RegressionEvaluation, evaluate_regression
-from svmcore.model.prediction import Prediction
 from svmcore.model.spec import ModelSpec
 from svmcore.training.targets import label_texts, regression_values, topics_of
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
-from svmcore.arrays import FloatArray
+from svmcore.base.arrays import FloatArray
 
 RESAMPLES = 2000
 _BLOCK_CELLS = 2**22

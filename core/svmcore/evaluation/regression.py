@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svmcore.arrays import FloatArray
+from svmcore.answers.prediction import Prediction
+from svmcore.base.arrays import FloatArray
 from svmcore.errors import InputError
 from svmcore.evaluation.counts import mean
-from svmcore.model.prediction import Prediction
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from svmcore.arrays import Array, Csr, FloatArray
-from svmcore.model.decisions import Decision
-from svmcore.model.prediction import Prediction
+from svmcore.answers.decisions import Decision
+from svmcore.answers.prediction import Prediction
+from svmcore.base.arrays import Array, Csr, FloatArray
 
 _LEAST_CHANCE = np.finfo(np.float64).eps
 

@@ -13,13 +13,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from svmcore.arrays import Array, Rows, with_width
+from svmcore.base.arrays import Array, Rows, with_width
 from svmcore.errors import InvalidRowError
-from svmcore.features.cells import CellError, Marks, to_category, to_number, wrong_kind
-from svmcore.features.dates import to_days
 from svmcore.features.schema import AnyField, CategoricalField, DateField, NumericField, Schema, TextField
-from svmcore.features.table import Table
 from svmcore.features.words import words
+from svmcore.rows.cells import CellError, Marks, to_category, to_number, wrong_kind
+from svmcore.rows.dates import to_days
+from svmcore.rows.table import Table
 
 CYCLE_DAYS = {"year": 365.2425, "week": 7.0, "day": 1.0}
 _DENSE_WIDTH_PER_FIELD = 16

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import sparse
 
-from svmcore.arrays import Array, Csr, FloatArray, IntArray, Rows, csr_parts, writable
-from svmcore.compiled import compiled
+from svmcore.base.arrays import Array, Csr, FloatArray, IntArray, Rows, csr_parts, writable
+from svmcore.base.stored import read_array
+from svmcore.compute.compiled import compiled
 from svmcore.errors import DamagedModelError
-from svmcore.stored import read_array
 
 
 class Scaling:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
-from svmcore.record import Record
+from svmcore.base.record import Record
 
 MAX_FIELDS = 100_000
 DateOrder: TypeAlias = Literal["dmy", "mdy"]

@@ -13,17 +13,17 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from svmcore.api import SvmWarning
-from svmcore.arrays import Array, FloatArray, IntArray
+from svmcore.base.arrays import Array, FloatArray, IntArray
+from svmcore.base.progress import silent
 from svmcore.errors import InvalidFieldError, TooLargeError
 from svmcore.interop.estimators_base import BaseSvm, KernelChoice
 from svmcore.model.spec import MAX_CLASSES, Calibration, ModelSpec, Voting
 from svmcore.model.voting import pairs
-from svmcore.progress import silent
+from svmcore.training.answers.machine_curves import fit_curves
 from svmcore.training.examples import Examples
-from svmcore.training.machine_curves import fit_curves
-from svmcore.training.machines import Fitter, Machines
+from svmcore.training.machines.fitter import Fitter, Machines
+from svmcore.training.machines.problems import Setting
 from svmcore.training.options import TrainOptions
-from svmcore.training.problems import Setting
 from svmcore.training.targets import Targets, label_texts
 from svmcore.training.train import cross_validate
 

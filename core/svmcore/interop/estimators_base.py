@@ -14,20 +14,20 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from svmcore import api
-from svmcore.arrays import Array, FloatArray, IntArray, Rows, checked_rows, compact
+from svmcore.answers.decisions import Bounds
+from svmcore.base.arrays import Array, FloatArray, IntArray, Rows, checked_rows, compact
+from svmcore.base.stored import matrix_arrays
+from svmcore.compute.workers import Workers, available_cpus
 from svmcore.errors import InvalidFieldError
 from svmcore.features.schema import MAX_FIELDS, NumericField, Schema
 from svmcore.kernels.spec import Kernel, Linear, Polynomial, Precomputed, Rbf, Tanh
-from svmcore.model.decisions import Bounds
 from svmcore.model.model import Model
 from svmcore.model.spec import Calibration, InputSpec, ModelSpec, StoredBounds, Voting
-from svmcore.stored import matrix_arrays
 from svmcore.training.examples import Examples, checked_weights
-from svmcore.training.machines import Fitter, Machines
+from svmcore.training.machines.fitter import Fitter, Machines
+from svmcore.training.machines.problems import Setting
 from svmcore.training.options import TrainOptions
-from svmcore.training.problems import Setting
 from svmcore.training.targets import Targets
-from svmcore.workers import Workers, available_cpus
 
 KernelChoice: TypeAlias = str | Callable[[Any, Any], Any]
 _KERNELS = ("linear", "poly", "rbf", "sigmoid", "precomputed")

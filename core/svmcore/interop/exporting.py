@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
+from svmcore.base.messages import listed
 from svmcore.data.writers import check_destination
 from svmcore.errors import InvalidFieldError
 from svmcore.interop.to_libsvm import write_libsvm
 from svmcore.interop.to_onnx import write_onnx
-from svmcore.labels import listed
 from svmcore.model.model import Model
 from svmcore.model.spec import ModelSpec
 

@@ -7,11 +7,12 @@ import numpy as np
 from pydantic import ValidationError
 from scipy import sparse
 
-from svmcore.arrays import Csr, FloatArray, IntArray, compact, with_width
+from svmcore.base.arrays import Csr, FloatArray, IntArray, compact, with_width
+from svmcore.base.messages import listed
+from svmcore.base.stored import matrix_arrays
 from svmcore.errors import DamagedModelError, InputError, InvalidFieldError, TooLargeError
 from svmcore.features.scaling import Scaling
 from svmcore.kernels.spec import SIMPLE_KERNELS, Kernel, Precomputed
-from svmcore.labels import canonical_label, is_number, listed
 from svmcore.model.model import Model
 from svmcore.model.spec import (
     MAX_MODEL_FEATURES,
@@ -27,8 +28,8 @@ from svmcore.model.spec import (
     Voting,
 )
 from svmcore.model.voting import pairs
+from svmcore.rows.labels import canonical_label, is_number
 from svmcore.store.documents import first_fault
-from svmcore.stored import matrix_arrays
 
 ONE_CLASS_LABELS = ("-1", "1")
 LIBSVM_VOTING = Voting(ties="first")

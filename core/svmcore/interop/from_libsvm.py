@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from svmcore.arrays import Csr, IntArray
+from svmcore.base.arrays import Csr, IntArray
 from svmcore.interop.foreign import (
     LIBSVM_VOTING,
     ONE_CLASS_LABELS,

@@ -12,7 +12,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
 
-from svmcore.arrays import Csr, FloatArray
+from svmcore.base.arrays import Csr, FloatArray
+from svmcore.base.messages import listed
 from svmcore.errors import InputError
 from svmcore.features.scaling import Scaling
 from svmcore.interop.foreign import (
@@ -27,7 +28,6 @@ from svmcore.interop.foreign import (
     unit_vectors,
     weight_vectors,
 )
-from svmcore.labels import listed
 from svmcore.model.model import Model
 from svmcore.model.spec import Calibration, Isotonic, Origin, Sigmoid, Voting
 from svmcore.training.targets import label_texts

@@ -7,12 +7,12 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from svmcore.arrays import Csr, FloatArray, IntArray
-from svmcore.data.libsvm import read_libsvm
+from svmcore.base.arrays import Csr, FloatArray, IntArray
+from svmcore.data.formats.libsvm import read_libsvm
 from svmcore.data.source import BLOCK_CHARS, Blocks, Source, source_name, text_blocks
 from svmcore.errors import DataFileError, InputError
-from svmcore.labels import canonical_label, is_number
 from svmcore.model.spec import MAX_CLASSES
+from svmcore.rows.labels import canonical_label, is_number
 
 _AGAIN = "save the file again with the tool that made it"
 _CUT_SHORT = "it seems cut short, so copy it again"

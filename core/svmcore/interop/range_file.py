@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from svmcore.arrays import FloatArray
+from svmcore.base.arrays import FloatArray
 from svmcore.errors import InvalidFieldError
 from svmcore.features.scaling import Scaling
 from svmcore.interop.foreign import Foreign

@@ -9,9 +9,9 @@ import joblib
 from sklearn import metrics, model_selection
 from sklearn.exceptions import InconsistentVersionWarning
 
+from svmcore.base.extras import optional_module
 from svmcore.data.source import MAX_EXPANDED_BYTES, Source, library_errors, open_bytes, seekable, source_name
 from svmcore.errors import DataFileError
-from svmcore.extras import optional_module
 from svmcore.interop.foreign import Foreign
 from svmcore.interop.from_sklearn import read_estimator
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from svmcore.arrays import FloatArray, IntArray
+from svmcore.base.arrays import FloatArray, IntArray
 from svmcore.data.writers import check_destination, replacing
 from svmcore.errors import InvalidFieldError
 from svmcore.interop.from_libsvm import KERNELS

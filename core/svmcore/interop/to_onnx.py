@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from svmcore.arrays import Array, FloatArray, Rows
+from svmcore.answers.decisions import Decision
+from svmcore.base.arrays import Array, FloatArray, Rows
+from svmcore.base.extras import optional_module
 from svmcore.data.writers import replacing
 from svmcore.errors import InvalidFieldError
-from svmcore.extras import optional_module
 from svmcore.kernels.spec import Composite, Kernel, Linear, Link, Measure, Precomputed
-from svmcore.model.decisions import Decision
 from svmcore.model.model import Model
 from svmcore.model.spec import Calibration, ModelSpec, Sigmoid, Voting
 from svmcore.model.voting import pairs

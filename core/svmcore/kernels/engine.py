@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from svmcore.arrays import Array, FloatArray, IntArray, Rows, with_width
+from svmcore.base.arrays import Array, FloatArray, IntArray, Rows, with_width
 from svmcore.kernels.loops import weigh
 from svmcore.kernels.operands import Weights, lanes_of
 from svmcore.kernels.spec import Composite, Kernel, Part, Precomputed

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from svmcore.arrays import Array, FloatArray, IntArray, Rows, csr_parts, nonzeros_per_column, writable
-from svmcore.compiled import compiled
+from svmcore.base.arrays import Array, FloatArray, IntArray, Rows, csr_parts, nonzeros_per_column, writable
+from svmcore.compute.compiled import compiled
 from svmcore.kernels.operands import Stream
 from svmcore.kernels.spec import Form, Measure
 

@@ -10,11 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from svmcore.arrays import Array, FloatArray, IntArray
-from svmcore.compiled import compiled, hot
-from svmcore.kernels.operands import Panels, Stream, Weights
-from svmcore.kernels.spec import Link
-from svmcore.simd import (
+from svmcore.base.arrays import Array, FloatArray, IntArray
+from svmcore.compute.compiled import compiled, hot
+from svmcore.compute.simd import (
     exp2,
     filled,
     lane_count,
@@ -25,6 +23,8 @@ from svmcore.simd import (
     smaller,
     store,
 )
+from svmcore.kernels.operands import Panels, Stream, Weights
+from svmcore.kernels.spec import Link
 
 # What two values x and z of one column add to a sum.
 PRODUCT = 0  # x z

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from svmcore.arrays import Array, FloatArray, IntArray
-from svmcore.compiled import compiled
-from svmcore.simd import VECTOR_BYTES, lane_count
+from svmcore.base.arrays import Array, FloatArray, IntArray
+from svmcore.compute.compiled import compiled
+from svmcore.compute.simd import VECTOR_BYTES, lane_count
 
 _CACHE_LINE = 64
 _LANES: dict[Any, int] = {

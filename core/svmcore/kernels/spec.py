@@ -10,7 +10,7 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, Self, TypeAlias, ge
 
 from pydantic import Field, model_validator
 
-from svmcore.record import Record
+from svmcore.base.record import Record
 
 MAX_DEGREE = 100
 MAX_DEPTH, MAX_PARTS = 6, 32

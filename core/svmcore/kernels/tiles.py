@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from svmcore.arrays import Array, FloatArray, IntArray, Rows
+from svmcore.base.arrays import Array, FloatArray, IntArray, Rows
 from svmcore.kernels import loops
 from svmcore.kernels.layout import Layout, fit_layout
 from svmcore.kernels.operands import Panels, Stream, Weights, pack

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from svmcore.arrays import Array, BoolArray, FloatArray, IntArray, writable
-from svmcore.compiled import brief
+from svmcore.answers.decisions import Bounds, Decision, Override, decide
+from svmcore.answers.prediction import Prediction
+from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray, writable
+from svmcore.compute.compiled import brief
 from svmcore.errors import InvalidFieldError
-from svmcore.model.decisions import Bounds, Decision, Override, decide
-from svmcore.model.prediction import Prediction
 from svmcore.model.probabilities import Curves
 from svmcore.model.spec import Intervals, ModelSpec, Voting
 from svmcore.model.voting import Election

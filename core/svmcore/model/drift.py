@@ -14,13 +14,13 @@ from typing import Self
 import numpy as np
 from scipy import sparse, special
 
-from svmcore.arrays import Array, Csr, FloatArray, Rows, with_width
+from svmcore.answers.prediction import Prediction
+from svmcore.base.arrays import Array, Csr, FloatArray, Rows, with_width
+from svmcore.base.stored import read_array, read_matrix
 from svmcore.features.pipeline import Pipeline
-from svmcore.features.table import Table
 from svmcore.model.model import Model
-from svmcore.model.prediction import Prediction
 from svmcore.model.spec import InputSpec
-from svmcore.stored import read_array, read_matrix
+from svmcore.rows.table import Table
 
 THRESHOLD = 0.15
 SCORES, FEATURES = "drift.scores", "drift.features"

@@ -8,11 +8,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy import sparse
 
-from svmcore.arrays import Csr, FloatArray, IntArray, Rows, with_width
+from svmcore.base.arrays import Csr, FloatArray, IntArray, Rows, with_width
+from svmcore.base.messages import listed
+from svmcore.base.stored import read_array
 from svmcore.errors import InvalidFieldError
-from svmcore.features.table import Table
-from svmcore.labels import canonical_label, listed
-from svmcore.stored import read_array
+from svmcore.rows.labels import canonical_label
+from svmcore.rows.table import Table
 
 if TYPE_CHECKING:
     from svmcore.model.model import Model

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from svmcore.arrays import Array, FloatArray, IntArray, Rows, csr_parts, writable
-from svmcore.compiled import brief, compiled
+from svmcore.base.arrays import Array, FloatArray, IntArray, Rows, csr_parts, writable
+from svmcore.base.stored import read_array
+from svmcore.compute.compiled import brief, compiled
 from svmcore.errors import DamagedModelError
-from svmcore.stored import read_array
 
 
 class Ranges:

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from svmcore.record import Record
+from svmcore.base.record import Record
 
 
 class Side(Record):

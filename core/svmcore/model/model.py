@@ -8,21 +8,21 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from svmcore.arrays import Array, BoolArray, Csr, FloatArray, Rows, checked_rows
+from svmcore.answers.decisions import Decision, Override
+from svmcore.answers.prediction import Prediction
+from svmcore.base.arrays import Array, BoolArray, Csr, FloatArray, Rows, checked_rows
+from svmcore.base.messages import listed
+from svmcore.base.stored import read_matrix
 from svmcore.errors import InvalidFieldError, InvalidRowError
-from svmcore.features.frames import as_rows, by_position, is_frame
 from svmcore.features.pipeline import Pipeline, sample_table
 from svmcore.features.scaling import Scaling
-from svmcore.features.table import Table
-from svmcore.labels import listed
 from svmcore.model.answerer import Answerer
-from svmcore.model.decisions import Decision, Override
 from svmcore.model.familiarity import Ranges
-from svmcore.model.prediction import Prediction
 from svmcore.model.scoring import KernelScorer, LinearScorer, make_scorer
 from svmcore.model.soundness import is_sound, split_scores
 from svmcore.model.spec import ModelSpec
-from svmcore.stored import read_matrix
+from svmcore.rows.frames import as_rows, by_position, is_frame
+from svmcore.rows.table import Table
 
 _CHUNK_CELLS = 2**20  # Scaling and layout can fill sparse rows, so a batch goes through in pieces.
 _PROBE_COUNT = 4

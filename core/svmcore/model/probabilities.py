@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from svmcore.arrays import FloatArray, IntArray, writable
-from svmcore.compiled import brief
+from svmcore.base.arrays import FloatArray, IntArray, writable
+from svmcore.compute.compiled import brief
 from svmcore.model.spec import Calibration, Isotonic, Sigmoid
 
 _MAX_LOG_ODDS = 27.0  # Keeps a probability about 2e-12 away from 0 and from 1.

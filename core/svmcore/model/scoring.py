@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from svmcore.arrays import Csr, FloatArray, Rows, with_width
+from svmcore.base.arrays import Csr, FloatArray, Rows, with_width
 from svmcore.kernels.engine import fit_engine
 from svmcore.kernels.operands import Weights, many_machines, padded
 from svmcore.kernels.spec import Kernel, Linear, Precomputed

@@ -4,7 +4,7 @@ from typing import Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
-from svmcore.record import Record
+from svmcore.base.record import Record
 
 Metric: TypeAlias = Literal[
     "accuracy", "balanced-accuracy", "f1", "micro-f1", "macro-f1", "auc", "average-precision", "rmse", "mae"

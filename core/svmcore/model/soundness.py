@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from svmcore.arrays import FloatArray
-from svmcore.compiled import brief
+from svmcore.base.arrays import FloatArray
+from svmcore.compute.compiled import brief
 
 _FLOAT64 = np.dtype(np.float64)
 

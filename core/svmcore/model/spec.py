@@ -6,13 +6,13 @@ from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
+from svmcore.answers.decisions import Bounds
+from svmcore.base.record import Record
 from svmcore.features.schema import Schema
 from svmcore.kernels.spec import Composite, Kernel
-from svmcore.model.decisions import Bounds
 from svmcore.model.geometry import Geometry
 from svmcore.model.guarantee import Guarantee
 from svmcore.model.search import Search
-from svmcore.record import Record
 
 MAX_MODEL_FEATURES = 2**25
 MAX_CLASSES, MAX_TOPICS = 300, 10_000

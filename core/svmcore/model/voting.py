@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from svmcore.arrays import FloatArray, IntArray
-from svmcore.compiled import compiled
+from svmcore.base.arrays import FloatArray, IntArray
+from svmcore.compute.compiled import compiled
 from svmcore.model.probabilities import Curves
 from svmcore.model.spec import Voting
 

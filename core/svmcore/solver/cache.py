@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from svmcore.arrays import Array, FloatArray, IntArray
-from svmcore.compiled import compiled
+from svmcore.base.arrays import Array, FloatArray, IntArray
+from svmcore.compute.compiled import compiled
 from svmcore.kernels.operands import aligned_empty, padded
 
 

@@ -11,8 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from svmcore.arrays import Array, FloatArray, IntArray
-from svmcore.compiled import compiled, hot
+from svmcore.base.arrays import Array, FloatArray, IntArray
+from svmcore.compute.compiled import compiled, hot
 
 _HELD = 0.2  # Of the worst violation: a variable pressed against its bound harder than this is set aside.
 _AHEAD = 8  # Visits come in random order, so memory is asked for this many steps before it is needed.

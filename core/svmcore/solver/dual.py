@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svmcore.arrays import Array, BoolArray, FloatArray
+from svmcore.base.arrays import Array, BoolArray, FloatArray
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

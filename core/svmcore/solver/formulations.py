@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from svmcore.arrays import FloatArray
+from svmcore.base.arrays import FloatArray
 from svmcore.solver.dual import Dual
 
 

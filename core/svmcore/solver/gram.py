@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from svmcore.arrays import Array, FloatArray, IntArray, Rows
+from svmcore.base.arrays import Array, FloatArray, IntArray, Rows
+from svmcore.compute.workers import Workers
 from svmcore.errors import InvalidFieldError
 from svmcore.kernels.engine import fit_engine
 from svmcore.kernels.operands import Weights, aligned_empty, one_machine, padded
 from svmcore.kernels.spec import Kernel, Precomputed
 from svmcore.solver.cache import RowCache, add_rows, extend_block
-from svmcore.workers import Workers
 
 _MAX_VALUE = 1e100  # The solver squares sums of kernel values.
 _MAX_FLOAT32_ERROR = 1e-3

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from svmcore.arrays import BoolArray, FloatArray
+from svmcore.base.arrays import BoolArray, FloatArray
 from svmcore.errors import InvalidFieldError
 from svmcore.solver.dual import Solution
 from svmcore.solver.formulations import c_svc

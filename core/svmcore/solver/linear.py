@@ -10,10 +10,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from svmcore.arrays import FloatArray, Rows, csr_parts, writable
+from svmcore.base.arrays import FloatArray, Rows, csr_parts, writable
+from svmcore.compute.workers import Workers
 from svmcore.solver.coordinates import descend, survey
 from svmcore.solver.dual import Dual, Solution
-from svmcore.workers import Workers
 
 # Work is counted in passes: as many steps as there are rows, or as `_LEAST_PASS` if that is more.
 _LEAST_PASS = 5000

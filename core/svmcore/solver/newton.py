@@ -7,8 +7,8 @@ The inverse only proposes a direction. The step's length comes from the block it
 
 import numpy as np
 
-from svmcore.arrays import Array, FloatArray, IntArray
-from svmcore.compiled import compiled, hot
+from svmcore.base.arrays import Array, FloatArray, IntArray
+from svmcore.compute.compiled import compiled, hot
 from svmcore.solver.selection import Variables
 
 

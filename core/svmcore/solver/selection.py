@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from svmcore.arrays import Array, BoolArray, FloatArray, IntArray
-from svmcore.compiled import brief, hot
+from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray
+from svmcore.compute.compiled import brief, hot
 
 _BINS = 256
 _NO_SLACK = np.empty(0)

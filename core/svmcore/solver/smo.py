@@ -6,10 +6,9 @@ second order information for training support vector machines").
 
 import numpy as np
 
-from svmcore.arrays import Array, FloatArray
-from svmcore.compiled import compiled, hot
-from svmcore.kernels.operands import aligned_empty, padded
-from svmcore.simd import (
+from svmcore.base.arrays import Array, FloatArray
+from svmcore.compute.compiled import compiled, hot
+from svmcore.compute.simd import (
     filled,
     lane_count,
     lane_max,
@@ -21,6 +20,7 @@ from svmcore.simd import (
     store,
     where_above,
 )
+from svmcore.kernels.operands import aligned_empty, padded
 from svmcore.solver.cache import extend_block
 from svmcore.solver.newton import newton_steps
 from svmcore.solver.selection import Survey, Variables

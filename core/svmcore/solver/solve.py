@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from svmcore.arrays import FloatArray, IntArray
+from svmcore.base.arrays import FloatArray, IntArray
 from svmcore.kernels.loops import weigh
 from svmcore.kernels.operands import one_machine, padded
 from svmcore.solver.dual import Dual, Solution

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import AwareDatetime, ConfigDict, Field, ValidationError
 
-from svmcore.record import Record
+from svmcore.base.record import Record
 from svmcore.store.documents import MAX_DOCUMENT_BYTES, damaged, first_fault, parse_document, read_file
 from svmcore.store.folder import Folder
 from svmcore.store.reference import ALIAS_PATTERN, DEFAULT_ALIAS, MAX_VERSION

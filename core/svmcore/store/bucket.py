@@ -8,11 +8,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
+from svmcore.base.urls import file_system, os_errors, shown
 from svmcore.errors import InvalidFieldError
 from svmcore.store.folder import ABANDONED_AFTER_SECONDS, Folder
 from svmcore.store.manifest import MANIFEST_FILE
 from svmcore.store.reference import parse_version
-from svmcore.urls import file_system, os_errors, shown
 
 CHANGED_FILE = ".changed"
 """In the root. Every change rewrites it, so that a server's look is one request, however many models."""

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from svmcore.base.messages import listed
 from svmcore.features.schema import Schema
-from svmcore.features.table import matching_name
-from svmcore.labels import listed
 from svmcore.model.spec import ModelSpec
+from svmcore.rows.table import matching_name
 
 _SHOWN = 10
 

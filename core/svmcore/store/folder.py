@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TypeAlias
 
-from svmcore.urls import is_url
+from svmcore.base.urls import is_url
 
 Location: TypeAlias = str | os.PathLike[str]
 """A folder's path, or s3://BUCKET/PREFIX."""

@@ -26,7 +26,7 @@ from svmcore.store.manifest import (
 from svmcore.store.self_test import SelfTest
 
 if TYPE_CHECKING:
-    from svmcore.arrays import Array
+    from svmcore.base.arrays import Array
     from svmcore.model.model import Model
 
 ARRAYS_FILE = "arrays.safetensors"

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import AwareDatetime, Field, ValidationError
 
+from svmcore.base.record import Record
 from svmcore.errors import NewerFormatError
 from svmcore.model.spec import ModelSpec
-from svmcore.record import Record
 from svmcore.store.documents import MAX_DOCUMENT_BYTES, damaged, first_fault, parse_document, read_file
 from svmcore.store.folder import Folder
 from svmcore.store.self_test import SelfTest

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, model_validator
 
+from svmcore.base.record import Record
 from svmcore.errors import DamagedModelError
-from svmcore.record import Record
 
 if TYPE_CHECKING:
-    from svmcore.arrays import Csr
-    from svmcore.features.table import Table
+    from svmcore.base.arrays import Csr
     from svmcore.model.model import Model
+    from svmcore.rows.table import Table
 
 TOLERANCE = 1e-9
 """How far two computations of a score may differ, relative to max(1, sum |alpha K| + |b|)."""
@@ -38,7 +38,7 @@ class SparseRows(Record):
     def rows(self) -> "Csr":
         import numpy as np  # Here, since listing manifests needs neither NumPy's nor SciPy's import time.
 
-        from svmcore.arrays import checked_csr
+        from svmcore.base.arrays import checked_csr
 
         indptr, indices = np.array(self.indptr, dtype=np.int64), np.array(self.indices, dtype=np.int64)
         return checked_csr(indptr, indices, np.array(self.values, dtype=np.float64), self.column_count)
@@ -63,7 +63,7 @@ class RecordRows(Record):
         return cls(row_count=rows.row_count, columns=columns)
 
     def rows(self) -> "Table":
-        from svmcore.features.table import Table
+        from svmcore.rows.table import Table
 
         return Table(self.columns, self.row_count)
 
@@ -83,7 +83,7 @@ class SelfTest(Record):
 
     @classmethod
     def of(cls, model: "Model") -> Self:
-        from svmcore.features.table import Table
+        from svmcore.rows.table import Table
 
         rows = model.probe_rows()
         return cls(

@@ -9,12 +9,13 @@ from scipy import sparse, special
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from svmcore.arrays import Array, FloatArray, IntArray, Rows, compact, nonzeros_per_column, with_width
+from svmcore.answers.decisions import Bounds, decide
+from svmcore.answers.prediction import Prediction
+from svmcore.base.arrays import Array, FloatArray, IntArray, Rows, compact, nonzeros_per_column, with_width
+from svmcore.base.messages import listed
 from svmcore.errors import InvalidFieldError, InvalidRowError
-from svmcore.labels import canonical_label, listed
-from svmcore.model.decisions import Bounds, decide
 from svmcore.model.model import Model
-from svmcore.model.prediction import Prediction
+from svmcore.rows.labels import canonical_label
 from svmcore.training.targets import label_texts, topics_of
 
 _MAX_ITERATIONS = 1000

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from svmcore.arrays import Array, FloatArray, IntArray, Rows
+from svmcore.base.arrays import Array, FloatArray, IntArray, Rows
 from svmcore.errors import InvalidFieldError, InvalidRowError
-from svmcore.features.table import Table
-from svmcore.training.columns import Column
+from svmcore.rows.table import Table
+from svmcore.training.features.columns import Column
 from svmcore.training.targets import Targets
 
 

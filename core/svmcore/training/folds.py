@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from svmcore.arrays import IntArray
+from svmcore.base.arrays import IntArray
 
 
 def assign_folds(strata: IntArray, count: int, seed: int) -> IntArray:

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from svmcore.answers.decisions import Bounds
 from svmcore.errors import InvalidFieldError
 from svmcore.features.schema import DateOrder
 from svmcore.kernels.spec import MAX_DEGREE, Kernel, Linear, Precomputed, Rbf, leaves
 from svmcore.kernels.text import Context, gamma_of, parse_kernel
-from svmcore.model.decisions import Bounds
 from svmcore.model.spec import Policy, ScaleKind
 
 TASKS = ("classify", "multilabel", "regress", "one-class")

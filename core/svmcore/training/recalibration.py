@@ -7,22 +7,23 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from svmcore.arrays import Array, FloatArray, Rows
+from svmcore.answers.decisions import Bounds
+from svmcore.base.arrays import Array, FloatArray, Rows
+from svmcore.base.messages import listed
 from svmcore.errors import InputError, InvalidFieldError, InvalidRowError
-from svmcore.features.table import Table
-from svmcore.labels import canonical_label, listed
-from svmcore.model.decisions import Bounds
 from svmcore.model.model import Model
 from svmcore.model.spec import ModelSpec, StoredBounds
-from svmcore.training.answers import with_answers
-from svmcore.training.certification import Scored
+from svmcore.rows.labels import canonical_label
+from svmcore.rows.table import Table
+from svmcore.training.answers.certification import Scored
+from svmcore.training.answers.familiarity import with_policy
+from svmcore.training.answers.fitting import with_answers
+from svmcore.training.answers.width_machine import with_width_machine
 from svmcore.training.examples import Examples, checked_weights
-from svmcore.training.familiarity import with_policy
-from svmcore.training.held_out import HeldOut
+from svmcore.training.machines.held_out import HeldOut
 from svmcore.training.options import AnswerOptions
 from svmcore.training.suitability import check_task
 from svmcore.training.targets import Targets, label_texts, regression_values, topics_of
-from svmcore.training.width_machine import with_width_machine
 
 _CHOOSING_ONE_IN = 3  # The test needs the rows more than the choice of where to start it does.
 _CHUNK_ROWS = 1024

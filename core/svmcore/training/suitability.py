@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from svmcore.errors import InvalidFieldError
-from svmcore.features.table import Table
 from svmcore.kernels.spec import Precomputed
 from svmcore.model.spec import Task
+from svmcore.rows.table import Table
 from svmcore.training.examples import Examples
 from svmcore.training.options import AnswerOptions, TrainOptions
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from svmcore.arrays import Array, IntArray
+from svmcore.base.arrays import Array, IntArray
+from svmcore.base.messages import listed
 from svmcore.errors import InvalidFieldError, InvalidRowError, TooLargeError
-from svmcore.labels import canonical_label, is_number, listed
 from svmcore.model.spec import MAX_CLASSES, MAX_TOPICS, Task
+from svmcore.rows.labels import canonical_label, is_number
 
 _REGRESSION_STRATA = 10
 _LARGEST_VALUE = 1e100

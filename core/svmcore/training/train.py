@@ -6,35 +6,35 @@ from typing import Any
 
 import numpy as np
 
-from svmcore.arrays import Array, checked_rows, compact
+from svmcore.answers.decisions import Bounds
+from svmcore.base.arrays import Array, checked_rows, compact
+from svmcore.base.messages import listed
+from svmcore.base.progress import Progress, silent
+from svmcore.base.stored import matrix_arrays
+from svmcore.compute.workers import open_workers
 from svmcore.errors import InvalidFieldError, InvalidRowError, TooLargeError
-from svmcore.features.table import Table
 from svmcore.kernels.spec import Precomputed
-from svmcore.labels import listed
-from svmcore.model.decisions import Bounds
 from svmcore.model.model import Model
 from svmcore.model.spec import MAX_MODEL_FEATURES, ModelSpec, StoredBounds, TrainingRecord, Voting
-from svmcore.progress import Progress, silent
-from svmcore.stored import matrix_arrays
-from svmcore.training.answers import fit_answers, set_aside
-from svmcore.training.columns import infer_columns
-from svmcore.training.drift import feature_reference
+from svmcore.rows.table import Table
+from svmcore.training.answers.drift import feature_reference
+from svmcore.training.answers.familiarity import fit_familiarity
+from svmcore.training.answers.fitting import fit_answers, set_aside
+from svmcore.training.answers.thresholds import tunes_thresholds
 from svmcore.training.examples import Examples, checked_weights
-from svmcore.training.familiarity import fit_familiarity
-from svmcore.training.features import Features, fit_features
+from svmcore.training.features.columns import infer_columns
+from svmcore.training.features.fitting import Features, fit_features
+from svmcore.training.features.suspects import warn_of_suspects
 from svmcore.training.folds import assign_folds
-from svmcore.training.geometry import measure_geometry
-from svmcore.training.held_out import HeldOut
-from svmcore.training.machines import Fitter, Machines
+from svmcore.training.machines.fitter import Fitter, Machines
+from svmcore.training.machines.geometry import measure_geometry
+from svmcore.training.machines.held_out import HeldOut
+from svmcore.training.machines.problems import Setting
 from svmcore.training.options import TrainOptions
-from svmcore.training.problems import Setting
+from svmcore.training.search.tuning import tune
 from svmcore.training.stopwatch import stopwatch
 from svmcore.training.suitability import check_examples
-from svmcore.training.suspects import warn_of_suspects
 from svmcore.training.targets import encode_targets
-from svmcore.training.thresholds import tunes_thresholds
-from svmcore.training.tuning import tune
-from svmcore.workers import open_workers
 
 
 def train(

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from svmcore.progress import Progress
+from svmcore.base.progress import Progress
 
 if TYPE_CHECKING:
     from svmcore.store.repository import StoredModel

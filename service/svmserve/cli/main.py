@@ -9,20 +9,20 @@ from typing import Annotated, NoReturn
 import typer
 
 from svmcore.errors import GateError, InputError, ModelNotFoundError, SvmError, is_interrupt
-from svmserve.cli.calibrate import calibrate
 from svmserve.cli.command import Command
+from svmserve.cli.commands.calibrate import calibrate
+from svmserve.cli.commands.compare import compare
+from svmserve.cli.commands.demo import demo
+from svmserve.cli.commands.evaluate import evaluate
+from svmserve.cli.commands.export import export
+from svmserve.cli.commands.import_model import import_model
+from svmserve.cli.commands.inspect import inspect
+from svmserve.cli.commands.list import list_models
+from svmserve.cli.commands.predict import predict
+from svmserve.cli.commands.rollouts import alias, canary, history, prune, rollback, shadow
+from svmserve.cli.commands.serve import serve
+from svmserve.cli.commands.train import train
 from svmserve.cli.common import note, say
-from svmserve.cli.compare import compare
-from svmserve.cli.demo import demo
-from svmserve.cli.evaluate import evaluate
-from svmserve.cli.export import export
-from svmserve.cli.import_model import import_model
-from svmserve.cli.inspect import inspect
-from svmserve.cli.list import list_models
-from svmserve.cli.predict import predict
-from svmserve.cli.rollouts import alias, canary, history, prune, rollback, shadow
-from svmserve.cli.serve import serve
-from svmserve.cli.train import train
 
 EXIT_FAILURE = 1
 EXIT_BAD_INPUT = 2

@@ -1,5 +1,6 @@
 """The Python client, blocking and for asyncio. Importing it loads no Numba."""
 
+from svmcore.answers.decisions import Decision
 from svmcore.errors import (
     DamagedModelError,
     InputError,
@@ -10,7 +11,6 @@ from svmcore.errors import (
     SvmError,
     TooLargeError,
 )
-from svmcore.model.decisions import Decision
 from svmserve.client.async_client import AsyncClient
 from svmserve.client.client import Client
 from svmserve.wire.answers import ServedPrediction

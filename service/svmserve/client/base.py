@@ -7,7 +7,7 @@ from typing import Any
 import grpc
 
 from svmcore.errors import InvalidFieldError, SvmError
-from svmcore.features.frames import is_frame
+from svmcore.rows.frames import is_frame
 from svmserve.client.calls import Calls, PredictOptions
 from svmserve.client.channel import File, check_address, tls_credentials
 from svmserve.v1 import prediction_pb2 as pb

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypedDict, cast
 
+from svmcore.answers.decisions import Override
+from svmcore.answers.prediction import Prediction
 from svmcore.errors import InputError, InvalidFieldError, InvalidRowError, ModelNotFoundError, TooLargeError
-from svmcore.features.frames import by_position, is_frame
-from svmcore.features.table import Table
-from svmcore.model.decisions import Override
 from svmcore.model.explanation import DEFAULT_COUNT, Explanation, check_count
-from svmcore.model.prediction import Prediction
+from svmcore.rows.frames import by_position, is_frame
+from svmcore.rows.table import Table
 from svmserve.client.rows import PART_ROWS, count_rows, rows_that_fit, sendable
 from svmserve.client.steps import PASSING, Budget, Plan, checked_timeout
 from svmserve.v1 import prediction_pb2 as pb

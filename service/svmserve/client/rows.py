@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from svmcore.arrays import MAX_FEATURES, checked_rows
+from svmcore.base.arrays import MAX_FEATURES, checked_rows
 from svmcore.errors import InvalidFieldError
-from svmcore.features.frames import as_cells, as_rows
-from svmcore.features.table import Table
+from svmcore.rows.frames import as_cells, as_rows
+from svmcore.rows.table import Table
 from svmserve.wire.records import records_of
 from svmserve.wire.requests import Sendable
 

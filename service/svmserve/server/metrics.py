@@ -10,9 +10,9 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metr
 from prometheus_client.core import CounterMetricFamily
 from prometheus_client.exposition import generate_latest
 
-from svmcore.arrays import FloatArray
-from svmcore.model.decisions import Decision
-from svmcore.model.prediction import Prediction
+from svmcore.answers.decisions import Decision
+from svmcore.answers.prediction import Prediction
+from svmcore.base.arrays import FloatArray
 from svmcore.store.repository import StoredModel
 
 DURATION_BUCKETS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svmcore.arrays import Array
+from svmcore.answers.decisions import Bounds
+from svmcore.answers.prediction import Prediction
+from svmcore.base.arrays import Array
 from svmcore.errors import TooLargeError
-from svmcore.model.decisions import Bounds
-from svmcore.model.prediction import Prediction
 from svmserve.v1 import prediction_pb2 as pb
 
 MAX_RESPONSE_CELLS = 1_000_000

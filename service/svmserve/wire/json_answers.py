@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from svmcore.arrays import Array
-from svmcore.model.decisions import Decision
-from svmcore.model.prediction import Prediction
+from svmcore.answers.decisions import Decision
+from svmcore.answers.prediction import Prediction
+from svmcore.base.arrays import Array
 
 _DECISIONS = {decision.value: decision.text for decision in Decision}
 DECISION_TEXTS = np.array([_DECISIONS.get(code) for code in range(max(Decision) + 1)], dtype=object)

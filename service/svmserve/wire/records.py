@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from google.protobuf.struct_pb2 import NULL_VALUE, Struct, Value
 
-from svmcore.arrays import Rows
+from svmcore.base.arrays import Rows
 from svmcore.errors import InvalidRowError
-from svmcore.features.table import Table, normal_text
+from svmcore.rows.table import Table, normal_text
 from svmserve.v1 import prediction_pb2 as pb
 
 _ARRAY_ROWS = 64

@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from svmcore.arrays import Array, Csr, FloatArray, Rows, checked_csr
+from svmcore.answers.decisions import Override
+from svmcore.base.arrays import Array, Csr, FloatArray, Rows, checked_csr
 from svmcore.errors import InvalidFieldError
-from svmcore.features.table import Table
-from svmcore.model.decisions import Override
+from svmcore.rows.table import Table
 from svmserve.v1 import prediction_pb2 as pb
 from svmserve.wire.records import Batch, decode_records, encode_records, records_of
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from svmcore.answers.prediction import Prediction
 from svmcore.evaluation.classification import Evaluation
 from svmcore.evaluation.report.charts import (
     BAND,
@@ -20,7 +21,6 @@ from svmcore.evaluation.report.charts import (
 )
 from svmcore.evaluation.report.curves import Abstention, Ranking, Reliability
 from svmcore.evaluation.report.outcomes import Outcomes
-from svmcore.model.prediction import Prediction
 from svmcore.model.spec import ModelSpec
 
 _MARKED_T = np.array([0.0, 0.25, 0.5, 1.0, 1.5])

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from svmcore.arrays import Array, BoolArray, FloatArray, IntArray
+from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray
 from svmcore.evaluation.counts import break_even_hits
 
 _POINTS, _BINS = 120, 10

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from svmcore.arrays import Array, BoolArray, FloatArray, IntArray
+from svmcore.answers.prediction import Prediction
+from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray
 from svmcore.errors import InputError
-from svmcore.model.prediction import Prediction
 from svmcore.model.spec import ModelSpec
 from svmcore.training.targets import label_texts, topics_of
 

@@ -11,6 +11,7 @@ from typing import Any
 import matplotlib.style
 from jinja2 import Environment, StrictUndefined
 
+from svmcore.answers.prediction import Prediction
 from svmcore.errors import InvalidFieldError
 from svmcore.evaluation.classification import Evaluation
 from svmcore.evaluation.regression import RegressionEvaluation
@@ -18,7 +19,6 @@ from svmcore.evaluation.report import heat_maps, tables
 from svmcore.evaluation.report.class_charts import class_charts
 from svmcore.evaluation.report.outcomes import Outcomes
 from svmcore.evaluation.report.value_charts import value_charts
-from svmcore.model.prediction import Prediction
 from svmcore.model.spec import ModelSpec
 from svmcore.training.targets import label_texts, regression_values
 

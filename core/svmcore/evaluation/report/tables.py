@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svmcore.arrays import Array
+from svmcore.base.arrays import Array
+from svmcore.base.messages import listed
 from svmcore.evaluation.classification import Evaluation
 from svmcore.evaluation.promises import compare_promises
 from svmcore.evaluation.regression import RegressionEvaluation
-from svmcore.labels import listed
 from svmcore.model.guarantee import Guarantee
 from svmcore.model.spec import MAX_CLASSES
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.axes import Axes
 
-from svmcore.arrays import BoolArray, FloatArray
+from svmcore.answers.prediction import Prediction
+from svmcore.base.arrays import BoolArray, FloatArray
 from svmcore.errors import InputError
 from svmcore.evaluation.report.charts import BLUE, GREY, INK, PERCENT, RED, Chart, Key, finish, new_axes
-from svmcore.model.prediction import Prediction
 from svmcore.model.spec import ModelSpec
 
 _MOST_DOTS, _HISTOGRAM_BINS, _GROUPS = 4000, 50, 10

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from svmcore.arrays import BoolArray, Rows
-from svmcore.features.table import Table
+from svmcore.base.arrays import BoolArray, Rows
 from svmcore.kernels.spec import Kernel
+from svmcore.rows.table import Table
 from svmcore.training.examples import Examples
-from svmcore.training.features import Features, fit_features
+from svmcore.training.features.fitting import Features, fit_features
 from svmcore.training.folds import assign_folds
 from svmcore.training.options import TrainOptions
 

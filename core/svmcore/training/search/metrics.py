@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from svmcore.arrays import Array, FloatArray
+from svmcore.base.arrays import Array, FloatArray
 from svmcore.errors import InvalidFieldError
 from svmcore.model.search import Metric
 from svmcore.model.spec import Task
 from svmcore.training.examples import Examples
+from svmcore.training.machines.problems import class_costs
 from svmcore.training.options import TrainOptions
-from svmcore.training.problems import class_costs
 
 METRICS: dict[Task, tuple[Metric, ...]] = {
     "binary": ("accuracy", "balanced-accuracy", "f1", "macro-f1", "auc", "average-precision"),

@@ -11,7 +11,7 @@ import numpy as np
 from svmcore.errors import InvalidFieldError, TooLargeError
 from svmcore.kernels.spec import Composite, Link, Measure, Polynomial, leaves
 from svmcore.training.examples import Examples
-from svmcore.training.features import fit_features
+from svmcore.training.features.fitting import fit_features
 from svmcore.training.options import TrainOptions
 from svmcore.training.suitability import check_examples
 

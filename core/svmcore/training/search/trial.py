@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svmcore.arrays import Array
+from svmcore.base.arrays import Array
+from svmcore.compute.workers import Lone, Workers
 from svmcore.errors import InputError
-from svmcore.training.machines import Fitter, Machines
+from svmcore.training.machines.fitter import Fitter, Machines
+from svmcore.training.machines.problems import Setting
 from svmcore.training.options import TrainOptions
-from svmcore.training.problems import Setting
 from svmcore.training.search.fold import Fold
-from svmcore.workers import Lone, Workers
 
 # A cell that needs more is scored as it stands. Such cells are the roughest, and can take minutes each.
 _LEAST_STEPS, _STEPS_PER_ROW = 500_000, 40

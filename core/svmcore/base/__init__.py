@@ -1,0 +1,1 @@
+"""What has no domain of its own: arrays, progress, extras and URLs."""

@@ -1,0 +1,126 @@
+"""Where tasks run: on threads, since compiled work runs without the GIL, or else on a cluster."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Generic, Self, TypeVar
+
+from svmcore.base.extras import optional_module
+from svmcore.errors import is_interrupt
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Value = TypeVar("Value")
+
+
+class Stopped(Exception):
+    """Unwinds a task after another one failed, or after Ctrl-C. It never leaves `Workers.map`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shared(Generic[Value]):
+    """What many tasks work on, and how another machine gets its own: as `build(data)`."""
+
+    value: Value
+    data: object
+    """May be large. It is sent once, however many values are built from it."""
+    build: Callable[[Any], Value]
+    """Small, and fit to pickle."""
+
+
+class Workers:
+    def __init__(self, threads: int, stop: threading.Event | None = None) -> None:
+        self.threads = threads
+        self._stop = stop or threading.Event()
+        self._pool = ThreadPoolExecutor(threads - 1, "svmcore") if threads > 1 else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self._stop.set()
+        if self._pool is not None:
+            self._pool.shutdown()
+        if isinstance(error, SystemError) and is_interrupt(error):
+            raise KeyboardInterrupt from None
+
+    @property
+    def remote(self) -> bool:
+        """Whether `spread` runs its tasks on other machines."""
+        return False
+
+    @property
+    def slots(self) -> int:
+        """How many tasks of `spread` run at once."""
+        return self.threads
+
+    def alone(self) -> "Workers":
+        """One thread, for use inside a task. It stops when these workers do."""
+        return Workers(1, self._stop)
+
+    def check(self) -> None:
+        """Long tasks call this often."""
+        if self._stop.is_set():
+            raise Stopped
+
+    def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """The results in order. The caller works too, so it sees Ctrl-C between two items."""
+        results: list[Any] = [None] * len(items)
+        waiting = iter(range(len(items)))  # Taking from it is atomic.
+        failures: list[BaseException] = []
+
+        def work() -> None:
+            try:
+                for at in waiting:
+                    self.check()
+                    results[at] = task(items[at])
+            except BaseException as failure:
+                failures.append(failure)
+                self._stop.set()
+
+        helpers = [self._pool.submit(work) for _ in items[1 : self.threads]] if self._pool else []
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+        if failures:
+            raise min(failures, key=lambda failure: isinstance(failure, Stopped))
+        return results
+
+    def spread(
+        self, task: Callable[[Value, Item, "Workers"], Result], shared: Shared[Value], items: Sequence[Item]
+    ) -> Iterator[Result]:
+        """As `map`, for tasks that may leave this machine. Each gets one thread of its own to work with."""
+        return iter(self.map(lambda item: task(shared.value, item, self.alone()), items))
+
+
+class Lone(Workers):
+    """One thread that only `check` stops, so that a failure inside one task leaves the others running."""
+
+    def __init__(self, check: Callable[[], None]) -> None:
+        super().__init__(1)
+        self._check = check
+
+    def alone(self) -> Workers:
+        return self
+
+    def check(self) -> None:
+        self._check()
+
+
+def open_workers(threads: int | None, scheduler: str | None = None) -> Workers:
+    """`threads` of this machine, by default all; with the Dask cluster at `scheduler`, if there is one."""
+    if scheduler is None:
+        return Workers(threads or available_cpus())
+    optional_module("distributed", "dask")
+    from svmcore.compute.cluster import Cluster
+
+    return Cluster(scheduler, threads or available_cpus())
+
+
+def available_cpus() -> int:
+    """The cores that this process may use, within its affinity and its container's quota."""
+    from joblib import cpu_count
+
+    return int(cpu_count())

@@ -1,0 +1,1 @@
+"""A reader for each file format. It finds cells, and decides nothing about them."""

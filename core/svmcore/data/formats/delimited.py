@@ -1,0 +1,145 @@
+"""CSV and its kin. The csv module parses; this file finds the dialect."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+
+from svmcore.data.chunks import MAX_CELL_CHARS, Chunk, Expected
+from svmcore.data.formats.grid import grid_chunks
+from svmcore.data.formats.header import Row
+from svmcore.data.options import ReadOptions
+from svmcore.data.source import Blocks
+from svmcore.errors import DataFileError
+from svmcore.rows.numerals import is_numeral
+
+_DELIMITERS = "\t;|, "  # In order of preference: the later ones are commoner inside cells.
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?[^\w\n]*\n', re.IGNORECASE)
+_SINGLE_QUOTED = re.compile(r"(?:^|[,;|\t]) *'[^'\n]*' *(?:$|[,;|\t])", re.MULTILINE)
+_SAMPLE_ROWS, _SAMPLE_CELLS = 200, 2000
+
+
+@dataclass(frozen=True, slots=True)
+class _Dialect:
+    delimiter: str
+    """A space stands for any run of blanks."""
+    quote: str | None = '"'
+    escape: str | None = None
+
+    def rows(self, source: str, blocks: Blocks, skipped: int) -> Iterator[Row]:
+        lines = chain.from_iterable(io.StringIO(self._unpadded(text)) for _, text in blocks)
+        reader = csv.reader(
+            islice(lines, skipped, None),
+            delimiter=self.delimiter,
+            quotechar=self.quote,
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+            escapechar=self.escape,
+            skipinitialspace=True,
+            strict=True,  # Or else a quote left open would swallow the rows below it.
+        )
+        line = skipped + 1
+        try:
+            for cells in reader:
+                yield line, list(map(str.strip, cells))
+                line = skipped + reader.line_num + 1
+        except csv.Error as error:
+            problem = "a quote is left open, or has text right after it"
+            if "limit" in str(error):
+                problem = f"a quote is left open, or a cell is longer than {MAX_CELL_CHARS:,} characters"
+            raise DataFileError(
+                source, line, problem, 'quote the whole cell, and write a quote in it as ""'
+            ) from None
+
+    def _unpadded(self, text: str) -> str:
+        """Without the blanks at which the strict parser would stop."""
+        if self.delimiter == " ":
+            return "\n".join(line.strip() for line in text.replace("\t", " ").split("\n"))
+        quote, delimiter = self.quote, re.escape(self.delimiter)
+        if quote is None or not re.search(rf"{quote} +(?:{delimiter}|\n|\Z)", text):
+            return text
+        return re.sub(rf"(?<![^{delimiter}\n]) *+((?:{quote}[^{quote}]*+{quote})++) *", r"\1", text)
+
+
+@dataclass(frozen=True, slots=True)
+class _Fit:
+    dialect: _Dialect
+    evenness: float
+    """The share of the rows that have the usual number of cells, if that is 2 or more."""
+    numerals: float
+    """The share of the cells that are numbers."""
+    parses: bool
+
+
+def delimited_chunks(
+    source: str, blocks: Blocks, options: ReadOptions, expected: Expected
+) -> Iterator[Chunk]:
+    csv.field_size_limit(MAX_CELL_CHARS)
+    first = next(blocks)
+    hint = _EXCEL_HINT.match(first[1])
+    skipped = max(options.skip_rows or 0, bool(hint))
+    delimiter = options.delimiter or (hint[1] if hint and hint[1] != '"' else None)
+    dialect = _best_dialect(first[1], skipped, delimiter)
+    for chunk in grid_chunks(
+        source, dialect.rows(source, chain([first], blocks), skipped), options, expected
+    ):
+        yield replace(chunk, dots_may_group=dialect.delimiter == ";")
+
+
+def _best_dialect(text: str, skipped: int, delimiter: str | None) -> _Dialect:
+    fits = [_best_quoting(text, skipped, one) for one in delimiter or _DELIMITERS]
+    if delimiter:
+        return fits[0].dialect
+    *marks, blanks = fits
+    best = max(fit.evenness for fit in marks)
+    # Words have blanks between them too, so those part the cells only on strong evidence.
+    if blanks.evenness > 0.6 and (
+        blanks.numerals > 0.7 or (best < 0.3 and (blanks.numerals or blanks.evenness == 1))
+    ):
+        marks.append(blanks)
+        best = max(best, blanks.evenness)
+    if best < 0.3:
+        return _Dialect(",")
+    # `1,5;2,5` splits evenly at either mark, but only one way leaves whole numbers.
+    return max(
+        (fit for fit in marks if fit.evenness >= 0.7 * best), key=lambda fit: fit.numerals + fit.evenness
+    ).dialect
+
+
+def _best_quoting(text: str, skipped: int, delimiter: str) -> _Fit:
+    usual = _fit(_Dialect(delimiter), text, skipped)
+    others = [_Dialect(delimiter, escape="\\")] * ('\\"' in text) + [_Dialect(delimiter, None)] * (
+        delimiter == "\t"
+    )
+    if not usual.parses:
+        fits = (_fit(dialect, text, skipped) for dialect in others)
+        return next((fit for fit in fits if fit.parses and fit.evenness >= usual.evenness), usual)
+    if _SINGLE_QUOTED.search(text) and f'{delimiter}"' not in text:
+        single = _fit(_Dialect(delimiter, "'"), text, skipped)
+        return single if single.parses and single.evenness >= usual.evenness else usual
+    return usual
+
+
+def _fit(dialect: _Dialect, text: str, skipped: int) -> _Fit:
+    rows, parses = [], False
+    with suppress(DataFileError):
+        for _, cells in islice(dialect.rows("", iter([(1, text)]), skipped), _SAMPLE_ROWS):
+            if any(cells):
+                rows.append(cells)
+        parses = True
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    if not widths:
+        return _Fit(dialect, 0.0, 0.0, parses)
+    width, count = widths.most_common(1)[0]
+    titles = next(at for at, row in enumerate(rows) if len(row) > 1)
+    sample = list(
+        islice(
+            filter(None, chain.from_iterable(row for row in reversed(rows) if len(row) == width)),
+            _SAMPLE_CELLS,
+        )
+    )
+    evenness = count / (len(rows) - max(titles - 1, 0) * (count > 1))
+    return _Fit(dialect, evenness, sum(map(is_numeral, sample)) / len(sample), parses)

@@ -1,0 +1,126 @@
+"""Rows of cells, from a CSV file or a worksheet, as named columns."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from svmcore.base.messages import shown
+from svmcore.data.chunks import CHUNK_CHARS, Cells, Chunk, Expected, rows_per_chunk
+from svmcore.data.formats.header import Row, find_start, used_width, usual_length
+from svmcore.data.options import ReadOptions
+from svmcore.errors import DataFileError
+
+_SAMPLE_ROWS = 1000
+_TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
+_RAGGED_CURE = (
+    "give every row the same cells, and quote those that hold the separator; "
+    "delete notes and totals, or see --skip-rows and --delimiter"
+)
+
+
+def grid_chunks(
+    source: str, rows: Iterator[Row], options: ReadOptions, expected: Expected, *, padded: bool = False
+) -> Iterator[Chunk]:
+    """padded: the cells that a short row lacks are empty, as in a worksheet."""
+    rows = (row for row in rows if row[1].count("") < len(row[1]))
+    sample = _take(source, rows, _SAMPLE_ROWS, 4 * CHUNK_CHARS)
+    if not sample:
+        return
+    if padded:
+        longest = max(len(cells) for _, cells in sample)
+        sample = [(line, cells + [""] * (longest - len(cells))) for line, cells in sample]
+    start = find_start(source, sample, options, expected)
+    header, body = sample[start.at][1] if start.is_header else [], sample[start.at + start.is_header :]
+    if not body:
+        return
+    if header[:1] == ["#"] and len(header) == usual_length(body) + 1:  # As numpy.savetxt writes it.
+        del header[0]
+    places = (
+        _named_places(source, sample[start.at], body, expected)
+        if header
+        else _numbered_places(body, expected, padded)
+    )
+    width, warnings = max(places.values()) + 1, start.warnings
+    unused = sorted(set(range(width)) - set(places.values()))
+    rows = chain(body, rows)
+    del sample, body
+    while batch := _take(source, rows, rows_per_chunk(source, width), CHUNK_CHARS):
+        batch = [
+            row for row in batch if not header or row[1][:width] != header[:width]
+        ]  # Joined files repeat it.
+        for line, cells in batch:
+            if len(cells) != width:
+                if (len(cells) < width and not padded) or used_width(cells) > width:
+                    count = max(used_width(cells), min(len(cells), width))
+                    problem = (
+                        f"the row has {count:,} cell{'s' * (count != 1)}, but the table has {width:,} columns"
+                    )
+                    raise DataFileError(
+                        source, line, f"{problem} (it begins {shown(cells[0])})", _RAGGED_CURE
+                    )
+                cells[:] = cells[:width] + [""] * (width - len(cells))
+            for at in unused:
+                if cells[at] != "" and not (header and header[at] != ""):
+                    problem = f"{shown(cells[at])} stands in a column that has no name, and was empty so far"
+                    raise DataFileError(source, line, problem, "name the column, or delete the cell")
+        if batch:
+            line, cells = batch[-1]
+            if (word := str(next(cell for cell in cells if cell != ""))).lower().rstrip(":") in _TOTALS:
+                warnings += (f"line {line} begins with {shown(word)}; delete it if it is a total, not data",)
+            by_place = list(zip(*(cells for _, cells in batch), strict=True))
+            columns: dict[str, Cells] = {name: list(by_place[at]) for name, at in places.items()}
+            lines = np.array([line for line, _ in batch], np.int64)
+            yield Chunk(columns=columns, lines=lines, named=bool(header), warnings=warnings)
+            warnings = ()
+
+
+def _take(source: str, rows: Iterator[Row], most: int, chars: int) -> list[Row]:
+    """Fewer than `most` rows if they are long."""
+    taken = []
+    for row in islice(rows, most):
+        taken.append(row)
+        try:
+            chars -= len("".join(row[1])) + len(row[1])
+        except TypeError:  # A worksheet's typed cells.
+            chars -= sum(len(cell) if type(cell) is str else 8 for cell in row[1])
+        if chars < 0:
+            break
+    rows_per_chunk(source, max((len(cells) for _, cells in taken), default=0))
+    return taken
+
+
+def _named_places(source: str, header: Row, body: list[Row], expected: Expected) -> dict[str, int]:
+    line, cells = header
+    names = {at: _name(cell) for at, cell in enumerate(cells[: used_width(cells)])}
+    if names[0].startswith("# ") and " " not in names[0][2:]:
+        names[0] = names[0][2:]
+    for at in [at for at, name in names.items() if not name]:
+        if any(at < len(row) and row[at] != "" for _, row in body):
+            names[at] = str(at + 1)
+        else:
+            del names[at]
+    for name, count in Counter(names.values()).items():
+        if count > 1 and (
+            not expected.widths or not expected.names or name.lower() in map(str.lower, expected.names)
+        ):
+            raise DataFileError(
+                source, line, f"{count} columns are named {shown(name)}", "give each its own name"
+            )
+    return {name: at for at, name in names.items()}
+
+
+def _name(cell: Any) -> str:
+    return " ".join(str(cell).split())
+
+
+def _numbered_places(body: list[Row], expected: Expected, padded: bool) -> dict[str, int]:
+    length = usual_length(body)
+    rows = [cells for _, cells in body if len(cells) == length]
+    first = min(next(at for at, cell in enumerate(row) if cell != "") for row in rows) if padded else 0
+    used = max(map(used_width, rows))
+    # Empty last columns are only spare separators, unless the model has columns there.
+    end = next((first + width for width in expected.widths if used <= first + width <= length), used)
+    return {str(at - first + 1): at for at in range(first, end)}

@@ -1,0 +1,187 @@
+"""Where a table starts in a grid of cells, and whether its first row holds names."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+from svmcore.base.messages import shown
+from svmcore.data.chunks import Expected
+from svmcore.data.options import ReadOptions
+from svmcore.errors import DataFileError
+from svmcore.rows.cells import USUAL_MISSING
+from svmcore.rows.labels import is_number
+from svmcore.rows.numerals import is_numeral
+from svmcore.rows.table import normal_text
+
+Row: TypeAlias = tuple[int, list[Any]]
+"""A line's number, and its cells. An empty cell is the empty text."""
+
+_MAX_TITLE_ROWS, _ROWS_COMPARED, _COLUMNS_COMPARED = 50, 200, 500
+_DATE_OR_TIME = re.compile(r"\d+[-/.:]\d+[-/.:\d T+Z]*")
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    at: int
+    """The place, in the sample, of the header, or else of the first row of data."""
+    is_header: bool
+    warnings: tuple[str, ...] = ()
+
+
+def used_width(cells: list[Any]) -> int:
+    width = len(cells)
+    while width and cells[width - 1] == "":
+        width -= 1
+    return width
+
+
+def usual_length(sample: list[Row]) -> int:
+    counts = Counter(len(cells) for _, cells in sample)
+    return max(counts, key=lambda length: (length > 1, counts[length]))
+
+
+def find_start(source: str, sample: list[Row], options: ReadOptions, expected: Expected) -> Start:
+    """`sample` is the first rows that are not blank."""
+    rows = [cells for _, cells in sample]
+    top = rows[: _MAX_TITLE_ROWS + 1 if options.skip_rows is None else 1]
+    warnings = []
+    at = None if options.header is False else _row_with_names(top, expected)
+    is_header = at is not None
+    if at is None:
+        at = _first_full_row(top, sample)
+        is_header = _holds_names(source, sample[at:], expected) if options.header is None else options.header
+        if not is_header:  # Now a thin row may be data, so only a lone remark is a title.
+            at = next(place for place, row in enumerate(top) if place == at or not _is_remark(row))
+        elif options.header is None and not any(map(_is_word, rows[at])):
+            warnings.append(
+                f"line {sample[at][0]} is read as a header; if it is a row of data, use --no-header"
+            )
+    if is_header and options.header is None:
+        _refuse_second_header(source, sample[at:])
+    if at:
+        lines = f"line {sample[0][0]} is" if at == 1 else f"lines {sample[0][0]} to {sample[at - 1][0]} are"
+        warnings.append(f"{lines} skipped as a title: {shown(next(cell for cell in rows[0] if cell != ''))}")
+    return Start(at, is_header, tuple(warnings))
+
+
+def _row_with_names(top: list[list[Any]], expected: Expected) -> int | None:
+    """A model's fields say which row is the header. Numbers cannot, since data holds them too."""
+    wanted = (
+        {normal_text(name) for name in expected.names if not is_numeral(name)} if expected.widths else set()
+    )
+    found = [len(wanted.intersection(normal_text(str(cell)) for cell in row)) for row in top]
+    return found.index(max(found)) if 2 * max(found) > len(wanted) else None
+
+
+def _first_full_row(top: list[list[Any]], sample: list[Row]) -> int:
+    length = usual_length(sample)
+    body = [cells for _, cells in sample[:_ROWS_COMPARED] if len(cells) == length] or top
+    width, filled = max(map(used_width, body)), max(len(row) - row.count("") for row in body)
+    is_full = (
+        len(row) >= width and 2 * (len(row) - row.count("")) > filled and not _is_note(row, filled)
+        for row in top
+    )
+    return next((at for at, full in enumerate(is_full) if full), 0)
+
+
+def _is_note(row: list[Any], filled: int) -> bool:
+    """Such as `Exported:, 2024-03-31`, which fills most of a narrow table's width."""
+    return len(row) - row.count("") < filled and str(row[0]).endswith(":")
+
+
+def _is_remark(row: list[Any]) -> bool:
+    return (len(row) - row.count("") == 1 and _is_word(row[0])) or str(row[0]).startswith(("# ", "% "))
+
+
+def _holds_names(source: str, sample: list[Row], expected: Expected) -> bool:
+    line, first = sample[0]
+    columns = _columns_below(first, sample[1:])
+    if not columns:
+        return not expected.widths and not any(map(_is_value, first))
+    over_values = [top for top, cells in columns if _holds_values(cells)]
+    words, values = sum(map(_is_word, over_values)), [top for top in over_values if _is_value(top)]
+    over_words = [(top, cells) for top, cells in columns if _is_word(top) and not _holds_values(cells)]
+    recurs = any(top in cells for top, cells in over_words)
+    names_a_category = any(2 * len(set(cells)) <= len(cells) for _, cells in over_words)
+    if words > len(values):
+        return True
+    if recurs:
+        return False
+    if not values:
+        return not over_values or names_a_category
+    if _count_up(values, 0, 1) and (
+        words or (len(values) > 2 and len(sample) > 5)
+    ):  # As pandas numbers them.
+        return True
+    if _count_up(values, 1900, 2100) and (words or over_words or len(values) > 2):
+        return True
+    if (words or names_a_category) and _rise(values):  # A spectrum's wavelengths, beside `class`.
+        return True
+    if words and not any(
+        normal_text(str(top)) in map(normal_text, expected.names) for top in first if _is_word(top)
+    ):
+        problem = (
+            "the row has both words and numbers above columns of numbers, so it may or may not be a header"
+        )
+        raise DataFileError(source, line, problem, "say which with --header or --no-header")
+    return bool(words) or any(_is_word(top) and top in expected.names for top in first)
+
+
+def _refuse_second_header(source: str, sample: list[Row]) -> None:
+    if len(sample) < 5 or sample[1][1] == sample[0][1]:
+        return
+    line, second = sample[1]
+    over_values = [top for top, cells in _columns_below(second, sample[2:]) if _holds_values(cells)]
+    # One word beside real values in other columns may be no more than a stray.
+    least = 2 if any(cell != "" and cell not in over_values for cell in second) else 1
+    if sum(map(_is_word, over_values)) >= least and not any(map(_is_value, over_values)):
+        problem = "the row has only words above the columns of numbers, like a second header"
+        raise DataFileError(
+            source,
+            line,
+            problem,
+            f"delete it if it holds units; if it holds the names, use --skip-rows {line - 1}",
+        )
+
+
+def _columns_below(first: list[Any], sample: list[Row]) -> list[tuple[Any, list[Any]]]:
+    """Each cell of `first`, with the cells below it that are not missing."""
+    rows = [cells for _, cells in sample[:_ROWS_COMPARED] if cells != first]
+    places = range(len(first))
+    if len(first) > _COLUMNS_COMPARED:
+        places = places[-_COLUMNS_COMPARED:]
+    below = (
+        (first[at], [row[at] for row in rows if at < len(row) and not _is_missing(row[at])]) for at in places
+    )
+    return [(top, cells) for top, cells in below if cells]
+
+
+def _count_up(values: list[Any], least_start: int, most_start: int) -> bool:
+    if not all(str(value).isdecimal() and len(str(value)) < 7 for value in values):
+        return False
+    starts_well = least_start <= int(values[0]) <= most_start
+    return starts_well and len(values) > 1 and all(int(b) == int(a) + 1 for a, b in pairwise(values))
+
+
+def _rise(values: list[Any]) -> bool:
+    """So many, so steadily, that a row of data hardly would."""
+    numbers = [float(text) for value in values if is_number(text := str(value))]
+    return len(numbers) == len(values) > 9 and all(a < b for a, b in pairwise(numbers))
+
+
+def _holds_values(cells: list[Any]) -> bool:
+    return sum(map(_is_value, cells)) > 0.6 * len(cells)
+
+
+def _is_missing(cell: Any) -> bool:
+    return isinstance(cell, str) and cell.lower() in USUAL_MISSING
+
+
+def _is_value(cell: Any) -> bool:
+    return not isinstance(cell, str) or is_numeral(cell) or _DATE_OR_TIME.fullmatch(cell[:40]) is not None
+
+
+def _is_word(cell: Any) -> bool:
+    return not _is_missing(cell) and not _is_value(cell)

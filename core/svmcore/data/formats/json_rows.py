@@ -1,0 +1,104 @@
+"""JSON Lines, or a JSON array of objects. An object may span lines."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from svmcore.base.messages import shown
+from svmcore.data.chunks import CHUNK_CHARS, MAX_CELL_CHARS, Cells, Chunk, rows_per_chunk, trimmed
+from svmcore.data.source import Blocks
+from svmcore.errors import DataFileError
+from svmcore.rows.table import normal_text
+
+_BETWEEN = re.compile(r"[\s,]*")
+_FORM = 'write one JSON object on each line, like {"age": 41, "job": "nurse"}'
+
+
+def json_chunks(source: str, blocks: Blocks) -> Iterator[Chunk]:
+    spellings: dict[str, str] = {}
+    records: list[dict[str, Any]] = []
+    names: dict[str, None] = {}
+    lines: list[int] = []
+    chars = 0
+    for line, record, size in _objects(source, blocks):
+        if not record.keys() <= names.keys():
+            record = _respelled(record, spellings)
+            names |= dict.fromkeys(record)
+        records.append(record)
+        lines.append(line)
+        chars += size
+        if chars >= CHUNK_CHARS or len(records) >= rows_per_chunk(source, len(names)):
+            yield _chunk(records, lines, names)
+            records, lines, chars = [], [], 0
+    for key, cell in records[0].items() if len(records) == 1 and lines[0] == 1 else ():
+        if isinstance(cell, list) and cell and isinstance(cell[0], dict):
+            raise DataFileError(source, 1, f"the rows are inside the key {shown(key)}", _FORM)
+    if records:
+        yield _chunk(records, lines, names)
+
+
+def _respelled(record: dict[str, Any], spellings: dict[str, str]) -> dict[str, Any]:
+    """Keys that differ between rows only by case or spacing are one column."""
+    alike = {spellings.setdefault(normal_text(key), key.strip()): cell for key, cell in record.items()}
+    return alike if len(alike) == len(record) else record
+
+
+def _chunk(records: list[dict[str, Any]], lines: list[int], names: dict[str, None]) -> Chunk:
+    # The usual row says which column is the last, and the fullest row orders the others.
+    last = Counter(next(reversed(record), None) for record in records).most_common(1)[0][0]
+    order = sorted(dict.fromkeys([*max(records, key=len), *names]), key=lambda name: name == last)
+    columns: dict[str, Cells] = {name: trimmed([record.get(name) for record in records]) for name in order}
+    return Chunk(columns=columns, lines=np.array(lines, np.int64), keyed=True)
+
+
+def _objects(source: str, blocks: Blocks) -> Iterator[tuple[int, dict[str, Any], int]]:
+    """Each object's line, the object, and the length of its text."""
+    decode = json.JSONDecoder(object_pairs_hook=_without_repeats).raw_decode
+    text, line, in_array = "", 1, False
+    for _, block in blocks:
+        text, at = text + block, 0
+        while True:
+            start = gap.end() if (gap := _BETWEEN.match(text, at)) else at
+            line, at = line + text.count("\n", at, start), start
+            if at == len(text):
+                break
+            if text[at] == "[]"[in_array]:
+                at, in_array = at + 1, not in_array
+                continue
+            if text[at] != "{":
+                found = text[at : at + 50].partition("\n")[0]
+                raise DataFileError(source, line, f"{shown(found)} is not a JSON object", _FORM)
+            try:
+                record, end = decode(text, at)
+            except json.JSONDecodeError as error:
+                if error.pos == len(text):  # The object goes on in the next block.
+                    break
+                raise DataFileError(
+                    source, line, f"the object is not valid JSON ({error.msg})", _FORM
+                ) from None
+            except RecursionError:
+                raise DataFileError(source, line, "the object is nested too deeply", _FORM) from None
+            except ValueError as error:
+                raise DataFileError(source, line, str(error).partition(";")[0], _FORM) from None
+            yield line, record, end - at
+            line, at = line + text.count("\n", at, end), end
+        text = text[at:]
+        if len(text) > MAX_CELL_CHARS:
+            raise DataFileError(
+                source, line, f"the object is longer than {MAX_CELL_CHARS:,} characters", _FORM
+            )
+    if text or in_array:
+        raise DataFileError(source, line, "the file ends inside an object or array", "copy or write it again")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        raise ValueError(
+            f"the key {shown(Counter(key for key, _ in pairs).most_common(1)[0][0])} occurs twice"
+        )
+    return record

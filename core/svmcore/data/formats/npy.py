@@ -1,0 +1,116 @@
+"""NumPy's .npy and .npz files, a batch at a time. Nothing is ever unpickled."""
+
+import math
+import zipfile
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import IO
+
+import numpy as np
+
+from svmcore.base.arrays import Array
+from svmcore.base.messages import listed
+from svmcore.data.chunks import MAX_CELLS, Cells, Chunk, rows_per_chunk, trimmed
+from svmcore.data.options import ReadOptions
+from svmcore.data.source import MAX_EXPANDED_BYTES, library_errors
+from svmcore.errors import DataFileError, InvalidFieldError
+from svmcore.rows.table import matching_name
+
+_ROW_NAMES = ("x", "features", "rows", "data", "arr_0")
+_LABEL_NAMES = ("y", "labels", "label", "target", "targets", "arr_1")
+
+
+class _Stored:
+    """An array in a stream. `numpy.load` would hold all of it at once."""
+
+    def __init__(self, source: str, stream: IO[bytes]) -> None:
+        old = np.lib.format.read_magic(stream) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        self.shape, by_column, self.dtype = read_header(stream)
+        if self.dtype.hasobject:
+            cure = "save numbers or text, as with array.astype(float), or use Parquet"
+            raise DataFileError(source, None, "it holds pickled objects, which could run code", cure)
+        if len(self.shape) not in ((1,) if self.dtype.names else (1, 2)):
+            raise DataFileError(source, None, f"the array has the shape {self.shape}", "save rows by columns")
+        self._source, self._stream, self._left = source, stream, self.shape[0]
+        self._whole = self._read(self.shape, "F") if by_column else None
+
+    def take(self, most: int) -> Array:
+        count, first = min(most, self._left), self.shape[0] - self._left
+        self._left -= count
+        return (
+            self._read((count, *self.shape[1:]))
+            if self._whole is None
+            else self._whole[first : first + count]
+        )
+
+    def _read(self, shape: tuple[int, ...], order: str = "C") -> Array:
+        size = math.prod(shape) * self.dtype.itemsize
+        if size > MAX_EXPANDED_BYTES or math.prod(shape) > MAX_CELLS:
+            problem = "too much of the array would have to be read at once"
+            raise DataFileError(self._source, None, problem, "save it in C order, or as Parquet")
+        return np.frombuffer(self._stream.read(size), self.dtype).reshape(
+            shape, order="F" if order == "F" else "C"
+        )
+
+
+def npy_chunks(source: str, stream: IO[bytes]) -> Iterator[Chunk]:
+    """A matrix's columns are numbered from 1. A structured array's have their names."""
+    with library_errors(source, "a NumPy array"):
+        stored = _Stored(source, stream)
+        names = stored.dtype.names
+        size = rows_per_chunk(source, len(names) if names else math.prod(stored.shape[1:]))
+        for first in range(0, stored.shape[0] if all(stored.shape) else 0, size):
+            rows = stored.take(size)
+            parts = [rows[name] for name in names] if names else list(rows.reshape(len(rows), -1).T)
+            columns = {names[at] if names else str(at + 1): _cells(part) for at, part in enumerate(parts)}
+            yield Chunk(columns=columns, lines=np.arange(len(rows)) + first + 1, named=bool(names))
+
+
+def npz_chunks(source: str, archive: zipfile.ZipFile, options: ReadOptions) -> Iterator[Chunk]:
+    """The rows are the array `X`, and the labels `y`. The options `sheet` and `target` name others."""
+    arrays = [member.removesuffix(".npy") for member in archive.namelist()]
+    if "indptr" in arrays or {"row", "col"} <= set(arrays):
+        cure = "save it as LIBSVM text, with scikit-learn's dump_svmlight_file"
+        raise DataFileError(source, None, "this is a SciPy sparse matrix", cure)
+    labels = _first_of((options.target,) if options.target else _LABEL_NAMES, arrays)
+    others = [name for name in arrays if name != labels]
+    rows = _first_of(
+        (options.sheet,) if options.sheet else (*_ROW_NAMES, *others * (len(others) == 1)), others
+    )
+    if rows is None:
+        raise InvalidFieldError(
+            "sheet", f"{source} holds the arrays {listed(arrays, 20)}", "name the one with the rows"
+        )
+    if labels is None and len(arrays) > 1 and not options.target:
+        raise InvalidFieldError(
+            "target", f"{source} holds the arrays {listed(arrays, 20)}", "name the one with the labels"
+        )
+    with archive.open(f"{rows}.npy") as stream:
+        if labels is None:
+            yield from npy_chunks(source, stream)
+            return
+        with archive.open(f"{labels}.npy") as label_stream:
+            stored, count = _Stored(source, label_stream), _Stored(source, stream).shape[0]
+            if stored.shape not in ((count,), (count, 1)):
+                problem = f"{labels!r} has the shape {stored.shape}, for {count:,} rows"
+                raise DataFileError(source, None, problem, "give one label for each row")
+            stream.seek(0)
+            for chunk in npy_chunks(source, stream):
+                cells = _cells(stored.take(chunk.lines.size).ravel())
+                yield replace(chunk, columns=chunk.columns | {labels: cells}, target=labels)
+
+
+def _first_of(wanted: tuple[str, ...], arrays: list[str]) -> str | None:
+    return next(filter(None, (matching_name(name, arrays) for name in wanted)), None)
+
+
+def _cells(column: Array) -> Cells:
+    match column.dtype.kind:
+        case "f" | "i" | "u" if column.ndim == 1:
+            return column
+        case "S":
+            column = np.char.decode(column, "utf-8")
+        case "M":
+            column = column.astype("datetime64[us]")
+    return trimmed(column.tolist())

@@ -1,0 +1,171 @@
+"""Which reader a file needs: by the option, a binary format's signature, the extension, or the text."""
+
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import PurePath
+from typing import IO
+
+from svmcore.base.messages import listed
+from svmcore.data.chunks import Cells, Chunk, Expected, no_rows
+from svmcore.data.formats.delimited import delimited_chunks
+from svmcore.data.formats.json_rows import json_chunks
+from svmcore.data.formats.npy import npy_chunks, npz_chunks
+from svmcore.data.formats.parquet import parquet_chunks
+from svmcore.data.formats.partitions import Partition, partitions_of
+from svmcore.data.formats.workbook import workbook_chunks
+from svmcore.data.options import Format, ReadOptions
+from svmcore.data.source import (
+    MAX_EXPANDED_BYTES,
+    Blocks,
+    Source,
+    decoded,
+    library_errors,
+    only_text,
+    open_bytes,
+    seekable,
+    source_name,
+)
+from svmcore.errors import DataFileError, InvalidFieldError
+
+_EXTENSIONS: dict[str, Format] = {
+    ".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl",
+    ".parquet": "parquet", ".xlsx": "xlsx", ".npy": "numpy", ".npz": "numpy",
+    ".libsvm": "libsvm", ".svm": "libsvm",
+}  # fmt: skip
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+_JSON = re.compile(r'\s*(\[\s*)?\{\s*["}]')
+_PAIRS = re.compile(r"\s*([^\s:;\"]+\s+)?([qs]id|cost|[-+]?[0-9][0-9.e+]*):[^\s:]*(\s|$)")
+_DATE_AND_TIME = re.compile(r"\S*\d[-/.]\d+[-/.]\d+\s+\d+:|\s*\d\d?:\d\d[,;|]")
+_NUMBER_ALONE = re.compile(r"\s*[-+]?[0-9.]+\s*")
+
+
+@dataclass(frozen=True, slots=True)
+class LibsvmText:
+    blocks: Blocks
+
+
+@contextmanager
+def open_file(
+    path: Source, options: ReadOptions, expected: Expected
+) -> Iterator[LibsvmText | Iterator[Chunk]]:
+    """The file is opened once, since it may be a pipe. A table has at least one chunk, and none is empty."""
+    name = source_name(path)
+    if isinstance(path, Partition):  # It alone may have no rows, as writers leave some.
+        yield _partition_chunks(path, expected)
+        return
+    if partitions := partitions_of(path):
+        yield _some(name, _table_chunks(partitions, expected))
+        return
+    chosen = options.format or _format_by_extension(name)
+    with open_bytes(path) as stream:
+        signature = stream.peek(8)[:8]
+        if signature.startswith(b"\x93NUMPY"):
+            yield _some(name, npy_chunks(name, stream))
+        elif signature.startswith(b"PAR1") and not signature[4:].isalnum():
+            with seekable(path, stream) as file:
+                yield _some(name, parquet_chunks(name, file))
+        elif signature.startswith(b"PK\x03\x04"):
+            with seekable(path, stream) as file:
+                yield _some(name, _archive_chunks(name, file, options, expected))
+        elif signature.startswith(b"\xd0\xcf\x11\xe0"):
+            problem = "this is an old .xls workbook, or one with a password"
+            raise DataFileError(name, None, problem, "save it as .xlsx or CSV, with no password")
+        elif chosen in ("parquet", "xlsx", "numpy"):
+            problem = f"it does not begin as {chosen} files do"
+            raise DataFileError(name, None, problem, "save it again, or name its true format with --format")
+        else:
+            yield _text_content(name, decoded(stream, name, options.encoding), chosen, options, expected)
+
+
+def _partition_chunks(partition: Partition, expected: Expected) -> Iterator[Chunk]:
+    name = source_name(partition)
+    keys = [pair for pair in partition.columns if not expected.by_position or pair[0] in expected.names]
+    with open_bytes(partition) as stream:
+        if not stream.peek(4).startswith(b"PAR1"):
+            cure = "a folder is read as one table of Parquet files, so move it out or give one file"
+            raise DataFileError(name, None, "this is not a Parquet file", cure)
+        with seekable(partition, stream) as file:
+            for chunk in parquet_chunks(name, file):
+                # The folders' columns go first, so that the last column stays the default target.
+                above: dict[str, Cells] = {key: [value] * chunk.lines.size for key, value in keys}
+                if chunk.lines.size:
+                    yield replace(chunk, columns=above | chunk.columns)
+
+
+def _table_chunks(partitions: list[Partition], expected: Expected) -> Iterator[Chunk]:
+    """Rows are numbered through the whole table."""
+    names, before, count = set[str](), 0, 0
+    for partition in partitions:
+        for chunk in _partition_chunks(partition, expected):
+            if odd := (names := names or set(chunk.columns)) ^ set(chunk.columns):
+                problem = f"its columns differ from those of the files before it, in {listed(sorted(odd))}"
+                raise DataFileError(source_name(partition), None, problem, "give every file the same columns")
+            count += chunk.lines.size
+            yield replace(chunk, lines=chunk.lines + before)
+        before = count
+
+
+def _format_by_extension(name: str) -> Format | None:
+    path = PurePath(name.lower())
+    return _EXTENSIONS.get(PurePath(path.stem).suffix if path.suffix in _COMPRESSED else path.suffix)
+
+
+def _text_content(
+    name: str, blocks: Blocks, chosen: Format | None, options: ReadOptions, expected: Expected
+) -> LibsvmText | Iterator[Chunk]:
+    first = next(blocks, (1, ""))
+    blocks = chain([first], blocks)
+    chosen = chosen or ("csv" if options.delimiter else _format_by_content(first[1]))
+    if chosen == "libsvm":
+        for option in ("target", "drop", "weight", "id"):
+            if getattr(options, option):
+                raise InvalidFieldError(
+                    option, f"{name} is LIBSVM text, which has no named columns", "leave it out"
+                )
+        return LibsvmText(blocks)
+    blocks = only_text(blocks, name, options.encoding)
+    return _some(
+        name,
+        json_chunks(name, blocks) if chosen == "jsonl" else delimited_chunks(name, blocks, options, expected),
+    )
+
+
+def _format_by_content(text: str) -> Format:
+    if _JSON.match(text):
+        return "jsonl"
+    lines = [
+        content for line in text.split("\n", 1000)[:1000] if (content := line.partition("#")[0][:300]).strip()
+    ]
+    # A label alone is a row of zeros, so such lines say nothing.
+    telling = [line for line in lines if not _NUMBER_ALONE.fullmatch(line)]
+    with_pairs = sum(bool(_PAIRS.match(line)) and not _DATE_AND_TIME.match(line) for line in telling)
+    lone_words = sum(len(line.split()) == 1 for line in telling) if with_pairs else 0
+    return "libsvm" if 2 * (with_pairs + lone_words) >= len(telling) else "csv"
+
+
+def _archive_chunks(name: str, file: IO[bytes], options: ReadOptions, expected: Expected) -> Iterator[Chunk]:
+    with library_errors(name, "xlsx or npz"), zipfile.ZipFile(file) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_EXPANDED_BYTES:
+            problem = f"it expands to more than {MAX_EXPANDED_BYTES:,} bytes"
+            raise DataFileError(name, None, problem, "save it as Parquet or CSV")
+        if all(member.endswith(".npy") for member in archive.namelist()):
+            yield from npz_chunks(name, archive, options)
+        elif "xl/workbook.xml" in archive.namelist():
+            yield from workbook_chunks(name, file, archive, options, expected)
+        else:
+            problem = "this is a zip archive, but no xlsx workbook or npz file"
+            raise DataFileError(name, None, problem, "unpack it, or save it as .xlsx or CSV")
+
+
+def _some(name: str, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    empty = True
+    for chunk in chunks:
+        if chunk.lines.size and chunk.columns:
+            empty = False
+            yield chunk
+    if empty:
+        raise no_rows(name)

@@ -1,0 +1,78 @@
+"""A table that is a folder of Parquet files, as Spark, Dask, DuckDB and Arrow write them."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+from svmcore.base.urls import file_system, is_url, is_web, os_errors
+from svmcore.data.source import Source, read_errors, source_name
+from svmcore.errors import DataFileError
+
+MAX_PARTITIONS = 1_000_000
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+@dataclass(frozen=True, slots=True)
+class Partition:
+    """One file of the table. It serves as a path."""
+
+    location: str
+    columns: tuple[tuple[str, str | None], ...]
+    """From the folders above it that are named COLUMN=VALUE."""
+
+    def __fspath__(self) -> str:
+        return self.location
+
+
+def partitions_of(source: Source) -> list[Partition] | None:
+    """The files of a folder, in the order of their paths. None if `source` is no folder."""
+    if isinstance(source, Partition):
+        return None
+    location, name = os.fspath(source), source_name(source)
+    with read_errors(name):
+        files = _files_below(location)
+    if files is None:
+        return None
+    # Writers keep their notes, such as _SUCCESS and checksums, under such names.
+    files = sorted(one for one in files if not any(map(_is_hidden, one.split("/"))))
+    if not files:
+        raise DataFileError(
+            name, None, "the folder holds no files", "give a file, or a folder of Parquet files"
+        )
+    if len(files) > MAX_PARTITIONS:
+        problem = f"the folder holds more than {MAX_PARTITIONS:,} files"
+        raise DataFileError(name, None, problem, "give one of the folders inside")
+    return [Partition(f"{location.rstrip('/')}/{file}", _columns(file)) for file in files]
+
+
+def _files_below(location: str) -> list[str] | None:
+    if not is_url(location):
+        if location == "-" or not (folder := Path(location)).is_dir():
+            return None
+
+        def refuse(error: OSError) -> None:
+            raise error
+
+        walk = os.walk(folder, onerror=refuse, followlinks=True)
+        return [Path(here, file).relative_to(folder).as_posix() for here, _, files in walk for file in files]
+    if is_web(location):
+        return None
+    system, path = file_system(location)
+    with os_errors(location):
+        if not system.isdir(path):
+            return None
+        return [
+            key.removeprefix(f"{path.rstrip('/')}/") for key in system.find(path) if not key.endswith("/")
+        ]
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def _columns(file: str) -> tuple[tuple[str, str | None], ...]:
+    pairs = (folder.split("=", 1) for folder in file.split("/")[:-1] if "=" in folder)
+    return tuple(
+        (unquote(key), None if value == _HIVE_NULL else unquote(value).strip()) for key, value in pairs
+    )

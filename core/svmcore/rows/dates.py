@@ -1,0 +1,93 @@
+"""Dates and times as people spell them, in days since 1970. The day's and month's order is never guessed."""
+
+import re
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any, Literal, TypeAlias
+
+from svmcore.features.schema import DateOrder
+from svmcore.rows.cells import CellError, wrong_kind
+
+_Order: TypeAlias = DateOrder | Literal["time"] | None
+_EPOCH = datetime(1970, 1, 1)
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:size]: at for at, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
+_CLOCK = (
+    r"(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?|\.(?P<minute2>\d\d)\.(?P<second2>\d\d))"
+    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?"
+)
+_DAYS = (
+    r"(?P<year>\d{4})[-/.](?P<month>\d\d?|[a-z]{3,9})[-/.](?P<day>\d\d?)",
+    r"(?P<year>\d{4})-(?P<month>\d\d)",
+    r"(?P<one>\d\d?)(?P<gap>[-/]|\. ?)(?P<other>\d\d?)(?P=gap)(?P<year>\d{4}|\d\d)",
+    r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- /]?(?P<month>[a-z]{3,9})\.?,?[- /]?(?P<year>\d{4}|\d\d)",
+    r"(?P<month>[a-z]{3,9})\.? (?P<day>\d\d?)(?:st|nd|rd|th)?,? (?P<year>\d{4})",
+    r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",
+)
+_SPELLINGS = [re.compile(rf"{_WEEKDAY}{day}(?:(?:t|,? ){_CLOCK})?", re.ASCII) for day in _DAYS]
+_CLOCK_ALONE = re.compile(_CLOCK, re.ASCII)
+_WANTED = {
+    None: "a date such as 2024-03-31 or 2024-03-31T18:00",
+    "dmy": "a date such as 2024-03-31 or 31/03/2024",
+    "mdy": "a date such as 2024-03-31 or 03/31/2024",
+    "time": "a time of day such as 18:00",
+}
+
+
+def to_days(cell: Any, order: _Order) -> float:
+    """A time alone counts as on day 0. A time with a zone is taken to UTC."""
+    if parsed := isinstance(cell, str):
+        cell = _parse(cell, order)
+    elif isinstance(cell, int | float) and 1e7 <= cell < 1e8 and cell == int(cell):
+        cell = _parse(str(int(cell)), order)  # 20240331, which a spreadsheet or JSON holds as a number.
+    if isinstance(cell, time) != (order == "time") and not parsed:
+        raise wrong_kind(cell, _WANTED[order])
+    if isinstance(cell, time):
+        cell = datetime.combine(_EPOCH, cell)
+    if isinstance(cell, datetime):
+        return (cell - _EPOCH.replace(tzinfo=cell.tzinfo and UTC)) / timedelta(days=1)
+    if isinstance(cell, date):
+        return float((cell - _EPOCH.date()).days)
+    raise wrong_kind(cell, _WANTED[order])
+
+
+def _parse(text: str, order: _Order) -> datetime:
+    spelled = " ".join(text[:100].lower().split())
+    readings = []
+    for spelling in [_CLOCK_ALONE] if order == "time" else _SPELLINGS:
+        if found := spelling.fullmatch(spelled):
+            readings += _readings(found.groupdict(), order)
+    if not readings:
+        raise wrong_kind(text, _WANTED[order])
+    if len(set(readings)) > 1:
+        raise CellError(f"{text!r} could be day or month first", "write it like 2024-03-31")
+    return readings[0]
+
+
+def _readings(parts: dict[str, Any], order: _Order) -> list[datetime]:
+    year = int(parts.get("year", 1970))
+    if len(parts.get("year", "")) == 2:
+        year += 2000 if year < 69 else 1900  # As POSIX has it.
+    if "one" in parts:
+        ways = {"dmy": (parts["other"], parts["one"]), "mdy": (parts["one"], parts["other"])}
+        days = [ways[order]] if order else list(ways.values())
+    else:
+        days = [(parts.get("month", "1"), parts.get("day", "1"))]
+    readings = []
+    for month, day in days:
+        try:
+            readings.append(datetime(year, _MONTHS.get(month) or int(month), int(day)) + _clock(parts))
+        except (ValueError, OverflowError):
+            continue
+    return readings
+
+
+def _clock(parts: dict[str, Any]) -> timedelta:
+    hour, minute = int(parts["hour"] or 0), int(parts["minute"] or parts["minute2"] or 0)
+    second = float((parts["second"] or parts["second2"] or "0").replace(",", "."))
+    if hour > (12 if parts["half"] else 24) or minute > 59 or second >= 61:
+        raise ValueError("no such time")
+    if parts["half"]:
+        hour = hour % 12 + 12 * (parts["half"] == "pm")
+    zone = timedelta(hours=int(parts["zone_hours"] or 0), minutes=int(parts["zone_minutes"] or 0))
+    return timedelta(hours=hour, minutes=minute, seconds=second) + (zone if parts["sign"] == "-" else -zone)

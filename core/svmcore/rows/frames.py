@@ -1,0 +1,128 @@
+"""Python's ways to hold named rows, as a `Table`. Importing this loads no Numba and no data frame library."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from svmcore.base.arrays import Array, FloatArray
+from svmcore.errors import InvalidFieldError, InvalidRowError
+from svmcore.rows.table import Table
+
+
+def as_rows(data: Any, names: Iterable[str] | None = None) -> Any:
+    """A frame, a dict of columns, a list of dicts or one dict as a `Table`. Anything else passes through.
+
+    names: the fields that each dict must have. The default is every field that any of them has.
+    """
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return _of_columns({name: data[name] for name in data.dtype.names})
+    if isinstance(data, Table | np.ndarray) or sparse.issparse(data):
+        return data
+    if isinstance(data, Mapping):
+        return _of_columns(data) if any(map(_is_column, data.values())) else _of_records([data], names)
+    if isinstance(data, list | tuple):
+        return _of_records(data, names) if data and isinstance(data[0], Mapping) else data
+    if hasattr(type(data), "collect"):
+        raise InvalidFieldError("rows", f"got a {type(data).__name__}", "collect it into a table first")
+    return _of_frame(data) if is_frame(data) else data
+
+
+def is_frame(data: Any) -> bool:
+    """Whether `data` is a pandas, Polars or Arrow table."""
+    if not hasattr(type(data), "columns") or isinstance(data, Table):
+        return False
+    from narwhals.stable.v2.dependencies import is_into_dataframe
+
+    return is_into_dataframe(data)
+
+
+def by_position(table: Table) -> FloatArray:
+    """A table of numbers as a matrix, for a model without named fields."""
+    matrix = np.empty(table.shape)
+    for at, (name, cells) in enumerate(table.columns.items()):
+        try:
+            matrix[:, at] = cells
+        except (TypeError, ValueError):
+            cure = "this model has no named fields, so give only its numeric columns, in order"
+            raise InvalidFieldError(f"column {name!r}", "it does not hold numbers", cure) from None
+    return matrix
+
+
+def as_cells(column: Any) -> list[Any] | Array:
+    """A series, an array or a sequence as a `Table`'s column: an array of numbers, or a list with None."""
+    if isinstance(column, np.ndarray):
+        if column.dtype.kind in "fiu" and not np.ma.isMaskedArray(column):
+            return column
+        # Python's times stop at microseconds, and NumPy would turn finer ones into integers.
+        column = (column.astype("datetime64[us]") if column.dtype.kind == "M" else column).tolist()
+    if not isinstance(column, list | tuple):
+        import narwhals.stable.v2 as nw
+
+        series = nw.from_native(column, series_only=True, pass_through=True)
+        if isinstance(series, nw.Series):
+            return _series_cells(series)
+        if hasattr(column, "to_pylist"):  # An Arrow array that is not chunked.
+            column = column.to_pylist()
+    return [cell if type(cell) is str else _plain(cell) for cell in column]
+
+
+def _series_cells(series: Any) -> list[Any] | Array:
+    if series.dtype.is_float() or (series.dtype.is_integer() and not series.null_count()):
+        values: Array = series.to_numpy()
+        if values.dtype.kind in "fiu":
+            return values
+    return as_cells(series.to_list())
+
+
+def _plain(cell: Any) -> Any:
+    """None for NaN and for pandas' NA and NaT, and Python's own types for NumPy's."""
+    if isinstance(cell, np.generic):
+        cell = (cell.astype("datetime64[us]") if isinstance(cell, np.datetime64) else cell).item()
+    if isinstance(cell, float):
+        return cell if cell == cell else None
+    if isinstance(cell, np.ndarray):
+        return cell.tolist()
+    return None if type(cell).__name__ in ("NAType", "NaTType") else cell
+
+
+def _is_column(value: Any) -> bool:
+    sized = hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
+    return sized and not isinstance(value, str | bytes | Mapping)
+
+
+def _names(keys: Iterable[Any]) -> list[str]:
+    names = [str(key) for key in keys]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InvalidFieldError("columns", f"two are named {repeated[0]!r}", "give each its own name")
+    return names
+
+
+def _of_frame(data: Any) -> Table:
+    import narwhals.stable.v2 as nw
+
+    names = _names(getattr(data, "column_names", None) or data.columns)
+    frame = nw.from_native(data, eager_only=True)
+    return Table(dict(zip(names, map(_series_cells, frame.iter_columns()), strict=True)), len(frame))
+
+
+def _of_columns(data: Mapping[Any, Any]) -> Table:
+    count = len(next(filter(_is_column, data.values())))
+    for name, column in data.items():
+        if not _is_column(column) or len(column) != count or getattr(column, "ndim", 1) != 1:
+            cure = "give one row as single values, or many as columns of one length"
+            raise InvalidFieldError(f"column {name!r}", f"it is not a list of {count} values", cure)
+    return Table(dict(zip(_names(data), map(as_cells, data.values()), strict=True)), count)
+
+
+def _of_records(records: Sequence[Any], names: Iterable[str] | None) -> Table:
+    for row, record in enumerate(records):
+        if not isinstance(record, Mapping):
+            raise InvalidRowError(row, "record", f"got a {type(record).__name__}", "make every row a dict")
+    keys = dict.fromkeys(key for record in records for key in record)
+    if not all(isinstance(key, str) for key in keys):
+        records = [dict(zip(_names(record), record.values(), strict=True)) for record in records]
+    table = Table.of_records(records, map(str, keys) if names is None else names)
+    return Table({name: as_cells(cells) for name, cells in table.columns.items()}, table.row_count)

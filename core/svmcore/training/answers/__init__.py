@@ -1,0 +1,1 @@
+"""What is fitted after the machines: probabilities, bounds, intervals and references."""

@@ -1,0 +1,133 @@
+"""Bounds whose yes answers and no answers are each wrong at no more than a stated rate."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from svmcore.answers.decisions import Bounds
+from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray
+from svmcore.base.messages import listed
+from svmcore.model.guarantee import Certificate, ClassOutcome, Guarantee, Side
+from svmcore.model.model import Model
+from svmcore.model.spec import StoredBounds
+from svmcore.training.answers.binomial_walk import SideRows, faultless_answers, rows_needed, walk
+from svmcore.training.machines.held_out import HeldOut
+from svmcore.training.options import AnswerOptions
+from svmcore.training.targets import Targets
+
+DEFAULT_CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True, slots=True)
+class Scored:
+    """Rows that the scoring machines did not train on. Certification counts them unweighted."""
+
+    targets: Targets
+    scores: FloatArray
+    """Rows by pairs of bounds."""
+    wrong: BoolArray
+    """Likewise: whether the label that goes with the score is wrong."""
+
+    @classmethod
+    def of(cls, held_out: HeldOut, targets: Targets) -> "Scored":
+        labels = held_out.scores >= 0.0 if held_out.winners is None else held_out.winners[:, None]
+        return cls(targets, held_out.scores, labels != targets.values.reshape(labels.shape))
+
+    def take(self, rows: Array) -> "Scored":
+        return Scored(self.targets.take(rows), self.scores[rows], self.wrong[rows])
+
+    def as_served(self, model: Model, rows: Any) -> "Scored":
+        """These are `model`'s scores of `rows`. Where it would abstain, a score of 0 passes no bound."""
+        if model.spec.unfamiliar is None or model.spec.unfamiliar.policy != "abstain":
+            return self
+        return Scored(self.targets, np.where(model.unfamiliar(rows)[:, None], 0.0, self.scores), self.wrong)
+
+    def side(self, column: int, sign: float) -> SideRows:
+        return SideRows(sign * self.scores[:, column], self.wrong[:, column])
+
+
+def certify(
+    choosing: Scored, testing: Scored, options: AnswerOptions
+) -> tuple[tuple[StoredBounds, ...], Guarantee]:
+    """Candidate bounds come from `choosing`. Nothing may have been fitted to, or chosen on, `testing`."""
+    task = testing.targets.task
+    yes_target = options.max_error_yes or options.max_error
+    no_target = None if task == "multiclass" else options.max_error_no or options.max_error
+    confidence = options.confidence or DEFAULT_CONFIDENCE
+    risk = (1.0 - confidence) / 2.0  # Half for each side.
+    bounds, certificates = [], []
+    for column, (topic, labels, truth) in enumerate(_questions(testing.targets)):
+        yes_above, yes = _side(choosing.side(column, 1.0), testing.side(column, 1.0), yes_target, risk)
+        no_strength, no = _side(choosing.side(column, -1.0), testing.side(column, -1.0), no_target, risk)
+        scores = testing.scores[:, column]
+        answered = (scores > yes_above) | ((-scores > no_strength) & (task != "multiclass"))
+        outcomes = _outcomes(labels, truth, answered, testing.wrong[:, column])
+        bounds.append(StoredBounds.of(Bounds(yes_above=yes_above, no_below=0.0 - no_strength)))
+        certificates.append(
+            Certificate(
+                topic=topic,
+                yes=yes,
+                no=None if task == "multiclass" else no,
+                classes=outcomes,
+                coverage=int(answered.sum()) / max(truth.size, 1),
+                baseline_accuracy=max(outcome.rows for outcome in outcomes) / max(truth.size, 1),
+            )
+        )
+    return tuple(bounds), Guarantee(
+        confidence=confidence,
+        max_error_yes=yes_target,
+        max_error_no=no_target,
+        rows=len(testing.scores),
+        faultless_answers_yes=faultless_answers(yes_target, risk) if yes_target else None,
+        faultless_answers_no=faultless_answers(no_target, risk) if no_target else None,
+        certificates=tuple(certificates),
+    )
+
+
+def warn_out_of_reach(guarantee: Guarantee, warn: Callable[[str], None]) -> None:
+    for answer, target in (("yes", guarantee.max_error_yes), ("no", guarantee.max_error_no)):
+        failed = [
+            one.topic for one in guarantee.certificates if target and not getattr(one, answer).certified
+        ]
+        if target and failed:
+            topics = [topic for topic in failed if topic is not None]
+            where = f" for {len(topics)} of the topics ({listed(topics)})" if topics else ""
+            warn(f"an error of {100 * target:g}% is out of reach{where}, so the answer is never {answer}")
+
+
+def _questions(targets: Targets) -> Iterator[tuple[str | None, tuple[str, ...], IntArray]]:
+    """For each pair of bounds: its topic, the true classes' names, and each row's true class."""
+    if targets.task != "multilabel":
+        yield None, targets.classes, targets.values
+        return
+    for topic, present in zip(targets.classes, targets.values.T, strict=True):
+        yield topic, ("absent", "present"), present.astype(np.int64)
+
+
+def _side(choosing: SideRows, testing: SideRows, target: float | None, risk: float) -> tuple[float, Side]:
+    bound = 0.0 if target is None else walk(choosing, testing, target, risk)
+    answered, needed = testing.strengths > bound, None
+    if target is not None and bound == math.inf:
+        needed = rows_needed(choosing, answered.size, target, risk)
+    return bound, Side(
+        certified=target is not None and bound < math.inf,
+        answered=int(answered.sum()),
+        wrong=int(testing.wrong[answered].sum()),
+        rows_needed=needed,
+    )
+
+
+def _outcomes(
+    labels: tuple[str, ...], truth: IntArray, answered: BoolArray, wrong: BoolArray
+) -> tuple[ClassOutcome, ...]:
+    counts = (
+        np.bincount(part, minlength=len(labels)).tolist()
+        for part in (truth, truth[answered & wrong], truth[~answered])
+    )
+    return tuple(
+        ClassOutcome(label=label, rows=rows, missed=missed, unanswered=unanswered)
+        for label, rows, missed, unanswered in zip(labels, *counts, strict=True)
+    )

@@ -1,0 +1,194 @@
+"""The training distribution that a model stores, against which a server measures drift."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from svmcore.base.arrays import Array, FloatArray, IntArray, nonzeros_per_column
+from svmcore.base.stored import matrix_arrays
+from svmcore.compute.compiled import compiled
+from svmcore.features.pipeline import Pipeline
+from svmcore.features.schema import Schema
+from svmcore.model import drift
+from svmcore.model.drift import FeatureSignals, Histograms
+from svmcore.model.model import Model
+from svmcore.model.spec import InputSpec
+from svmcore.training.examples import Examples
+from svmcore.training.machines.held_out import HeldOut
+
+MAX_SIGNALS = 512
+_SAMPLE_ROWS = 5000
+_MOST_BINS, _MOST_WORDS, _MOST_TOPICS = 10, 64, 16
+_ROWS_PER_BIN = 20
+_LEAST_SCORE_RANGE = 0.1  # In margins.
+_PROBED_ROWS = 128
+_SKILLED_ERRORS = 0.6  # Of those that always answering the commonest class would make.
+_SCORE_EDGES = np.arange(-2.0, 3.0)
+
+
+class _Signal(NamedTuple):
+    columns: Sequence[int]
+    weights: Sequence[float] = (1.0,)
+    edges: FloatArray | None = None
+    """None leaves them to the quantiles."""
+
+
+def feature_reference(spec: InputSpec, examples: Examples, seed: int) -> dict[str, Array]:
+    """The arrays that describe the features."""
+    examples = examples if len(examples) <= _SAMPLE_ROWS else examples.take(_sample(len(examples), seed))
+    pipeline = None if spec.table is None else Pipeline(spec.table)
+    encoded = drift.encoded_rows(pipeline, examples.rows, spec.feature_count)
+    filled = nonzeros_per_column(encoded)
+    if spec.table is None:
+        some = np.arange(filled.size) if filled.size <= MAX_SIGNALS else _commonest(filled, MAX_SIGNALS)
+        signals = [_Signal([column]) for column in some.tolist()]
+    else:
+        signals = list(_field_signals(spec.table, filled, len(examples)))
+        rows = np.array([filled[list(signal.columns)].sum() + 1 for signal in signals])
+        signals = [signals[at] for at in _commonest(rows, MAX_SIGNALS)]
+    if not signals:
+        return {}
+    starts = np.cumsum([0, *(len(signal.columns) for signal in signals)])
+    columns, factors = (np.concatenate(parts) for parts in list(zip(*signals, strict=True))[:2])
+    weights = sparse.csr_array((factors, columns, starts), shape=(len(signals), spec.feature_count))
+    values = np.ascontiguousarray(FeatureSignals(spec, weights).values(encoded).T)
+    edges = _padded(
+        [
+            _quantile_edges(ordered) if signal.edges is None else signal.edges
+            for signal, ordered in zip(signals, np.sort(values), strict=True)
+        ]
+    )
+    shares = examples.weights / examples.weights.sum()
+    histograms = Histograms(
+        edges, np.zeros(len(signals)), _shares_above(values, shares, edges), 1.0 / float((shares**2).sum())
+    )
+    return histograms.arrays(drift.FEATURES) | matrix_arrays(drift.WEIGHTS, weights)
+
+
+def score_reference(model: Model, examples: Examples, held_out: HeldOut) -> dict[str, Array]:
+    """The bins are wide and blurred, since the folds' machines score a little unlike the final one."""
+    spec, arrays = model.spec, dict[str, Array]()
+    if held_out.winners is not None:
+        wins = np.bincount(held_out.winners, minlength=len(spec.classes))
+        # If the model does little better than guess, which class wins depends on the fold more than the row.
+        truth = examples.targets.values
+        skilled = (held_out.winners != truth).sum() <= _SKILLED_ERRORS * (
+            truth.size - np.bincount(truth).max()
+        )
+        arrays[drift.CLASS_BINS] = _category_bins(wins, len(examples)) * skilled
+    elif spec.task == "multilabel":
+        arrays[drift.TOPICS] = _commonest(examples.targets.values.sum(axis=0), _MOST_TOPICS)
+    values = drift.score_signals(arrays, held_out.scores, held_out.winners)
+    if spec.task == "regression":
+        centre, step = float(np.median(values)), max(_spread(values), _spread(examples.targets.values) / 2)
+        blurs = np.array([step or abs(centre) or 1.0])
+        edges = [centre + blurs[0] * _SCORE_EDGES]
+    else:  # Scores pile up at 0 and at the margin's edges, where a blurred edge is least touchy.
+        blurs = np.maximum(1.0, np.median(np.abs(values), axis=0) / 1.5)
+        # A machine that learned nothing scores every row at its bias, which each fold puts somewhere else.
+        some = examples.take(np.arange(0, len(examples), 1 + len(examples) // _PROBED_ROWS))
+        own = HeldOut.of(model.score_chunks(some.rows), some.targets, model.spec.voting)
+        moves = np.ptp(drift.score_signals(arrays, own.scores, own.winners), axis=0) >= _LEAST_SCORE_RANGE
+        edges = [
+            step * _SCORE_EDGES if kept else np.array([drift.NO_EDGE])
+            for step, kept in zip(blurs, moves, strict=True)
+        ]
+    if held_out.winners is not None:
+        edges[1], blurs[1] = _bin_edges(arrays[drift.CLASS_BINS]), 0.0
+    return arrays | Histograms.of(values, examples.weights, _padded(edges), blurs).arrays(drift.SCORES)
+
+
+def _field_signals(schema: Schema, filled: IntArray, row_count: int) -> Iterator[_Signal]:
+    """Dates are left out, but for being missing: recent rows never spread over the calendar."""
+    present = np.zeros(1)
+    for field, (first, end) in zip(schema.fields, schema.spans().values(), strict=True):
+        if field.kind == "text":
+            words = first + _commonest(filled[first:end], _MOST_WORDS)
+            yield from (_Signal([word], edges=present) for word in words.tolist())
+        elif field.kind == "categorical":
+            bins = _category_bins(filled[first:end], row_count)
+            if (binned := np.flatnonzero(bins)).size:
+                yield _Signal((first + binned).tolist(), bins[binned].tolist(), _bin_edges(bins))
+        else:
+            if field.kind == "numeric":
+                yield _Signal([first])
+            if field.flags_missing:
+                yield _Signal([end - 1], edges=present)
+
+
+def _category_bins(counts: IntArray, row_count: int) -> FloatArray:
+    """Bin 0 takes the rare and the unseen. The others go by rank, and share bins if they are many."""
+    common = np.argsort(-counts, kind="stable")[: (counts >= min(_ROWS_PER_BIN, row_count / 10)).sum()]
+    bins = np.zeros(counts.size)
+    bins[common] = 1 + np.arange(common.size) % _MOST_BINS
+    return bins
+
+
+def _bin_edges(bins: FloatArray) -> FloatArray:
+    return np.asarray(np.arange(max(bins.max(), 1.0)) + 0.5)
+
+
+@compiled
+def _quantile_edges(ordered: FloatArray) -> FloatArray:
+    """Between the sorted values, never on one, so that a value rounded to float32 stays in its bin."""
+    size, bins = ordered.size, min(max(ordered.size // _ROWS_PER_BIN, 3), _MOST_BINS)
+    reach = ordered[-1] / 2 - ordered[0] / 2
+    reach = 1e-3 * (reach if reach else abs(ordered[0]) if ordered[0] else 1.0)
+    edges, count, end, last_cut = np.empty(2 * bins), 0, 0, -1
+    for quantile in range(1, bins):
+        start = quantile * size // bins
+        if start < end:
+            continue
+        value, end = ordered[start], start
+        while start > 0 and ordered[start - 1] == value:
+            start -= 1
+        while end < size and ordered[end] == value:
+            end += 1
+        # A value that fills a bin gets one to itself, even at an end, so that a move away from it shows.
+        for cut in (start, end if (end - start) * bins >= size else start):
+            if cut > last_cut:
+                below = ordered[cut - 1] if cut else value - reach
+                edges[count] = below / 2 + (ordered[cut] if cut < size else value + reach) / 2
+                count, last_cut = count + 1, cut
+    return edges[:count]
+
+
+@compiled
+def _shares_above(values: FloatArray, shares: FloatArray, edges: FloatArray) -> FloatArray:
+    """As `Histograms.of`, for hundreds of sharp signals: the rows of `values`, often mostly 0."""
+    above = np.zeros(edges.shape)
+    for signal in range(len(values)):
+        at_zero = 0.0
+        for row in range(shares.size):
+            if values[signal, row] == 0.0:
+                at_zero += shares[row]
+                continue
+            for edge in range(edges.shape[1]):
+                above[signal, edge] += shares[row] * (values[signal, row] > edges[signal, edge])
+        for edge in range(edges.shape[1]):
+            above[signal, edge] += at_zero * (edges[signal, edge] < 0.0)
+    return above
+
+
+def _padded(edges: list[FloatArray]) -> FloatArray:
+    matrix = np.full((len(edges), max(map(len, edges))), drift.NO_EDGE)
+    for row, own in zip(matrix, edges, strict=True):
+        row[: own.size] = own
+    return matrix.clip(-drift.NO_EDGE, drift.NO_EDGE)
+
+
+def _commonest(counts: Array, most: int) -> IntArray:
+    """The places of the largest counts above 0, rising. Ties are spread, rather than going to the first."""
+    places = np.random.default_rng(0).permutation(np.flatnonzero(counts))
+    return np.sort(places[np.argsort(-counts[places], kind="stable")[:most]])
+
+
+def _sample(count: int, seed: int) -> IntArray:
+    return np.sort(np.random.default_rng(seed).choice(count, _SAMPLE_ROWS, replace=False))
+
+
+def _spread(values: Array) -> float:
+    """A standard deviation that a few wild values do not move."""
+    return float(np.ptp(np.quantile(values, [0.05, 0.95]))) / 3.29

@@ -1,0 +1,79 @@
+"""Setting the limits of the familiar, so that they seldom fire on rows like the training rows.
+
+Each limit is judged by leaving a row out: how many training rows would the others have called unfamiliar?
+"""
+
+import numpy as np
+
+from svmcore.base.arrays import Array, FloatArray, IntArray, Rows
+from svmcore.kernels.engine import fit_engine
+from svmcore.kernels.operands import padded
+from svmcore.kernels.spec import Kernel, Link, Precomputed, leaves
+from svmcore.model.model import Model
+from svmcore.model.spec import Familiarity
+from svmcore.training.features.column_facts import column_facts
+from svmcore.training.features.fitting import Features
+from svmcore.training.machines.fitter import Support
+from svmcore.training.options import AnswerOptions
+
+FALSE_ALARM_SHARE = 0.002
+"""What each test of familiarity may flag among ordinary rows."""
+_MARGINS = 2.0 ** np.arange(1, 11)  # How far out of range is far, in lengths of the range.
+_LEAST_VALUES = 10  # A column with fewer values than this has no range to speak of.
+_MOST_NEARNESS = 0.05
+_ENOUGH = (2.0 * _MOST_NEARNESS) ** (1 / 1.5)  # A row this near cannot lower the limit.
+_SAMPLE_ROWS, _FIRST_VECTORS, _MOST_VECTORS = 1500, 128, 2048
+
+
+def fit_familiarity(
+    kernel: Kernel, features: Features, support: Support, options: AnswerOptions
+) -> tuple[Familiarity | None, dict[str, Array]]:
+    if isinstance(kernel, Precomputed):
+        return None, {}
+    summary, scaled = features.summary, features.rows
+    columns = summary.columns[summary.scalable & summary.varies & (summary.counts >= _LEAST_VALUES)]
+    columns, limits = _limits(scaled, columns)
+    fades = all(leaf.form().link == Link.EXP for leaf in leaves(kernel)) and support.rows.size > 1
+    nearness = _least_nearness(kernel, scaled, support, options.seed) if fades else None
+    record = Familiarity(policy=options.unfamiliar_policy or "flag", least_nearness=nearness)
+    return record, {"familiar.columns": columns, "familiar.limits": limits}
+
+
+def with_policy(model: Model, options: AnswerOptions) -> Model:
+    """`model` with the policy that `options` state or imply."""
+    if model.spec.unfamiliar is None or options.unfamiliar_policy is None:
+        return model
+    record = model.spec.unfamiliar.model_copy(update={"policy": options.unfamiliar_policy})
+    return Model(model.spec.model_copy(update={"unfamiliar": record}), model.arrays)
+
+
+def _limits(scaled: Rows, columns: IntArray) -> tuple[IntArray, FloatArray]:
+    count = scaled.shape[0]
+    lowest, next_lowest, next_highest, highest = column_facts(scaled, columns, np.zeros(count)).extremes.T
+    with np.errstate(divide="ignore", invalid="ignore"):
+        above = (highest - next_highest) / (next_highest - lowest)
+        below = (next_lowest - lowest) / (highest - next_lowest)
+    leaps = np.fmax(above, below)
+    usable = leaps <= _MARGINS[-1]
+    alarms = (leaps[usable] > _MARGINS[:, None] / 2.0).sum(axis=1)
+    margin = _MARGINS[min(int((alarms > FALSE_ALARM_SHARE * count).sum()), _MARGINS.size - 1)]
+    reach = margin * (highest - lowest)
+    return columns[usable], np.stack([lowest - reach, highest + reach], axis=1)[usable]
+
+
+def _least_nearness(kernel: Kernel, scaled: Rows, support: Support, seed: int) -> float | None:
+    """A row's nearness is the sum of its kernel values with the support vectors, other than itself.
+
+    Its terms are positive, so a row drops out once it has enough. Most do after a few support vectors.
+    """
+    rng, (engine, vectors) = np.random.default_rng(seed), fit_engine(kernel, support.vectors)
+    sample, waiting = rng.permutation(scaled.shape[0])[:_SAMPLE_ROWS], rng.permutation(support.rows.size)
+    stream, nearness, step = engine.stream(scaled[sample]), np.zeros(sample.size), _FIRST_VECTORS
+    while waiting.size and (far := np.flatnonzero(nearness <= _ENOUGH)).size:
+        some, waiting, step = waiting[:step], waiting[step:], min(2 * step, _MOST_VECTORS)
+        values = np.empty((far.size, padded(some.size, np.float64)))
+        engine.fill(stream, far, engine.pack(vectors, some), values, np.arange(far.size))
+        nearness[far] += values[:, : some.size].sum(axis=1, where=sample[far, None] != support.rows[some])
+    low = float(np.sort(nearness)[int(FALSE_ALARM_SHARE * (sample.size - 1))])
+    # Nearness falls exponentially with distance, so the safety margin is a power as well as a factor.
+    return min(_MOST_NEARNESS, 0.5 * min(low, 1.0) ** 1.5) or None

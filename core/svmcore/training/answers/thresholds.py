@@ -1,0 +1,65 @@
+"""Each topic's threshold, chosen for F1 on out-of-fold scores.
+
+The plain maximum fails for a topic with a handful of rows: one lucky row can put the threshold where hundreds
+of others pass it. So a topic borrows a little of the average topic's recall, while its false positives,
+for which there are always rows enough, stay its own.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from svmcore.base.arrays import BoolArray, FloatArray
+from svmcore.model.model import Model
+from svmcore.model.spec import Task
+from svmcore.training.examples import Examples
+from svmcore.training.machines.held_out import HeldOut
+from svmcore.training.options import TrainOptions
+
+# In units of the margin, whose edges are at -1 and 1.
+_STEP, _BLUR = 0.01, 0.05
+_CANDIDATES = np.arange(-150, 151) * _STEP
+_BORROWED_ROWS = 2.0
+_LEAST_GAIN = 1e-3  # Of F1. Among thresholds this close to the best, the one nearest 0 wins.
+
+
+def tunes_thresholds(options: TrainOptions, task: Task) -> bool:
+    return task == "multilabel" and (
+        options.tune if options.tune_thresholds is None else options.tune_thresholds
+    )
+
+
+def with_thresholds(model: Model, examples: Examples, held_out: HeldOut) -> tuple[Model, HeldOut]:
+    """Both moved so that each topic's threshold is at a score of 0."""
+    thresholds, spec = (
+        choose_thresholds(held_out.scores, examples.targets.values, examples.weights),
+        model.spec,
+    )
+    record = spec.training and spec.training.model_copy(update={"thresholds": tuple(thresholds.tolist())})
+    biases = tuple((np.array(spec.biases) - thresholds).tolist())
+    moved = Model(spec.model_copy(update={"biases": biases, "training": record}), model.arrays)
+    return moved, replace(held_out, scores=held_out.scores - thresholds)
+
+
+def choose_thresholds(scores: FloatArray, members: BoolArray, weights: FloatArray) -> FloatArray:
+    """`scores` and `members` are rows by topics."""
+    weights = weights / min(1.0, weights.mean())  # Shares that sum to 1 must not make every topic rare.
+    hits, false = (
+        np.array([_passing(column[own], weights[own]) for column, own in zip(scores.T, side.T, strict=True)])
+        for side in (members, ~members)
+    )
+    rows = (weights @ members)[:, None]
+    recall = hits / np.maximum(rows, np.finfo(np.float64).tiny)
+    hits = rows * (hits + _BORROWED_ROWS * recall.mean(axis=0)) / (rows + _BORROWED_ROWS)
+    f1 = np.divide(2.0 * hits, rows + hits + false, out=np.zeros_like(hits), where=hits > 0.0)
+    # The final machine sees more rows than the folds' did, so a narrow peak would not be where it was.
+    f1 = gaussian_filter1d(f1, _BLUR / _STEP, axis=1, mode="nearest")
+    good = f1 >= f1.max(axis=1, keepdims=True) - _LEAST_GAIN
+    return np.asarray(_CANDIDATES[np.where(good, np.abs(_CANDIDATES), np.inf).argmin(axis=1)].round(2))
+
+
+def _passing(scores: FloatArray, weights: FloatArray) -> FloatArray:
+    """The weight of the scores at or above each candidate."""
+    passed = np.bincount(np.searchsorted(_CANDIDATES, scores, side="right"), weights, _CANDIDATES.size + 1)
+    return np.cumsum(passed[:0:-1], dtype=np.float64)[::-1]

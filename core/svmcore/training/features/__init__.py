@@ -1,0 +1,1 @@
+"""What is fitted to the rows before the machines are."""

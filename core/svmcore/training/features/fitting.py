@@ -1,0 +1,106 @@
+"""All that is fitted to rows before the machines are: the schema, scaling, and the kernel's defaults."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from svmcore.base.arrays import Rows
+from svmcore.base.messages import listed
+from svmcore.errors import InvalidFieldError
+from svmcore.features.pipeline import Pipeline
+from svmcore.features.scaling import Scaling
+from svmcore.features.schema import Schema
+from svmcore.kernels.spec import Kernel, Linear, Precomputed, ignores_shift
+from svmcore.kernels.text import Context, Ranges, parse_kernel
+from svmcore.model.spec import InputSpec, ScaleKind
+from svmcore.rows.table import Table, matching_name
+from svmcore.training.examples import Examples
+from svmcore.training.features.fields import fit_schema
+from svmcore.training.features.scaling import (
+    ColumnSummary,
+    centring,
+    default_gamma,
+    default_scale,
+    fit_scaling,
+    summarise,
+)
+from svmcore.training.options import TrainOptions
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Features:
+    input: InputSpec
+    scale: ScaleKind
+    summary: ColumnSummary
+    pipeline: Pipeline | None
+    scaling: Scaling | None
+    rows: Rows
+    """The rows that it was fitted to, as the kernel sees them."""
+
+    def apply(self, inputs: Table | Rows) -> Rows:
+        rows = inputs if self.pipeline is None else self.pipeline.encode(inputs)[0]
+        return rows if self.scaling is None else self.scaling.apply(rows)
+
+    def kernel(self, options: TrainOptions) -> Kernel:
+        """The kernel that `options` name, with the defaults that these rows give it."""
+
+        def gamma(columns: Ranges | None) -> float:
+            return options.gamma_factor * default_gamma(self.summary, self.scale, columns)
+
+        context = Context(given=options.kernel_parameters(), default_gamma=gamma, locate=self._locate)
+        return parse_kernel(options.kernel, context)
+
+    def _locate(self, first: int | str, last: int | str) -> Ranges:
+        if (schema := self.input.table) is not None:
+            return _field_ranges(schema, first, last)
+        lowest, highest = self.input.index_base, self.input.index_base + self.summary.width - 1
+        if isinstance(first, str) or isinstance(last, str) or not lowest <= first <= last <= highest:
+            named = repr(first) if first == last else f"{first}-{last}"
+            raise InvalidFieldError(
+                "kernel", f"there are no columns {named}", f"use numbers from {lowest} to {highest}"
+            )
+        return ((first - lowest, last - lowest + 1),)
+
+
+def fit_features(examples: Examples, options: TrainOptions) -> Features:
+    rows, schema, pipeline = examples.rows, None, None
+    if isinstance(rows, Table):
+        schema = fit_schema(rows, examples.columns, examples.weights, options)
+        pipeline = Pipeline(schema)
+        rows = pipeline.encode(rows)[0]
+    summary, shape = summarise(rows, examples.weights), options.kernel_shape()
+    kind = "none" if isinstance(shape, Precomputed) else default_scale(summary)
+    if schema is not None:  # Flags, categories, dates and words are on one scale already.
+        spans = schema.spans()
+        numbers = [spans[field.name][0] for field in schema.fields if field.kind == "numeric"]
+        summary = replace(summary, scalable=np.isin(summary.columns, numbers))
+        kind = kind if schema.takes_matrices else "standard" if numbers else "none"
+    kind, balanced = options.scale or kind, examples.targets.task != "one-class"
+    scaling = fit_scaling(summary, kind, shift_matters=not ignores_shift(shape, balanced=balanced))
+    if scaling is None and isinstance(shape, Linear) and balanced:
+        scaling = centring(summary)
+    return Features(
+        input=InputSpec(feature_count=summary.width, index_base=options.index_base, scale=kind, table=schema),
+        scale=kind,
+        summary=summary,
+        pipeline=pipeline,
+        scaling=scaling,
+        rows=rows if scaling is None else scaling.apply(rows),
+    )
+
+
+def _field_ranges(schema: Schema, first: int | str, last: int | str) -> Ranges:
+    """A table's columns go by name, or by their place in the file, from 1."""
+    spans, in_file = schema.spans(), schema.file_columns or schema.names
+    if isinstance(first, str) or isinstance(last, str):
+        names = [matching_name(str(first), spans) or ""]
+    else:
+        names = list(in_file[first - 1 : last]) if 1 <= first <= last <= len(in_file) else []
+    if not (
+        found := tuple(spans[name] for name in names if name in spans and spans[name][0] < spans[name][1])
+    ):
+        named = repr(first) if first == last else f"{first}-{last}"
+        raise InvalidFieldError(
+            "kernel", f"there is no feature in columns {named}", f"use {listed(spans, 20)}"
+        )
+    return found

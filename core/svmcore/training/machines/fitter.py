@@ -1,0 +1,312 @@
+"""Fitting all of a task's machines on one set of rows and one kernel."""
+
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from svmcore.base.arrays import BoolArray, Csr, FloatArray, IntArray, Rows, compact
+from svmcore.compute.workers import Shared, Workers
+from svmcore.errors import InvalidFieldError
+from svmcore.kernels.spec import Kernel, Precomputed
+from svmcore.model.scoring import make_scorer
+from svmcore.solver.dual import Solution
+from svmcore.solver.gram import Gram
+from svmcore.solver.hard_margin import solve_hard_margin
+from svmcore.solver.linear import LinearRows, solve_linear
+from svmcore.solver.solve import solve
+from svmcore.training.examples import Examples
+from svmcore.training.features.fitting import fit_features
+from svmcore.training.machines.held_out import HeldOut
+from svmcore.training.machines.problems import (
+    Problem,
+    Setting,
+    check_nu,
+    class_costs,
+    classification_problems,
+)
+from svmcore.training.options import TrainOptions
+
+LINEAR_SOLVER_ROWS = 5000
+"""From this many rows, `auto` gives a linear kernel to the linear solver."""
+_SCORED_CELLS = 2**20
+_ROUGH_TOL = 0.05
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Machines:
+    solutions: list[Solution]
+    gains: FloatArray
+    """What turns each solution's coefficients and outputs into the model's."""
+    biases: FloatArray
+    objective: float | None
+    epsilon: float | None
+
+    @property
+    def converged(self) -> bool:
+        return all(solution.converged for solution in self.solutions)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Support:
+    rows: IntArray
+    """Grouped by class, so that a panel of support vectors serves few machines."""
+    vectors: Rows
+    coefficients: Csr
+    """Machines by support vectors."""
+    bounded: BoolArray
+    """For each stored coefficient: whether it is at its bound."""
+    scores: FloatArray
+    """For each stored coefficient: its machine's score of its support vector."""
+
+
+class _Job(NamedTuple):
+    """One machine's part of `Fitter.fit`."""
+
+    machine: int
+    setting: Setting
+    epsilon: float
+    included: BoolArray | None
+    near: Solution | None
+    verify: bool
+    max_steps: int | None
+    rough: bool
+
+
+class Fitter:
+    """Fits again and again on the same scaled `rows`, for other settings or with some rows left out."""
+
+    def __init__(
+        self,
+        examples: Examples,
+        rows: Rows,
+        kernel: Kernel,
+        options: TrainOptions,
+        workers: Workers,
+        included: BoolArray | None = None,
+    ) -> None:
+        """Only `included` rows shape the target's scaling and the class weights, or are ever fitted."""
+        self._examples, self._rows, self._kernel, self._options, self._workers = (
+            examples,
+            rows,
+            kernel,
+            options,
+            workers,
+        )
+        self._weights = examples.weights if included is None else examples.weights * included
+        targets, large = examples.targets, len(examples) >= LINEAR_SOLVER_ROWS
+        self.linear = options.solver == "linear" or (
+            options.solver == "auto" and large and options.suits_linear_solver
+        )
+        self.class_costs = class_costs(targets, self._weights, options)
+        self._centre, self._unit, self._deviation = 0.0, 1.0, 1.0
+        if targets.task == "regression":
+            mean = float(np.average(targets.values, weights=self._weights))
+            self._deviation = math.sqrt(np.average((targets.values - mean) ** 2, weights=self._weights))
+            if options.scale != "none":
+                self._centre, self._unit = (
+                    mean,
+                    self._deviation if self._deviation > 1e-12 * abs(mean) else 1.0,
+                )
+            elif self.linear:  # It would penalise the large b that an uncentred target needs.
+                self._centre = mean
+            self._problems = [Problem(name="", rows=None, goals=(targets.values - self._centre) / self._unit)]
+        else:
+            self._problems = classification_problems(targets, self.class_costs)
+        self._whole: Gram | LinearRows | None = None
+        self._kept_by_thread, self._lock = threading.local(), threading.Lock()
+        self._gram: Gram | None = None
+
+    def check(self, setting: Setting) -> None:
+        """Refuse a setting that has no solution. Folds skip this, and take the nearest nu that has one."""
+        if setting.formulation == "nu-svc":
+            check_nu(self._problems, self._weights, setting.nu or 0.0)
+
+    def fit(
+        self,
+        setting: Setting,
+        *,
+        included: BoolArray | None = None,
+        near: Machines | None = None,
+        verify: bool = True,
+        max_steps: int | None = None,
+        rough: bool = False,
+        on_progress: Callable[[float], None] | None = None,
+    ) -> Machines:
+        """`near` is an earlier fit of this fitter. It, `verify` and `max_steps` are as in `solve`.
+
+        rough: stop once the scores are right to a few hundredths of their spread, as calibration needs.
+        """
+        epsilon = 0.1 * self._deviation if setting.epsilon is None else setting.epsilon
+        jobs = [
+            _Job(at, setting, epsilon, included, start, verify, max_steps, rough)
+            for at, start in enumerate(near.solutions if near else [None] * len(self._problems))
+        ]
+        run = self._fit_on_cluster if self._workers.remote and len(jobs) > 1 else self._fit_here
+        return self._read_off(setting, run(jobs, on_progress or (lambda _: None)), epsilon, strict=verify)
+
+    def _fit_here(self, jobs: list[_Job], on_progress: Callable[[float], None]) -> list[Solution]:
+        shared, workers = self._problems[0].rows is None, self._workers
+        if not self.linear:
+            self._shared_gram(workers)  # While every thread is free to help.
+        if shared and self._whole is None:
+            self._whole = self._source(None, workers, 1)
+        # Machines that share a Gram take turns, and its threads; many that do not each take a thread.
+        side_by_side = self.linear or (not shared and len(jobs) >= 2 * workers.threads)
+        outer, inner = (workers, workers.alone()) if side_by_side else (workers.alone(), workers)
+        finished: list[int] = []
+
+        def fit_one(job: _Job) -> Solution:
+            source = self._whole or self._source(self._problems[job.machine].rows, inner, outer.threads)
+            solution = self._solve(
+                job, source, inner, lambda done: on_progress((len(finished) + done) / len(jobs))
+            )
+            finished.append(job.machine)
+            return solution
+
+        return outer.map(fit_one, jobs)
+
+    def _fit_on_cluster(self, jobs: list[_Job], on_progress: Callable[[float], None]) -> list[Solution]:
+        shared = Shared(self, self._examples, partial(_fitter_for_tasks, self._options))
+        solutions = []
+        for solution in self._workers.spread(Fitter._fit_as_task, shared, jobs):
+            solutions.append(solution)
+            on_progress(len(solutions) / len(jobs))
+        return solutions
+
+    def _fit_as_task(self, job: _Job, workers: Workers) -> Solution:
+        """Several threads call this at once. Each keeps a Gram of its own from one topic to the next."""
+        rows, kept = self._problems[job.machine].rows, self._kept_by_thread
+        source = getattr(kept, "whole", None) or self._source(rows, workers, 1)
+        kept.whole = source if rows is None else None
+        return self._solve(job, source, workers, None)
+
+    def _solve(
+        self, job: _Job, source: Gram | LinearRows, workers: Workers, report: Callable[[float], None] | None
+    ) -> Solution:
+        problem, tol = self._problems[job.machine], self._options.tol
+        weights = self._weights if job.included is None else self._weights * job.included
+        try:
+            if job.setting.formulation == "hard-margin" and isinstance(source, Gram):
+                return solve_hard_margin(source, problem.goals, problem.weighted(weights) > 0, tol, job.near)
+            dual = problem.dual(job.setting, weights, job.epsilon / self._unit)
+            if isinstance(source, Gram):
+                if job.rough and job.near is not None:
+                    tol = max(tol, _ROUGH_TOL * min(1.0, float(job.near.output.std())))
+                return solve(
+                    source,
+                    dual,
+                    tol,
+                    near=job.near,
+                    verify=job.verify,
+                    max_steps=job.max_steps,
+                    on_progress=report,
+                )
+            seed = self._options.seed
+            return solve_linear(
+                source, dual, tol, workers, seed=seed, polish=job.verify, near=job.near, on_progress=report
+            )
+        except InvalidFieldError as error:
+            where = f"for {problem.name}, " if problem.name else ""
+            raise InvalidFieldError(error.field, where + error.problem, error.cure) from None
+
+    def _source(self, chosen: IntArray | None, workers: Workers, sharers: int) -> Gram | LinearRows:
+        if self.linear:
+            return LinearRows(self._rows if chosen is None else self._rows[chosen])
+        gram = self._shared_gram(workers)
+        chosen = np.arange(gram.size) if chosen is None else chosen
+        return gram.subset(chosen, workers, (self._options.cache_mib << 20) // sharers)
+
+    def _shared_gram(self, workers: Workers) -> Gram:
+        """Of all the rows. Each machine takes its subset, so the rows are laid out once."""
+        with self._lock:
+            if self._gram is None:
+                self._gram = Gram(self._kernel, self._rows, workers, 0, self._examples.numbers)
+                if (targets := self._examples.targets).task == "multiclass":
+                    self._gram = self._gram.for_pairs(targets.values, self._options.cache_mib << 20)
+            return self._gram
+
+    def _read_off(
+        self, setting: Setting, solutions: list[Solution], epsilon: float, *, strict: bool
+    ) -> Machines:
+        gains = np.full(len(solutions), self._unit)
+        half_spans = np.array([(solution.levels[0] - solution.levels[-1]) / 2.0 for solution in solutions])
+        objective = solutions[0].objective if len(solutions) == 1 else None
+        if setting.formulation == "nu-svc":
+            # The free rows' outputs lie at +-r about -b. Dividing by r puts the margin at 1, as for C.
+            if strict and (half_spans > -1e-9).any():
+                name = self._problems[int(half_spans.argmax())].name
+                problem = f"at {setting.nu:g} the margin shrinks to nothing{f' for {name}' if name else ''}"
+                raise InvalidFieldError("nu", problem, "raise it above the share of rows that must be wrong")
+            gains = 1.0 / np.where(half_spans < -1e-9, -half_spans, 1.0)
+            objective = None if objective is None else objective * float(gains[0]) ** 2
+        found = {"epsilon-svr": epsilon, "nu-svr": max(float(half_spans[0]), 0.0) * self._unit}
+        return Machines(
+            solutions=solutions,
+            gains=gains,
+            biases=self._centre + gains * np.array([solution.levels.mean() for solution in solutions]),
+            objective=objective,
+            epsilon=found.get(setting.formulation),
+        )
+
+    def support(self, machines: Machines) -> Support:
+        targets, owners, rows, values, bounded, scores = self._examples.targets, [], [], [], [], []
+        for at, (problem, solution) in enumerate(zip(self._problems, machines.solutions, strict=True)):
+            used = np.flatnonzero(coefficients := solution.coefficients)
+            owners.append(np.full(used.size, at))
+            rows.append(used if problem.rows is None else problem.rows[used])
+            values.append(coefficients[used] * machines.gains[at])
+            scores.append(solution.output[used] * machines.gains[at] + machines.biases[at])
+            bounded.append(solution.bounded[:, used].any(axis=0))
+        owner, (support, places) = (
+            np.concatenate(owners),
+            np.unique(np.concatenate(rows), return_inverse=True),
+        )
+        if targets.task == "multiclass":
+            by_class = np.argsort(targets.values[support], kind="stable")
+            support, places = support[by_class], np.argsort(by_class)[places]
+        order, shape = np.lexsort((places, owner)), (len(owners), support.size)
+        starts = np.searchsorted(owner, np.arange(shape[0] + 1))
+        if isinstance(self._kernel, Precomputed):
+            units = np.ones(support.size), self._examples.numbers[support], np.arange(support.size + 1)
+            vectors = sparse.csr_array(units, shape=(support.size, self._rows.shape[1]))
+        else:
+            vectors = compact(self._rows[support])
+        return Support(
+            rows=support,
+            vectors=vectors,
+            coefficients=sparse.csr_array(
+                (np.concatenate(values)[order], places[order], starts), shape=shape
+            ),
+            bounded=np.concatenate(bounded)[order],
+            scores=np.concatenate(scores)[order],
+        )
+
+    def held_out(self, machines: Machines, rows: IntArray) -> HeldOut:
+        """What `machines` say about `rows`."""
+        targets = self._examples.targets.take(rows)
+        if targets.task != "multiclass":  # The solver kept every row's output up to date.
+            outputs = np.stack([solution.output[rows] for solution in machines.solutions], axis=1)
+            return HeldOut(outputs * machines.gains + machines.biases)
+        support = self.support(machines)
+        scorer = make_scorer(self._kernel, support.vectors, support.coefficients, machines.biases)
+        step = max(1, min(256, _SCORED_CELLS // machines.biases.size))
+
+        def score(at: int) -> HeldOut:
+            some = slice(at, at + step)
+            return HeldOut.of(
+                [scorer.scores(self._rows[rows[some]])], replace(targets, values=targets.values[some])
+            )
+
+        return HeldOut.joined(self._workers.map(score, range(0, rows.size, step)), np.arange(rows.size))
+
+
+def _fitter_for_tasks(options: TrainOptions, examples: Examples) -> Fitter:
+    """The final fit's fitter, made again on a machine of the cluster."""
+    features = fit_features(examples, options)
+    return Fitter(examples, features.rows, features.kernel(options), options, Workers(1))

@@ -1,0 +1,124 @@
+"""A task as a list of machines to fit, and each machine as a problem for a solver."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from svmcore.base.arrays import FloatArray, IntArray
+from svmcore.errors import InvalidFieldError
+from svmcore.model.spec import Task
+from svmcore.model.voting import pairs
+from svmcore.solver import formulations
+from svmcore.solver.dual import Dual
+from svmcore.training.options import TrainOptions
+from svmcore.training.targets import Targets, find_class
+
+Formulation: TypeAlias = Literal["c-svc", "hard-margin", "nu-svc", "epsilon-svr", "nu-svr", "one-class"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Setting:
+    """The parameters that may change between fits on the same rows and kernel."""
+
+    formulation: Formulation
+    c: float | None
+    nu: float | None
+    epsilon: float | None
+    """In the target's units; None is a tenth of its standard deviation."""
+
+    @classmethod
+    def of(cls, options: TrainOptions, task: Task) -> "Setting":
+        c, nu = options.c or 1.0, options.nu
+        if task == "one-class":
+            return cls(formulation="one-class", c=None, nu=nu or 0.5, epsilon=None)
+        if task == "regression":
+            return cls(formulation="nu-svr" if nu else "epsilon-svr", c=c, nu=nu, epsilon=options.epsilon)
+        if nu or c == math.inf:
+            return cls(formulation="nu-svc" if nu else "hard-margin", c=None, nu=nu, epsilon=None)
+        return cls(formulation="c-svc", c=c, nu=None, epsilon=None)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Problem:
+    """One machine."""
+
+    name: str
+    """For messages; empty if it is the only one."""
+    rows: IntArray | None
+    """None for all."""
+    goals: FloatArray
+    """For each of its rows: +1 or -1, or the scaled value."""
+    costs: tuple[float, float] = (1.0, 1.0)
+    """The class weights of its negative and positive rows."""
+
+    def weighted(self, weights: FloatArray) -> FloatArray:
+        own = weights if self.rows is None else weights[self.rows]
+        return own * np.where(self.goals > 0, self.costs[1], self.costs[0])
+
+    def dual(self, setting: Setting, weights: FloatArray, epsilon: float) -> Dual:
+        """`epsilon` is in scaled units. The hard margin has a solver of its own, and no single dual."""
+        costs, nu = self.weighted(weights) * (setting.c or 1.0), setting.nu or 0.0
+        match setting.formulation:
+            case "nu-svc":
+                return formulations.nu_svc(self.goals, costs, nu)
+            case "epsilon-svr":
+                return formulations.epsilon_svr(self.goals, costs, epsilon)
+            case "nu-svr":
+                return formulations.nu_svr(self.goals, costs, nu)
+            case "one-class":
+                return formulations.one_class(costs, nu)
+        return formulations.c_svc(self.goals, costs)
+
+    def largest_nu(self, weights: FloatArray) -> float:
+        own = self.weighted(weights)
+        return float(2.0 * min(own[self.goals > 0].sum(), own[self.goals < 0].sum()) / own.sum())
+
+
+def class_costs(targets: Targets, weights: FloatArray, options: TrainOptions) -> FloatArray:
+    """Of each class. For a topic, that of its rows relative to the others'."""
+    costs = np.ones(len(targets.classes))
+    if options.class_weight == "balanced":
+        if targets.task == "multilabel":
+            totals = np.einsum("r,rt->t", weights, targets.values)
+            others = weights.sum() - totals
+            return np.asarray(
+                np.divide(others, totals, out=costs, where=(totals > 0) & (others > 1e-9 * totals))
+            )
+        totals = np.bincount(targets.values, weights, costs.size)
+        return np.asarray(np.divide(weights.sum() / costs.size, totals, out=costs, where=totals > 0))
+    for label, cost in (options.class_weight or {}).items():
+        costs[targets.classes.index(find_class("class_weight", str(label), targets.classes))] = cost
+    return costs
+
+
+def classification_problems(targets: Targets, costs: FloatArray) -> list[Problem]:
+    values, classes = targets.values, targets.classes
+    if targets.task == "multilabel":
+        return [
+            Problem(
+                name=f"topic {topic!r}", rows=None, goals=2.0 * values[:, at] - 1.0, costs=(1.0, costs[at])
+            )
+            for at, topic in enumerate(classes)
+        ]
+    if targets.task != "multiclass":
+        return [Problem(name="", rows=None, goals=2.0 * values - 1.0, costs=(costs[0], costs[1]))]
+    members, problems = [np.flatnonzero(values == at) for at in range(len(classes))], []
+    for first, second in zip(*pairs(len(classes)), strict=True):
+        rows, name = (
+            np.concatenate([members[first], members[second]]),
+            f"{classes[first]!r} against {classes[second]!r}",
+        )
+        goals = np.where(values[rows] == first, 1.0, -1.0)
+        problems.append(Problem(name=name, rows=rows, goals=goals, costs=(costs[second], costs[first])))
+    return problems
+
+
+def check_nu(problems: list[Problem], weights: FloatArray, nu: float) -> None:
+    """Each class must be able to carry nu/2 of its machine's weight."""
+    tightest = min(problems, key=lambda problem: problem.largest_nu(weights))
+    if nu > (most := tightest.largest_nu(weights)) * (1.0 + 1e-12):
+        where = f" for {tightest.name}" if tightest.name else ""
+        cure = f"use at most {math.floor(most * 1e6) / 1e6:g}, twice the smaller class's share, or use C"
+        raise InvalidFieldError("nu", f"{nu:g} is infeasible{where}", cure)

@@ -1,0 +1,93 @@
+"""Cross-validated scores of settings on one set of rows, computed side by side and never twice."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from svmcore.compute.workers import Shared, Workers
+from svmcore.errors import InputError
+from svmcore.model.search import ERROR_METRICS, Cell, Metric
+from svmcore.training.examples import Examples
+from svmcore.training.search.fold import make_folds
+from svmcore.training.search.metrics import measure
+from svmcore.training.search.space import KERNEL_AXES, Point, Space
+from svmcore.training.search.trial import Outcome, OutOfTime, Trial, run_trial
+
+
+class Table:
+    def __init__(
+        self, examples: Examples, space: Space, metric: Metric, workers: Workers, deadline: float
+    ) -> None:
+        """`deadline` is as in `Trial`."""
+        self._examples, self._space, self._metric = examples, space, metric
+        self._workers, self._deadline, self._options = workers, deadline, space.options(space.start)
+        self.fold_count = min(self._options.folds, len(examples))
+        build = partial(make_folds, self.fold_count, self._options.seed)
+        self._folds = Shared(build(examples), examples, build)
+        self._row_order = np.argsort(
+            np.concatenate([np.flatnonzero(fold.held) for fold in self._folds.value])
+        )
+        self.cells: dict[Point, Cell] = {}
+        self.first_error: InputError | None = None
+
+    def loss(self, point: Point) -> float:
+        """Lower is better. Rounded, so that the order of a sum cannot break a tie."""
+        if (score := self.cells[point].score) is None:
+            return math.inf
+        return float(f"{score if self._metric in ERROR_METRICS else -score:.10g}")
+
+    def best(self) -> Point | None:
+        """Of equals, the smoothest."""
+        scored = (point for point, cell in self.cells.items() if cell.score is not None)
+        return min(scored, key=lambda point: (self.loss(point), point), default=None)
+
+    def refuse(self, point: Point, error: InputError) -> None:
+        self.first_error = self.first_error or error
+        self.cells[point] = Cell(
+            parameters=self._space.parameters(point), rows=len(self._examples), score=None, problem=str(error)
+        )
+
+    def fill(self, points: Iterable[Point], on_progress: Callable[[float], None]) -> None:
+        """If time runs out, the cells that have all their folds are kept."""
+        names = [axis.name for axis in self._space.axes]
+        shared, paths = sum(name in KERNEL_AXES for name in names), dict[Point, list[Point]]()
+        # Kernel axes come first in a point. Reversed, the rest put C last, so that it rises along a path.
+        for point in sorted(set(points) - self.cells.keys(), key=lambda p: (p[:shared], p[shared:][::-1])):
+            paths.setdefault(point[:shared], []).append(point)
+        waiting, slots = list(paths.values()), self._workers.slots
+        # A few kernels at a time: enough to keep every thread busy, while few answers wait to be scored.
+        for at in range(0, len(waiting), slots):
+            on_progress(at / len(waiting))
+            self._fill_paths(waiting[at : at + slots])
+
+    def _fill_paths(self, paths: list[list[Point]]) -> None:
+        count, cache_mib = self.fold_count, self._options.cache_mib // self._workers.threads
+        candidates = ([replace(self._space.options(p), cache_mib=cache_mib) for p in path] for path in paths)
+        jobs = [Trial(fold, settings, self._deadline) for settings in candidates for fold in range(count)]
+        trials = list(self._workers.spread(run_trial, self._folds, jobs))
+        for at, path in enumerate(paths):
+            for point, *outcomes in zip(path, *trials[at * count : (at + 1) * count], strict=False):
+                self._record(point, outcomes)
+        if any(path[-1] not in self.cells for path in paths):
+            raise OutOfTime
+
+    def _record(self, point: Point, outcomes: Sequence[Outcome | InputError]) -> None:
+        fitted = []
+        for outcome in outcomes:
+            if isinstance(outcome, InputError):
+                self.refuse(point, outcome)
+                return
+            fitted.append(outcome)
+        answers = np.concatenate([outcome.answers for outcome in fitted])[self._row_order]
+        if not (np.abs(answers) < 1e150).all():  # NaN fails this too.
+            self.refuse(point, InputError("the scores overflow; scale the features, or lower the degree"))
+            return
+        self.cells[point] = Cell(
+            parameters=self._space.parameters(point),
+            rows=len(self._examples),
+            score=measure(self._metric, answers, self._examples, self._options),
+            converged=all(outcome.converged for outcome in fitted),
+        )

@@ -1,0 +1,148 @@
+"""Choosing parameters by cross-validation: a coarse grid, then a climb from its best cell in finer steps.
+
+The climb is also what widens the grid. With many rows both run on a sample, and a short climb on all the
+rows follows, since more rows bear a larger C and gamma.
+"""
+
+import math
+import time
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from svmcore.base.progress import Progress
+from svmcore.compute.workers import Workers
+from svmcore.errors import InputError, InvalidFieldError
+from svmcore.model.search import Metric, Search
+from svmcore.training.examples import Examples
+from svmcore.training.folds import assign_folds
+from svmcore.training.machines.problems import check_nu, class_costs, classification_problems
+from svmcore.training.options import TrainOptions
+from svmcore.training.search.metrics import choose_metric
+from svmcore.training.search.results import Table
+from svmcore.training.search.space import Point, Space
+from svmcore.training.search.trial import OutOfTime
+
+SAMPLE_ROWS = 3000
+"""Data with over twice as many rows is first searched on a sample of about this size."""
+_MAX_MOVES, _MAX_MOVES_AFTER_SAMPLE = 8, 3
+_LEAST_GAIN = 2e-3  # Of the error that is left. A climb that gains less is following noise, at a rising cost.
+
+
+def tune(
+    examples: Examples, options: TrainOptions, workers: Workers, progress: Progress
+) -> tuple[TrainOptions, Search]:
+    """`options` with the winners filled in, and the record of the search."""
+    metric = choose_metric(options.metric, examples.targets.task)
+    if len(examples) < 2:
+        raise InvalidFieldError("tune", "one row cannot be cross-validated", "give more rows")
+    return _Tuner(examples, options, metric, workers, progress).run()
+
+
+class _Tuner:
+    def __init__(
+        self, examples: Examples, options: TrainOptions, metric: Metric, workers: Workers, progress: Progress
+    ) -> None:
+        self.examples, self.options, self.metric = examples, options, metric
+        self.workers, self.progress, self.began = workers, progress, time.monotonic()
+        self.deadline = time.time() + (options.tune_seconds or math.inf)
+        self.space = Space(examples, options)
+        self.names = [axis.name for axis in self.space.axes]
+        regression = examples.targets.task == "regression"
+        self.least_error = 0.25 * float(examples.targets.values.std()) if regression else 0.0
+        """Gains count against at least this, or a target without noise would draw the search on for ever."""
+        self.tables: list[Table] = []
+        self.leader: Table | None = None
+        """The table that names the winner."""
+
+    def run(self) -> tuple[TrainOptions, Search]:
+        try:
+            self.search()
+        except OutOfTime:
+            return self.result(out_of_time=True)
+        return self.result(out_of_time=False)
+
+    def search(self) -> None:
+        space, options = self.space, self.options
+        # The linear solver is quick, and its best C depends too much on the number of rows for a sample.
+        linear = options.solver != "exact" and space.options(space.start).suits_linear_solver
+        sampled = len(self.examples) > 2 * SAMPLE_ROWS and not (linear or space.exhaustive)
+        table = self.leader = self.new_table(_sample(self.examples, options) if sampled else self.examples)
+        self.fill(table, [space.start], "first setting")  # Alone, so that a short budget still scores one.
+        self.fill(table, space.coarse(), "grid")
+        self.climb(table, "widening", _MAX_MOVES, coarse=self.names, diagonals=True)
+        self.climb(table, "refining", _MAX_MOVES, coarse=(), diagonals=True)
+        if sampled and (best := table.best()) is not None:
+            table = self.new_table(self.examples)
+            self.fill(table, [best], "all rows")
+            self.leader = table
+            if table.best() is None:  # A hard margin can exist for the sample alone.
+                self.fill(table, space.coarse(), "all rows")
+            self.climb(table, "all rows", _MAX_MOVES_AFTER_SAMPLE, coarse=("C", "epsilon"), diagonals=False)
+
+    def new_table(self, examples: Examples) -> Table:
+        self.tables.append(Table(examples, self.space, self.metric, self.workers, self.deadline))
+        return self.tables[-1]
+
+    def fill(self, table: Table, points: Iterable[Point], stage: str) -> None:
+        targets, weights = self.examples.targets, self.examples.weights
+        points = [point for point in points if point not in table.cells]
+        if targets.task != "regression" and (self.options.nu or "nu" in self.names):
+            # Judged on all the rows, as the final fit will; a fold takes the nearest nu that it can.
+            problems = classification_problems(targets, class_costs(targets, weights, self.options))
+            for point in points:
+                try:
+                    check_nu(problems, weights, self.space.options(point).nu or 0.0)
+                except InputError as error:
+                    table.refuse(point, error)
+        table.fill(points, lambda share: self.progress(f"tuning: {stage}", share))
+
+    def climb(self, table: Table, stage: str, moves: int, *, coarse: Sequence[str], diagonals: bool) -> None:
+        """Try the best cell's neighbours, for as long as that pays."""
+        for _ in range(moves):
+            if (best := table.best()) is None:
+                return
+            around = self.space.around(best, coarse=coarse, diagonals=diagonals)
+            if not table.cells[best].converged:  # Rougher settings would be slower still.
+                around = [point for point in around if point < best]
+            self.fill(table, around, stage)
+            before, after = table.loss(best), table.loss(table.best() or best)
+            left = before if before >= 0.0 else 1.0 + before
+            if before - after <= _LEAST_GAIN * max(left, self.least_error):
+                return
+
+    def result(self, *, out_of_time: bool) -> tuple[TrainOptions, Search]:
+        table = self.leader or self.tables[0]
+        best, tried = table.best(), [(one, point) for one in self.tables for point in sorted(one.cells)]
+        if best is None and table.first_error is not None and not out_of_time:
+            raise table.first_error
+        search = Search(
+            metric=self.metric,
+            folds=table.fold_count,
+            axes=tuple(self.names),
+            cells=tuple(one.cells[point] for one, point in tried),
+            best=None if best is None else tried.index((table, best)),
+            edges=() if best is None else self.edges(best, [point for _, point in tried]),
+            out_of_time=out_of_time,
+            seconds=time.monotonic() - self.began,
+        )
+        return self.space.options(best or self.space.start), search
+
+    def edges(self, best: Point, tried: list[Point]) -> tuple[str, ...]:
+        spans = [(min(places), max(places)) for places in zip(*tried, strict=True)]
+        return tuple(
+            name
+            for name, at, span in zip(self.names, best, spans, strict=True)
+            if at in span and span[0] < span[1]
+        )
+
+
+def _sample(examples: Examples, options: TrainOptions) -> Examples:
+    """A stratified sample, in which a rare class still has a row for every fold."""
+    strata = examples.targets.strata()
+    chosen = assign_folds(strata, round(len(examples) / SAMPLE_ROWS), options.seed) == 0
+    for stratum in np.unique(strata):
+        members = np.flatnonzero(strata == stratum)
+        if chosen[members].sum() < options.folds:
+            chosen[members[: options.folds]] = True
+    return examples.take(chosen)

@@ -1,0 +1,282 @@
+"""`svmserve compare`."""
+
+import json
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Context, Option
+
+from svmcore.errors import DataFileError, GateError, InputError, InvalidFieldError
+from svmserve.cli.common import (
+    DEFAULT_REPO,
+    DataArgument,
+    JsonOption,
+    RepoOption,
+    load_stored,
+    note,
+    print_json,
+    print_table,
+    say,
+    warn,
+)
+from svmserve.cli.flags import reading
+from svmserve.cli.flags.answers import flag
+
+if TYPE_CHECKING:
+    from svmcore.base.arrays import IntArray
+    from svmcore.data.options import ReadOptions
+    from svmcore.evaluation.comparison import Answered, Difference, Verdict
+    from svmcore.model.model import Model
+
+_GATE, _FLIPS = "Gate", "Flips"
+_FLIPS_AT_ONCE = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class _Reading:
+    """The file as one model reads it."""
+
+    answered: "Answered"
+    lines: list[int]
+    ids: list[str]
+    target: str | None
+    warnings: list[str]
+
+
+def compare(
+    context: Context,
+    baseline: Annotated[str, Argument(metavar="BASELINE", help="The model in use, such as NAME@stable.")],
+    candidate: Annotated[str, Argument(metavar="CANDIDATE", help="The one that may replace it.")],
+    data: DataArgument,
+    metric: Annotated[
+        str | None,
+        flag(_GATE, "Gate on this figure. The default is accuracy, micro_f1 or rmse.", metavar="NAME"),
+    ] = None,
+    margin: Annotated[
+        float | None,
+        flag(_GATE, "Exit 3 unless the candidate is surely less than this much worse.", metavar="AMOUNT"),
+    ] = None,
+    force: Annotated[bool, flag(_GATE, "Let a candidate that breaks callers pass.", "--force")] = False,
+    confidence: Annotated[float, Option(metavar="SHARE", help="Of the two-sided intervals.")] = 0.95,
+    seed: Annotated[int, Option(help="Seeds the bootstrap.")] = 0,
+    show: Annotated[int, Option(min=0, metavar="N", help="The most to list.", rich_help_panel=_FLIPS)] = 10,
+    flips: Annotated[
+        Path | None, flag(_FLIPS, "Write all of them to a .csv or .jsonl file.", metavar="FILE")
+    ] = None,
+    id: Annotated[str | None, flag(_FLIPS, "Show this column beside the line.", metavar="COLUMN")] = None,
+    target: reading.TargetFlag = None,
+    label_map: reading.LabelMapFlag = None,
+    missing: reading.MissingFlag = None,
+    format: reading.FormatFlag = None,
+    encoding: reading.EncodingFlag = None,
+    delimiter: reading.DelimiterFlag = None,
+    decimal: reading.DecimalFlag = None,
+    header: reading.HeaderFlag = None,
+    skip_rows: reading.SkipRowsFlag = None,
+    sheet: reading.SheetFlag = None,
+    repo: RepoOption = DEFAULT_REPO,
+    as_json: JsonOption = False,
+) -> None:
+    """Test two models on the same labelled rows, and gate a promotion."""
+    from svmcore.data.writers import check_destination, output_format
+    from svmcore.evaluation import comparison
+    from svmcore.store.compatibility import breaking_changes, describe_breaks
+
+    options = reading.read_options(context.params)
+    gate = None if metric is None and margin is None else comparison.Gate(metric=metric, margin=margin or 0.0)
+    if flips:
+        if output_format(flips, "flips") == "parquet":
+            raise InvalidFieldError("flips", "they are written as text", "end the name in .csv or .jsonl")
+        check_destination(flips, [data], "flips")
+    stored = load_stored(repo, baseline), load_stored(repo, candidate)
+    titles = [f"{one.name}@{one.version}" for one in stored]
+    if titles[0] == titles[1]:
+        warn(f"both are {titles[0]}; without the alias stable, a bare name means the highest version")
+    if breaks := breaking_changes(stored[0].model.spec, stored[1].model.spec):
+        warn(describe_breaks(titles[0], titles[1], breaks))
+    comparison.check_comparable(stored[0].model.spec, stored[1].model.spec, confidence, seed)
+    with _rereadable(data) as path:
+        old, new = (_read(one.model, path, options) for one in stored)
+    _check_paired(old, new)
+    for warning in dict.fromkeys(old.warnings + new.warnings):
+        warn(warning)
+
+    differences = comparison.compare(old.answered, new.answered, confidence=confidence, seed=seed)
+    verdict = gate.judge(differences) if gate else None
+    flipped = comparison.flipped_rows(old.answered.prediction, new.answered.prediction)
+    shown = list(_flips(old, new, flipped[:show]))
+    if flips:
+        _write_flips(flips, old, new, flipped)
+        note(f"Wrote {flipped.size:,} flips to {flips}.")
+    failure = _failure(verdict, breaks_callers=bool(breaks) and not force) if verdict else None
+    if as_json:
+        sides = zip(("baseline", "candidate"), stored, strict=True)
+        print_json(
+            {side: {"name": one.name, "version": one.version} for side, one in sides}
+            | {
+                "rows": len(old.lines),
+                "confidence": confidence,
+                "metrics": {name: asdict(one) for name, one in differences.items()},
+                "flip_count": flipped.size,
+                "flips": shown,
+                "breaking_changes": breaks,
+                "gate": asdict(verdict) | {"passed": failure is None} if verdict else None,
+            }
+        )
+    else:
+        header_row = ("", *titles, "difference", f"{100 * confidence:g}% interval", "p", "candidate is")
+        print_table(header_row, (_figures(name, one) for name, one in differences.items()))
+        say()
+        _print_flips(shown, flipped.size, old)
+        if verdict and not failure:
+            say()
+            say(f"The gate passes: {_worst_case(verdict)}.")
+    if failure:
+        raise GateError(f"{titles[1]} fails the gate: {failure}")
+
+
+@contextmanager
+def _rereadable(data: str) -> Iterator[str]:
+    """Each model reads the rows in its own way, so what comes through a pipe is kept in a file."""
+    from svmcore.data.source import source_name
+
+    if data != "-" and not Path(data).is_fifo():
+        yield data
+        return
+    with TemporaryDirectory() as folder:
+        copy = Path(folder, Path(source_name(data)).name)
+        with nullcontext(sys.stdin.buffer) if data == "-" else Path(data).open("rb") as pipe:  # noqa: SIM117
+            with copy.open("wb") as file:
+                shutil.copyfileobj(pipe, file)
+        try:
+            yield str(copy)
+        except DataFileError as error:
+            raise DataFileError(source_name(data), error.line, error.problem, error.cure) from None
+
+
+def _read(model: "Model", data: str, options: "ReadOptions") -> _Reading:
+    from svmcore.answers.prediction import Prediction
+    from svmcore.data.files import Layout, batches_for_model
+    from svmcore.data.source import naming_errors
+    from svmcore.evaluation.comparison import Answered
+    from svmcore.evaluation.evaluate import check_labels, evaluate
+
+    spec, parts, target = model.spec, [], None
+    labels: list[Any] = []
+    lines: list[int] = []
+    ids: list[str] = []
+    warnings: list[str] = []
+    for batch in batches_for_model(data, Layout.of(spec), options, labelled=True):
+        labels.extend(own := batch.labels_for(spec.task))
+        with batch.locating_errors():
+            check_labels(own, spec)
+            parts.append(model.predict(batch.rows))
+        lines += batch.lines.tolist()
+        ids += batch.ids or ()
+        warnings += batch.warnings
+        target = batch.target
+    prediction = Prediction.concatenate(parts)
+    with naming_errors(data):
+        warnings += evaluate(prediction, labels, spec).warnings  # It refuses labels spelled another way.
+    return _Reading(Answered(spec, prediction, labels), lines, ids, target, warnings)
+
+
+def _check_paired(old: _Reading, new: _Reading) -> None:
+    if old.target != new.target:
+        problem = f"one model takes its labels from {old.target!r}, the other from {new.target!r}"
+        raise InvalidFieldError("target", problem, "name the column for both")
+    if old.lines != new.lines:
+        raise InputError(
+            f"the models find different labelled rows ({len(old.lines):,} and {len(new.lines):,}); "
+            "give --missing for each mark that only one was trained with, and --header or --no-header"
+        )
+
+
+def _flip(old: _Reading, new: _Reading, row: int, truth: Any) -> dict[str, Any]:
+    from svmcore.evaluation.comparison import answer_at
+
+    flip: dict[str, Any] = {"line": old.lines[row]} | ({"id": old.ids[row]} if old.ids else {})
+    flip["truth"] = list(truth) if isinstance(truth, tuple) else truth
+    for side, of in (("baseline", old), ("candidate", new)):
+        flip |= {f"{side}_{key}": value for key, value in answer_at(of.answered.prediction, row).items()}
+    return flip
+
+
+def _flips(old: _Reading, new: _Reading, rows: "IntArray") -> Iterator[dict[str, Any]]:
+    labels = old.answered.labels
+    return (_flip(old, new, row, labels[row]) for row in rows.tolist())
+
+
+def _write_flips(path: Path, old: _Reading, new: _Reading, rows: "IntArray") -> None:
+    import numpy as np
+
+    from svmcore.data.writers import output_format, write_csv, write_lines
+
+    if output_format(path, "flips") == "jsonl":
+        write_lines(path, map(json.dumps, _flips(old, new, rows)))
+        return
+    keys = list(_flip(old, new, 0, None))
+    pieces = np.array_split(rows, 1 + rows.size // _FLIPS_AT_ONCE)  # At least one, for the header.
+    batches = (list(_flips(old, new, piece)) for piece in pieces)
+    write_csv(
+        path, ({key: np.array([_text(one[key]) for one in of], object) for key in keys} for of in batches)
+    )
+
+
+def _text(cell: object) -> str:
+    return ",".join(cell) if isinstance(cell, list) else str(cell)
+
+
+def _print_flips(shown: list[dict[str, Any]], count: int, old: _Reading) -> None:
+    spec, share = old.answered.spec, f"{count:,} of {len(old.lines):,} rows"
+    if spec.task != "regression":
+        say(f"The answer flips on {share}.")
+    elif spec.intervals:
+        say(f"The candidate's value is outside the baseline's prediction interval on {share}.")
+    else:
+        say("No flips are counted, since the baseline has no prediction intervals.")
+    if shown:
+        rows = ([_text(cell) or "-" for cell in flip.values()] for flip in shown)
+        print_table([key.replace("_", " ") for key in shown[0]], rows)
+    if count > len(shown):
+        say("--flips FILE writes them all.")
+
+
+def _figures(name: str, of: "Difference") -> tuple[str, ...]:
+    from svmcore.evaluation.comparison import SHARES
+
+    def shown(value: float | None, sign: str = "") -> str:
+        return "-" if value is None else format(value, sign + (".3%" if name in SHARES else ".5g"))
+
+    lower, upper = of.gain_interval or (0.0, 0.0)
+    return (
+        name,
+        shown(of.baseline),
+        shown(of.candidate),
+        shown(of.difference, "+"),
+        " to ".join(shown(end, "+") for end in of.interval) if of.interval else "too few rows",
+        "-" if of.p_value is None else f"{of.p_value:.2g}",
+        "better" if lower > 0.0 else "worse" if upper < 0.0 else "-",
+    )
+
+
+def _worst_case(verdict: "Verdict") -> str:
+    if verdict.worst_loss is None:
+        return f"too few rows count towards {verdict.metric} to give it an interval"
+    if verdict.worst_loss < 0.0:
+        return f"{verdict.metric} is better by at least {-verdict.worst_loss:.4g}"
+    return (
+        f"{verdict.metric} may be worse by up to {verdict.worst_loss:.4g}; the margin is {verdict.margin:g}"
+    )
+
+
+def _failure(verdict: "Verdict", *, breaks_callers: bool) -> str | None:
+    if not verdict.passed:
+        return _worst_case(verdict)
+    return "it breaks the baseline's callers; add --force if they are ready" if breaks_callers else None

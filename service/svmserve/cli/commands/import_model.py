@@ -1,0 +1,77 @@
+"""`svmserve import`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from svmserve.cli.common import DEFAULT_REPO, JsonOption, RepoOption, print_json, warn
+from svmserve.cli.render.publishing import print_published
+from svmserve.cli.render.summary import print_summary, summary_json
+
+
+def import_model(
+    file: Annotated[Path, Argument(metavar="FILE", help="A LIBSVM, LIBLINEAR, SVMlight or skops model.")],
+    name: Annotated[str, Option("--name", metavar="NAME", help="The model that gets a new version.")],
+    format: Annotated[
+        str | None,
+        Option(
+            "--format",
+            metavar="FORMAT",
+            help="libsvm, liblinear, svmlight, skops or pickle. By default the content tells.",
+        ),
+    ] = None,
+    range: Annotated[
+        Path | None, Option("--range", metavar="FILE", help="The svm-scale file of the training rows.")
+    ] = None,
+    features: Annotated[
+        int | None, Option("--features", metavar="N", help="The width of a row, if more than the file shows.")
+    ] = None,
+    index_base: Annotated[
+        int | None,
+        Option(
+            "--index-base",
+            metavar="0|1",
+            help="The first feature's index. The default is 0 if it occurs, else 1.",
+        ),
+    ] = None,
+    task: Annotated[
+        str | None, Option("--task", metavar="classify|regress", help="For SVMlight, whose files do not say.")
+    ] = None,
+    positive: Annotated[
+        str | None,
+        Option("--positive", metavar="LABEL", help="The class that yes and the probability stand for."),
+    ] = None,
+    allow_pickle: Annotated[
+        bool, Option("--allow-pickle", help="Load a pickle or joblib file, which runs the code in it.")
+    ] = False,
+    repo: RepoOption = DEFAULT_REPO,
+    as_json: JsonOption = False,
+) -> None:
+    """Publish a model that LIBSVM, LIBLINEAR, SVMlight or scikit-learn trained."""
+    from svmcore import api
+    from svmcore.interop import importing
+    from svmcore.store.reference import DEFAULT_ALIAS
+    from svmcore.store.repository import Repository
+
+    repository = Repository(repo)
+    repository.check_publishable(name)
+    stable = repository.aliases(name).get(DEFAULT_ALIAS)
+    model = importing.import_model(
+        file,
+        format=format,
+        range=range,
+        features=features,
+        index_base=index_base,
+        task=task,
+        positive=positive,
+        allow_pickle=allow_pickle,
+    )
+    version = api.publish(model, name, repo, warn=warn)
+    for note in model.spec.origin.notes if model.spec.origin else ():
+        warn(note)
+    if as_json:
+        print_json(summary_json(name, version, model) | {"deployed": stable is None})
+        return
+    print_summary(model)
+    print_published(name, version, repo, stable, f"imported from {file}")

@@ -1,0 +1,61 @@
+"""`svmserve inspect`."""
+
+from typing import Annotated
+
+import typer
+
+from svmserve.cli.common import (
+    DEFAULT_REPO,
+    JsonOption,
+    ModelArgument,
+    RepoOption,
+    load_stored,
+    print_json,
+    say,
+    timestamp,
+    warn,
+)
+from svmserve.cli.render.summary import print_summary, summary_json
+
+
+def inspect(
+    model: ModelArgument,
+    labels: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--label", metavar="LABEL", help="Only this topic or class; give two classes for a pair."
+        ),
+    ] = None,
+    support_vectors: Annotated[
+        bool, typer.Option("--support-vectors", help="List every support vector, with its training row.")
+    ] = False,
+    top: Annotated[
+        int, typer.Option("--top", metavar="N", help="How many violators and weights to show.")
+    ] = 10,
+    confidence: Annotated[
+        float, typer.Option("--confidence", metavar="SHARE", help="Of the risk estimate: 1 - eta.")
+    ] = 0.95,
+    repo: RepoOption = DEFAULT_REPO,
+    as_json: JsonOption = False,
+) -> None:
+    """Check a model's files, describe it, and diagnose its machines: margin, slack and suspect rows."""
+    stored = load_stored(repo, model)
+    from svmcore.evaluation.diagnostics import diagnose, machine_numbers
+    from svmserve.cli.render.diagnosis import diagnosis_json, print_diagnosis
+
+    manifest, spec, training = stored.manifest, stored.model.spec, stored.model.spec.training
+    chosen = machine_numbers(spec, labels or ())
+    machines = diagnose(stored.model, chosen, top=top, confidence=confidence, list_all=support_vectors)
+    for warning in training.warnings if training else ():
+        warn(warning)
+    if as_json:
+        origin = manifest.model_dump(include={"format_version", "writer_version"})
+        origin["created"] = timestamp(manifest.created)
+        origin["diagnostics"] = diagnosis_json(spec, list(machines))
+        print_json(summary_json(stored.name, stored.version, stored.model) | origin)
+        return
+    published = f"published {timestamp(manifest.created)} by svmserve {manifest.writer_version}"
+    say(f"{stored.name}@{stored.version}, {published}; its checksums and self-test hold.")
+    say()
+    print_summary(stored.model)
+    print_diagnosis(spec, list(machines), top)

@@ -1,0 +1,84 @@
+"""`svmserve list`."""
+
+from typing import TYPE_CHECKING, Any
+
+from svmcore.errors import SvmError
+from svmserve.cli.commands.rollouts import routing_json
+from svmserve.cli.common import (
+    DEFAULT_REPO,
+    JsonOption,
+    RepoOption,
+    note,
+    print_json,
+    print_table,
+    timestamp,
+    warn,
+)
+
+if TYPE_CHECKING:
+    from svmcore.store.repository import Repository
+
+_COLUMNS = ("task", "kernel", "features", "rows", "created")
+
+
+def list_models(repo: RepoOption = DEFAULT_REPO, as_json: JsonOption = False) -> None:
+    """List the repository's models and versions."""
+    from svmcore.store.repository import Repository
+
+    repository = Repository(repo)
+    models = [_model(repository, name) for name in repository.names()]
+    if as_json:
+        print_json({"models": models})
+    elif models:
+        rows = (_row(model, version) for model in models for version in model["versions"])
+        print_table(("model", "default", "aliases", *_COLUMNS, "trial"), rows)
+    else:
+        note(f"The repository {repo} holds no models. Train one, or name another with --repo.")
+
+
+def _model(repository: "Repository", name: str) -> dict[str, Any]:
+    """One name's entry. What is damaged gets a warning and an `error`, and hides nothing else."""
+    from svmcore.store.reference import ModelRef
+
+    entry: dict[str, Any] = {"name": name, "default_version": None, "aliases": {}}
+    entry |= {"canary": None, "shadow": None}
+    try:
+        entry |= routing_json(repository.rollout(name))
+        entry["default_version"] = repository.resolve(ModelRef(name))
+    except SvmError as error:
+        warn(str(error))
+        entry["error"] = str(error)
+    return entry | {"versions": [_version(repository, name, number) for number in repository.versions(name)]}
+
+
+def _version(repository: "Repository", name: str, version: int) -> dict[str, Any]:
+    try:
+        manifest = repository.manifest(name, version)
+    except SvmError as error:
+        warn(str(error))
+        return {"version": version, "error": str(error)}
+    spec = manifest.model
+    return {
+        "version": version,
+        "task": spec.task,
+        "kernel": spec.kernel.kind,
+        "features": spec.input.feature_count,
+        "rows": spec.training.rows if spec.training else None,
+        "created": timestamp(manifest.created),
+    }
+
+
+def _row(model: dict[str, Any], version: dict[str, Any]) -> list[object]:
+    number = version["version"]
+    aliases = ",".join(sorted(alias for alias, target in model["aliases"].items() if target == number))
+    facts = {"task": "unreadable"} if "error" in version else version
+    canary, trials = model["canary"], ["shadow"] * (model["shadow"] == number)
+    if canary and canary["version"] == number:
+        trials.append(f"canary:{100 * canary['share']:g}%")
+    cells = [
+        number == model["default_version"] and "yes",
+        aliases,
+        *map(facts.get, _COLUMNS),
+        ",".join(trials),
+    ]
+    return [f"{model['name']}@{number}", *(cell or "-" for cell in cells)]

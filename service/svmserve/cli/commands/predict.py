@@ -1,0 +1,287 @@
+"""`svmserve predict`."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeAlias
+
+from typer import Context, Option
+
+from svmcore.errors import InvalidFieldError
+from svmserve.cli.common import (
+    DEFAULT_REPO,
+    DataArgument,
+    JsonOption,
+    ModelArgument,
+    RepoOption,
+    SchedulerOption,
+    TOption,
+    load_stored,
+    note,
+    print_json,
+    warn,
+)
+from svmserve.cli.flags import reading, remote
+
+if TYPE_CHECKING:
+    from svmcore.answers.prediction import Prediction
+    from svmcore.compute.workers import Workers
+    from svmcore.data.dataset import AnyRows
+    from svmcore.data.options import Layout, ReadOptions
+    from svmcore.data.source import Source
+    from svmcore.data.writers import OutputFormat
+    from svmcore.model.explanation import Explanation
+    from svmcore.store.repository import StoredModel
+    from svmserve.cli.render.answers import Answers
+    from svmserve.v1.prediction_pb2 import ModelInfo
+
+_EXPLAINED_ROWS = 128  # At a time, since each may have thousands of parts.
+_Batch: TypeAlias = tuple["Answers", tuple[str, ...]]
+"""With the warnings about its rows."""
+
+
+class _Version(NamedTuple):
+    """The one version that answers the whole file, here or on a server."""
+
+    name: str
+    number: int
+    layout: "Layout"
+    predict: Callable[["AnyRows"], "Prediction"]
+    explain: Callable[..., list["Explanation"]]
+
+
+def predict(
+    context: Context,
+    model: ModelArgument,
+    data: DataArgument,
+    t: TOption = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Write a .jsonl, .csv or .parquet file.")
+    ] = None,
+    id: Annotated[str | None, Option(metavar="COLUMN", help="Carry this column into the answers.")] = None,
+    explain: Annotated[bool, Option("--explain", help="Add what weighs most in each row's score.")] = False,
+    count: Annotated[
+        int | None, Option("--explain-count", help="The most parts in an explanation. The default is 5.")
+    ] = None,
+    label: Annotated[
+        str | None,
+        Option(
+            "--explain-label", metavar="LABEL", help="The class or topic to explain. The default is the best."
+        ),
+    ] = None,
+    missing: reading.MissingFlag = None,
+    format: reading.FormatFlag = None,
+    encoding: reading.EncodingFlag = None,
+    delimiter: reading.DelimiterFlag = None,
+    decimal: reading.DecimalFlag = None,
+    header: reading.HeaderFlag = None,
+    skip_rows: reading.SkipRowsFlag = None,
+    sheet: reading.SheetFlag = None,
+    server: remote.ServerFlag = None,
+    tls: remote.TlsFlag = False,
+    tls_ca: remote.TlsCaFlag = None,
+    tls_cert: remote.TlsCertFlag = None,
+    tls_key: remote.TlsKeyFlag = None,
+    token_file: remote.TokenFileFlag = None,
+    routing_key: remote.RoutingKeyFlag = None,
+    request_id: remote.RequestIdFlag = None,
+    timeout: remote.TimeoutFlag = None,
+    retries: remote.RetriesFlag = None,
+    scheduler: SchedulerOption = None,
+    repo: RepoOption = DEFAULT_REPO,
+    as_json: JsonOption = False,
+) -> None:
+    """Answer each row of a file, in order, with a line of JSON or in another file."""
+    from svmcore.compute.workers import Shared, open_workers
+    from svmcore.data.formats.partitions import partitions_of
+    from svmcore.data.writers import check_destination, output_format
+
+    asked = {field: value for field, value in (("count", count), ("label", label)) if value is not None}
+    if asked and not explain:
+        raise InvalidFieldError(next(iter(asked)), "it belongs to an explanation", "add --explain")
+    options, kind = reading.read_options(context.params), output and output_format(output, "output")
+    if output:
+        check_destination(output, [data], "output")
+    if server is not None and scheduler is not None:
+        raise InvalidFieldError("scheduler", "its workers score the rows themselves", "leave out --server")
+    with ExitStack() as stack:
+        reader = _Reader(options, asked if explain else None)
+        if server is None:
+            remote.refuse_without_server(context)
+            stored = load_stored(repo, model)
+            version = _offline(t, stored)
+        else:
+            version = stack.enter_context(_served(context, model, t, routing_key or "", request_id or ""))
+        files: Sequence[Source] = partitions_of(data) or [data]
+        if scheduler is None:
+            found = chain.from_iterable(reader.answers(version, file) for file in files)
+        else:
+            files = _for_workers(files)
+            workers = stack.enter_context(open_workers(1, scheduler))
+            shared = Shared(version, stored, partial(_offline, t))
+            found = chain.from_iterable(workers.spread(reader.all_answers, shared, files))
+        batches = _reported(found, data)
+        if output and kind:
+            row_count = _write(output, kind, batches)
+            if as_json:
+                print_json(
+                    {
+                        "name": version.name,
+                        "version": version.number,
+                        "rows": row_count,
+                        "output": str(output),
+                    }
+                )
+            else:
+                note(f"Wrote {row_count:,} answers of {version.name}@{version.number} to {output}.")
+        elif as_json:
+            _print_one_object(version, batches)
+        else:
+            for answers in batches:
+                sys.stdout.writelines(f"{line}\n" for line in answers.lines())
+                sys.stdout.flush()
+
+
+def _offline(t: float | None, stored: "StoredModel") -> _Version:
+    from svmcore.answers.decisions import Override
+    from svmcore.data.options import Layout
+    from svmcore.model.explanation import explain
+
+    answer = partial(stored.model.predict, override=Override.of(t=t))
+    return _Version(
+        stored.name, stored.version, Layout.of(stored.model.spec), answer, partial(explain, stored.model)
+    )
+
+
+@contextmanager
+def _served(context: Context, model: str, t: float | None, key: str, request_id: str) -> Iterator[_Version]:
+    with remote.connect(context) as client:
+        info = client.get_model(model, routing_key=key)
+        pinned, row_count = f"{info.name}@{info.version}", 0
+
+        def answer(rows: "AnyRows") -> "Prediction":
+            nonlocal row_count
+            prediction = client.predict(pinned, rows, t=t, request_id=request_id, first_row=row_count)
+            row_count += len(prediction)
+            return prediction
+
+        explain = partial(client.explain, pinned, request_id=request_id)
+        yield _Version(info.name, info.version, _layout(info), answer, explain)
+
+
+def _layout(info: "ModelInfo") -> "Layout":
+    from svmcore.data.options import Layout
+    from svmserve.v1.prediction_pb2 import FieldKind, Task
+
+    schema = info.schema
+    return Layout(
+        index_base=1 if info.index_base else 0,
+        feature_count=info.feature_count,
+        precomputed=info.kernel.kind == "precomputed",
+        task=Task.Name(info.task).removeprefix("TASK_").lower().replace("_", "-"),
+        labels=tuple(info.classes),
+        fields=tuple(
+            (field.name, FieldKind.Name(field.kind).removeprefix("FIELD_KIND_").lower())
+            for field in schema.fields
+        ),
+        target=schema.target if schema.HasField("target") else None,
+        file_columns=tuple(schema.file_columns),
+        missing=tuple(schema.missing_marks),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class _Reader:
+    options: "ReadOptions"
+    explaining: Mapping[str, object] | None
+    """The arguments of `explain`, if it is asked for."""
+
+    def answers(self, version: _Version, file: "Source") -> Iterator[_Batch]:
+        from svmcore.data.files import batches_for_model
+        from svmserve.cli.render.answers import Answers, explanation_object
+
+        for batch in batches_for_model(file, version.layout, self.options):
+            with batch.locating_errors():
+                prediction = version.predict(batch.rows)
+            explanations = None
+            if self.explaining is not None:
+                pieces = (
+                    batch.rows[at : at + _EXPLAINED_ROWS] for at in range(0, len(batch), _EXPLAINED_ROWS)
+                )
+                found = chain.from_iterable(map(partial(version.explain, **self.explaining), pieces))
+                explanations = (explanation_object(why, version.layout.index_base) for why in found)
+            yield Answers(prediction, self.options.id, batch.ids, explanations), batch.warnings
+
+    def all_answers(self, version: _Version, file: "Source", workers: "Workers") -> list[_Batch]:
+        """`answers`, in a form that can come back from a cluster."""
+        batches = []
+        for answers, warnings in self.answers(version, file):
+            workers.check()
+            whole = answers.explanations and iter(list(answers.explanations))
+            batches.append((replace(answers, explanations=whole), warnings))
+        return batches
+
+
+def _for_workers(files: "Sequence[Source]") -> "list[Source]":
+    """The files, as a process in another folder finds them."""
+    from svmcore.base.urls import is_url
+    from svmcore.data.formats.partitions import Partition
+
+    if not all(isinstance(file, Partition) for file in files):
+        cure = "give a folder of Parquet files, or leave it out"
+        raise InvalidFieldError("scheduler", "it spreads a table's partitions, and this is one file", cure)
+    return [
+        replace(file, location=file.location if is_url(file.location) else str(Path(file).absolute()))
+        for file in files
+        if isinstance(file, Partition)
+    ]
+
+
+def _reported(batches: Iterable[_Batch], data: str) -> Iterator["Answers"]:
+    """Shows each warning once, though every partition may give it."""
+    from svmcore.data.chunks import no_rows
+    from svmcore.data.source import source_name
+
+    shown, empty = set[str](), True
+    for answers, warnings in batches:
+        for warning in warnings:
+            if warning not in shown:
+                shown.add(warning)
+                warn(warning)
+        empty = False
+        yield answers
+    if empty:
+        raise no_rows(source_name(data))
+
+
+def _write(path: Path, kind: "OutputFormat", batches: Iterator["Answers"]) -> int:
+    """Returns the number of rows."""
+    from svmcore.data.writers import write_csv, write_lines, write_parquet
+
+    row_count = 0
+
+    def counted() -> Iterator["Answers"]:
+        nonlocal row_count
+        for answers in batches:
+            row_count += len(answers.prediction)
+            yield answers
+
+    if kind == "jsonl":
+        write_lines(path, chain.from_iterable(answers.lines() for answers in counted()))
+    else:
+        (write_csv if kind == "csv" else write_parquet)(path, (answers.columns() for answers in counted()))
+    return row_count
+
+
+def _print_one_object(version: _Version, batches: Iterator["Answers"]) -> None:
+    """Written by pieces, so that this form too takes constant memory."""
+    lead = f'{{"name": {json.dumps(version.name)}, "version": {version.number}, "predictions": ['
+    for line in chain.from_iterable(answers.lines() for answers in batches):
+        sys.stdout.write(lead + line)
+        lead = ", "
+    print("]}", flush=True)

@@ -1,0 +1,55 @@
+"""How `train` and `inspect` show the fields that a model takes."""
+
+from collections import Counter
+from datetime import date, timedelta
+from typing import TYPE_CHECKING
+
+from svmcore.base.messages import listed
+from svmserve.cli.common import print_table, say
+
+if TYPE_CHECKING:
+    from svmcore.features.schema import AnyField, Schema
+
+_SHOWN_FIELDS = 25
+_DATE_ORDERS = {"dmy": "day first", "mdy": "month first"}
+
+
+def schema_json(schema: "Schema") -> dict[str, object]:
+    """Without the vocabularies and the rare categories, which the manifest holds."""
+    described = schema.model_dump(mode="json", exclude={"fields": {"__all__": {"words", "idf", "pooled"}}})
+    for field, shown in zip(schema.fields, described["fields"], strict=True):
+        shown["features"] = field.width
+    return described
+
+
+def print_schema(schema: "Schema") -> None:
+    """Of a wide table, the numeric fields are the first to be left out, as the least surprising."""
+    shown = schema.fields
+    if len(shown) > _SHOWN_FIELDS:
+        shown = tuple(sorted(shown, key=lambda field: field.kind == "numeric")[: _SHOWN_FIELDS // 2])
+    print_table(
+        ("column", "kind", "features", "details"),
+        ((field.name, field.kind, f"{field.width:,}", "; ".join(_details(field))) for field in shown),
+    )
+    if len(shown) < len(schema.fields):
+        kinds = Counter(field.kind for field in schema.fields)
+        counted = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
+        say(f"These are {len(shown)} of {len(schema.fields):,} columns ({counted}); --json has them all.")
+
+
+def _details(field: "AnyField") -> list[str]:
+    if field.kind == "text":
+        return ["tf-idf of its words"]
+    if field.kind == "numeric":
+        return [f"a missing value is {field.fill:.6g}, and flagged"] * field.flags_missing
+    if field.kind == "categorical":
+        details = [listed((one if len(one) <= 24 else f"{one[:21]}..." for one in field.categories), 3)]
+        details += [f"{len(field.pooled):,} rare pooled"] * bool(field.pooled)
+    else:
+        first, last = (date(1970, 1, 1) + timedelta(day) for day in (field.first_day, field.last_day))
+        details = [
+            f"{first} to {last}" if "trend" in field.parts else "",
+            _DATE_ORDERS.get(field.order or "", ""),
+        ]
+        details.append(", ".join(part if part == "trend" else f"time of {part}" for part in field.parts))
+    return [detail for detail in (*details, "a missing value is flagged" * field.flags_missing) if detail]

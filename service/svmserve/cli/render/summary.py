@@ -1,0 +1,146 @@
+"""How `train` and `inspect` describe a model, to people and in JSON."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from svmserve.cli.common import percent, print_fields, print_table, say
+from svmserve.cli.render.guarantee import print_guarantee
+from svmserve.cli.render.schema import print_schema, schema_json
+from svmserve.cli.render.search import print_search
+
+if TYPE_CHECKING:
+    from svmcore.answers.decisions import Bounds
+    from svmcore.model.model import Model
+    from svmcore.model.spec import ModelSpec, TrainingRecord
+
+_SHOWN_CLASSES = 6
+_POLICIES = {
+    "abstain": "get a reason, and don't know",
+    "flag": "get a reason, and are answered",
+    "ignore": "are not looked for",
+}
+
+
+def summary_json(name: str, version: int, model: "Model") -> dict[str, object]:
+    spec = model.spec
+    training = spec.training.model_dump(mode="json") if spec.training else {}
+    if training.get("objective") is None:
+        training.pop("objective", None)
+    return {
+        "name": name,
+        "version": version,
+        "task": spec.task,
+        "classes": spec.classes,
+        "positive_label": spec.positive_label,
+        "features": spec.input.feature_count,
+        "index_base": spec.input.index_base,
+        "scale": spec.input.scale,
+        "schema": schema_json(spec.input.table) if spec.input.table else None,
+        "unfamiliar": _policy(spec),
+        "kernel": spec.kernel.model_dump(mode="json"),
+        "support_vectors": model.support_vector_count,
+        **({"origin": spec.origin.model_dump(mode="json")} if spec.origin else {}),
+        **spec.model_dump(mode="json", include={"biases", "calibration", "bounds", "guarantee", "intervals"}),
+        **training,
+    }
+
+
+def print_summary(model: "Model", *, task_inferred: bool = False) -> None:
+    from svmcore.kernels.text import kernel_text
+
+    spec, training = model.spec, model.spec.training
+    schema = spec.input.table
+    origin = f"from {len(schema.fields):,} columns" if schema else f"numbered from {spec.input.index_base}"
+    bounds = [stored.bounds() for stored in spec.bounds]
+    if spec.task == "multiclass":  # It never answers no.
+        bounds = [replace(bounds[0], no_below=-math.inf)]
+    fields = {
+        "task": spec.task + (" (inferred from the labels; --task overrides it)" if task_inferred else ""),
+        "imported from": spec.origin and f"{spec.origin.format}, {spec.origin.kind}",
+        "target": schema and schema.target,
+        "topics" if spec.task == "multilabel" else "classes": _classes(spec),
+        "positive class": spec.positive_label if spec.task == "binary" else None,
+        "features": f"{spec.input.feature_count:,}, {origin}",
+        "scaling": spec.input.scale,
+        "kernel": kernel_text(spec.kernel, spec.input.index_base),
+        **(_fit_fields(training) if training else {}),
+        "support vectors": f"{model.support_vector_count:,}",
+        **_answer_fields(spec),
+        "decisions": describe_bounds(bounds),
+        "unfamiliar rows": _POLICIES[_policy(spec)],
+    }
+    if schema:
+        print_schema(schema)
+        say()
+    print_fields({name: value for name, value in fields.items() if value})
+    if training and training.search:
+        say()
+        print_search(training.search)
+    if spec.guarantee:
+        say()
+        print_guarantee(spec)
+        return
+    if training and training.trade_offs:
+        say()
+        say("What each t would answer and get wrong, on out-of-fold scores:")
+        print_table(
+            ("t", "answered", "wrong among the answers"),
+            ((f"{r.t:g}", percent(r.coverage), percent(r.error_when_answered)) for r in training.trade_offs),
+        )
+    if bounds and all(one.yes_above == 0.0 and one.no_below in (0.0, -math.inf) for one in bounds):
+        certify = "" if spec.task == "one-class" else ", or train with --max-error"
+        say()
+        say(f"With t = 0 this model all but never abstains. Set --t when you train or predict{certify}.")
+
+
+def describe_bounds(bounds: Sequence["Bounds"]) -> str:
+    """One pair of bounds, or each topic's. Empty for none."""
+    if len(set(bounds)) != 1:
+        return "each topic has its own bounds" if bounds else ""
+    sides = (("yes above", bounds[0].yes_above), ("no below", bounds[0].no_below))
+    answers = [f"{side} {bound:g}" for side, bound in sides if math.isfinite(bound)]
+    return ", ".join([*answers, "otherwise don't know" if answers else "always don't know"])
+
+
+def _policy(spec: "ModelSpec") -> str:
+    return spec.unfamiliar.policy if spec.unfamiliar else "ignore"
+
+
+def _classes(spec: "ModelSpec") -> str:
+    if spec.task == "one-class":
+        return "1 for an inlier, -1 for an outlier"
+    rows = spec.training.class_rows if spec.training else {}
+    many = len(spec.classes) > _SHOWN_CLASSES
+    shown = (
+        sorted(spec.classes, key=lambda label: -rows.get(label, 0))[:_SHOWN_CLASSES] if many else spec.classes
+    )
+    text = ", ".join(
+        f"{label} ({rows[label]:,} row{'s' * (rows[label] != 1)})" if label in rows else label
+        for label in shown
+    )
+    return f"{len(spec.classes):,} in all: {text}, ..." if many else text
+
+
+def _fit_fields(training: "TrainingRecord") -> dict[str, str | None]:
+    given = {"C": training.c, "nu": training.nu, "epsilon": training.epsilon}
+    parameters = [f"{name} = {value:g}" for name, value in given.items() if value is not None]
+    costs = [f"{label} = {cost:.4g}" for label, cost in (training.class_weights or {}).items() if cost != 1.0]
+    ending = "converged" if training.converged else "did not converge"
+    return {
+        "training rows": f"{training.rows:,}",
+        "formulation": ", ".join([training.formulation, *parameters]),
+        "class weights": ", ".join(costs[:_SHOWN_CLASSES]) + (", ..." if costs[_SHOWN_CLASSES:] else ""),
+        "solver": f"{training.solver}, {ending} in {training.fit_seconds:.3g} s",
+        "objective": None if training.objective is None else f"{training.objective:.8g}",
+    }
+
+
+def _answer_fields(spec: "ModelSpec") -> dict[str, str]:
+    if spec.task == "regression":
+        return {"intervals": f"{100 * spec.intervals.level:g}%" if spec.intervals else "none"}
+    kinds = Counter(curve.kind for curve in spec.calibration or (spec.voting.curves if spec.voting else ()))
+    counted = (kind if len(kinds) == 1 else f"{kind} for {count:,} machines" for kind, count in kinds.items())
+    return {"probabilities": ", ".join(counted) or "none"}

@@ -1,0 +1,1 @@
+"""The behaviour behind every transport."""

@@ -1,0 +1,139 @@
+"""What `GetModel` and `ListModels` say."""
+
+import math
+
+from svmcore.features.schema import AnyField, Schema
+from svmcore.kernels.spec import Composite, Kernel
+from svmcore.kernels.text import kernel_text
+from svmcore.model.guarantee import Guarantee, Side
+from svmcore.store.repository import StoredModel
+from svmserve.server.registry.catalog import Entry
+from svmserve.v1 import prediction_pb2 as pb
+from svmserve.wire.errors import shortened
+
+
+def describe_version(stored: StoredModel) -> pb.ModelInfo:
+    spec = stored.model.spec
+    policy = spec.unfamiliar.policy if spec.unfamiliar else "ignore"
+    info = pb.ModelInfo(
+        name=stored.name,
+        version=stored.version,
+        task=f"TASK_{spec.task.upper().replace('-', '_')}",
+        classes=spec.classes,
+        positive_label=spec.positive_label,
+        feature_count=spec.input.column_count,
+        index_base=spec.input.index_base,
+        scale=spec.input.scale,
+        kernel=_kernel(spec.kernel),
+        kernel_text=kernel_text(spec.kernel, spec.input.index_base),
+        support_vector_count=stored.model.support_vector_count,
+        calibrated=bool(spec.calibration or (spec.voting and spec.voting.curves)),
+        interval_level=spec.intervals.level if spec.intervals else None,
+        guarantee=_guarantee(spec.guarantee) if spec.guarantee else None,
+        schema=_schema(spec.input.table) if spec.input.table else None,
+        unfamiliar_policy=f"UNFAMILIAR_POLICY_{policy.upper()}",
+    )
+    for bounds in (one.bounds() for one in spec.bounds):
+        if spec.task == "multilabel":
+            info.class_yes_above.append(bounds.yes_above)
+            info.class_no_below.append(bounds.no_below)
+        else:
+            info.yes_above = bounds.yes_above
+            info.no_below = -math.inf if spec.task == "multiclass" else bounds.no_below
+    info.create_time.FromDatetime(stored.manifest.created)
+    return info
+
+
+def _schema(schema: Schema) -> pb.Schema:
+    return pb.Schema(
+        fields=map(_field, schema.fields),
+        missing_marks=schema.missing,
+        target=schema.target,
+        file_columns=schema.file_columns,
+    )
+
+
+def _field(field: AnyField) -> pb.Field:
+    message = pb.Field(name=field.name, kind=f"FIELD_KIND_{field.kind.upper()}")
+    if field.kind == "categorical":
+        message.categories.extend(field.categories)
+        message.pooled_category_count = len(field.pooled)
+    elif field.kind == "date" and field.order:
+        message.date_order = field.order
+    elif field.kind == "text":
+        message.word_count = len(field.words)
+    return message
+
+
+def _kernel(kernel: Kernel) -> pb.Kernel:
+    if not isinstance(kernel, Composite):
+        # A parameter that the proto has no field for still shows in `kernel_text`.
+        return pb.Kernel(**kernel.model_dump(include=set(pb.Kernel.DESCRIPTOR.fields_by_name)))
+    parts = (
+        pb.KernelPart(
+            kernel=_kernel(part.kernel),
+            weight=part.weight,
+            columns=[pb.ColumnRange(start=start, end=end) for start, end in part.columns or ()],
+        )
+        for part in kernel.parts
+    )
+    return pb.Kernel(kind=kernel.kind, parts=parts)
+
+
+def _guarantee(guarantee: Guarantee) -> pb.Guarantee:
+    certificates = (
+        pb.Certificate(
+            topic=one.topic,
+            yes=_side(one.yes),
+            no=_side(one.no) if one.no else None,
+            classes=[
+                pb.ClassOutcome(
+                    label=own.label,
+                    row_count=own.rows,
+                    missed_count=own.missed,
+                    unanswered_count=own.unanswered,
+                )
+                for own in one.classes
+            ],
+            coverage=one.coverage,
+            baseline_accuracy=one.baseline_accuracy,
+        )
+        for one in guarantee.certificates
+    )
+    return pb.Guarantee(
+        confidence=guarantee.confidence,
+        max_error_yes=guarantee.max_error_yes,
+        max_error_no=guarantee.max_error_no,
+        row_count=guarantee.rows,
+        certificates=certificates,
+    )
+
+
+def _side(side: Side) -> pb.SideOutcome:
+    return pb.SideOutcome(
+        certified=side.certified,
+        answered_count=side.answered,
+        wrong_count=side.wrong,
+        needed_row_count=side.rows_needed,
+    )
+
+
+def describe_name(entry: Entry) -> pb.ModelListing:
+    default, canary, shadow, pointers = entry.default, entry.canary, entry.shadow, entry.pointers
+    return pb.ModelListing(
+        name=entry.name,
+        default_version=default.stored.version if default else 0,
+        versions=(_status(entry, version) for version in sorted({*entry.present, *entry.loaded})),
+        aliases=pointers.aliases if pointers else None,
+        error=shortened(entry.error),
+        canary_version=canary.stored.version if canary else 0,
+        canary_share=pointers.share if canary and pointers else 0.0,
+        shadow_version=shadow.stored.version if shadow else 0,
+    )
+
+
+def _status(entry: Entry, version: int) -> pb.VersionStatus:
+    error = shortened(entry.failed.get(version, ""))
+    absent = pb.VERSION_STATE_FAILED if error else pb.VERSION_STATE_NOT_LOADED
+    state = pb.VERSION_STATE_READY if version in entry.loaded else absent
+    return pb.VersionStatus(version=version, state=state, error=error)

@@ -1,0 +1,1 @@
+"""Ports, workers and their supervisor."""

@@ -1,0 +1,62 @@
+"""A process that serves: alone, or as one of a supervisor's workers."""
+
+import asyncio
+import logging
+import signal
+from contextlib import suppress
+from functools import partial
+
+from prometheus_client import Metric
+
+from svmserve.server.process.control import GONE, Assignment, Link
+from svmserve.server.process.server import Server, Team
+from svmserve.server.process.setup import stop_signalled
+from svmserve.server.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+async def serve_alone(settings: Settings) -> None:
+    await _serve_until(stop_signalled(), Server(settings))
+    log.info("stopped")
+
+
+async def serve_as_worker(assignment: Assignment) -> None:
+    # A service manager may signal the whole group, after which the supervisor passes the order on too.
+    stop = stop_signalled(second_signal=signal.SIG_IGN)
+    orders, requests = await Link.open(assignment.orders), await Link.open(assignment.requests)
+
+    async def started() -> None:
+        with suppress(*GONE):
+            await requests.ask("started")
+
+    team = Team(
+        http_listener=assignment.http_listener,
+        others_serve=assignment.replaces,
+        scrape=partial(requests.ask, "scrape"),
+        started=started,
+    )
+    server = Server(assignment.settings, team)
+
+    async def obey(order: str) -> list[Metric] | None:
+        if order == "stop":
+            stop.set()
+            return None
+        return list(server.metrics.registry.collect())
+
+    listening = asyncio.create_task(orders.answer(obey))
+    listening.add_done_callback(lambda _: stop.set())  # The supervisor has gone, however it went.
+    await _serve_until(stop, server)
+
+
+async def _serve_until(stop: asyncio.Event, server: Server) -> None:
+    """`stop` also cuts loading short."""
+
+    async def serve() -> None:
+        async with server.running():
+            await asyncio.Event().wait()
+
+    serving, stopping = asyncio.create_task(serve()), asyncio.create_task(stop.wait())
+    stopping.add_done_callback(lambda _: serving.cancel())
+    with suppress(asyncio.CancelledError):
+        await serving

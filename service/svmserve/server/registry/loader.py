@@ -1,0 +1,82 @@
+"""Load, verify and warm one version. It blocks, so it runs on a thread."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from svmcore.base.arrays import Csr, Rows
+from svmcore.errors import ModelNotFoundError, RepositoryError, SvmError
+from svmcore.model.explanation import explain
+from svmcore.model.model import Model
+from svmcore.rows.table import Table
+from svmcore.store.repository import StoredModel
+from svmserve.server.registry.sources import Source, Stamp
+from svmserve.server.settings import Settings
+from svmserve.wire.answers import encode_response
+from svmserve.wire.requests import decode_rows, encode_request
+
+log = logging.getLogger(__name__)
+
+_WARM_ROW_COUNTS = (1, 64)  # One row and a batch take different kernels.
+_WARM_DENSE_VALUES = 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """With neither a model nor an error, the version had gone.
+
+    It holds no exception, whose traceback would keep a half-loaded model alive.
+    """
+
+    stamp: Stamp
+    """Taken before the files were read, so that a change meanwhile is noticed."""
+    stored: StoredModel | None = None
+    error: str = ""
+    """What callers may be told."""
+
+
+class Loader:
+    def __init__(self, source: Source, settings: Settings) -> None:
+        self._source, self._settings = source, settings
+
+    def attempt(self, name: str, version: int) -> Attempt:
+        stamp = self._source.stamp(name, version)
+        try:
+            return Attempt(stamp, self._load_and_warm(name, version))
+        except (ModelNotFoundError, RepositoryError):
+            return Attempt(stamp)
+        except SvmError as error:
+            return Attempt(stamp, error=self._source.without_path(str(error)))
+        except Exception as error:
+            log.exception("an unexpected error in loading %s@%d", name, version)
+            return Attempt(stamp, error=f"{type(error).__name__}; the server's log holds the details")
+
+    def _load_and_warm(self, name: str, version: int) -> StoredModel:
+        """Take the path of a request, so that no caller waits for Numba to compile or load a kernel."""
+        stored = self._source.load(name, version)
+        if self._settings.float32:
+            stored = replace(stored, model=stored.model.in_float32())
+        schema = stored.model.spec.input.table
+        names = schema.names if schema else ()
+        for rows in self._warming_rows(stored.model):
+            decoded = decode_rows(encode_request(name, rows), names).rows
+            encode_response(stored.model.predict(decoded), name, version, "")
+            explain(stored.model, decoded[:1], values=self._settings.explain_values)
+        return stored
+
+    def _warming_rows(self, model: Model) -> Iterator[Rows | Table]:
+        probes, inputs = model.probe_rows(), model.spec.input
+        if isinstance(probes, Table):
+            yield from (probes[np.arange(count) % probes.row_count] for count in _WARM_ROW_COUNTS)
+            if not (inputs.table and inputs.table.takes_matrices):
+                return
+            probes = Csr([[field.fill for field in inputs.table.fields if field.kind == "numeric"]])
+        width = probes.shape[1]
+        dense_can_arrive = width * np.float32().nbytes <= self._settings.max_message_bytes
+        for count in _WARM_ROW_COUNTS:
+            batch = probes[np.arange(count) % probes.shape[0]]
+            yield batch.sorted_indices()
+            if dense_can_arrive:
+                yield batch[: max(1, _WARM_DENSE_VALUES // width)].toarray()

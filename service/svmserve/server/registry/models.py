@@ -1,0 +1,256 @@
+"""Follow the repository: look at it, load what the policy asks for, and swap that into the catalog.
+
+State lives on the event loop. Threads only read files, and hand back what they found.
+"""
+
+import asyncio
+import logging
+from collections import OrderedDict, defaultdict
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from time import monotonic
+
+from prometheus_client import Gauge
+
+from svmcore.errors import InvalidFieldError, RepositoryError
+from svmcore.store.reference import ModelRef
+from svmserve.server.blocking import in_daemon_thread
+from svmserve.server.metrics import Metrics
+from svmserve.server.registry.catalog import Catalog, Route, Served, parse_model
+from svmserve.server.registry.loader import Loader
+from svmserve.server.registry.sources import Found, source_of
+from svmserve.server.registry.versions import Shelf
+from svmserve.server.settings import Settings
+from svmserve.wire.errors import BusyError
+
+log = logging.getLogger(__name__)
+
+MAX_ROUTING_KEY_LENGTH = 256
+
+# Deleting or restoring a tree goes file by file, and for a while looks like pruning or like having no
+# aliases. So an absence is believed only once nothing else has gone, or come back, for this long.
+_SETTLE_SECONDS, _RESTORE_SECONDS = 0.9, 10.0
+_HUNG_SECONDS = 10.0
+_EARLY_LOOK_SECONDS, _EARLY_PATIENCE_SECONDS = 0.05, 1.0
+_EARLY_VERSIONS = 8
+_MOST_LOADS, _MOST_LOADS_PER_NAME = 4, 2
+_MOST_WAITING_CALLS = 1024
+
+
+class Models:
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self.catalog = Catalog()
+        self._settings, self._metrics, self._source = settings, metrics, source_of(settings)
+        self._loader = Loader(self._source, settings)
+        self._shelves: dict[str, Shelf] = {}
+        self._found: dict[str, Found] = {}
+        self._outage = ""
+        self._settles_at = self._restored_at = self._looked_at = 0.0
+        self._looking: asyncio.Task[None] | None = None
+        self._loads: defaultdict[str, dict[int, asyncio.Task[Served | None]]] = defaultdict(dict)
+        self._load_turn, self._demand_turn = asyncio.Semaphore(_MOST_LOADS), asyncio.Semaphore(1)
+        self._demanded: OrderedDict[str, tuple[str, int]] = OrderedDict()
+        """The versions loaded on demand, by their spelling; the least recently used comes first."""
+        self._waiting_calls = 0
+        self._changed = asyncio.Event()
+        Gauge(
+            "svmserve_failing_versions",
+            "Versions whose files do not load now, and names whose aliases cannot be followed.",
+            registry=metrics.registry,
+        ).set_function(lambda: sum(len(one.failed) + bool(one.error) for one in self._shelves.values()))
+
+    @property
+    def ready(self) -> bool:
+        return any(entry.loaded for entry in self.catalog.entries.values())
+
+    async def load(self) -> None:
+        """The first pass. It ends when all that should be loaded has been tried."""
+        try:
+            await self._look()
+            while loads := self._running_loads():
+                await asyncio.gather(*loads)
+        except BaseException:
+            self._cancel()
+            raise
+
+    async def follow(self, on_change: Callable[[], Awaitable[None]]) -> None:
+        """Run until cancelled. `on_change` is awaited when `ready` may have changed."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._poll())
+                while await self._changed.wait():
+                    self._changed.clear()
+                    await on_change()
+        finally:
+            self._cancel()
+
+    def route(self, model: str, key: str | None) -> Route | None:
+        """None if it is not loaded. A `key` of "" is split at random; None avoids the canary and shadow."""
+        if key and len(key) > MAX_ROUTING_KEY_LENGTH:
+            cure = f"use at most {MAX_ROUTING_KEY_LENGTH}"
+            raise InvalidFieldError("routing_key", f"got {len(key)} characters", cure)
+        if model in self._demanded:
+            self._demanded.move_to_end(model)
+        return self.catalog.route(model, key)
+
+    async def fetch(self, model: str, key: str | None) -> Route:
+        """As `route`, but wait for the version to load, or raise the reason why it cannot be served."""
+        ref = parse_model(model)
+        if self._may_be_new(ref):
+            await self._look_early()
+        while (route := self.route(model, key)) is None:
+            version = self.catalog.version_to_load(ref)
+            served = await self._wait_for_load(ref.name, version, by_number=ref.version is not None)
+            if served is not None and ref.version is not None:
+                return Route(served)
+        return route
+
+    async def _wait_for_load(self, name: str, version: int, *, by_number: bool) -> Served | None:
+        if self._outage:
+            raise RepositoryError(f"{name}@{version} is not loaded, and the repository {self._outage}")
+        if self._waiting_calls >= _MOST_WAITING_CALLS:
+            raise BusyError("too many calls are waiting for versions to load; retry later")
+        load = self._loads[name].get(version) or self._start_load(name, version, on_demand=by_number)
+        self._waiting_calls += 1
+        try:
+            return await asyncio.shield(load)  # One caller that gives up must not fail the others.
+        finally:
+            self._waiting_calls -= 1
+
+    def _may_be_new(self, ref: ModelRef) -> bool:
+        """Whether a trainer, or a replica that looked later, may have told the caller of this version."""
+        shelf = self._shelves.get(ref.name)
+        if shelf is None or ref.version is None or self._outage:
+            return False
+        return 0 < ref.version - max(shelf.present, default=0) <= _EARLY_VERSIONS
+
+    async def _look_early(self) -> None:
+        if self._looking is not None or monotonic() - self._looked_at >= _EARLY_LOOK_SECONDS:
+            await asyncio.wait([self._start_look()], timeout=_EARLY_PATIENCE_SECONDS)
+
+    async def _poll(self) -> None:
+        while True:
+            await asyncio.sleep(self._settings.poll_seconds)
+            await self._look()
+
+    async def _look(self) -> None:
+        finished, _ = await asyncio.wait([self._start_look()], timeout=_HUNG_SECONDS)
+        if not finished:
+            self._note_outage("does not answer")
+
+    def _start_look(self) -> asyncio.Task[None]:
+        """One at a time, so that a hung file system costs one thread."""
+        self._looking = self._looking or asyncio.create_task(self._survey())
+        return self._looking
+
+    async def _survey(self) -> None:
+        watched = {name: shelf.watched for name, shelf in self._shelves.items()}
+        try:
+            found = await in_daemon_thread(partial(self._source.survey, self._found, watched))
+            if not self.ready or any(one.versions for one in found.values()):
+                self._take_in(found)
+            else:
+                self._note_outage("is missing or empty")
+        except OSError as error:
+            self._note_outage(f"cannot be read: {error.strerror}")
+        except RepositoryError:
+            self._note_outage("does not answer")
+        except Exception as error:  # Whatever a folder holds, the next look must still happen.
+            self._note_outage(f"cannot be read: {type(error).__name__}", error)
+        finally:
+            self._looking, self._looked_at = None, monotonic()
+
+    def _note_outage(self, problem: str, error: Exception | None = None) -> None:
+        if problem != self._outage:
+            message = "the repository %s %s; what is loaded keeps serving"
+            log.error(message, self._source.location, problem, exc_info=error)
+        self._outage, self._found = problem, {}
+        self._metrics.repository_up.set(0)
+
+    def _take_in(self, found: dict[str, Found]) -> None:
+        earlier, self._found, now = self._found, found, monotonic()
+        before, after = _contents(earlier), _contents(found)
+        if self._outage:
+            log.info("the repository %s can be read again", self._source.location)
+        if self._outage or (now < self._restored_at and after - before):
+            self._restored_at = now + _RESTORE_SECONDS
+        if before - after:
+            self._settles_at = now + _SETTLE_SECONDS
+        if self._is_whole(found):
+            self._restored_at = 0.0
+        self._outage, settled = "", now >= max(self._settles_at, self._restored_at)
+        self._metrics.repository_up.set(1)
+        for name in sorted(found.keys() | self._shelves.keys()):
+            if settled and name not in found:
+                self._remove(name)
+                continue
+            if (shelf := self._shelves.get(name)) is None:
+                has_aliases = self._settings.model_dir is None
+                shelf = self._shelves[name] = Shelf(name, self._metrics, expects_stable=has_aliases)
+            shelf.see(found.get(name, Found()), earlier.get(name, Found()), settled=settled)
+            self._arrange(shelf)
+
+    def _is_whole(self, found: Mapping[str, Found]) -> bool:
+        """Whether all that is being served is on disk."""
+        return all(
+            (one := found.get(name)) is not None
+            and shelf.loaded.keys() <= one.versions
+            and (one.pointers is not None or not (shelf.pointers and shelf.pointers.versions))
+            for name, shelf in self._shelves.items()
+        )
+
+    def _remove(self, name: str) -> None:
+        self._shelves.pop(name).clear()
+        self.catalog.drop(name)
+        self._changed.set()
+
+    def _arrange(self, shelf: Shelf) -> None:
+        name = shelf.name
+        demanded = {version for other, version in self._demanded.values() if other == name}
+        entry, wanted = shelf.arrange(demanded, self._settings.keep_versions)
+        earlier = self.catalog.entries.get(name)
+        self.catalog.put(entry)
+        if earlier is None or earlier.loaded.keys() != entry.loaded.keys():
+            self._changed.set()
+        loads, named = self._loads[name], shelf.pointers.versions if shelf.pointers else []
+        for version in wanted:
+            # A version that an alias waits for does not queue behind a slow one of its own name.
+            room = _MOST_LOADS_PER_NAME if version in named else 1
+            if version not in loads and len(loads) < room and not self._outage:
+                self._start_load(name, version, on_demand=False)
+
+    def _start_load(self, name: str, version: int, *, on_demand: bool) -> asyncio.Task[Served | None]:
+        task = self._loads[name][version] = asyncio.create_task(self._load(name, version, on_demand))
+        return task
+
+    async def _load(self, name: str, version: int, on_demand: bool) -> Served | None:
+        try:
+            async with self._demand_turn if on_demand else self._load_turn:
+                attempt = await in_daemon_thread(partial(self._loader.attempt, name, version))
+        finally:
+            del self._loads[name][version]
+        if (shelf := self._shelves.get(name)) is None:
+            return None
+        served = shelf.record(version, attempt)
+        if served is not None and on_demand:
+            self._demanded[f"{name}@{version}"] = name, version
+        if len(self._demanded) > self._settings.on_demand_versions:
+            _, (other, _) = self._demanded.popitem(last=False)
+            if other in self._shelves:
+                self._arrange(self._shelves[other])
+        self._arrange(shelf)
+        return served
+
+    def _running_loads(self) -> list[asyncio.Task[Served | None]]:
+        return [task for loads in self._loads.values() for task in loads.values()]
+
+    def _cancel(self) -> None:
+        for task in (*self._running_loads(), self._looking):
+            if task is not None:
+                task.cancel()
+
+
+def _contents(found: Mapping[str, Found]) -> set[tuple[str, int | None]]:
+    """Each version, and with None for a number, each file of aliases."""
+    versions: set[tuple[str, int | None]] = {(name, v) for name, one in found.items() for v in one.versions}
+    return versions | {(name, None) for name, one in found.items() if one.pointers or one.error}

@@ -1,0 +1,156 @@
+"""Where the server finds versions: a repository, or one version's folder. Every call here may block."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
+
+from svmcore.base.urls import is_url
+from svmcore.errors import DamagedModelError, ModelNotFoundError
+from svmcore.store.aliases import ALIASES_FILE
+from svmcore.store.folder import Folder, Location, open_folder
+from svmcore.store.format import ARRAYS_FILE, load_model
+from svmcore.store.manifest import MANIFEST_FILE, read_manifest
+from svmcore.store.reference import check_name, is_name, parse_version
+from svmcore.store.repository import Repository, StoredModel
+from svmserve.server.settings import Settings
+
+Stamp: TypeAlias = tuple[tuple[int | str, ...], ...]
+"""Differs once any of some files has been written, replaced, removed or given other permissions."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pointers:
+    """Where a name's traffic is meant to go."""
+
+    aliases: Mapping[str, int] = field(default_factory=dict)
+    canary: int | None = None
+    share: float = 0.0
+    shadow: int | None = None
+
+    @property
+    def versions(self) -> list[int]:
+        return [*self.aliases.values(), *filter(None, (self.canary, self.shadow))]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Found:
+    """What one look at a name's folder showed."""
+
+    versions: frozenset[int] = frozenset()
+    stamps: Mapping[int, Stamp] = field(default_factory=dict)
+    """Of the versions that were asked about."""
+    pointers: Pointers | None = None
+    """None if there is no file of aliases, or with an `error`, if it cannot be read."""
+    pointers_stamp: Stamp = ()
+    error: str = ""
+
+
+class Source(ABC):
+    def __init__(self, location: Location) -> None:
+        # Not resolved: a link that is moved must be followed.
+        self.location = location if is_url(location) else Path(location).absolute()
+        self._folder = open_folder(self.location)
+
+    @abstractmethod
+    def survey(self, earlier: Mapping[str, Found], watched: Mapping[str, Set[int]]) -> dict[str, Found]:
+        """Each name that has a version or an error, with stamps of those `watched`. May raise an OSError."""
+
+    @abstractmethod
+    def stamp(self, name: str, version: int) -> Stamp: ...
+
+    @abstractmethod
+    def load(self, name: str, version: int) -> StoredModel: ...
+
+    def without_path(self, message: str) -> str:
+        """`message` as callers may see it."""
+        return message.replace(self._folder.locate("_").removesuffix("_"), "")
+
+
+class RepositorySource(Source):
+    """On a disk, a look costs a listing of each name and a few stats, however many old versions there are."""
+
+    def __init__(self, location: Location) -> None:
+        super().__init__(location)
+        self._repository, self._look = Repository(self.location), self._folder.follower()
+
+    def survey(self, earlier: Mapping[str, Found], watched: Mapping[str, Set[int]]) -> dict[str, Found]:
+        self._folder = self._look()
+        found = {
+            name: self._survey_name(name, earlier.get(name, Found()), watched.get(name, set()))
+            for name in filter(is_name, self._folder.entries())
+        }
+        return {name: one for name, one in found.items() if one.versions or one.error}
+
+    def _survey_name(self, name: str, earlier: Found, watched: Set[int]) -> Found:
+        folder = self._folder / name
+        try:
+            numbers = filter(None, map(parse_version, folder.entries()))
+        except NotADirectoryError:  # A file beside the models, such as a README.
+            return Found()
+        except OSError as error:
+            problem = f"the folder {name} cannot be read: {error.strerror}"
+            return Found(versions=earlier.versions, error=problem)
+        whole = earlier.versions - watched
+        # A folder without a manifest is a copy in progress.
+        versions = frozenset(n for n in numbers if n in whole or not (folder / n).lacks(MANIFEST_FILE))
+        stamps = {version: self.stamp(name, version) for version in versions & watched}
+        stamp, pointers, problem = (folder.stamp(ALIASES_FILE),), earlier.pointers, ""
+        if stamp != earlier.pointers_stamp or earlier.error:
+            try:
+                pointers = self._pointers(name)
+            except DamagedModelError as error:
+                pointers, problem = None, self.without_path(str(error))
+        return Found(versions=versions, stamps=stamps, pointers=pointers, pointers_stamp=stamp, error=problem)
+
+    def _pointers(self, name: str) -> Pointers | None:
+        rollout, folder = self._repository.rollout(name), self._folder / name
+        canary = rollout.canary
+        pointers = Pointers(
+            aliases=rollout.aliases,
+            canary=canary.version if canary else None,
+            share=canary.share if canary else 0.0,
+            shadow=rollout.shadow,
+        )
+        return None if not pointers.versions and folder.lacks(ALIASES_FILE) else pointers
+
+    def stamp(self, name: str, version: int) -> Stamp:
+        return _version_stamp(self._folder / name / version)
+
+    def load(self, name: str, version: int) -> StoredModel:
+        return self._repository.load(name, version)
+
+
+class VersionFolder(Source):
+    """One version, under a given name. Its number is the folder's name if that is one, else 1."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        super().__init__(path)
+        self._name = check_name(name)
+        if self._folder.lacks(MANIFEST_FILE):
+            raise ModelNotFoundError(f"{path} has no {MANIFEST_FILE}; give one version's folder, REPO/NAME/3")
+
+    def survey(self, earlier: Mapping[str, Found], watched: Mapping[str, Set[int]]) -> dict[str, Found]:
+        if self._folder.lacks(MANIFEST_FILE):
+            return {}
+        version = parse_version(Path(self.location).resolve().name) or 1
+        stamps = {version: self.stamp(self._name, version)}
+        return {self._name: Found(versions=frozenset(stamps), stamps=stamps)}
+
+    def stamp(self, name: str, version: int) -> Stamp:
+        return _version_stamp(self._folder)
+
+    def load(self, name: str, version: int) -> StoredModel:
+        manifest = read_manifest(self._folder)
+        return StoredModel(name, version, load_model(self._folder, manifest), manifest)
+
+
+def source_of(settings: Settings) -> Source:
+    if settings.model_dir is None or settings.model_name is None:
+        return RepositorySource(settings.repo)
+    return VersionFolder(settings.model_dir, settings.model_name)
+
+
+def _version_stamp(folder: Folder) -> Stamp:
+    return folder.stamp(MANIFEST_FILE), folder.stamp(ARRAYS_FILE)

@@ -1,0 +1,145 @@
+"""The books on one name: what is on disk, what is loaded and what has failed. It starts no work."""
+
+import logging
+from collections.abc import Set
+from time import monotonic
+
+from svmcore.store.reference import DEFAULT_ALIAS
+from svmserve.server.metrics import Metrics
+from svmserve.server.registry.catalog import Entry, Served
+from svmserve.server.registry.loader import Attempt
+from svmserve.server.registry.policy import Situation, plan
+from svmserve.server.registry.sources import Found, Pointers, Stamp
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 300.0  # A lack of memory or a failed read passes without any file changing.
+
+
+class Shelf:
+    def __init__(self, name: str, metrics: Metrics, *, expects_stable: bool) -> None:
+        self.name, self._metrics = name, metrics
+        self.present: set[int] = set()
+        self.pointers: Pointers | None = None
+        self.loaded: dict[int, Served] = {}
+        self.failed: dict[int, str] = {}
+        self.error = ""
+        self._stamps: dict[int, Stamp] = {}
+        """Of each loaded or failed version, when it was last tried."""
+        self._retry_at: dict[int, float] = {}
+        self._changed: set[int] = set()
+        self._gone: set[int] = set()
+        """Listed, but not there when they were loaded. The next look must check them."""
+        self._answering: dict[str, int] = {}
+        self._unreadable, self._warned = "", not expects_stable
+
+    @property
+    def watched(self) -> frozenset[int]:
+        return frozenset((*self._stamps, *self._gone))
+
+    def see(self, found: Found, earlier: Found, *, settled: bool) -> None:
+        """Take in a look. What it lacks counts as removed only once the repository has `settled`."""
+        self.present = set(found.versions) | (set() if settled else self.present & self.loaded.keys())
+        if found.pointers is not None:
+            self.pointers = found.pointers
+        elif not found.error and (settled or not (self.pointers or self._unreadable)):
+            self.pointers = Pointers()
+        if found.error or self.pointers is not None:
+            self._unreadable = found.error
+        self._gone &= found.versions
+        now = monotonic()
+        self._changed = {
+            version
+            for version, stamp in found.stamps.items()
+            if stamp == earlier.stamps.get(version)  # Not while it is still being written.
+            and (stamp != self._stamps.get(version, stamp) or now >= self._retry_at.get(version, now + 1))
+        }
+
+    def record(self, version: int, attempt: Attempt) -> Served | None:
+        """Take in a load. If it failed, the copy in memory, which was verified, stays."""
+        self._changed.discard(version)
+        if attempt.stored is None and not attempt.error:
+            if version not in self.loaded:
+                self.present.discard(version)
+                self._gone.add(version)
+            return None
+        is_news = (attempt.stamp, attempt.error) != (self._stamps.get(version), self.failed.get(version))
+        self._stamps[version] = attempt.stamp
+        if attempt.stored is None:
+            self.failed[version], self._retry_at[version] = attempt.error, monotonic() + _RETRY_SECONDS
+            if is_news:
+                self._metrics.count_load_failure(self.name, version)
+                log.error("cannot load %s@%d: %s", self.name, version, attempt.error)
+            return None
+        self._forget_failure(version)
+        if version not in self.loaded or self.loaded[version].stored.manifest != attempt.stored.manifest:
+            self.loaded[version] = Served(attempt.stored, self._metrics.add_version(attempt.stored))
+            log.info("loaded %s@%d", self.name, version)
+        return self.loaded[version]
+
+    def arrange(self, demanded: Set[int], keep_versions: int) -> tuple[Entry, list[int]]:
+        """Let go of what is not needed. Returns what to serve now, and the versions to load."""
+        situation = Situation(
+            present=self.present,
+            pointers=self.pointers,
+            loaded=self.loaded.keys(),
+            failed=self.failed.keys(),
+            changed=self._changed,
+            demanded=demanded,
+            answering=self._answering,
+        )
+        decided = plan(situation, keep_versions)
+        for alias, version in decided.answering.items() - self._answering.items():
+            log.info("%s is answered by version %d", f"{self.name}@{alias}".rstrip("@"), version)
+        self._answering = dict(decided.answering)
+        self._keep_only(decided.keep)
+        self._report()
+        entry = Entry(
+            name=self.name,
+            present=frozenset(self.present),
+            loaded=dict(self.loaded),
+            failed=dict(self.failed),
+            pointers=self.pointers,
+            answering=decided.answering,
+            error=self.error,
+        )
+        return entry, decided.load
+
+    def clear(self) -> None:
+        """The name has been removed."""
+        self.present = set()
+        self._keep_only(set())
+
+    def _keep_only(self, versions: Set[int]) -> None:
+        for version in self.loaded.keys() - versions:
+            del self.loaded[version]
+            self._metrics.remove_version(self.name, version)
+            log.info("unloaded %s@%d", self.name, version)
+        for version in self.failed.keys() - self.present:
+            self._forget_failure(version)
+        self._stamps = {v: stamp for v, stamp in self._stamps.items() if v in self.loaded or v in self.failed}
+
+    def _forget_failure(self, version: int) -> None:
+        self.failed.pop(version, None)
+        self._retry_at.pop(version, None)
+
+    def _report(self) -> None:
+        """Log each fault of the folder or the aliases once."""
+        pointers = self.pointers or Pointers()
+        targets = [
+            *pointers.aliases.items(),
+            ("the canary", pointers.canary),
+            ("the shadow", pointers.shadow),
+        ]
+        error = self._unreadable or "; ".join(
+            f"{what} names version {version}, which is not in the repository"
+            for what, version in targets
+            if version is not None and version not in self.present
+        )
+        if error and error != self.error:
+            self._metrics.count_load_failure(self.name, None)
+            log.error("cannot follow %s: %s", self.name, error)
+        self.error = error
+        if self.pointers and DEFAULT_ALIAS not in pointers.aliases and self.loaded and not self._warned:
+            self._warned = True
+            log.warning("%s has no alias stable, so its newest version is served unreviewed", self.name)

@@ -1,0 +1,1 @@
+"""svmserve's own gRPC service."""

@@ -1,0 +1,72 @@
+"""What every guarded HTTP route does around its answer: let the caller in, account, and report errors."""
+
+import json
+from collections.abc import Awaitable, Callable, Iterable
+from http import HTTPStatus
+from typing import Any
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from grpc import StatusCode
+
+from svmcore.errors import RepositoryError
+from svmserve.server.engine.predictor import Call, Predictor
+from svmserve.server.transport.http.bodies import Bodies
+from svmserve.wire.errors import Failure, UnauthenticatedError
+
+# By a failure's reason if that is here, or else by its code.
+_STATUSES: dict[str | StatusCode, HTTPStatus] = {
+    StatusCode.INVALID_ARGUMENT: HTTPStatus.BAD_REQUEST,
+    StatusCode.UNAUTHENTICATED: HTTPStatus.UNAUTHORIZED,
+    StatusCode.NOT_FOUND: HTTPStatus.NOT_FOUND,
+    "TOO_LARGE": HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+    StatusCode.RESOURCE_EXHAUSTED: HTTPStatus.TOO_MANY_REQUESTS,
+    StatusCode.UNAVAILABLE: HTTPStatus.SERVICE_UNAVAILABLE,
+    StatusCode.DEADLINE_EXCEEDED: HTTPStatus.REQUEST_TIMEOUT,  # Only a body's arrival has a deadline.
+}
+_HEADERS = {
+    HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
+    HTTPStatus.TOO_MANY_REQUESTS: {"Retry-After": "1"},
+    HTTPStatus.SERVICE_UNAVAILABLE: {"Retry-After": "1"},
+}
+
+
+class HttpCalls:
+    def __init__(self, predictor: Predictor, is_loading: Callable[[], bool]) -> None:
+        self._predictor, self._is_loading = predictor, is_loading
+        self.bodies = Bodies(predictor.settings, predictor.scheduler)
+
+    def handler(self, method: str, answer: Callable[[Call, web.Request], Awaitable[web.Response]]) -> Handler:
+        """`method` is the label in the metrics."""
+
+        async def handle(request: web.Request) -> web.Response:
+            try:
+                with self._predictor.call(method) as call:
+                    self._authorise(request)
+                    if self._is_loading():  # Or a model that is on its way would be called unknown.
+                        raise RepositoryError("the server is loading its models; retry after a pause")
+                    return await answer(call, request)
+            except Exception as error:
+                return _failed(Failure.of(error))
+
+        return handle
+
+    def _authorise(self, request: web.Request) -> None:
+        # The handshake has verified any certificate that was sent, but lets probes in without one.
+        if self._predictor.settings.tls_client_ca and not request.get_extra_info("peercert"):
+            raise UnauthenticatedError("the server requires a client certificate; connect with one")
+        self._predictor.access.check_token(request.headers.get("Authorization"))
+
+
+def _failed(failure: Failure) -> web.Response:
+    status = _STATUSES.get(failure.reason) or _STATUSES.get(failure.code, HTTPStatus.INTERNAL_SERVER_ERROR)
+    body = {"error": failure.message, "reason": failure.reason, "metadata": dict(failure.metadata)}
+    return web.json_response(body, status=status, headers=_HEADERS.get(status))
+
+
+def with_list(members: dict[str, Any], key: str, items: Iterable[str]) -> str:
+    """A JSON object with one more member: a list of `items`, which are JSON already.
+
+    One call of `json.dumps` on a large answer would keep the GIL from the event loop throughout.
+    """
+    return f'{json.dumps(members)[:-1]}, "{key}": [{", ".join(items)}]}}'

@@ -1,0 +1,112 @@
+"""Plain JSON routes, for a person with curl."""
+
+import reprlib
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from aiohttp import web
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+
+from svmcore.answers.prediction import Prediction
+from svmcore.errors import InvalidFieldError, InvalidRowError
+from svmcore.model.spec import InputSpec
+from svmcore.rows.table import Table
+from svmserve.server.engine.descriptions import describe_name, describe_version
+from svmserve.server.engine.predictor import Call, Payload, Predictor
+from svmserve.server.transport import values as cells
+from svmserve.server.transport.http.bodies import Body
+from svmserve.server.transport.http.calls import HttpCalls, with_list
+from svmserve.wire.json_answers import answer_fields, answer_lines
+from svmserve.wire.records import Batch, _spellings
+
+_KEYS = ("rows", "records", *cells.BOUNDS, "routing_key", "request_id")
+
+
+class JsonRoutes:
+    def __init__(self, predictor: Predictor, calls: HttpCalls) -> None:
+        self._predictor, self._calls = predictor, calls
+
+    def routes(self) -> Iterator[web.RouteDef]:
+        guarded = self._calls.handler
+        yield web.get("/v1/models", guarded("HttpListModels", self._list_models))
+        yield web.get("/v1/models/{model}", guarded("HttpGetModel", self._get_model))
+        yield web.post("/v1/models/{model}/predict", guarded("HttpPredict", self._predict))
+
+    async def _list_models(self, call: Call, request: web.Request) -> web.Response:
+        entries = self._predictor.models.catalog.entries.values()
+        return web.json_response({"models": [_as_json(describe_name(entry)) for entry in entries]})
+
+    async def _get_model(self, call: Call, request: web.Request) -> web.Response:
+        stored = await call.resolve(request.match_info["model"], routed=False)
+        return web.json_response(_as_json(describe_version(stored)))
+
+    async def _predict(self, call: Call, request: web.Request) -> web.Response:
+        # A misplaced or misspelt `t` must not pass for an answer under the model's own bounds.
+        if request.query_string:
+            raise cells.wrong("query", request.query_string, "put settings in the JSON body")
+        async with self._calls.bodies.read(request) as body:
+            if (unknown := next((key for key in body.json if key not in _KEYS), None)) is not None:
+                problem = f"it has the key {reprlib.repr(unknown)}"
+                raise InvalidFieldError("body", problem, f"use only {', '.join(_KEYS)}")
+            call.request_id = cells.request_id_of(body.json.get("request_id"), "request_id")
+            routing_key = cells.text_of(body.json.get("routing_key"), "routing_key")
+            stored = await call.resolve(request.match_info["model"], routing_key)
+            head: dict[str, Any] = {"name": stored.name, "version": stored.version}
+            if call.request_id:
+                head["request_id"] = call.request_id
+            payload = _payload(body, stored.model.spec.input, self._predictor.settings.max_text_length)
+            text = await call.predict(payload, cells.override_of(body.json), partial(_encode, head))
+        return web.Response(body=text, content_type="application/json")
+
+
+def _as_json(message: Message) -> dict[str, Any]:
+    return MessageToDict(message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
+
+
+def _payload(body: Body, spec: InputSpec, max_text_length: int) -> Payload:
+    forms = [key for key in ("rows", "records") if body.json.get(key) is not None]
+    if len(forms) != 1:
+        problem = "it has both rows and records" if forms else "it has neither rows nor records"
+        raise InvalidFieldError("body", problem, 'send {"rows": [[1, 2]]} or {"records": [{"age": 41}]}')
+    if not (isinstance(rows := body.json[forms[0]], list) and rows):
+        raise cells.wrong(forms[0], rows, "send a list of one or more")
+    if forms == ["rows"]:
+        cells.check_takes_matrix(spec, "rows", "records with the fields")
+        decode = partial(_decode_rows, rows, spec)
+    elif spec.table is None:
+        raise InvalidFieldError("records", "this model's features have no names", "send rows")
+    else:
+        decode = partial(_decode_records, rows, spec.table.names, max_text_length)
+    return Payload(len(rows), body.byte_count, True, decode)
+
+
+def _decode_rows(rows: list[Any], spec: InputSpec) -> Batch:
+    width = spec.column_count
+    values = cells.flattened(rows, width, "rows")
+    cells.check_kinds(values, cells.NUMBERS, width, "rows", "send numbers")
+    return cells.matrix_batch(cells.floats(values, "rows").reshape(-1, width), spec)
+
+
+def _decode_records(records: list[Any], names: Sequence[str], max_text_length: int) -> Batch:
+    rows, field_count = [], 0
+    for row, record in enumerate(records):
+        if not isinstance(record, dict):
+            raise InvalidRowError(row, "records", f"got {reprlib.repr(record)}", "send an object of fields")
+        try:
+            rows.append([record[name] for name in names])
+        except KeyError:
+            rows.append([record[spelling] for spelling in _spellings(names, record, row)])
+        field_count += len(record)
+    columns = {
+        name: cells.field_cells((row[at] for row in rows), name, max_text_length)
+        for at, name in enumerate(names)
+    }
+    table = Table(columns, len(rows))
+    return Batch(table, field_count - table.size)
+
+
+def _encode(head: dict[str, Any], prediction: Prediction) -> bytes:
+    members = head | {"certified": prediction.certified}
+    return f"{with_list(members, 'predictions', answer_lines(answer_fields(prediction)))}\n".encode()

@@ -1,0 +1,130 @@
+"""Values that came as JSON or in a tensor, checked and made into a model's rows."""
+
+import math
+import reprlib
+from collections.abc import Iterable, Mapping, Sequence, Set
+from types import NoneType
+from typing import Any
+
+import numpy as np
+
+from svmcore.answers.decisions import Override
+from svmcore.base.arrays import FloatArray
+from svmcore.base.messages import listed
+from svmcore.errors import InvalidFieldError, InvalidRowError
+from svmcore.model.spec import InputSpec
+from svmcore.rows.labels import is_number
+from svmcore.rows.table import Table
+from svmserve.v1 import prediction_pb2 as pb
+from svmserve.wire.records import Batch
+from svmserve.wire.requests import decode_request_id
+
+PIECE = 8192
+"""Long lists are converted this many values at a time, between which the event loop can have the GIL."""
+NUMBERS: frozenset[type] = frozenset({int, float, NoneType})
+BOUNDS = ("t", "yes_above", "no_below")
+_LARGEST_EXACT_INTEGER = 2**53
+
+
+def wrong(field: str, value: Any, cure: str) -> InvalidFieldError:
+    return InvalidFieldError(field, "it is absent" if value is None else f"got {reprlib.repr(value)}", cure)
+
+
+def text_of(value: Any, field: str) -> str:
+    """An optional name or key. An integer stands for its digits."""
+    if value is None or type(value) is int:
+        return "" if value is None else str(value)
+    if not (isinstance(value, str) and _is_unicode(value)):
+        raise wrong(field, value, "send text")
+    return value
+
+
+def request_id_of(value: Any, field: str) -> str:
+    return decode_request_id(pb.PredictRequest(request_id=text_of(value, field)))
+
+
+def override_of(settings: Mapping[str, Any]) -> Override | None:
+    """A number may come as text, since some clients have no other way to send a fraction."""
+    numbers = {}
+    for name in BOUNDS:
+        if (value := settings.get(name)) is not None:
+            text = str(value).strip() if isinstance(value, str | int | float) else ""
+            if not (is_number(text) or text.lower().lstrip("+-") in ("inf", "infinity")):
+                raise wrong(name, value, "send a number")
+            numbers[name] = float(text)
+    return Override.of(**numbers)
+
+
+def check_kinds(values: Sequence[Any], kinds: Set[type], width: int, field: str, cure: str) -> None:
+    """`values` run row after row. NumPy would take "1" and true for numbers without a word."""
+    for start in range(0, len(values), PIECE):
+        piece = values[start : start + PIECE]
+        if not kinds >= set(map(type, piece)):
+            at = next(at for at, value in enumerate(piece) if type(value) not in kinds)
+            raise InvalidRowError((start + at) // width, field, f"got {reprlib.repr(piece[at])}", cure)
+
+
+def flattened(rows: Sequence[Any], width: int, field: str) -> list[Any]:
+    values: list[Any] = []
+    for at, row in enumerate(rows):
+        if not isinstance(row, list) or len(row) != width:
+            problem = f"got {len(row)} values" if isinstance(row, list) else f"got {reprlib.repr(row)}"
+            raise InvalidRowError(at, field, problem, f"send each row as a list of {width}")
+        values += row
+    return values
+
+
+def floats(values: Sequence[Any], field: str) -> FloatArray:
+    """Null becomes NaN."""
+    out = np.empty(len(values))
+    try:
+        for at in range(0, out.size, PIECE):
+            out[at : at + PIECE] = values[at : at + PIECE]
+    except OverflowError:
+        raise InvalidFieldError(field, "an integer is past 1e308", "send finite numbers") from None
+    return out
+
+
+def check_takes_matrix(spec: InputSpec, field: str, instead: str) -> None:
+    if spec.table is not None and not spec.table.takes_matrices:
+        cure = f"send {instead} {listed(spec.table.names)}"
+        raise InvalidFieldError(field, "this model has categories, dates or text", cure)
+
+
+def matrix_batch(matrix: FloatArray, spec: InputSpec) -> Batch:
+    """Only a model with named fields has a place for NaN: there it is a missing value."""
+    if spec.table is not None and np.isnan(matrix).any():
+        return Batch(Table(dict(zip(spec.table.names, matrix.T, strict=True)), len(matrix)))
+    return Batch(matrix)
+
+
+def field_cells(cells: Iterable[Any], name: str, max_text_length: int) -> list[Any]:
+    """One raw field's column, as records over gRPC would give it."""
+    checked = []
+    for row, cell in enumerate(cells):
+        fault = None
+        if isinstance(cell, str):
+            if len(cell) > max_text_length:
+                fault = f"got {len(cell):,} characters", f"send at most {max_text_length:,}"
+            elif not _is_unicode(cell):
+                fault = "it is not Unicode text", "send UTF-8"
+        elif isinstance(cell, float):
+            if math.isinf(cell):
+                fault = f"got {cell}", "send a finite number, or null"
+            cell = None if math.isnan(cell) else cell
+        elif type(cell) is int:
+            cell = float(cell) if abs(cell) <= _LARGEST_EXACT_INTEGER else str(cell)
+        elif isinstance(cell, list | dict):
+            fault = f"got {reprlib.repr(cell)}", "send a number, text, a boolean or null"
+        if fault:
+            raise InvalidRowError(row, f"field {name!r}", *fault)
+        checked.append(cell)
+    return checked
+
+
+def _is_unicode(text: str) -> bool:
+    """JSON can spell half of a surrogate pair, which nothing downstream could encode."""
+    try:
+        return text.isascii() or bool(text.encode())
+    except UnicodeEncodeError:
+        return False

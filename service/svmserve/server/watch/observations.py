@@ -1,0 +1,116 @@
+"""Answered requests, as the watcher works through them: in short slices, and within a share of a core."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from scipy import sparse
+
+from svmcore.answers.decisions import Override
+from svmcore.answers.prediction import Prediction
+from svmcore.base.arrays import Array, Csr, Rows, with_width
+from svmcore.rows.table import Table
+from svmcore.store.repository import StoredModel
+
+_SLICE_SECONDS = 0.001
+_LEAST_ROWS, _MOST_ROWS = 8, 512
+_BURST_SECONDS = 0.5
+
+
+class Observation(NamedTuple):
+    stored: StoredModel
+    shadow: StoredModel | None
+    request_id: str
+    rows: Table | Rows
+    override: Override | None
+    prediction: Prediction
+    time: float
+    row_count: int
+
+    def take(self, positions: Array) -> "Observation":
+        columns: dict[str, Any] = {name: one[positions] for name, one in self.prediction.columns().items()}
+        prediction = replace(self.prediction, **columns)
+        return self._replace(rows=self.rows[positions], prediction=prediction, row_count=positions.size)
+
+
+def joined(parts: Sequence[Observation]) -> tuple[Table | Rows, Prediction]:
+    """Of observations with one model and one form of rows."""
+    rows, prediction = [one.rows for one in parts], Prediction.concatenate([one.prediction for one in parts])
+    if len(rows) == 1:
+        return rows[0], prediction
+    if isinstance(rows[0], Table):
+        tables = cast(list[Table], rows)
+        columns = {name: list(chain(*(one.columns[name] for one in tables))) for name in rows[0].columns}
+        return Table(columns, len(prediction)), prediction
+    if isinstance(rows[0], np.ndarray):
+        return np.concatenate(cast(list[Array], rows)), prediction
+    width = max(one.shape[1] for one in rows)
+    return sparse.vstack([with_width(one, width) for one in cast(list[Csr], rows)], "csr"), prediction
+
+
+def give_way() -> None:
+    """Let the event loop have the interpreter, which it would otherwise wait 5 ms for."""
+    time.sleep(0.0001)
+
+
+class Allowance:
+    """A share of one core's time. What goes unused is saved up, to a limit."""
+
+    def __init__(self, share: float) -> None:
+        self._share, self._at = share, time.monotonic()
+        self.seconds = _BURST_SECONDS
+
+    def refill(self) -> None:
+        now = time.monotonic()
+        self.seconds, self._at = min(_BURST_SECONDS, self.seconds + self._share * (now - self._at)), now
+
+
+class Sampler:
+    """Does one job on as many rows as an allowance pays for, drawn at random."""
+
+    def __init__(self, allowance: Allowance) -> None:
+        self._allowance, self._step, self._random = allowance, 4 * _LEAST_ROWS, np.random.default_rng()
+
+    def run(
+        self, observations: Sequence[Observation], job: Callable[[list[Observation]], None], most_rows: int
+    ) -> int:
+        """Returns the number of rows that `job` was given."""
+        done, slices = 0, self._slices(observations)
+        while self._allowance.seconds > 0.0 and done < most_rows:
+            started = time.thread_time()
+            if (parts := next(slices, None)) is None:
+                break
+            try:
+                job(parts)
+            finally:
+                seconds = max(time.thread_time() - started, 1e-6)
+                self._allowance.seconds -= seconds
+            done += (count := sum(one.row_count for one in parts))
+            if count >= self._step:
+                self._step = min(max(int(count * _SLICE_SECONDS / seconds), _LEAST_ROWS), _MOST_ROWS)
+            give_way()
+        return done
+
+    def _slices(self, observations: Sequence[Observation]) -> Iterator[list[Observation]]:
+        parts, room = [], self._step
+        # A large request may be sorted, so its rows are drawn in a random order too.
+        orders: dict[int, Array] = {}
+        counts = np.array([one.row_count for one in observations])
+        turns = np.repeat(np.arange(counts.size), -(-counts // _LEAST_ROWS))
+        for at in self._random.permutation(turns).tolist():
+            if (left := orders.get(at)) is not None and not left.size:
+                continue
+            one = observations[at]
+            if left is not None or one.row_count > _LEAST_ROWS:
+                left = self._random.permutation(one.row_count) if left is None else left
+                size = max(room, _LEAST_ROWS)
+                one, orders[at] = one.take(left[:size]), left[size:]
+            parts.append(one)
+            if (room := room - one.row_count) <= 0:
+                yield parts
+                parts, room = [], self._step
+        if parts:
+            yield parts

@@ -1,0 +1,83 @@
+"""A shadow's answers to rows that another version has answered, and where the two disagree."""
+
+import logging
+
+import numpy as np
+
+from svmcore.answers.decisions import Decision
+from svmcore.answers.prediction import Prediction
+from svmcore.base.arrays import Array
+from svmcore.errors import InvalidRowError
+from svmcore.model.model import Model
+from svmserve.server.watch.observations import Allowance, Observation, Sampler, joined
+
+log = logging.getLogger(__name__)
+
+_VALUE_TOLERANCE = 0.1
+_OPPOSITE = np.array([0, Decision.NO, Decision.YES, Decision.DONT_KNOW])
+
+
+class Comparison:
+    """The counts, in rows, for one served version and one shadow."""
+
+    def __init__(self, allowance: Allowance) -> None:
+        self.compared = self.errors = self.dropped = 0
+        self.disagreements = {"label": 0, "decision": 0}
+        self._sampler = Sampler(allowance)
+
+    def add(self, observations: list[Observation]) -> None:
+        total = sum(one.row_count for one in observations)
+        self.dropped += total - self._sampler.run(observations, self._compare, total)
+
+    def _compare(self, parts: list[Observation]) -> None:
+        first, (rows, served) = parts[0], joined(parts)
+        assert first.shadow is not None
+        try:
+            differ = disagreements(
+                first.stored.model, served, first.shadow.model.predict(rows, first.override)
+            )
+        except Exception as error:
+            if isinstance(error, InvalidRowError) and len(parts) > 1:  # The other requests may be sound.
+                for one in parts:
+                    self._compare([one])
+                return
+            if not self.errors:
+                facts = {"model": first.shadow.name, "version": first.shadow.version}
+                log.warning("the shadow cannot answer some rows", exc_info=error, extra=facts)
+            self.errors += len(served)
+            return
+        for kind, mask in differ.items():
+            self.disagreements[kind] += int(mask.sum())
+        self.compared += len(served)
+
+
+def disagreements(model: Model, served: Prediction, shadow: Prediction) -> dict[str, Array]:
+    """Which rows differ, by kind. `model` gave `served`. A shadow of another task raises KeyError."""
+    ours: dict[str, Array] = served.columns()
+    theirs: dict[str, Array] = shadow.columns()
+    if "values" in ours:
+        targets = model.arrays.get("support_vectors.targets", np.empty(0))
+        scale = targets.std() if targets.size > 1 else np.abs(ours["values"])
+        return {"label": np.abs(ours["values"] - theirs["values"]) > _VALUE_TOLERANCE * scale}
+    if "labels" in ours:
+        other_label, decisions = ours["labels"] != theirs["labels"], theirs["decisions"]
+        if served.positive_label and shadow.positive_label not in (None, served.positive_label):
+            decisions = _OPPOSITE[decisions]
+        # In multiclass, yes to one label is not the same decision as yes to another.
+        other_answer = other_label & (decisions != Decision.DONT_KNOW)
+        return {"label": other_label, "decision": (ours["decisions"] != decisions) | other_answer}
+    places = {topic: at for at, topic in enumerate(dict.fromkeys(served.classes + shadow.classes))}
+
+    def aligned(columns: dict[str, Array], name: str, topics: tuple[str, ...], absent: int) -> Array:
+        matrix = np.full((len(served), len(places)), absent, np.uint8)
+        matrix[:, [places[topic] for topic in topics]] = columns[name]
+        return matrix
+
+    kinds = ("label", "class_selected", 0), ("decision", "class_decisions", Decision.NO)
+    return {
+        kind: np.any(
+            aligned(ours, name, served.classes, absent) != aligned(theirs, name, shadow.classes, absent),
+            axis=1,
+        )
+        for kind, name, absent in kinds
+    }

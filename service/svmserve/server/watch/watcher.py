@@ -1,0 +1,245 @@
+"""What happens to an answer after it is given: the decision log, drift and the shadow, on one thread."""
+
+import logging
+import random
+import threading
+import time
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from prometheus_client import CollectorRegistry, Metric
+
+from svmcore.answers.decisions import Override
+from svmcore.answers.prediction import Prediction
+from svmcore.base.arrays import Rows
+from svmcore.model.drift import Reference
+from svmcore.model.model import Model
+from svmcore.rows.table import Table
+from svmcore.store.repository import StoredModel
+from svmserve.server.settings import Settings
+from svmserve.server.watch.decision_log import DecisionLog
+from svmserve.server.watch.drift import DriftWindow
+from svmserve.server.watch.observations import Allowance, Observation
+from svmserve.server.watch.shadow import Comparison
+
+if TYPE_CHECKING:
+    from svmserve.server.registry.catalog import Route
+
+log = logging.getLogger(__name__)
+
+MAX_QUEUED_ROWS, MAX_QUEUED_BYTES = 200_000, 64 * 2**20
+_DRIFT_SHARE, _SHADOW_SHARE = 0.03, 0.1  # Of one core.
+_TICK_SECONDS, _FLUSH_SECONDS = 0.2, 5.0
+_FORGET_SECONDS, _MOST_GONE = 600.0, 32
+_BYTES_PER_REQUEST, _BYTES_PER_CLASS, _BYTES_PER_CELL = 2000, 20, 40
+
+_FAMILIES = {
+    "score_drift": ("gauge", "Distance of recent scores from those of training, from 0 to 1."),
+    "feature_drift_max": ("gauge", "The largest distance of a feature from its training distribution."),
+    "feature_drift": ("gauge", "The same distance, for the features that have drifted most."),
+    "drift_window_rows": ("gauge", "The rows that drift is measured on."),
+    "shadow_rows": ("counter", "Rows meant for a shadow, by outcome: compared, error or dropped."),
+    "shadow_disagreements": ("counter", "Compared rows that the shadow answered differently, by kind."),
+    "decision_log_rows": (
+        "counter",
+        "Rows meant for the decision log, by outcome: written, error or dropped.",
+    ),
+}
+
+
+@dataclass(slots=True)
+class _Version:
+    """What is known of one version. It outlives the model a little, so that its last counts are scraped."""
+
+    model: "weakref.ref[Model] | None" = None
+    loaded_at: float = field(default_factory=time.monotonic)
+    """When it was last seen to be loaded."""
+    window: DriftWindow | None = None
+    shadows: dict[int, Comparison] = field(default_factory=dict)
+    logged: dict[str, int] = field(default_factory=lambda: {"written": 0, "error": 0, "dropped": 0})
+
+
+class Watch:
+    def __init__(self, settings: Settings, registry: CollectorRegistry) -> None:
+        self._drift_rows, self._registry, self._log = settings.drift_rows, registry, None
+        if settings.decision_log is not None:
+            files = settings.decision_log_files + settings.workers
+            self._log = DecisionLog(settings.decision_log, settings.decision_log_mib * 2**20, files)
+        self._queue: deque[tuple[Observation, int]] = deque()
+        # The event loop alone counts what goes in, and the thread what comes out, so neither needs a lock.
+        self._rows_in = self._rows_out = self._bytes_in = self._bytes_out = 0
+        self._dropped: defaultdict[tuple[str, int, int | None], int] = defaultdict(int)
+        self._dropping = threading.Lock()
+        self._versions: dict[tuple[str, int], _Version] = {}
+        self._drift_time, self._shadow_time = Allowance(_DRIFT_SHARE), Allowance(_SHADOW_SHARE)
+        self._failed: set[str] = set()
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="watch", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._registry.register(self)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        self._thread.join(_FLUSH_SECONDS)
+        if self._thread.is_alive():
+            log.warning("the decision log was not finished in %g s; its last rows are lost", _FLUSH_SECONDS)
+
+    def observe(
+        self,
+        route: "Route",
+        request_id: str,
+        rows: Table | Rows,
+        override: Override | None,
+        prediction: Prediction,
+        byte_count: int = 0,
+    ) -> None:
+        """Called on the event loop. `byte_count`, the request's size, stands for the text in its records."""
+        stored, shadow = route.served.stored, route.shadow.stored if route.shadow else None
+        if not (self._drift_rows or shadow or self._log):
+            return
+        count = rows.shape[0]
+        size = rows.nbytes if isinstance(rows, np.ndarray) else _BYTES_PER_CELL * rows.size + byte_count
+        size += _BYTES_PER_REQUEST + count * _BYTES_PER_CLASS * (2 + len(prediction.classes))
+        # The last request may pass the limits, so that even the largest can be watched.
+        if self._rows_in - self._rows_out >= MAX_QUEUED_ROWS or (
+            self._bytes_in - self._bytes_out >= MAX_QUEUED_BYTES
+        ):
+            with self._dropping:
+                self._dropped[stored.name, stored.version, shadow.version if shadow else None] += count
+            return
+        self._rows_in += count
+        self._bytes_in += size
+        seen = Observation(stored, shadow, request_id, rows, override, prediction, time.time(), count)
+        self._queue.append((seen, size))
+
+    def _run(self) -> None:
+        stopping = False
+        while not stopping:
+            stopping = self._stop.wait(_TICK_SECONDS)
+            with self._surviving("watching"):
+                self._drain()
+                self._count_dropped()
+                self._forget()
+        if self._log:
+            self._log.close()
+
+    def _drain(self) -> None:
+        taken = [self._queue.popleft() for _ in range(len(self._queue))]
+        try:
+            self._work_through([one for one, _ in taken])
+        finally:
+            self._rows_out += sum(one.row_count for one, _ in taken)
+            self._bytes_out += sum(size for _, size in taken)
+
+    def _work_through(self, observations: list[Observation]) -> None:
+        if self._log:
+            for group in _grouped(observations, lambda one: id(one.stored)):
+                logged, written = self._version(group[0].stored).logged, 0
+                with self._surviving("the decision log"):
+                    written = self._log.write(group)
+                logged["written"] += written
+                logged["error"] += sum(one.row_count for one in group) - written
+        if self._stop.is_set():  # Nobody will scrape the rest.
+            return
+        self._drift_time.refill()
+        for group in _grouped(observations, lambda one: (id(one.stored), type(one.rows))):
+            if window := self._version(group[0].stored).window:
+                with self._surviving("measuring drift"):
+                    window.add(group)
+        self._shadow_time.refill()
+        shadowed = [one for one in observations if one.shadow]
+        for group in _grouped(shadowed, lambda o: (id(o.stored), id(o.shadow), type(o.rows), o.override)):
+            stored, shadow = group[0].stored, group[0].shadow
+            assert shadow is not None
+            self._comparison(self._version(stored), shadow.version).add(group)
+
+    def _version(self, stored: StoredModel) -> _Version:
+        version = self._versions.setdefault((stored.name, stored.version), _Version())
+        if version.model is None or version.model() is not stored.model:
+            version.model, version.window = weakref.ref(stored.model), None
+            with self._surviving("reading a drift reference"):
+                if self._drift_rows and ((known := Reference(stored.model)).scores or known.features):
+                    version.window = DriftWindow(known, self._drift_rows, self._drift_time)
+        return version
+
+    def _comparison(self, version: _Version, shadow: int) -> Comparison:
+        """A version keeps the counts of its latest few shadows."""
+        if shadow not in version.shadows:
+            latest = list(version.shadows.items())[-3:]
+            version.shadows = dict([*latest, (shadow, Comparison(self._shadow_time))])
+        return version.shadows[shadow]
+
+    def _count_dropped(self) -> None:
+        with self._dropping:
+            dropped, self._dropped = self._dropped, defaultdict(int)
+        for (name, number, shadow), count in dropped.items():
+            version = self._versions.setdefault((name, number), _Version())
+            version.logged["dropped"] += count
+            if shadow is not None:
+                self._comparison(version, shadow).dropped += count
+
+    def _forget(self) -> None:
+        now, gone = time.monotonic(), []
+        for key, version in self._versions.items():
+            if version.model and version.model():
+                version.loaded_at = now
+            else:
+                version.window = None
+                gone.append((version.loaded_at, key))
+        for rank, (loaded_at, key) in enumerate(sorted(gone, reverse=True)):
+            if rank >= _MOST_GONE or now - loaded_at > _FORGET_SECONDS:
+                del self._versions[key]
+
+    @contextmanager
+    def _surviving(self, job: str) -> Iterator[None]:
+        """One job's fault must not end the others, nor fill the log."""
+        try:
+            yield
+        except Exception:
+            log.log(logging.DEBUG if job in self._failed else logging.ERROR, "%s failed", job, exc_info=True)
+            self._failed.add(job)
+
+    def collect(self) -> Iterator[Metric]:
+        """The registry calls this at each scrape."""
+        families = {name: Metric(f"svmserve_{name}", text, kind) for name, (kind, text) in _FAMILIES.items()}
+        for (model, number), version in self._versions.copy().items():
+            for name, labels, value in self._samples(version):
+                if value is not None:
+                    family = families[name]
+                    sample = family.name + "_total" * (family.type == "counter")
+                    family.add_sample(sample, {"model": model, "version": str(number), **labels}, value)
+        return iter(families.values())
+
+    def _samples(self, version: _Version) -> Iterator[tuple[str, dict[str, str], float | None]]:
+        if window := version.window:
+            reading = window.reading
+            yield "drift_window_rows", {}, reading.rows
+            yield "score_drift", {}, reading.score
+            yield "feature_drift_max", {}, reading.feature
+            yield from (("feature_drift", {"feature": name}, one) for name, one in reading.worst.items())
+        for number, of in version.shadows.items():
+            shadow = {"shadow_version": str(number)}
+            for outcome, count in (("compared", of.compared), ("error", of.errors), ("dropped", of.dropped)):
+                yield "shadow_rows", shadow | {"outcome": outcome}, count
+            for kind, count in of.disagreements.items():
+                yield "shadow_disagreements", shadow | {"kind": kind}, count
+        if self._log:
+            yield from (("decision_log_rows", {"outcome": key}, n) for key, n in version.logged.items())
+
+
+def _grouped(
+    observations: list[Observation], key: Callable[[Observation], object]
+) -> list[list[Observation]]:
+    """In a random order, so that no group is always the one for which no time is left."""
+    groups: defaultdict[object, list[Observation]] = defaultdict(list)
+    for one in observations:
+        groups[key(one)].append(one)
+    return random.sample(list(groups.values()), len(groups))

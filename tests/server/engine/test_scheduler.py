@@ -1,0 +1,86 @@
+import asyncio
+import math
+import threading
+from contextlib import ExitStack, closing
+from time import monotonic
+
+import pytest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from svmserve.server.engine.scheduler import Pace, Scheduler
+from svmserve.server.process.totals import Totals
+from svmserve.wire.errors import BusyError, DeadlineError
+
+
+@pytest.fixture
+def scheduler():
+    with closing(Scheduler(1, 1.0, 10.0, 1000)) as one:
+        yield one
+
+
+def admit(scheduler, seconds=0.0, bulk=False, byte_count=0, deadline=math.inf):
+    pace = Pace()
+    return scheduler.admit(
+        seconds / pace.seconds_per_work, pace, bulk=bulk, byte_count=byte_count, deadline=deadline
+    )
+
+
+def test_admission_is_bounded_by_work_bytes_and_the_callers_time(scheduler):
+    with ExitStack() as held:
+        held.enter_context(admit(scheduler, 0.9))
+        for refused in ({"deadline": monotonic() + 1.0}, {"byte_count": 1001}):
+            with pytest.raises(BusyError):
+                held.enter_context(admit(scheduler, **refused))
+        held.enter_context(admit(scheduler, 0.2))
+        with pytest.raises(BusyError):
+            held.enter_context(admit(scheduler))
+        held.enter_context(admit(scheduler, 500.0, bulk=True, byte_count=5000))  # Its own lane is empty.
+
+    assert scheduler.queued_seconds == 0.0
+
+
+def test_lanes_take_turns_and_no_work_is_done_for_callers_that_have_gone(scheduler):
+    done, gate = [], threading.Event()
+
+    async def request(name, **how):
+        with admit(scheduler, **how) as ticket:
+            await ticket.run(gate.wait if name == "first" else lambda: done.append(name))
+
+    async def main():
+        plan = {
+            "first": {"bulk": True},
+            "bulk 1": {"bulk": True},
+            "bulk 2": {"bulk": True},
+            "small 1": {},
+            "small 2": {},
+        }
+        plan |= {"gone": {}, "late": {"deadline": monotonic() + 1.0}}
+        tasks = {}
+        for name, how in plan.items():
+            tasks[name] = asyncio.create_task(request(name, **how))
+            await asyncio.sleep(0.2 if name == "first" else 0)
+        tasks["gone"].cancel()
+        await asyncio.sleep(1.1)
+        gate.set()
+        return await asyncio.gather(*tasks.values(), return_exceptions=True)
+
+    results = asyncio.run(main())
+
+    assert done == ["small 1", "bulk 1", "small 2", "bulk 2"]
+    assert isinstance(results[-1], DeadlineError)
+
+
+def test_totals_add_counters_and_keep_those_of_a_dead_worker():
+    def families(count, drift):
+        return [CounterMetricFamily("calls", "", value=count), GaugeMetricFamily("drift", "", value=drift)]
+
+    totals = Totals()
+    totals.update("a", families(3, 0.5))
+    totals.update("b", families(4, 0.1))
+    totals.update("a", families(5, 0.5))
+    before = [family.samples[0].value for family in totals.collect()]
+    totals.update("a", [])
+    totals.update("c", families(1, 0.2))
+
+    assert before == [9, 0.5]
+    assert [family.samples[0].value for family in totals.collect()] == [10, 0.2]
