@@ -155,14 +155,14 @@ def test_a_look_is_one_request_and_a_listing_takes_every_page(url, system, model
     system.pipe({f"{url}/m{at}/1/manifest.json": b"{}" for at in range(1100)})
     source = RepositorySource(url)
 
-    found = source.survey({}, {})
+    found = source.scan({}, {})
     assert (len(found), calls.count("list_objects_v2")) == (1100, 2)
     calls.clear()
-    assert source.survey(found, {"m7": {1}}).keys() == found.keys()
+    assert source.scan(found, {"m7": {1}}).keys() == found.keys()
     assert calls == ["head_object"]
 
     Repository(url).publish("zebra", model)
-    assert source.survey(found, {})["zebra"].versions == {1}
+    assert source.scan(found, {})["zebra"].versions == {1}
     assert len(Repository(url).names()) == 1101
 
 
@@ -171,11 +171,11 @@ def test_a_copy_by_another_tool_is_found_by_the_next_listing(url, system, model,
     for repo in (url, tmp_path):
         Repository(repo).publish("blobs", model)
     source = RepositorySource(url)
-    found = source.survey({}, {})
+    found = source.scan({}, {})
 
     system.put(f"{tmp_path}/blobs/1", f"{url}/copied/5", recursive=True)
 
-    assert source.survey(found, {})["copied"].versions == {5}
+    assert source.scan(found, {})["copied"].versions == {5}
     assert source.load("copied", 5).model.spec == model.spec
 
 

@@ -11,7 +11,7 @@ from svmcore.kernels.spec import Linear, Polynomial, Rbf
 from svmcore.solver.formulations import c_svc, epsilon_svr, nu_svc, nu_svr, one_class
 from svmcore.solver.gram import Gram
 from svmcore.solver.newton import newton_steps
-from svmcore.solver.selection import Survey, Variables
+from svmcore.solver.selection import Variables, Violations
 from svmcore.solver.solve import solve
 from tests.oracles import blobs, general_qp, kernel_matrix, kkt_gap
 
@@ -135,18 +135,18 @@ def test_a_newton_step_solves_the_free_variables_like_numpy():
 
 
 @given(seed=st.integers(0, 10**6), copies=st.integers(1, 2), groups=st.integers(1, 2))
-def test_a_survey_is_plain_numpys(seed, copies, groups):
+def test_violations_are_plain_numpys(seed, copies, groups):
     rng, shape = np.random.default_rng(seed), (copies, 300)
     target, output, rows = rng.normal(size=shape), rng.normal(size=300), np.arange(0, 300, 2)
     beta, group = rng.choice([0.0, 0.5, 1.0], shape), rng.integers(groups, size=shape, dtype=np.int8)
     flat = [part.ravel() for part in (target, np.zeros(shape), np.ones(shape), group, beta)]
 
-    survey = Survey(Variables(*flat, output), rows, groups)
+    violations = Violations(Variables(*flat, output), rows, groups)
 
     residual, own, (chosen, gaps) = (
         target - output,
         np.isin(np.arange(300), rows),
-        (survey.working_set(rows[:3], 40, seed), []),
+        (violations.working_set(rows[:3], 40, seed), []),
     )
     contested = np.zeros(shape, bool)
     for members in (own & (group == one) for one in range(groups)):
@@ -157,8 +157,8 @@ def test_a_survey_is_plain_numpys(seed, copies, groups):
         gaps.append(rises.max() - falls.min())
         contested |= (rises >= falls.min()) | (falls <= rises.max())
         assert {rises.argmax(), falls.argmin()} <= set(chosen)
-    assert survey.gap == max(gaps)
-    assert_array_equal(survey.contested(), contested.any(axis=0)[rows])
+    assert violations.gap == max(gaps)
+    assert_array_equal(violations.contested(), contested.any(axis=0)[rows])
     assert len(set(chosen)) == len(chosen) == 40
 
 

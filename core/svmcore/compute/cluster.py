@@ -17,7 +17,7 @@ from typing import Any
 
 from distributed import Client, KilledWorker, SchedulerPlugin, WorkerPlugin, get_worker
 
-from svmcore.compute.workers import Item, Lone, Result, Shared, Stopped, Value, Workers
+from svmcore.compute.workers import Item, Result, SerialWorkers, Shared, Stopped, Value, Workers
 from svmcore.errors import InvalidFieldError, SvmError
 
 _CONNECT_SECONDS, _WORKER_SECONDS = 10, 60
@@ -149,6 +149,6 @@ def _run(plugin: str, build: bytes, call: bytes) -> Any:
     data: Any = get_worker().plugins[plugin]
     task, item = pickle.loads(call)
     try:
-        return task(data.value(build), item, Lone(data.check))
+        return task(data.value(build), item, SerialWorkers(data.check))
     except SvmError as error:  # A user's mistake is a result; a worker would log it as its own fault.
         return error.with_traceback(None)

@@ -95,7 +95,7 @@ class Workers:
         return iter(self.map(lambda item: task(shared.value, item, self.alone()), items))
 
 
-class Lone(Workers):
+class SerialWorkers(Workers):
     """One thread that only `check` stops, so that a failure inside one task leaves the others running."""
 
     def __init__(self, check: Callable[[], None]) -> None:

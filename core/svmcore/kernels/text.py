@@ -16,7 +16,7 @@ from svmcore.errors import InvalidFieldError
 from svmcore.kernels.spec import MAX_DEPTH, SIMPLE_KERNELS, Composite, Kernel, Part, Precomputed
 
 MAX_LENGTH = 4000
-Ranges: TypeAlias = tuple[tuple[int, int], ...]
+ColumnRanges: TypeAlias = tuple[tuple[int, int], ...]
 _EXAMPLE = "write it like 0.7 * rbf(gamma=2, columns=[1-4]) + linear(columns=[5, 9])"
 
 
@@ -26,8 +26,8 @@ class Context:
 
     given: Mapping[str, float]
     """Parameters for the kernels that do not state their own."""
-    default_gamma: Callable[[Ranges | None], float]
-    locate: Callable[[int | str, int | str], Ranges]
+    default_gamma: Callable[[ColumnRanges | None], float]
+    locate: Callable[[int | str, int | str], ColumnRanges]
     """The model's columns for the user's columns from one number or name to another, inclusive."""
 
 
@@ -128,7 +128,7 @@ def gamma_of(sigma: float) -> float:
     return 0.5 / sigma**2
 
 
-def _columns(node: ast.expr, context: Context) -> Ranges:
+def _columns(node: ast.expr, context: Context) -> ColumnRanges:
     ranges: list[tuple[int, int]] = []
     for item in node.elts if isinstance(node, ast.List | ast.Tuple) else [node]:
         match item:

@@ -6,7 +6,7 @@ import numpy as np
 
 from svmcore.base.arrays import Array, FloatArray, IntArray, Rows
 from svmcore.kernels import loops
-from svmcore.kernels.layout import Layout, fit_layout
+from svmcore.kernels.column_split import ColumnSplit, fit_split
 from svmcore.kernels.operands import Panels, Stream, Weights, pack
 from svmcore.kernels.spec import Form, Link, Measure
 
@@ -20,18 +20,18 @@ _NO_WEIGHTS = {dtype: (_NO_INDEX, _NO_INDEX, np.empty(0, dtype)) for dtype in _N
 class Tiles:
     """Stateless after construction, so threads can share it. Callers keep indices within their arrays."""
 
-    def __init__(self, form: Form, layout: Layout) -> None:
-        self._form, self._layout = form, layout
-        self._recipe = tuple(_recipe(form, layout))
+    def __init__(self, form: Form, split: ColumnSplit) -> None:
+        self._form, self._split = form, split
+        self._recipe = tuple(_recipe(form, split))
 
     @classmethod
     def fit(cls, form: Form, reference: Rows) -> tuple["Tiles", Stream]:
         """Tiles that suit these rows, and the rows as a stream. Only reference rows can be packed."""
-        layout, stream = fit_layout(reference, form)
-        return cls(form, layout), stream
+        split, stream = fit_split(reference, form)
+        return cls(form, split), stream
 
     def stream(self, rows: Rows) -> Stream:
-        return self._layout.stream(rows)
+        return self._split.stream(rows)
 
     def in_float32(self, stream: Stream) -> Stream:
         block, values, terms = (
@@ -40,7 +40,7 @@ class Tiles:
         return Stream(block, stream.starts, stream.columns, values, terms)
 
     def pack(self, stream: Stream, rows: IntArray) -> Panels:
-        return pack(stream, rows, self._layout.common_count, self._layout.rare_count)
+        return pack(stream, rows, self._split.common_count, self._split.rare_count)
 
     def add_sums(
         self,
@@ -98,22 +98,22 @@ class Tiles:
 
     def _largest_norm(self, stream: Stream) -> float:
         """The largest sum of |value|^power in a row."""
-        if self._layout.power and not self._layout.subtracts:
+        if self._split.power and not self._split.subtracts:
             return float(stream.terms.max(initial=0.0))
-        power, lengths = self._layout.power or 2, np.diff(stream.starts[::2])
+        power, lengths = self._split.power or 2, np.diff(stream.starts[::2])
         owners = np.repeat(np.arange(lengths.size), lengths)
         entries = np.bincount(owners, np.abs(stream.values) ** power, lengths.size)
         return float(((np.abs(stream.block) ** power).sum(axis=1) + entries).max(initial=0.0))
 
 
-def _recipe(form: Form, layout: Layout) -> loops.Recipe:
+def _recipe(form: Form, split: ColumnSplit) -> loops.Recipe:
     """Common and rare operations, then the rare sum's gain and the whole sum's."""
     if form.measure == Measure.DOT:
         sums = loops.PRODUCT, loops.PRODUCT, 1.0, 1.0
     elif form.measure == Measure.ABSOLUTE_DISTANCE:
-        common_op = loops.ABSOLUTE_DIFFERENCE if layout.dense else loops.ABSOLUTE_OVERLAP
+        common_op = loops.ABSOLUTE_DIFFERENCE if split.dense else loops.ABSOLUTE_OVERLAP
         sums = common_op, loops.ABSOLUTE_OVERLAP, 1.0, 1.0
-    elif layout.subtracts:
+    elif split.subtracts:
         sums = loops.SQUARED_DIFFERENCE, loops.PRODUCT, -2.0, 1.0
     else:
         sums = loops.PRODUCT, loops.PRODUCT, 1.0, -2.0

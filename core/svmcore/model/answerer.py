@@ -43,7 +43,7 @@ class Answerer:
             return self._bounds, self._spec.guarantee is not None
         return tuple(map(override.apply, self._bounds)), False
 
-    def doubtful(self, scores: FloatArray, errors: FloatArray, override: Override | None) -> BoolArray:
+    def borderline(self, scores: FloatArray, errors: FloatArray, override: Override | None) -> BoolArray:
         """The rows whose label or decision could differ, if each machine's score were off by its error."""
         task, bounds = self._spec.task, self._applied(override)[0]
         if task == "regression":

@@ -187,11 +187,11 @@ class Model:
         sums, errors = self._scorer.rough_scores(features)
         if errors is not None:
             count = len(self.spec.biases)
-            doubtful = self._answerer.doubtful(sums[:, :count].copy(), errors[:count], override)
+            borderline = self._answerer.borderline(sums[:, :count].copy(), errors[:count], override)
             if self._least_nearness:
-                doubtful |= np.abs(sums[:, -1] - self._least_nearness) <= errors[-1]
-            if doubtful.any():
-                sums[doubtful] = self._scorer.scores(features[doubtful])
+                borderline |= np.abs(sums[:, -1] - self._least_nearness) <= errors[-1]
+            if borderline.any():
+                sums[borderline] = self._scorer.scores(features[borderline])
         return self._judged(features, sums, reasons)
 
     def _judged(self, features: Rows, sums: FloatArray, reasons: dict[int, str]) -> _Scored:

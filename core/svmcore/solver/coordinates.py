@@ -77,7 +77,7 @@ def _room(residual: float, beta: float, lower: float, upper: float) -> float:
 
 
 @compiled
-def survey(
+def check_gap(
     starts: IntArray,
     columns: Array | None,
     values: FloatArray,
@@ -121,7 +121,7 @@ def descend(
     """Minimise over one `active` variable at a time, in shuffled passes (Hsieh et al. 2008, algorithm 3).
 
     Changes `w`, the betas and `active`. Returns the steps taken. Ends when a pass meets a gap within
-    `aim`, or within `fair` once the steps have cost more than a survey, which may change what is active.
+    `aim`, or within `fair` once the steps have cost more than `check_gap`, which may change what is active.
     """
     row_count, count, steps, held, state = starts.size - 1, active.size, 0, np.inf, np.uint64(seed)
     while steps < max_steps:

@@ -40,7 +40,7 @@ class Solution:
     """Which variables are at a bound other than 0."""
     output: FloatArray
     """For every row, also those that a box of [0, 0] kept out of the fit."""
-    doubt: FloatArray
+    error_bound: FloatArray
     """How far float32 tiles may have left each output off."""
     levels: FloatArray
     """One per group. With one group, this is b."""

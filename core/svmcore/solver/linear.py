@@ -12,12 +12,12 @@ import numpy as np
 
 from svmcore.base.arrays import FloatArray, Rows, csr_parts, writable
 from svmcore.compute.workers import Workers
-from svmcore.solver.coordinates import descend, survey
+from svmcore.solver.coordinates import check_gap, descend
 from svmcore.solver.dual import Dual, Solution
 
 # Work is counted in passes: as many steps as there are rows, or as `_LEAST_PASS` if that is more.
 _LEAST_PASS = 5000
-_ROUND_PASSES = 5  # Between two surveys, which wake the variables that were set aside wrongly.
+_ROUND_PASSES = 5  # Between two checks of the gap, which wake the variables that were set aside wrongly.
 _POLISH = 0.001  # Of tol: the first aim, since last digits are often cheap. It eases to tol as work mounts.
 _MAX_PASSES = 2000
 _INNER_GAP = 0.05
@@ -72,7 +72,7 @@ def solve_linear(
     rng, one_pass, steps, passes = np.random.default_rng(seed), max(count, _LEAST_PASS), 0, 0.0
     while True:
         workers.check()
-        gap, objective, active = survey(*source.parts, w, variables, output)
+        gap, objective, active = check_gap(*source.parts, w, variables, output)
         primal = gap - objective
         aim = primal * tol * max(first_aim, min(passes / _MAX_PASSES, 1.0) ** 2)
         if not gap > aim or passes >= _MAX_PASSES:
@@ -87,7 +87,7 @@ def solve_linear(
         beta=beta,
         bounded=(beta != 0.0) & ((beta == dual.lower) | (beta == dual.upper)),
         output=output,
-        doubt=np.zeros(count),
+        error_bound=np.zeros(count),
         levels=w[-1:].copy(),
         objective=objective,
         converged=gap <= tol * primal,

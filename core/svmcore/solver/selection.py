@@ -26,7 +26,7 @@ class Variables(NamedTuple):
     output: FloatArray
 
 
-class Survey:
+class Violations:
     """The variables of some rows, at one moment.
 
     Side 2g holds the residuals of group g that can rise, and side 2g + 1 minus those that can fall. Two
@@ -48,7 +48,7 @@ class Survey:
         ends = [[end for end in (rise, -fall) if math.isfinite(end)] for rise, fall in pairs]
         return np.array([sum(finite) / max(len(finite), 1) for finite in ends])
 
-    def contested(self, ends: "Survey | None" = None) -> BoolArray:
+    def contested(self, ends: "Violations | None" = None) -> BoolArray:
         """Whether each row has a variable that is free or reaches the gap, which may be that of `ends`."""
         return _contested(self._pulls, (ends or self)._strongest, self._rows.size)
 
@@ -83,13 +83,13 @@ def _pulls(
             rises, falls = pulls[2 * own, copy * rows.size :], pulls[2 * own + 1, copy * rows.size :]
             for at in range(rows.size):
                 row, v = np.uint64(rows[at]), np.uint64(copy * output.size + rows[at])
-                residual, doubt, member = (
+                residual, leeway, member = (
                     target[v] - output[row],
                     slack[row] if slack.size else 0.0,
                     group[v] == own,
                 )
-                rises[at] = rise = doubt + residual + barred[np.uint8(member & (beta[v] < upper[v]))]
-                falls[at] = fall = doubt - residual + barred[np.uint8(member & (beta[v] > lower[v]))]
+                rises[at] = rise = leeway + residual + barred[np.uint8(member & (beta[v] < upper[v]))]
+                falls[at] = fall = leeway - residual + barred[np.uint8(member & (beta[v] > lower[v]))]
                 top, bottom = rise if rise > top else top, fall if fall > bottom else bottom
         strongest[2 * own], strongest[2 * own + 1], gap = top, bottom, max(gap, top + bottom)
     return pulls, strongest, gap

@@ -23,7 +23,7 @@ from svmcore.compute.simd import (
 from svmcore.kernels.operands import aligned_empty, padded
 from svmcore.solver.cache import extend_block
 from svmcore.solver.newton import newton_steps
-from svmcore.solver.selection import Survey, Variables
+from svmcore.solver.selection import Variables, Violations
 
 TAU = 1e-12  # Stands in for a curvature that is not positive, so that indefinite kernels end too.
 _LEAST_BUDGET = 400  # Steps between two looks at the whole subproblem.
@@ -83,7 +83,7 @@ def solve_block(block: Array, problem: Variables, group_count: int, tol: float, 
         if 8 < free.size**3 <= credit:
             newton_steps(block, problem, free, _RIDGES[block.dtype], credit // free.size**2)
             beta[live], credit = problem.beta, 0
-        kept = np.flatnonzero(Survey(problem, np.arange(live.size), group_count).contested())
+        kept = np.flatnonzero(Violations(problem, np.arange(live.size), group_count).contested())
         if 0 < (width := padded(kept.size, block.dtype)) <= _NARROW_WHEN * block.shape[1]:
             wide, block = block, aligned_empty((kept.size, width), block.dtype)
             extend_block(wide, kept, block[:, :0].copy(), block, 0, kept.size)

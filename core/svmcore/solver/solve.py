@@ -17,7 +17,7 @@ from svmcore.kernels.loops import weigh
 from svmcore.kernels.operands import one_machine, padded
 from svmcore.solver.dual import Dual, Solution
 from svmcore.solver.gram import Gram
-from svmcore.solver.selection import Survey, Variables
+from svmcore.solver.selection import Variables, Violations
 from svmcore.solver.smo import solve_block
 from svmcore.solver.warm_start import started_near
 
@@ -76,10 +76,10 @@ class _Solver:
         self.shrunk: list[tuple[IntArray, FloatArray]] = []
         """Rows set aside together, with the coefficients that their outputs reflect."""
         self.coefficients = dual.start.sum(axis=0)
-        self.doubt = np.zeros(gram.size) if near is None else near.doubt.copy()
+        self.error_bound = np.zeros(gram.size) if near is None else near.error_bound.copy()
         """How far each output may be off, as of the last `restore`."""
         self.restored = np.zeros(gram.size) if near is None else near.coefficients
-        self.travel = float(np.abs(self.coefficients - self.restored).sum())
+        self.path_length = float(np.abs(self.coefficients - self.restored).sum())
         """The sum of the coefficients' moves since the last `restore`, when they were `restored`."""
         self.fresh = np.empty(0, np.int64)
         """The free variables of the last working set, newest first."""
@@ -93,33 +93,33 @@ class _Solver:
         for check in itertools.count(1):
             arrived = self.descend(on_progress)
             self.restore()
-            if arrived and (survey := self.settled(verify)):
-                return self.solution(survey, converged=True)
+            if arrived and (violations := self.settled(verify)):
+                return self.solution(violations, converged=True)
             if self.steps >= self.max_steps or not (arrived or self.gram.error):
                 break
             if not arrived or check >= _MAX_CHECKS:
                 self.use_float64()
-        return self.solution(self.survey(), converged=False)
+        return self.solution(self.violations(), converged=False)
 
     def descend(self, on_progress: Callable[[float], None] | None) -> bool:
         """Close the gap among the active rows. False if the steps ran out or nothing could move."""
         while True:
             self.gram.workers.check()
-            survey = Survey(self.state, self.active, self.group_count)
-            gap = survey.gap
+            violations = Violations(self.state, self.active, self.group_count)
+            gap = violations.gap
             if not gap >= self.tol * (_AIM if self.gram.error else 1.0):
                 return True
             self.widest_gap = max(self.widest_gap, gap)
             if on_progress is not None and self.widest_gap > self.tol:
                 on_progress(min(1.0, math.log(self.widest_gap / gap) / math.log(self.widest_gap / self.tol)))
-            self.shrink(survey)
-            if self.steps >= self.max_steps or not self.improve(survey):
+            self.shrink(violations)
+            if self.steps >= self.max_steps or not self.improve(violations):
                 return False
 
-    def survey(self) -> Survey:
-        return Survey(self.state, self.everyone, self.group_count)
+    def violations(self) -> Violations:
+        return Violations(self.state, self.everyone, self.group_count)
 
-    def improve(self, survey: Survey) -> bool:
+    def improve(self, violations: Violations) -> bool:
         """One round. False if nothing could move."""
         state, kept = self.state, self.fresh[:_MAX_KEPT]
         size = padded(
@@ -132,11 +132,11 @@ class _Solver:
         if whole:
             chosen, tol = (self.active + self.gram.size * np.arange(self.shape[0])[:, None]).ravel(), 0.0
         else:
-            chosen, tol = survey.working_set(kept, size, self.steps), _INNER_GAP * survey.gap
+            chosen, tol = violations.working_set(kept, size, self.steps), _INNER_GAP * violations.gap
         rows, group, before = chosen % self.gram.size, state.group[chosen], state.beta[chosen]
         lower, upper, beta = state.lower[chosen], state.upper[chosen], before.copy()
         # Residuals go in relative to their level, so that float32 spends its digits on their differences.
-        residual = state.target[chosen] - state.output[rows] - survey.levels()[group]
+        residual = state.target[chosen] - state.output[rows] - violations.levels()[group]
         block, tol = self.gram.block(rows), max(tol, 0.5 * self.tol)
         problem = Variables(residual, lower, upper, group, beta, np.zeros(beta.size))
         steps = min(_STEPS_PER_VARIABLE * size, self.max_steps - self.steps)
@@ -153,7 +153,7 @@ class _Solver:
             sources, owners = np.unique(sources, return_inverse=True)
             change = np.bincount(owners, change)
         self.coefficients[sources] += change
-        self.travel += float(np.abs(change).sum())
+        self.path_length += float(np.abs(change).sum())
         if not whole:
             self.gram.add(state.output, self.active, sources, change)
         self.fresh = chosen[(beta > lower) & (beta < upper)][::-1].copy()
@@ -162,24 +162,24 @@ class _Solver:
             self.use_float64()
         return True
 
-    def shrink(self, survey: Survey) -> None:
+    def shrink(self, violations: Violations) -> None:
         if self.active.size <= _WHOLE:
             return
-        keep = survey.contested()
+        keep = violations.contested()
         if np.count_nonzero(keep) < _SHRINK_WHEN * keep.size:
             self.shrunk.append((self.active[~keep], self.coefficients.copy()))
             self.active = self.active[keep]
 
     def restore(self) -> None:
-        """Bring every row's output, and its doubt, up to date."""
+        """Bring every row's output, and its error bound, up to date."""
         for rows, reflected in self.shrunk:
             self.catch_up(rows, reflected)
         self.shrunk, self.active = [], self.everyone
         if self.gram.error:
             # A value errs alike each time it is used, so only net changes carry its error; sums round anew.
             net = np.abs(self.coefficients - self.restored).sum()
-            self.doubt += self.gram.error * (net + 0.1 * self.travel)
-        self.restored, self.travel = self.coefficients.copy(), 0.0
+            self.error_bound += self.gram.error * (net + 0.1 * self.path_length)
+        self.restored, self.path_length = self.coefficients.copy(), 0.0
 
     def catch_up(self, rows: IntArray, reflected: FloatArray) -> None:
         sources = np.flatnonzero(self.coefficients != reflected)
@@ -188,26 +188,28 @@ class _Solver:
 
     def recompute(self, rows: IntArray) -> None:
         sources = np.flatnonzero(self.coefficients)
-        self.state.output[rows], self.doubt[rows] = 0.0, 0.0
+        self.state.output[rows], self.error_bound[rows] = 0.0, 0.0
         self.gram.add_exactly(self.state.output, rows, sources, self.coefficients[sources])
 
-    def settled(self, verify: bool) -> Survey | None:
-        """The survey, if its gap is below `tol`. With `verify`, the rows in doubt are first made exact."""
-        while (survey := self.survey()).gap < self.tol:
-            if self.doubt.max() <= (0.0 if verify else self.tol):
-                return survey
+    def settled(self, verify: bool) -> Violations | None:
+        """The violations, if their gap is below `tol`. With `verify`, the rows in doubt are first made exact."""
+        while (violations := self.violations()).gap < self.tol:
+            if self.error_bound.max() <= (0.0 if verify else self.tol):
+                return violations
             if not verify:
                 if self.sampled_error() <= _UNVERIFIED_ERROR * self.tol:
-                    return survey
+                    return violations
                 self.use_float64()
                 continue
-            if (worst := Survey(self.state, self.everyone, self.group_count, self.doubt)).gap < self.tol:
-                return survey
-            self.recompute(np.flatnonzero(worst.contested(survey) & (self.doubt > 0)))
+            if (
+                worst := Violations(self.state, self.everyone, self.group_count, self.error_bound)
+            ).gap < self.tol:
+                return violations
+            self.recompute(np.flatnonzero(worst.contested(violations) & (self.error_bound > 0)))
         return None
 
     def sampled_error(self) -> float:
-        """How far off the outputs of a few rows are. The doubt is often a thousand times that."""
+        """How far off the outputs of a few rows are. The error bound is often a thousand times that."""
         rows, sources = (
             self.everyone[:: max(1, self.gram.size // _SAMPLED_ROWS)],
             np.flatnonzero(self.coefficients),
@@ -217,15 +219,15 @@ class _Solver:
         return float(np.abs(exact - self.state.output)[rows].max())
 
     def use_float64(self) -> None:
-        if self.gram.error or self.doubt.any():
+        if self.gram.error or self.error_bound.any():
             self.gram.use_float64()
             self.shrunk, self.active = [], self.everyone
             self.recompute(self.everyone)
 
-    def solution(self, survey: Survey, *, converged: bool) -> Solution:
+    def solution(self, violations: Violations, *, converged: bool) -> Solution:
         state = self.state
         output = np.concatenate([state.output] * self.shape[0])
-        levels = survey.levels()
+        levels = violations.levels()
         free = (state.beta > state.lower) & (state.beta < state.upper)
         for group in range(self.group_count):
             if (residuals := (state.target - output)[free & (state.group == group)]).size:
@@ -234,7 +236,7 @@ class _Solver:
             beta=state.beta.reshape(self.shape),
             bounded=(~free & (state.beta != 0.0)).reshape(self.shape),
             output=state.output,
-            doubt=self.doubt,
+            error_bound=self.error_bound,
             levels=levels,
             objective=float((state.beta * (0.5 * output - state.target)).sum()),
             converged=converged,

@@ -40,4 +40,4 @@ def _grown(near: Solution, start: FloatArray) -> Solution:
     growth = float(np.median(start[following] / near.beta[following]))
     beta = growth * near.beta
     beta = np.where(np.abs(beta - start) <= 1e-15 * np.abs(start), start, beta)
-    return replace(near, beta=beta, output=growth * near.output, doubt=abs(growth) * near.doubt)
+    return replace(near, beta=beta, output=growth * near.output, error_bound=abs(growth) * near.error_bound)

@@ -17,7 +17,7 @@ from svmcore.training.search.space import KERNEL_AXES, Point, Space
 from svmcore.training.search.trial import Outcome, OutOfTime, Trial, run_trial
 
 
-class Table:
+class Results:
     def __init__(
         self, examples: Examples, space: Space, metric: Metric, workers: Workers, deadline: float
     ) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from svmcore.base.arrays import Array
-from svmcore.compute.workers import Lone, Workers
+from svmcore.compute.workers import SerialWorkers, Workers
 from svmcore.errors import InputError
 from svmcore.training.machines.fitter import Fitter, Machines
 from svmcore.training.machines.problems import Setting
@@ -60,7 +60,7 @@ def run_trial(folds: Sequence[Fold], trial: Trial, workers: Workers) -> list[Out
             try:
                 if fitter is None:
                     rows, kernel = fold.prepared(options)
-                    fitter = Fitter(examples, rows, kernel, options, Lone(check), included=~held)
+                    fitter = Fitter(examples, rows, kernel, options, SerialWorkers(check), included=~held)
                 setting = Setting.of(candidate, examples.targets.task)
                 near, patience = (
                     first_of_path if new_path else last,

@@ -19,7 +19,7 @@ from svmcore.training.folds import assign_folds
 from svmcore.training.machines.problems import check_nu, class_costs, classification_problems
 from svmcore.training.options import TrainOptions
 from svmcore.training.search.metrics import choose_metric
-from svmcore.training.search.results import Table
+from svmcore.training.search.results import Results
 from svmcore.training.search.space import Point, Space
 from svmcore.training.search.trial import OutOfTime
 
@@ -51,9 +51,9 @@ class _Tuner:
         regression = examples.targets.task == "regression"
         self.least_error = 0.25 * float(examples.targets.values.std()) if regression else 0.0
         """Gains count against at least this, or a target without noise would draw the search on for ever."""
-        self.tables: list[Table] = []
-        self.leader: Table | None = None
-        """The table that names the winner."""
+        self.all_results: list[Results] = []
+        self.leader: Results | None = None
+        """The results that name the winner."""
 
     def run(self) -> tuple[TrainOptions, Search]:
         try:
@@ -67,26 +67,28 @@ class _Tuner:
         # The linear solver is quick, and its best C depends too much on the number of rows for a sample.
         linear = options.solver != "exact" and space.options(space.start).suits_linear_solver
         sampled = len(self.examples) > 2 * SAMPLE_ROWS and not (linear or space.exhaustive)
-        table = self.leader = self.new_table(_sample(self.examples, options) if sampled else self.examples)
-        self.fill(table, [space.start], "first setting")  # Alone, so that a short budget still scores one.
-        self.fill(table, space.coarse(), "grid")
-        self.climb(table, "widening", _MAX_MOVES, coarse=self.names, diagonals=True)
-        self.climb(table, "refining", _MAX_MOVES, coarse=(), diagonals=True)
-        if sampled and (best := table.best()) is not None:
-            table = self.new_table(self.examples)
-            self.fill(table, [best], "all rows")
-            self.leader = table
-            if table.best() is None:  # A hard margin can exist for the sample alone.
-                self.fill(table, space.coarse(), "all rows")
-            self.climb(table, "all rows", _MAX_MOVES_AFTER_SAMPLE, coarse=("C", "epsilon"), diagonals=False)
+        results = self.leader = self.new_results(
+            _sample(self.examples, options) if sampled else self.examples
+        )
+        self.fill(results, [space.start], "first setting")  # Alone, so that a short budget still scores one.
+        self.fill(results, space.coarse(), "grid")
+        self.climb(results, "widening", _MAX_MOVES, coarse=self.names, diagonals=True)
+        self.climb(results, "refining", _MAX_MOVES, coarse=(), diagonals=True)
+        if sampled and (best := results.best()) is not None:
+            results = self.new_results(self.examples)
+            self.fill(results, [best], "all rows")
+            self.leader = results
+            if results.best() is None:  # A hard margin can exist for the sample alone.
+                self.fill(results, space.coarse(), "all rows")
+            self.climb(results, "all rows", _MAX_MOVES_AFTER_SAMPLE, coarse=("C", "epsilon"), diagonals=False)
 
-    def new_table(self, examples: Examples) -> Table:
-        self.tables.append(Table(examples, self.space, self.metric, self.workers, self.deadline))
-        return self.tables[-1]
+    def new_results(self, examples: Examples) -> Results:
+        self.all_results.append(Results(examples, self.space, self.metric, self.workers, self.deadline))
+        return self.all_results[-1]
 
-    def fill(self, table: Table, points: Iterable[Point], stage: str) -> None:
+    def fill(self, results: Results, points: Iterable[Point], stage: str) -> None:
         targets, weights = self.examples.targets, self.examples.weights
-        points = [point for point in points if point not in table.cells]
+        points = [point for point in points if point not in results.cells]
         if targets.task != "regression" and (self.options.nu or "nu" in self.names):
             # Judged on all the rows, as the final fit will; a fold takes the nearest nu that it can.
             problems = classification_problems(targets, class_costs(targets, weights, self.options))
@@ -94,34 +96,39 @@ class _Tuner:
                 try:
                     check_nu(problems, weights, self.space.options(point).nu or 0.0)
                 except InputError as error:
-                    table.refuse(point, error)
-        table.fill(points, lambda share: self.progress(f"tuning: {stage}", share))
+                    results.refuse(point, error)
+        results.fill(points, lambda share: self.progress(f"tuning: {stage}", share))
 
-    def climb(self, table: Table, stage: str, moves: int, *, coarse: Sequence[str], diagonals: bool) -> None:
+    def climb(
+        self, results: Results, stage: str, moves: int, *, coarse: Sequence[str], diagonals: bool
+    ) -> None:
         """Try the best cell's neighbours, for as long as that pays."""
         for _ in range(moves):
-            if (best := table.best()) is None:
+            if (best := results.best()) is None:
                 return
             around = self.space.around(best, coarse=coarse, diagonals=diagonals)
-            if not table.cells[best].converged:  # Rougher settings would be slower still.
+            if not results.cells[best].converged:  # Rougher settings would be slower still.
                 around = [point for point in around if point < best]
-            self.fill(table, around, stage)
-            before, after = table.loss(best), table.loss(table.best() or best)
+            self.fill(results, around, stage)
+            before, after = results.loss(best), results.loss(results.best() or best)
             left = before if before >= 0.0 else 1.0 + before
             if before - after <= _LEAST_GAIN * max(left, self.least_error):
                 return
 
     def result(self, *, out_of_time: bool) -> tuple[TrainOptions, Search]:
-        table = self.leader or self.tables[0]
-        best, tried = table.best(), [(one, point) for one in self.tables for point in sorted(one.cells)]
-        if best is None and table.first_error is not None and not out_of_time:
-            raise table.first_error
+        results = self.leader or self.all_results[0]
+        best, tried = (
+            results.best(),
+            [(one, point) for one in self.all_results for point in sorted(one.cells)],
+        )
+        if best is None and results.first_error is not None and not out_of_time:
+            raise results.first_error
         search = Search(
             metric=self.metric,
-            folds=table.fold_count,
+            folds=results.fold_count,
             axes=tuple(self.names),
             cells=tuple(one.cells[point] for one, point in tried),
-            best=None if best is None else tried.index((table, best)),
+            best=None if best is None else tried.index((results, best)),
             edges=() if best is None else self.edges(best, [point for _, point in tried]),
             out_of_time=out_of_time,
             seconds=time.monotonic() - self.began,

@@ -29,7 +29,7 @@ class Assignment:
     """Whether others are serving already."""
 
 
-class Link:
+class Connection:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer, self._turn = reader, writer, asyncio.Lock()
 

@@ -14,7 +14,7 @@ from prometheus_client import Counter
 from prometheus_client.exposition import generate_latest
 
 from svmcore.errors import InvalidFieldError, SvmError
-from svmserve.server.process.control import GONE, Assignment, Link
+from svmserve.server.process.control import GONE, Assignment, Connection
 from svmserve.server.process.ports import address_text, listen, reserve
 from svmserve.server.process.setup import STOP_SIGNALS, prepare, run, stop_signalled
 from svmserve.server.process.totals import Totals
@@ -57,7 +57,7 @@ class _Supervisor:
     def __init__(self, settings: Settings, http_listener: socket.socket) -> None:
         self._settings, self._http_listener = settings, http_listener
         self._stop, self._failed = stop_signalled(), False
-        self._orders: set[Link] = set()
+        self._orders: set[Connection] = set()
         self._totals = Totals()
         self._restarts = Counter("svmserve_worker_restarts_total", "Workers that died.", registry=None)
 
@@ -105,7 +105,11 @@ class _Supervisor:
         with orders, requests:
             process.start()
         log.info("started a worker", extra={"worker_pid": process.pid})
-        to_worker, from_worker, started = await Link.open(our_orders), await Link.open(our_requests), False
+        to_worker, from_worker, started = (
+            await Connection.open(our_orders),
+            await Connection.open(our_requests),
+            False,
+        )
 
         async def respond(request: str) -> bytes | None:
             nonlocal started
@@ -125,7 +129,7 @@ class _Supervisor:
         process.join()
         return started, process.exitcode
 
-    async def _stop_when_told(self, process: BaseProcess, orders: Link) -> None:
+    async def _stop_when_told(self, process: BaseProcess, orders: Connection) -> None:
         await self._stop.wait()
         with suppress(TimeoutError, *GONE):
             await asyncio.wait_for(orders.ask("stop"), _PATIENCE_SECONDS)
@@ -133,7 +137,7 @@ class _Supervisor:
         process.kill()
 
     async def _gather(self) -> None:
-        async def one(orders: Link) -> None:
+        async def one(orders: Connection) -> None:
             with suppress(TimeoutError, *GONE):  # Its last values stand.
                 families = await asyncio.wait_for(orders.ask("metrics"), _PATIENCE_SECONDS)
                 if orders in self._orders:

@@ -8,7 +8,7 @@ from functools import partial
 
 from prometheus_client import Metric
 
-from svmserve.server.process.control import GONE, Assignment, Link
+from svmserve.server.process.control import GONE, Assignment, Connection
 from svmserve.server.process.server import Server, Team
 from svmserve.server.process.setup import stop_signalled
 from svmserve.server.settings import Settings
@@ -24,7 +24,7 @@ async def serve_alone(settings: Settings) -> None:
 async def serve_as_worker(assignment: Assignment) -> None:
     # A service manager may signal the whole group, after which the supervisor passes the order on too.
     stop = stop_signalled(second_signal=signal.SIG_IGN)
-    orders, requests = await Link.open(assignment.orders), await Link.open(assignment.requests)
+    orders, requests = await Connection.open(assignment.orders), await Connection.open(assignment.requests)
 
     async def started() -> None:
         with suppress(*GONE):

@@ -12,7 +12,7 @@ from svmcore.model.explanation import explain
 from svmcore.model.model import Model
 from svmcore.rows.table import Table
 from svmcore.store.repository import StoredModel
-from svmserve.server.registry.sources import Source, Stamp
+from svmserve.server.registry.sources import ModelSource, Stamp
 from svmserve.server.settings import Settings
 from svmserve.wire.answers import encode_response
 from svmserve.wire.requests import decode_rows, encode_request
@@ -38,7 +38,7 @@ class Attempt:
 
 
 class Loader:
-    def __init__(self, source: Source, settings: Settings) -> None:
+    def __init__(self, source: ModelSource, settings: Settings) -> None:
         self._source, self._settings = source, settings
 
     def attempt(self, name: str, version: int) -> Attempt:

@@ -19,7 +19,7 @@ from svmserve.server.metrics import Metrics
 from svmserve.server.registry.catalog import Catalog, Route, Served, parse_model
 from svmserve.server.registry.loader import Loader
 from svmserve.server.registry.sources import Found, source_of
-from svmserve.server.registry.versions import Shelf
+from svmserve.server.registry.versions import ModelVersions
 from svmserve.server.settings import Settings
 from svmserve.wire.errors import BusyError
 
@@ -42,7 +42,7 @@ class Models:
         self.catalog = Catalog()
         self._settings, self._metrics, self._source = settings, metrics, source_of(settings)
         self._loader = Loader(self._source, settings)
-        self._shelves: dict[str, Shelf] = {}
+        self._versions: dict[str, ModelVersions] = {}
         self._found: dict[str, Found] = {}
         self._outage = ""
         self._settles_at = self._restored_at = self._looked_at = 0.0
@@ -57,7 +57,7 @@ class Models:
             "svmserve_failing_versions",
             "Versions whose files do not load now, and names whose aliases cannot be followed.",
             registry=metrics.registry,
-        ).set_function(lambda: sum(len(one.failed) + bool(one.error) for one in self._shelves.values()))
+        ).set_function(lambda: sum(len(one.failed) + bool(one.error) for one in self._versions.values()))
 
     @property
     def ready(self) -> bool:
@@ -119,10 +119,10 @@ class Models:
 
     def _may_be_new(self, ref: ModelRef) -> bool:
         """Whether a trainer, or a replica that looked later, may have told the caller of this version."""
-        shelf = self._shelves.get(ref.name)
-        if shelf is None or ref.version is None or self._outage:
+        versions = self._versions.get(ref.name)
+        if versions is None or ref.version is None or self._outage:
             return False
-        return 0 < ref.version - max(shelf.present, default=0) <= _EARLY_VERSIONS
+        return 0 < ref.version - max(versions.present, default=0) <= _EARLY_VERSIONS
 
     async def _look_early(self) -> None:
         if self._looking is not None or monotonic() - self._looked_at >= _EARLY_LOOK_SECONDS:
@@ -140,13 +140,13 @@ class Models:
 
     def _start_look(self) -> asyncio.Task[None]:
         """One at a time, so that a hung file system costs one thread."""
-        self._looking = self._looking or asyncio.create_task(self._survey())
+        self._looking = self._looking or asyncio.create_task(self._scan())
         return self._looking
 
-    async def _survey(self) -> None:
-        watched = {name: shelf.watched for name, shelf in self._shelves.items()}
+    async def _scan(self) -> None:
+        watched = {name: versions.watched for name, versions in self._versions.items()}
         try:
-            found = await in_daemon_thread(partial(self._source.survey, self._found, watched))
+            found = await in_daemon_thread(partial(self._source.scan, self._found, watched))
             if not self.ready or any(one.versions for one in found.values()):
                 self._take_in(found)
             else:
@@ -180,39 +180,41 @@ class Models:
             self._restored_at = 0.0
         self._outage, settled = "", now >= max(self._settles_at, self._restored_at)
         self._metrics.repository_up.set(1)
-        for name in sorted(found.keys() | self._shelves.keys()):
+        for name in sorted(found.keys() | self._versions.keys()):
             if settled and name not in found:
                 self._remove(name)
                 continue
-            if (shelf := self._shelves.get(name)) is None:
+            if (versions := self._versions.get(name)) is None:
                 has_aliases = self._settings.model_dir is None
-                shelf = self._shelves[name] = Shelf(name, self._metrics, expects_stable=has_aliases)
-            shelf.see(found.get(name, Found()), earlier.get(name, Found()), settled=settled)
-            self._arrange(shelf)
+                versions = self._versions[name] = ModelVersions(
+                    name, self._metrics, expects_stable=has_aliases
+                )
+            versions.see(found.get(name, Found()), earlier.get(name, Found()), settled=settled)
+            self._arrange(versions)
 
     def _is_whole(self, found: Mapping[str, Found]) -> bool:
         """Whether all that is being served is on disk."""
         return all(
             (one := found.get(name)) is not None
-            and shelf.loaded.keys() <= one.versions
-            and (one.pointers is not None or not (shelf.pointers and shelf.pointers.versions))
-            for name, shelf in self._shelves.items()
+            and versions.loaded.keys() <= one.versions
+            and (one.pointers is not None or not (versions.pointers and versions.pointers.versions))
+            for name, versions in self._versions.items()
         )
 
     def _remove(self, name: str) -> None:
-        self._shelves.pop(name).clear()
+        self._versions.pop(name).clear()
         self.catalog.drop(name)
         self._changed.set()
 
-    def _arrange(self, shelf: Shelf) -> None:
-        name = shelf.name
+    def _arrange(self, versions: ModelVersions) -> None:
+        name = versions.name
         demanded = {version for other, version in self._demanded.values() if other == name}
-        entry, wanted = shelf.arrange(demanded, self._settings.keep_versions)
+        entry, wanted = versions.arrange(demanded, self._settings.keep_versions)
         earlier = self.catalog.entries.get(name)
         self.catalog.put(entry)
         if earlier is None or earlier.loaded.keys() != entry.loaded.keys():
             self._changed.set()
-        loads, named = self._loads[name], shelf.pointers.versions if shelf.pointers else []
+        loads, named = self._loads[name], versions.pointers.versions if versions.pointers else []
         for version in wanted:
             # A version that an alias waits for does not queue behind a slow one of its own name.
             room = _MOST_LOADS_PER_NAME if version in named else 1
@@ -229,16 +231,16 @@ class Models:
                 attempt = await in_daemon_thread(partial(self._loader.attempt, name, version))
         finally:
             del self._loads[name][version]
-        if (shelf := self._shelves.get(name)) is None:
+        if (versions := self._versions.get(name)) is None:
             return None
-        served = shelf.record(version, attempt)
+        served = versions.record(version, attempt)
         if served is not None and on_demand:
             self._demanded[f"{name}@{version}"] = name, version
         if len(self._demanded) > self._settings.on_demand_versions:
             _, (other, _) = self._demanded.popitem(last=False)
-            if other in self._shelves:
-                self._arrange(self._shelves[other])
-        self._arrange(shelf)
+            if other in self._versions:
+                self._arrange(self._versions[other])
+        self._arrange(versions)
         return served
 
     def _running_loads(self) -> list[asyncio.Task[Served | None]]:

@@ -28,14 +28,14 @@ class Situation:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Plan:
+class LoadPlan:
     load: list[int]
     """The most urgent first."""
     keep: Set[int]
     answering: Mapping[str, int]
 
 
-def plan(now: Situation, keep_versions: int) -> Plan:
+def plan(now: Situation, keep_versions: int) -> LoadPlan:
     """Nothing that answers is unloaded before what replaces it is loaded."""
     pointers = now.pointers or Pointers()
     named = [*filter(None, [pointers.aliases.get(DEFAULT_ALIAS)]), *pointers.versions]
@@ -46,7 +46,7 @@ def plan(now: Situation, keep_versions: int) -> Plan:
     load += sorted(now.changed & now.present, reverse=True)
     answering, current = _answering(now), now.loaded & now.present
     keep = {*named, *answering.values(), *nlargest(keep_versions, current), *(now.demanded & current)}
-    return Plan(load=list(dict.fromkeys(load)), keep=now.loaded & keep, answering=answering)
+    return LoadPlan(load=list(dict.fromkeys(load)), keep=now.loaded & keep, answering=answering)
 
 
 def _answering(now: Situation) -> dict[str, int]:

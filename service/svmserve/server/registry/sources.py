@@ -47,14 +47,14 @@ class Found:
     error: str = ""
 
 
-class Source(ABC):
+class ModelSource(ABC):
     def __init__(self, location: Location) -> None:
         # Not resolved: a link that is moved must be followed.
         self.location = location if is_url(location) else Path(location).absolute()
         self._folder = open_folder(self.location)
 
     @abstractmethod
-    def survey(self, earlier: Mapping[str, Found], watched: Mapping[str, Set[int]]) -> dict[str, Found]:
+    def scan(self, earlier: Mapping[str, Found], watched: Mapping[str, Set[int]]) -> dict[str, Found]:
         """Each name that has a version or an error, with stamps of those `watched`. May raise an OSError."""
 
     @abstractmethod
@@ -68,22 +68,22 @@ class Source(ABC):
         return message.replace(self._folder.locate("_").removesuffix("_"), "")
 
 
-class RepositorySource(Source):
+class RepositorySource(ModelSource):
     """On a disk, a look costs a listing of each name and a few stats, however many old versions there are."""
 
     def __init__(self, location: Location) -> None:
         super().__init__(location)
         self._repository, self._look = Repository(self.location), self._folder.follower()
 
-    def survey(self, earlier: Mapping[str, Found], watched: Mapping[str, Set[int]]) -> dict[str, Found]:
+    def scan(self, earlier: Mapping[str, Found], watched: Mapping[str, Set[int]]) -> dict[str, Found]:
         self._folder = self._look()
         found = {
-            name: self._survey_name(name, earlier.get(name, Found()), watched.get(name, set()))
+            name: self._scan_name(name, earlier.get(name, Found()), watched.get(name, set()))
             for name in filter(is_name, self._folder.entries())
         }
         return {name: one for name, one in found.items() if one.versions or one.error}
 
-    def _survey_name(self, name: str, earlier: Found, watched: Set[int]) -> Found:
+    def _scan_name(self, name: str, earlier: Found, watched: Set[int]) -> Found:
         folder = self._folder / name
         try:
             numbers = filter(None, map(parse_version, folder.entries()))
@@ -122,7 +122,7 @@ class RepositorySource(Source):
         return self._repository.load(name, version)
 
 
-class VersionFolder(Source):
+class VersionFolder(ModelSource):
     """One version, under a given name. Its number is the folder's name if that is one, else 1."""
 
     def __init__(self, path: Path, name: str) -> None:
@@ -131,7 +131,7 @@ class VersionFolder(Source):
         if self._folder.lacks(MANIFEST_FILE):
             raise ModelNotFoundError(f"{path} has no {MANIFEST_FILE}; give one version's folder, REPO/NAME/3")
 
-    def survey(self, earlier: Mapping[str, Found], watched: Mapping[str, Set[int]]) -> dict[str, Found]:
+    def scan(self, earlier: Mapping[str, Found], watched: Mapping[str, Set[int]]) -> dict[str, Found]:
         if self._folder.lacks(MANIFEST_FILE):
             return {}
         version = parse_version(Path(self.location).resolve().name) or 1
@@ -146,7 +146,7 @@ class VersionFolder(Source):
         return StoredModel(name, version, load_model(self._folder, manifest), manifest)
 
 
-def source_of(settings: Settings) -> Source:
+def source_of(settings: Settings) -> ModelSource:
     if settings.model_dir is None or settings.model_name is None:
         return RepositorySource(settings.repo)
     return VersionFolder(settings.model_dir, settings.model_name)

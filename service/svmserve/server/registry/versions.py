@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 _RETRY_SECONDS = 300.0  # A lack of memory or a failed read passes without any file changing.
 
 
-class Shelf:
+class ModelVersions:
     def __init__(self, name: str, metrics: Metrics, *, expects_stable: bool) -> None:
         self.name, self._metrics = name, metrics
         self.present: set[int] = set()

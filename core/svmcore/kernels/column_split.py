@@ -24,7 +24,7 @@ _NO_STARTS, _NO_INDICES = np.empty(0, np.int64), np.empty(0, np.int32)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Layout:
+class ColumnSplit:
     slots: Array
     """For each input column: 1 + its new number, or 0 if no reference row has it."""
     common_count: int
@@ -52,27 +52,29 @@ class Layout:
         return Stream(*_arrange(parts[0], parts[1], parts[2], count, width, *settings))
 
 
-def fit_layout(rows: Rows, form: Form) -> tuple[Layout, Stream]:
-    """The layout for these reference rows, and their own stream."""
+def fit_split(rows: Rows, form: Form) -> tuple[ColumnSplit, Stream]:
+    """The split for these reference rows, and their own stream."""
     counts = nonzeros_per_column(rows)
     used = np.flatnonzero(counts)
     share = counts[used] / max(rows.shape[0], 1)
     # With very few rows every column looks common, and panels would be mostly padding.
     common = (share >= _COMMON_SHARE) & (counts[used] > 3) if used.size > _NARROW else share > 0
     dense = bool(common.any() and share[common].mean() > _DENSE_SHARE)
-    layout = _layout(rows, form, used, common, dense=dense, subtracts=False)
-    stream = layout.stream(rows)
+    split = _split(rows, form, used, common, dense=dense, subtracts=False)
+    stream = split.stream(rows)
     if form.measure != Measure.DOT and abs(form.scale) * stream.terms.max(initial=0) > _CANCELLATION_LIMIT:
         largest = abs(sparse.csr_array(rows)[:, used]).max(axis=0).toarray().ravel()
         widest = np.argsort(-largest, kind="stable")[:_NARROW]
-        common[widest] |= abs(form.scale) * largest[widest] ** layout.power > _CANCELLATION_LIMIT / _NARROW
+        common[widest] |= abs(form.scale) * largest[widest] ** split.power > _CANCELLATION_LIMIT / _NARROW
         direct = bool(common.any())
-        layout = _layout(rows, form, used, common, dense=direct, subtracts=direct)
-        stream = layout.stream(rows)
-    return layout, stream
+        split = _split(rows, form, used, common, dense=direct, subtracts=direct)
+        stream = split.stream(rows)
+    return split, stream
 
 
-def _layout(rows: Rows, form: Form, used: IntArray, common: Array, *, dense: bool, subtracts: bool) -> Layout:
+def _split(
+    rows: Rows, form: Form, used: IntArray, common: Array, *, dense: bool, subtracts: bool
+) -> ColumnSplit:
     slots = np.zeros(rows.shape[1], np.int32)
     slots[np.concatenate([used[common], used[~common]])] = np.arange(1, used.size + 1)
     common_count = int(common.sum())
@@ -83,7 +85,7 @@ def _layout(rows: Rows, form: Form, used: IntArray, common: Array, *, dense: boo
         sample = rows[:: max(1, rows.shape[0] // 64)][:, used[common]]
         sample = np.sort(sample if isinstance(sample, np.ndarray) else sample.toarray(), axis=0)
         centre = sample[sample.shape[0] // 2].copy()
-    return Layout(
+    return ColumnSplit(
         slots=slots,
         common_count=common_count,
         rare_count=used.size - common_count,
