@@ -11,7 +11,7 @@ from svmcore.features.pipeline import Pipeline
 from svmcore.features.scaling import Scaling
 from svmcore.features.schema import Schema
 from svmcore.kernels.spec import Kernel, Linear, Precomputed, ignores_shift
-from svmcore.kernels.text import Context, Ranges, parse_kernel
+from svmcore.kernels.text import ColumnRanges, Context, parse_kernel
 from svmcore.model.spec import InputSpec, ScaleKind
 from svmcore.rows.table import Table, matching_name
 from svmcore.training.examples import Examples
@@ -44,13 +44,13 @@ class Features:
     def kernel(self, options: TrainOptions) -> Kernel:
         """The kernel that `options` name, with the defaults that these rows give it."""
 
-        def gamma(columns: Ranges | None) -> float:
+        def gamma(columns: ColumnRanges | None) -> float:
             return options.gamma_factor * default_gamma(self.summary, self.scale, columns)
 
         context = Context(given=options.kernel_parameters(), default_gamma=gamma, locate=self._locate)
         return parse_kernel(options.kernel, context)
 
-    def _locate(self, first: int | str, last: int | str) -> Ranges:
+    def _locate(self, first: int | str, last: int | str) -> ColumnRanges:
         if (schema := self.input.table) is not None:
             return _field_ranges(schema, first, last)
         lowest, highest = self.input.index_base, self.input.index_base + self.summary.width - 1
@@ -89,7 +89,7 @@ def fit_features(examples: Examples, options: TrainOptions) -> Features:
     )
 
 
-def _field_ranges(schema: Schema, first: int | str, last: int | str) -> Ranges:
+def _field_ranges(schema: Schema, first: int | str, last: int | str) -> ColumnRanges:
     """A table's columns go by name, or by their place in the file, from 1."""
     spans, in_file = schema.spans(), schema.file_columns or schema.names
     if isinstance(first, str) or isinstance(last, str):

@@ -7,7 +7,7 @@ import numpy as np
 from svmcore.base.arrays import BoolArray, FloatArray, IntArray, Rows, nonzeros_per_column
 from svmcore.errors import InvalidFieldError
 from svmcore.features.scaling import Scaling
-from svmcore.kernels.text import Ranges
+from svmcore.kernels.text import ColumnRanges
 from svmcore.model.spec import ScaleKind
 from svmcore.training.features.column_facts import column_facts
 
@@ -104,7 +104,7 @@ def default_scale(summary: ColumnSummary) -> ScaleKind:
     return "none" if np.maximum(-summary.lowest, summary.highest).max(initial=0.0) <= 1.0 else "maxabs"
 
 
-def default_gamma(summary: ColumnSummary, kind: ScaleKind, ranges: Ranges | None = None) -> float:
+def default_gamma(summary: ColumnSummary, kind: ScaleKind, ranges: ColumnRanges | None = None) -> float:
     """1 / (features x the variance of all scaled cells), over the columns in `ranges`; or else 1."""
     edges = np.ravel(ranges or (0, summary.width))
     chosen, width = np.searchsorted(edges, summary.columns, side="right") % 2 == 1, np.diff(edges)[::2].sum()
