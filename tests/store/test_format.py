@@ -11,6 +11,9 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from svmcore.errors import DamagedModelError, ModelNotFoundError, NewerFormatError, TooLargeError
+from svmcore.kernels.spec import Rbf
+from svmcore.model.model import Model
+from svmcore.model.spec import ModelSpec
 from svmcore.rows.table import Table
 from svmcore.store.format import read_model
 from svmcore.store.repository import Repository
@@ -139,11 +142,39 @@ def test_something_that_a_later_release_added_is_refused_by_name(folder, key, va
         read_model(folder)
 
 
-def test_a_manifest_from_before_an_optional_field_still_verifies(folder):
+def test_every_unknown_part_is_named_once_even_after_another_fault(folder):
     document = manifest_of(folder)
-    del document["model"]["training"]["warnings"]
+    del document["model"]["classes"]
+    document["model"]["input"]["scale"] = "robust"
+    document["model"]["calibration"] = [{"kind": "beta"}] * 3
+    document["model"]["promises"] = [1]
     seal(folder, document)
-    assert read_model(folder).spec.training.warnings == ()
+    parts = "'model.input.scale=robust', 'model.calibration=beta', 'model.promises';"
+    with pytest.raises(NewerFormatError, match=re.escape(f"lacks: {parts}")):
+        read_model(folder)
+
+
+def test_an_unknown_array_is_refused_unless_its_name_says_that_it_changes_no_answer(repository, model):
+    def with_array(name):
+        version = repository.publish("more", Model(model.spec, {**model.arrays, name: np.ones(2)}))
+        return repository.load("more", version).model
+
+    assert with_array("info.ages").spec == model.spec
+    with pytest.raises(NewerFormatError, match=r"lacks: 'arrays\.scale\.power'"):
+        with_array("scale.power")
+
+
+def test_a_field_that_a_later_release_adds_is_written_only_when_used(folder):
+    class LaterRbf(Rbf):
+        taper: float | None = None
+
+    class LaterSpec(ModelSpec):
+        kernel: LaterRbf
+
+    stored = manifest_of(folder)["model"] | {"kernel": {"kind": "rbf", "gamma": 0.5}}
+    assert LaterSpec.model_validate(stored).used_parts() == stored
+    stored["kernel"]["taper"] = 0.0
+    assert LaterSpec.model_validate(stored).used_parts() == stored
 
 
 def test_the_self_test_allows_rounding_and_no_more(folder, model):

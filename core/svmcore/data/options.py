@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, Self, TypeAlias, get_args
 
 from svmcore.errors import InvalidFieldError
+from svmcore.features.schema import DateOrder
 from svmcore.model.spec import ModelSpec
 
 IndexBase: TypeAlias = Literal[0, 1]
@@ -23,6 +24,8 @@ class ReadOptions:
     """One character, `tab`, or `space` for any run of blanks."""
     decimal: str | None = None
     """The decimal mark: `.` or `,`. The other one then separates thousands."""
+    date_order: DateOrder | None = None
+    """How to read 01/02/2024."""
     header: bool | None = None
     skip_rows: int | None = None
     """How many lines stand above the header, or above the first row if there is none."""

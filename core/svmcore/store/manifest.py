@@ -2,11 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 from pydantic import AwareDatetime, Field, ValidationError
 
+from svmcore.base.messages import listed
 from svmcore.base.record import Record
 from svmcore.errors import NewerFormatError
 from svmcore.model.spec import ModelSpec
@@ -18,8 +20,12 @@ MANIFEST_FILE = "manifest.json"
 FORMAT_VERSION = 1
 MAX_ARRAYS_BYTES = 32 * 2**30
 
-# Pydantic's words for a field, or a kind of thing, that it has not heard of.
-_UNKNOWN = frozenset({"extra_forbidden", "literal_error", "union_tag_invalid"})
+_READABLE_ARRAY = re.compile(
+    r"(support_vectors|coefficients)(\.(indptr|indices|values))?"
+    r"|support_vectors\.(rows|targets)|coefficients\.(bounded|scores)"
+    r"|scale\.(columns|origin|factor)|familiar\.(columns|limits)"
+    r"|(drift|info)\..+"  # These change no answer, so unknown ones can be skipped.
+)
 
 
 class ArrayLayout(Record):
@@ -48,7 +54,7 @@ class Manifest(Record):
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
-    document = manifest.model_dump(mode="json")
+    document = manifest.used_parts()
     return f"{json.dumps({**document, 'checksum': _checksum(document)}, indent=2)}\n".encode()
 
 
@@ -60,17 +66,37 @@ def read_manifest(folder: Folder) -> Manifest:
     try:
         if stated != _checksum(document):
             raise damaged(folder, MANIFEST_FILE, "its content does not match its checksum")
-        return Manifest.model_validate(document)
+        manifest = Manifest.model_validate(document)
     except RecursionError:
         raise damaged(folder, MANIFEST_FILE, "it is nested too deeply") from None
     except ValidationError as error:
-        if error.errors()[0]["type"] not in _UNKNOWN:
-            raise damaged(folder, MANIFEST_FILE, first_fault(error)) from None
-        # The checksum holds, so its writer meant this. Skipping the field could change the answers.
-        raise NewerFormatError(
-            f"{folder.locate(MANIFEST_FILE)} uses something newer than this release knows "
-            f"({first_fault(error)}); upgrade svmserve"
-        ) from None
+        # The checksum holds, so its writer meant these parts, and other faults may only follow from them.
+        if parts := list(dict.fromkeys(_unknown_parts(error))):
+            raise _needs_newer_release(folder, parts) from None
+        raise damaged(folder, MANIFEST_FILE, first_fault(error)) from None
+    if parts := [f"arrays.{name}" for name in manifest.arrays.layout if not _READABLE_ARRAY.fullmatch(name)]:
+        raise _needs_newer_release(folder, parts)
+    return manifest
+
+
+def _unknown_parts(error: ValidationError) -> Iterator[str]:
+    """Each unknown field as its path, and each unknown kind or choice as PATH=VALUE."""
+    for fault in error.errors(include_url=False):
+        # A location also holds places in lists, and the members of a union, such as literal['imported'].
+        path = ".".join(step for step in fault["loc"] if isinstance(step, str) and "[" not in step)
+        if fault["type"] == "extra_forbidden":
+            yield path
+        elif fault["type"] == "literal_error":
+            yield f"{path}={fault['input']}"
+        elif fault["type"] == "union_tag_invalid":
+            yield f"{path}={fault['ctx']['tag']}"
+
+
+def _needs_newer_release(folder: Folder, parts: list[str]) -> NewerFormatError:
+    return NewerFormatError(
+        f"{folder.locate(MANIFEST_FILE)} needs what this release lacks: {listed(parts, 20)}; "
+        "upgrade svmserve here, or train the model without that"
+    )
 
 
 def _checksum(document: Mapping[str, Any]) -> str:
