@@ -1,12 +1,13 @@
 # Each target makes .venv itself. PYTHON must be 3.11 or later.
 PYTHON ?= python3
-JOBS ?= 2
+# One more than two cores, since tests of real servers often wait.
+JOBS ?= 3
 BIN := .venv/bin
 TOOLS := $(CURDIR)/.venv-tools
 export PATH := $(TOOLS)/bin:$(PATH)
-# Python then compiles only the modules that are used, once; pip would compile them all.
+# Python then compiles only the modules that are used, once.
 unexport PYTHONDONTWRITEBYTECODE
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
+INSTALL := $(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python --constraint constraints.txt
 NUMERIC := tests/kernels tests/solver tests/model tests/features tests/data/test_libsvm.py tests/training/test_tasks.py
 PROTOS := $(wildcard proto/svmserve/v1/*.proto)
 protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) $(PROTOS)
@@ -14,8 +15,7 @@ protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --pyi_out=
 OIP := svmserve/server/transport/oip/inference.binpb
 describe = $(BIN)/python -m grpc_tools.protoc -Iproto --descriptor_set_out=$(1) proto/inference/inference.proto
 
-.PHONY: help demo test test-slow tools lint format proto docs check-stubs benchmark
-.NOTPARALLEL:
+.PHONY: help demo test suite compile collect test-slow tools lint format proto docs check-stubs benchmark
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -23,20 +23,32 @@ help: ## List the targets
 demo: .venv/.runtime ## Train a model on real data, serve it and call it
 	$(BIN)/svmserve demo
 
-test: lint ## Run every check, then the tests; ARGS goes to pytest
-	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
+test: .venv/.dev ## Run every check beside the tests; ARGS goes to pytest
+	@$(MAKE) --no-print-directory --jobs 3 lint suite
+
+# In the files' own order: xdist would leave the files with a few long tests to the end.
+suite: compile collect
+	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
+
+# These two fill the caches of Numba and of bytecode, which every test process would otherwise fill at once.
+# Whatever fails here, the suite reports better.
+compile: .venv/.dev
+	-$(BIN)/python tests/warm_up.py
+
+collect: .venv/.dev
+	-$(BIN)/python -m pytest --collect-only $(ARGS) >/dev/null
 
 test-slow: .venv/.dev tools .venv-tools/.slow ## The image, Prometheus, other clients, AVX2 and bounds checks; needs Debian and root
 	KSERVE_PYTHON=$(TOOLS)/kserve/bin/python $(BIN)/python -m pytest -m slow $(ARGS)
 	NUMBA_CACHE_DIR=$(TOOLS)/avx2 NUMBA_CPU_NAME=x86-64-v3 NUMBA_CPU_FEATURES= $(BIN)/python -m pytest $(NUMERIC)
-	NUMBA_CACHE_DIR=$(TOOLS)/checked NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest $(NUMERIC)
+	NUMBA_CACHE_DIR=$(TOOLS)/checked NUMBA_BOUNDSCHECK=1 OPENBLAS_NUM_THREADS=2 $(BIN)/python -m pytest $(NUMERIC)
 
 tools: .venv-tools/.conda ## Install Helm, Compose, SeaweedFS and grpcurl with micromamba, for the tests that use them
 
 lint: .venv/.dev check-stubs ## Check style, types, import rules and the proto
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	nice $(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint proto
 
@@ -72,14 +84,15 @@ benchmark: .venv/.runtime ## Time training, scoring and serving beside their pee
 	npm install --prefix examples/node
 	@touch $@
 
-$(BIN)/pip:
+$(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("svmserve needs Python 3.11 or later: run make PYTHON=python3.11 ...")'
-	$(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt uv
 
-.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) --editable .
 	@touch $@
 
-.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) --editable '.[dev]'
 	@touch $@ .venv/.runtime

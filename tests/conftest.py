@@ -1,8 +1,14 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+# Before NumPy loads, here and in child processes: idle BLAS threads spin on cores that other tests need.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Imports and Numba's compiler make millions of lasting objects, which the default would search too often.
+gc.set_threshold(50_000)
 
 # No deadline, since the first example may wait for Numba to compile.
 settings.register_profile(
@@ -15,6 +21,11 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("quick"), max_examples=1000, derandomize=False)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def pytest_collection_finish():
+    """Spare later garbage collections the imported modules."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
