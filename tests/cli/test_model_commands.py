@@ -53,7 +53,8 @@ def test_predict_json_holds_the_same_answers_in_one_object(run, rows_file):
 
 def test_predict_through_a_server_matches_offline(run, trained_repo, rows_file, tmp_path):
     def ask(model, address):
-        return run("predict", model, rows_file, "--t", 0.5, "--server", address, "--repo", tmp_path)
+        remote = ("--server", address, "--retries", 1)
+        return run("predict", model, rows_file, "--t", 0.5, *remote, "--repo", tmp_path)
 
     async def serve_and_ask():
         async with Server(Settings(repo=trained_repo, port=0, http_port=0)).running() as server:

@@ -1,5 +1,6 @@
 """A writer for test_drills.py: `REPO SOURCE ACTION NUMBER`. It copies SOURCE, so it needs no Numba."""
 
+import multiprocessing
 import os
 import resource
 import signal
@@ -37,6 +38,21 @@ def die_at(step):
     sys.addaudithook(hook)
 
 
+def crowd(name, ready):
+    repository = module.Repository(repo)
+    rollouts = Rollouts(repository, "demo", by=name)
+    ready.wait()
+    for turn in range(3):
+        version = repository.publish("demo", None)
+        try:
+            rollouts.set_alias(f"{name}-{turn}", version if action == "crowd" else max(1, version - 4))
+        except ModelNotFoundError:
+            assert action == "crowd-pruning"
+        if action == "crowd-pruning":
+            rollouts.prune(1)
+        os.write(sys.stdout.fileno(), f"{name}-{turn} {version}\n".encode())  # One write, so lines never mix.
+
+
 if action in WORK:  # A child dies at each step in turn. The test looks at the repository in between.
     WORK[action]()  # So that imports add no steps.
     for step in count():
@@ -59,15 +75,12 @@ elif action == "full":
             WORK[name]()
         except RepositoryError as error:
             print(error)
-else:
-    print("ready", flush=True)
-    sys.stdin.readline()
-    for turn in range(3):
-        version = repository.publish("demo", None)
-        try:
-            rollouts.set_alias(f"w{number}-{turn}", version if action == "crowd" else max(1, version - 4))
-        except ModelNotFoundError:
-            assert action == "crowd-pruning"
-        if action == "crowd-pruning":
-            rollouts.prune(1)
-        print(version)
+else:  # NUMBER processes at once. They are forked, which spares each its imports.
+    processes = multiprocessing.get_context("fork")
+    ready = processes.Barrier(int(number), timeout=60)
+    writers = [processes.Process(target=crowd, args=(f"w{at}", ready)) for at in range(int(number))]
+    for writer in writers:
+        writer.start()
+    for writer in writers:
+        writer.join()
+    sys.exit(any(writer.exitcode for writer in writers))

@@ -74,16 +74,9 @@ def test_a_full_disk_changes_nothing(start, repository, folder, model):
 
 @pytest.mark.parametrize("action", ["crowd", "crowd-pruning"])
 def test_eight_writers_at_once_lose_nothing(start, repository, folder, action):
-    expected, writers = contents(folder), [start(action, number) for number in range(8)]
-    assert [writer.stdout.readline() for writer in writers] == ["ready\n"] * 8
-    for writer in writers:
-        writer.stdin.write("\n")
-    published = {
-        f"w{number}-{turn}": int(line)
-        for number, writer in enumerate(writers)
-        for turn, line in enumerate(writer.stdout)
-    }
-    assert [writer.wait() for writer in writers] == [0] * 8
+    expected, writers = contents(folder), start(action, 8)
+    published = {alias: int(version) for alias, version in map(str.split, writers.stdout)}
+    assert writers.wait() == 0
     assert sorted(published.values()) == list(range(2, 26))
     assert_whole(repository, expected)
     file = repository.rollout("demo")

@@ -68,8 +68,13 @@ def tokens(tmp_path):
     return path
 
 
+@pytest.fixture(autouse=True)
+def quick_polls(monkeypatch):
+    monkeypatch.setattr(f"{Access.__module__}._POLL_SECONDS", 0.05)
+
+
 def gets_in(server, **options):
-    with Client(server.grpc_address, **options) as client:
+    with Client(server.grpc_address, retries=1, **options) as client:
         try:
             return client.predict("ring", ROW).version == 2
         except (UnavailableError, UnauthenticatedError):
