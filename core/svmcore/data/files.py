@@ -16,10 +16,9 @@ from svmcore.data.formats.precomputed import gram_matrix, kernel_rows
 from svmcore.data.options import Layout, ReadOptions
 from svmcore.data.source import Source, source_name, text_blocks
 from svmcore.data.tables import model_datasets, training_dataset
-from svmcore.data.targets import LabelMap
 from svmcore.errors import DataFileError, InvalidFieldError
 from svmcore.model.spec import ModelSpec
-from svmcore.rows.labels import is_number
+from svmcore.rows.labels import LabelReader, is_number
 
 __all__ = [
     "Layout",
@@ -90,7 +89,7 @@ def _for_model(
 def _with_labels_mapped(dataset: Dataset, options: ReadOptions) -> Dataset:
     if not options.label_map:
         return dataset
-    renamed = LabelMap(options.label_map)
+    renamed = LabelReader(label_map=options.label_map).renamed
     labels = {label: ",".join(map(renamed, label.split(","))) for label in set(dataset.labels)}
     return replace(dataset, labels=np.array([labels[label] for label in dataset.labels], np.object_))
 

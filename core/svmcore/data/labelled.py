@@ -1,7 +1,7 @@
 """Rows with their labels and weights, from a file or from memory, as the Python API takes them."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -14,6 +14,7 @@ from svmcore.data.options import ReadOptions
 from svmcore.errors import InvalidFieldError
 from svmcore.model.spec import ModelSpec
 from svmcore.rows.frames import as_cells, as_rows, by_position, is_frame
+from svmcore.rows.labels import LabelReader, holds_lists
 from svmcore.rows.table import Table
 
 _ALSO_IN_MEMORY = ("task", "target", "drop", "weight", "missing", "index_base", "precomputed")
@@ -82,7 +83,8 @@ def _from_memory(
         recorded = {"file_columns": tuple(rows.columns), "target": target and rows.find(target, "target")}
         if target is not None:
             taken.append(rows.find(target, "target"))
-            labels = rows.columns[taken[-1]]
+            missing = (*options.missing, *(schema.missing if schema else ()))
+            labels = _without_marks(rows.columns[taken[-1]], missing, spec)
         if options.weight is not None:
             taken.append(rows.find(options.weight, "weights"))
             weights = rows.columns[taken[-1]]
@@ -101,11 +103,11 @@ def _from_memory(
         weights = None if weights is None else np.asarray(weights, np.float64)
     except (TypeError, ValueError) as error:
         raise InvalidFieldError("weights", str(error), "give a number for each row") from None
-    labels = None if labels is None else _labels(labels, spec.classes if spec else ())
+    labels = None if labels is None else _labels(labels)
     return Labelled(rows=rows, labels=labels, weights=weights, recorded=recorded)
 
 
-def _labels(labels: Any, classes: Sequence[str]) -> list[Any]:
+def _labels(labels: Any) -> list[Any]:
     if isinstance(labels, str):
         raise InvalidFieldError("labels", f"got the text {labels[:60]!r}", "to name a column, use target")
     if len(shape := getattr(labels, "shape", ())) > 1:  # Its rows would pass for lists of topics.
@@ -114,8 +116,13 @@ def _labels(labels: Any, classes: Sequence[str]) -> list[Any]:
             raise InvalidFieldError("labels", f"got a matrix of shape {shape}", cure)
         labels = np.asarray(labels).ravel()
     cells = as_cells(labels)
-    if isinstance(cells, np.ndarray):
-        return list(cells.tolist())
-    spelled = {label.casefold(): label for label in classes}
-    truths = [spelled.get(word, word) for word in ("false", "true")]
-    return [truths[cell] if isinstance(cell, bool) else cell for cell in cells]
+    return list(cells.tolist()) if isinstance(cells, np.ndarray) else cells
+
+
+def _without_marks(cells: Any, missing: tuple[str, ...], spec: ModelSpec | None) -> Any:
+    """A table's own marks of a missing value hold for its target too, as they do in a file."""
+    if not missing or holds_lists(cells) or (spec and spec.task == "multilabel"):
+        return cells
+    labels = LabelReader(spec.classes if spec else (), missing=missing).read(cells)
+    # If the only classes are 0 and 1, a mark 0 can only be meant for the features.
+    return labels if spec or len(set(labels) - {None}) > 1 else cells

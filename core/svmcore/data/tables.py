@@ -11,10 +11,10 @@ from svmcore.base.messages import listed, shown
 from svmcore.data.chunks import Cells, Chunk, as_list, joined
 from svmcore.data.dataset import AnyRows, Dataset
 from svmcore.data.options import Layout, ReadOptions
-from svmcore.data.targets import TargetReader, cell_text, holds_lists, may_be_topics, texts
+from svmcore.data.targets import TargetReader, texts
 from svmcore.errors import DataFileError, InvalidFieldError
 from svmcore.rows.cells import CellError, Marks, to_number
-from svmcore.rows.labels import canonical_label, is_number
+from svmcore.rows.labels import LabelReader, cell_text, holds_lists, is_number, may_be_topics
 from svmcore.rows.numerals import NumberReader, is_plain
 from svmcore.rows.table import Table, matching_name
 
@@ -213,7 +213,8 @@ class _ModelReader:
             fitting = [
                 n
                 for n in (names[-1], names[0])
-                if {canonical_label(cell_text(c)) for c in texts(chunk.columns[n])} <= labels
+                if not holds_lists(cells := texts(chunk.columns[n]))
+                and set(LabelReader(self._layout.labels).read(cells)) <= labels
             ]
             roles = replace(roles, target=[*named, *fitting, names[-1]][0])
             if not named:

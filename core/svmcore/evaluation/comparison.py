@@ -15,7 +15,7 @@ from svmcore.errors import InputError, InvalidFieldError
 from svmcore.evaluation import paired
 from svmcore.evaluation.tallies import Tally, class_tallies, topic_tallies, value_tallies
 from svmcore.model.spec import ModelSpec
-from svmcore.training.targets import label_texts, regression_values, topics_of
+from svmcore.rows.labels import read_labels
 
 MIN_BOOTSTRAP_ROWS = 30
 MAX_CONFIDENCE = 0.99  # Beyond it, too few resamples lie outside the interval to place its ends.
@@ -135,11 +135,12 @@ def compare(
 
 
 def _tallies(side: Answered, other: ModelSpec) -> dict[str, Tally]:
+    truth = read_labels(side.labels, side.spec.task, side.spec.classes)
     if side.spec.task == "multilabel":
-        return topic_tallies(side.prediction, list(map(topics_of, side.labels)), other.classes)
+        return topic_tallies(side.prediction, truth, other.classes)
     if side.spec.task == "regression":
-        return value_tallies(side.prediction, regression_values(label_texts(side.labels)))
-    return class_tallies(side.prediction, label_texts(side.labels), side.spec.classes, other.classes)
+        return value_tallies(side.prediction, truth)
+    return class_tallies(side.prediction, truth, side.spec.classes, other.classes)
 
 
 def _bootstrap(

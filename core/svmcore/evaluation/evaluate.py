@@ -8,13 +8,12 @@ from svmcore.errors import InvalidFieldError
 from svmcore.evaluation.classification import Evaluation, evaluate_classes, evaluate_topics
 from svmcore.evaluation.regression import RegressionEvaluation, evaluate_regression
 from svmcore.model.spec import ModelSpec
-from svmcore.training.targets import label_texts, regression_values, topics_of
+from svmcore.rows.labels import read_labels
 
 
 def check_labels(labels: Collection[Any], spec: ModelSpec) -> None:
     """Refuse a row whose label `evaluate` would refuse, for a caller that reads a batch at a time."""
-    if spec.task == "regression":
-        regression_values(label_texts(labels))
+    read_labels(labels, spec.task, spec.classes)
 
 
 def evaluate(
@@ -23,8 +22,9 @@ def evaluate(
     """Measure a model's answers against the true `labels`, given as for training."""
     if len(labels) != len(prediction):
         raise InvalidFieldError("labels", f"got {len(labels)} for {len(prediction)} rows", "give one per row")
+    truth = read_labels(labels, spec.task, spec.classes)
     if spec.task == "multilabel":
-        return evaluate_topics(prediction, list(map(topics_of, labels)))
+        return evaluate_topics(prediction, truth)
     if spec.task == "regression":
-        return evaluate_regression(prediction, regression_values(label_texts(labels)))
-    return evaluate_classes(prediction, label_texts(labels), spec.classes)
+        return evaluate_regression(prediction, truth)
+    return evaluate_classes(prediction, truth, spec.classes)

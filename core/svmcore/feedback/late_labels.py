@@ -16,12 +16,12 @@ from svmcore.data.chunks import Chunk, Expected, joined
 from svmcore.data.formats.opening import LibsvmText, open_file
 from svmcore.data.options import ReadOptions
 from svmcore.data.source import Source, source_name, text_blocks
-from svmcore.data.targets import TargetReader, cell_text, texts
+from svmcore.data.targets import TargetReader, texts
 from svmcore.errors import DataFileError
 from svmcore.feedback.log_format import FILE_PREFIX, FILE_SUFFIX, restored
 from svmcore.model.spec import ModelSpec
 from svmcore.rows.cells import Marks
-from svmcore.rows.labels import canonical_label, is_number
+from svmcore.rows.labels import canonical_label, cell_text, is_number
 from svmcore.rows.numerals import NumberReader
 from svmcore.rows.table import Table, matching_name
 from svmcore.store.repository import StoredModel

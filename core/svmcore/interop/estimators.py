@@ -17,6 +17,7 @@ from svmcore.base.arrays import Array, FloatArray, IntArray
 from svmcore.base.progress import silent
 from svmcore.errors import InvalidFieldError, TooLargeError
 from svmcore.interop.estimators_base import BaseSvm, KernelChoice
+from svmcore.interop.foreign import class_names
 from svmcore.model.spec import MAX_CLASSES, Calibration, ModelSpec, Voting
 from svmcore.model.voting import pairs
 from svmcore.training.answers.machine_curves import fit_curves
@@ -24,7 +25,7 @@ from svmcore.training.examples import Examples
 from svmcore.training.machines.fitter import Fitter, Machines
 from svmcore.training.machines.problems import Setting
 from svmcore.training.options import TrainOptions
-from svmcore.training.targets import Targets, label_texts
+from svmcore.training.targets import Targets
 from svmcore.training.train import cross_validate
 
 
@@ -114,7 +115,7 @@ class _Classifier(ClassifierMixin, _Deciding):  # type: ignore[misc]
             raise InvalidFieldError("y", f"got {count} class", cure)
         if count > MAX_CLASSES:
             raise TooLargeError(f"{count:,} classes; the most is {MAX_CLASSES}")
-        labels = tuple(label_texts(self.classes_[self._present].tolist()))
+        labels = class_names(self.classes_[self._present])
         task: Any = "binary" if count == 2 else "multiclass"
         return Targets(task, labels, np.searchsorted(self._present, places)), weights
 

@@ -28,7 +28,7 @@ from svmcore.model.spec import (
     Voting,
 )
 from svmcore.model.voting import pairs
-from svmcore.rows.labels import canonical_label, is_number
+from svmcore.rows.labels import canonical_label, class_named, is_number
 from svmcore.store.documents import first_fault
 
 ONE_CLASS_LABELS = ("-1", "1")
@@ -69,10 +69,9 @@ class Foreign:
             return self
         if label is None:
             label = max(self.classes, key=float) if all(map(is_number, self.classes)) else self.classes[1]
-        label = label if label in self.classes else canonical_label(label)
-        if label not in self.classes:
+        if (found := class_named(label, self.classes)) is None:
             raise InvalidFieldError("positive", f"got {label!r}", f"use one of {listed(self.classes)}")
-        return self if label == self.classes[1] else self.reversed()
+        return self if found == self.classes[1] else self.reversed()
 
     def reversed(self) -> "Foreign":
         """The same binary model, with its classes the other way round."""
@@ -176,3 +175,8 @@ def _mirrored(curve: Calibration) -> Calibration:
         scores=tuple(-score for score in reversed(curve.scores)),
         probabilities=tuple(1.0 - chance for chance in reversed(curve.probabilities)),
     )
+
+
+def class_names(classes: Any) -> tuple[str, ...]:
+    """Of an estimator's `classes_`. To scikit-learn each spelling is a class, so text stays as it is."""
+    return tuple(one if isinstance(one, str) else canonical_label(str(one)) for one in classes.tolist())

@@ -21,6 +21,7 @@ from svmcore.interop.foreign import (
     ONE_CLASS_LABELS,
     ONE_VS_REST,
     Foreign,
+    class_names,
     classifier,
     kernel_of,
     pair_coefficients,
@@ -30,7 +31,6 @@ from svmcore.interop.foreign import (
 )
 from svmcore.model.model import Model
 from svmcore.model.spec import Calibration, Isotonic, Origin, Sigmoid, Voting
-from svmcore.training.targets import label_texts
 
 # Types are matched exactly, since a subclass may answer in another way.
 _KERNEL_MACHINES = (SVC, NuSVC, SVR, NuSVR, OneClassSVM)
@@ -96,7 +96,7 @@ def _matrix(values: Any) -> Csr:
 
 
 def _labels(estimator: Any) -> tuple[str, ...]:
-    return tuple(label_texts(estimator.classes_.tolist()))
+    return class_names(estimator.classes_)
 
 
 def _kernel_machine(svm: Any) -> Foreign:

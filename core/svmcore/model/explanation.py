@@ -12,7 +12,7 @@ from svmcore.base.arrays import Csr, FloatArray, IntArray, Rows, with_width
 from svmcore.base.messages import listed
 from svmcore.base.stored import read_array
 from svmcore.errors import InvalidFieldError
-from svmcore.rows.labels import canonical_label
+from svmcore.rows.labels import class_named
 from svmcore.rows.table import Table
 
 if TYPE_CHECKING:
@@ -150,9 +150,8 @@ def class_number(spec: "ModelSpec", field: str, label: str) -> int:
     """The place of a class or topic that a caller named in `field`."""
     if spec.task not in ("multiclass", "multilabel"):
         raise InvalidFieldError(field, f"a {spec.task} model has only one score", "leave it out")
-    for spelling in (label, canonical_label(label)):
-        if spelling in spec.classes:
-            return spec.classes.index(spelling)
+    if (found := class_named(label, spec.classes)) is not None:
+        return spec.classes.index(found)
     raise InvalidFieldError(field, f"got {label[:100]!r}", f"use one of {listed(spec.classes)}")
 
 

@@ -10,12 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from svmcore.rows.labels import canonical_label, is_number
+from svmcore.rows.labels import USUAL_MISSING, is_number, normal_mark
 from svmcore.rows.table import normal_text
 
-USUAL_MISSING = frozenset(
-    {"", "?", "-", "--", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"}
-)
 # Full-width digits and signs, as East Asian keyboards type them. NFKC would also turn 10² into 102.
 _AS_ASCII = {code + 0xFEE0: code for code in b"+-.0123456789"} | {ord("\N{MINUS SIGN}"): ord("-")}
 
@@ -35,10 +32,6 @@ class Marks:
         if isinstance(cell, str):
             return len(cell) < 200 and normal_mark(cell) in self.words if cell.strip() else True
         return cell is None or (is_real(cell) and (cell != cell or cell in self.numbers))
-
-
-def normal_mark(text: str) -> str:
-    return canonical_label(normal_text(text))
 
 
 def is_real(cell: Any) -> bool:

@@ -15,8 +15,7 @@ from svmcore.base.arrays import Array, FloatArray, IntArray, Rows, compact, nonz
 from svmcore.base.messages import listed
 from svmcore.errors import InvalidFieldError, InvalidRowError
 from svmcore.model.model import Model
-from svmcore.rows.labels import canonical_label
-from svmcore.training.targets import label_texts, topics_of
+from svmcore.rows.labels import read_labels
 
 _MAX_ITERATIONS = 1000
 _UNSEEN_LOGIT = -30.0  # For a class without training rows: finite, so that its log loss is too.
@@ -34,12 +33,12 @@ def logistic_baseline(
     if len(train_labels) != train.shape[0]:
         problem = f"got {len(train_labels)} for {train.shape[0]} rows"
         raise InvalidFieldError("labels", problem, "give one per row")
+    labels = read_labels(train_labels, task, classes)
     used = np.flatnonzero(nonzeros_per_column(train))
     if used.size:  # The other columns' weights would be 0, and there may be millions of them.
         train, test = compact(train[:, used]), test[:, used]
     if task == "multilabel":
-        topics = [set(topics_of(label)) for label in train_labels]
-        columns = (np.array([topic in own for own in topics], np.int64) for topic in classes)
+        columns = (np.array([topic in own for own in labels], np.int64) for topic in classes)
         scores = np.stack([_log_odds(_logits(train, has, 2, test)) for has in columns], axis=1)
         return Prediction(
             classes=classes,
@@ -49,10 +48,7 @@ def logistic_baseline(
             class_decisions=decide(scores, 0.0, 0.0),
             class_bounds=(Bounds(),) * len(classes),
         )
-    logits, names = (
-        _logits(train, _places(train_labels, classes), len(classes), test),
-        np.array(classes, object),
-    )
+    logits, names = _logits(train, _places(labels, classes), len(classes), test), np.array(classes, object)
     if task == "binary":
         scores = _log_odds(logits)
         return Prediction(
@@ -82,13 +78,13 @@ def _features(model: Model, rows: Any) -> Rows:
     return with_width(features, model.support_vectors.shape[1]) if sparse.issparse(features) else features
 
 
-def _places(labels: Sequence[Any] | Array, classes: tuple[str, ...]) -> IntArray:
-    known, texts = {label: place for place, label in enumerate(classes)}, label_texts(labels)
-    places = np.array([known.get(text, known.get(canonical_label(text), -1)) for text in texts], np.int64)
+def _places(labels: list[str], classes: tuple[str, ...]) -> IntArray:
+    known = {label: place for place, label in enumerate(classes)}
+    places = np.array([known.get(label, -1) for label in labels], np.int64)
     if places.min() < 0:
         row = int(places.argmin())
         cure = f"give the baseline the model's training data, whose labels are {listed(classes)}"
-        raise InvalidRowError(row, "label", f"the model has no class {texts[row][:60]!r}", cure)
+        raise InvalidRowError(row, "label", f"the model has no class {labels[row][:60]!r}", cure)
     return places
 
 

@@ -13,7 +13,7 @@ from svmcore.base.messages import listed
 from svmcore.errors import InputError, InvalidFieldError, InvalidRowError
 from svmcore.model.model import Model
 from svmcore.model.spec import ModelSpec, StoredBounds
-from svmcore.rows.labels import canonical_label
+from svmcore.rows.labels import LabelReader, label_values
 from svmcore.rows.table import Table
 from svmcore.training.answers.certification import Scored
 from svmcore.training.answers.familiarity import with_policy
@@ -23,7 +23,7 @@ from svmcore.training.examples import Examples, checked_weights
 from svmcore.training.machines.held_out import HeldOut
 from svmcore.training.options import AnswerOptions
 from svmcore.training.suitability import check_task
-from svmcore.training.targets import Targets, label_texts, regression_values, topics_of
+from svmcore.training.targets import Targets, weightless
 
 _CHOOSING_ONE_IN = 3  # The test needs the rows more than the choice of where to start it does.
 _CHUNK_ROWS = 1024
@@ -50,6 +50,11 @@ def calibrate(
         with_policy(_stripped(model, options), options),
         rows if kept.size == weights.size else rows[kept],
     )
+    if model.spec.task != "regression":
+        reader = LabelReader(model.spec.classes, multilabel=model.spec.task == "multilabel")
+        labels = reader.read_all(labels, kept.tolist())
+        if remark := weightless(labels, [labels[at] for at in kept]):
+            warn(remark)
     try:
         targets = _targets(model.spec, [labels[at] for at in kept], warn)
         held_out = HeldOut.of(model.score_chunks(rows), targets, model.spec.voting)
@@ -98,35 +103,26 @@ def _stripped(model: Model, options: AnswerOptions) -> Model:
 
 
 def _targets(spec: ModelSpec, labels: list[Any], warn: Callable[[str], None]) -> Targets:
-    """The labels in the model's own terms."""
+    """From labels that are read already, but for regression."""
     if spec.task == "regression":
-        return Targets(spec.task, (), regression_values(label_texts(labels)))
-    places, cure = (
-        {label: at for at, label in enumerate(spec.classes)},
-        f"the model knows {listed(spec.classes)}",
-    )
-
-    def place(label: str) -> int:
-        return places[label] if label in places else places.get(canonical_label(label), -1)
-
+        return Targets(spec.task, (), label_values(labels))
+    places = {label: at for at, label in enumerate(spec.classes)}
+    cure = f"the model knows {listed(spec.classes)}"
     if spec.task == "multilabel":
         present = np.zeros((len(labels), len(places) + 1), np.bool_)  # The last column takes unknown topics.
-        unknown: set[str] = set()
-        for row, topics in enumerate(map(topics_of, labels)):
-            present[row, list(map(place, topics))] = True
-            unknown.update(topic for topic in topics if place(topic) < 0)
+        for row, topics in enumerate(labels):
+            present[row, [places.get(topic, -1) for topic in topics]] = True
         if not present[:, :-1].any():
             raise InvalidFieldError("labels", "no row has one of the model's topics", cure)
-        if unknown:
+        if unknown := {topic for topics in labels for topic in topics} - places.keys():
             warn(f"topics that the model does not know are left out: {listed(sorted(unknown))}")
         return Targets(spec.task, spec.classes, present[:, :-1])
-    texts = label_texts(labels)
-    values = np.fromiter(map(place, texts), np.int64, len(texts))
+    values = np.array([places.get(label, -1) for label in labels], np.int64)
     if values[row := int(values.argmin())] < 0:  # To drop such rows would hide errors from the guarantee.
-        raise InvalidRowError(row, "label", f"got {texts[row][:60]!r}", cure)
+        raise InvalidRowError(row, "label", f"got {labels[row][:60]!r}", cure)
     if (values == values[0]).all():
         cure = "give rows like those that the model will meet, with at least two classes"
-        raise InvalidFieldError("labels", f"every row has the class {texts[0]!r}", cure)
+        raise InvalidFieldError("labels", f"every row has the class {labels[0]!r}", cure)
     return Targets(spec.task, spec.classes, values)
 
 

@@ -1,8 +1,7 @@
 """From users' labels to a task and its targets."""
 
-import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,11 +11,17 @@ from svmcore.base.arrays import Array, IntArray
 from svmcore.base.messages import listed
 from svmcore.errors import InvalidFieldError, InvalidRowError, TooLargeError
 from svmcore.model.spec import MAX_CLASSES, MAX_TOPICS, Task
-from svmcore.rows.labels import canonical_label, is_number
+from svmcore.rows.labels import (
+    LISTS,
+    LabelReader,
+    class_named,
+    find_class,
+    holds_lists,
+    is_number,
+    label_values,
+)
 
 _REGRESSION_STRATA = 10
-_LARGEST_VALUE = 1e100
-_LISTS = list, tuple, set, frozenset, np.ndarray
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,31 +59,36 @@ def encode_targets(
     task: str | None,
     positive: str | None = None,
     preferred_positive: str | None = None,
+    *,
+    kept: IntArray | None = None,
+    warn: Callable[[str], None] = lambda _: None,
 ) -> Targets:
-    """`task` is as in `TrainOptions`. A label is text, a number, or a list of those."""
+    """The targets of the rows `kept`, which are those with a weight. `task` is as in `TrainOptions`."""
+    rows = range(len(labels)) if kept is None else kept.tolist()
     if task == "one-class":
-        return Targets("one-class", ("-1", "1"), np.ones(len(labels), np.int64))
-    kinds = set(map(type, labels))
-    if task == "multilabel" or any(issubclass(kind, _LISTS) for kind in kinds):
-        if task not in (None, "multilabel"):
-            raise InvalidFieldError(
-                "task", f"{task} takes one label per row, but some have lists", "use multilabel"
-            )
-        return _topics(labels)
-    if kinds == {float} and (task == "regress" or (task is None and len(set(labels)) > MAX_CLASSES)):
-        numbers = np.array(labels)  # Spelling each one and reading it back would give the same.
-        if (np.abs(numbers) <= _LARGEST_VALUE).all():
-            return Targets("regression", (), numbers)
-    texts = label_texts(labels)
+        return Targets("one-class", ("-1", "1"), np.ones(len(rows), np.int64))
+    own = [labels[row] for row in rows]
+    kinds = set(map(type, own))
+    if task not in (None, "multilabel") and any(issubclass(kind, LISTS) for kind in kinds):
+        problem = f"{task} takes one label per row, but some have lists"
+        raise InvalidFieldError("task", problem, "use multilabel")
+    if task == "regress" or (task is None and kinds == {float} and len(set(own)) > MAX_CLASSES):
+        return _values(own, rows)
+    multilabel = task == "multilabel" or (task is None and holds_lists(own))
+    read = LabelReader(multilabel=multilabel).read_all(labels, rows)
+    texts = [read[row] for row in rows]
+    if not multilabel and task is None and _looks_continuous(Counter(texts)):
+        return _values(texts, rows)
+    if remark := weightless(read, texts):
+        warn(remark)
+    if multilabel:
+        return _topics(texts)
     counts = Counter(texts)
-    if "" in counts:
-        raise InvalidRowError(texts.index(""), "label", "there is none", "label every row")
-    if task == "regress" or (task is None and _looks_continuous(counts)):
-        return Targets("regression", (), regression_values(texts))
     classes = _sorted(counts)
     if len(classes) < 2:
         cure = "give rows of at least two classes, or use the task one-class"
-        raise InvalidFieldError("labels", f"there is only one class, {listed(classes)}", cure)
+        problem = f"there is only one class, {listed(classes)}" + (f" ({remark})" if remark else "")
+        raise InvalidFieldError("labels", problem, cure)
     if len(classes) > MAX_CLASSES:
         raise TooLargeError(
             f"{len(classes):,} classes; the most is {MAX_CLASSES}. For quantities, use the task regress"
@@ -90,42 +100,22 @@ def encode_targets(
     return Targets("binary" if len(classes) == 2 else "multiclass", tuple(classes), values)
 
 
-def label_texts(labels: Collection[Any]) -> list[str]:
-    """Text stays as it is spelled, and numbers take their canonical spelling."""
-    if set(map(type, labels)) in ({int}, {float}):
-        spellings = {label: _spelled(label) for label in set(labels)}
-        return list(map(spellings.__getitem__, labels))
-    return [label if isinstance(label, str) else _spelled(label) for label in labels]
+def weightless(labels: Sequence[Any], weighted: Sequence[Any]) -> str | None:
+    """A warning about the classes or topics among `labels` that are not among the `weighted` ones."""
+
+    def named(some: Sequence[Any]) -> set[str]:
+        return {name for one in set(some) if one for name in ([one] if isinstance(one, str) else one)}
+
+    if len(labels) == len(weighted) or not (lost := named(labels) - named(weighted)):
+        return None
+    return f"every row of {listed(_sorted(lost))} has the weight 0, so nothing is learned about it"
 
 
-def topics_of(label: Any) -> list[str]:
-    """A list's topics, or those of a text with commas between them."""
-    topics = label_texts(label) if _is_list(label) else label_texts([label])[0].split(",")
-    return [topic.strip() for topic in topics if topic.strip()]
-
-
-def regression_values(texts: list[str]) -> Array:
-    for row, text in enumerate(texts):
-        if not is_number(text) or abs(float(text)) > _LARGEST_VALUE:
-            raise InvalidRowError(row, "label", f"got {text[:60]!r}", "regression needs numbers within 1e100")
-    return np.array(texts, dtype=np.float64)
-
-
-def find_class(field: str, label: str, classes: Collection[str]) -> str:
-    """The class that an option means by `label`."""
-    for spelling in (label, canonical_label(label)):
-        if spelling in classes:
-            return spelling
-    raise InvalidFieldError(field, f"no row has the label {label!r}", f"use one of {listed(classes)}")
-
-
-def _spelled(label: Any) -> str:
-    missing = label is None or (isinstance(label, float) and math.isnan(label))
-    return "" if missing else canonical_label(str(label))
-
-
-def _is_list(label: Any) -> bool:
-    return isinstance(label, _LISTS)
+def _values(labels: Sequence[Any], rows: Sequence[int]) -> Targets:
+    try:
+        return Targets("regression", (), label_values(labels))
+    except InvalidRowError as error:
+        raise error.shifted(rows[error.row] - error.row) from None
 
 
 def _sorted(labels: Collection[str]) -> list[str]:
@@ -142,8 +132,7 @@ def _looks_continuous(counts: Counter[str]) -> bool:
     return len(counts) > MAX_CLASSES or (len(counts) > 20 and 10 * thin >= len(counts))
 
 
-def _topics(labels: Sequence[Any]) -> Targets:
-    rows = [topics_of(label) for label in labels]
+def _topics(rows: Sequence[tuple[str, ...]]) -> Targets:
     topics = _sorted({topic for row in rows for topic in row})
     if not topics:
         raise InvalidFieldError("labels", "no row has a topic", "give some rows one or more")
@@ -162,8 +151,8 @@ def _positive(classes: list[str], counts: Counter[str], asked: str | None, prefe
     """The one `asked` for, else the `preferred` one, else the greater number, yes or true, else the rarer."""
     if asked is not None:
         return find_class("positive", asked, classes)
-    if preferred is not None and preferred in classes:
-        return preferred
+    if preferred is not None and (kept := class_named(preferred, classes)):
+        return kept
     if all(map(is_number, classes)):
         return classes[1]
     affirmative = [label for label in classes if label.casefold() in ("yes", "true")]

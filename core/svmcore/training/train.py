@@ -141,10 +141,9 @@ def _examples(
         raise InvalidFieldError("labels", f"got {len(labels)} for {count} rows", "give one per row")
     weights = checked_weights(weights, count)
     kept = np.flatnonzero(weights)
-    if kept.size < count:
-        rows, labels = rows[kept], [labels[at] for at in kept]
+    targets = encode_targets(labels, options.task, options.positive, preferred, kept=kept, warn=warn)
+    rows = rows[kept] if kept.size < count else rows
     try:
-        targets = encode_targets(labels, options.task, options.positive, preferred)
         columns = infer_columns(rows, options, warn) if isinstance(rows, Table) else ()
         if isinstance(rows, Table):
             warn_of_suspects(rows, columns, targets, options.missing, warn)

@@ -10,8 +10,7 @@ from svmcore.base.messages import shown
 from svmcore.data.chunks import Expected
 from svmcore.data.options import ReadOptions
 from svmcore.errors import DataFileError
-from svmcore.rows.cells import USUAL_MISSING
-from svmcore.rows.labels import is_number
+from svmcore.rows.labels import USUAL_MISSING, is_number
 from svmcore.rows.numerals import is_numeral
 from svmcore.rows.table import normal_text
 

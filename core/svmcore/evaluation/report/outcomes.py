@@ -10,7 +10,7 @@ from svmcore.answers.prediction import Prediction
 from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray
 from svmcore.errors import InputError
 from svmcore.model.spec import ModelSpec
-from svmcore.training.targets import label_texts, topics_of
+from svmcore.rows.labels import read_labels
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,13 +33,14 @@ class Outcomes:
 
     @classmethod
     def of(cls, prediction: Prediction, labels: Collection[Any], spec: ModelSpec) -> Self:
+        labels = read_labels(labels, spec.task, spec.classes)
         codes = {label: code for code, label in enumerate(spec.classes)}
         if spec.task == "multilabel":
             return cls._of_topics(prediction, labels, codes)
         scores, decisions = prediction.scores, prediction.decisions
         if prediction.labels is None or scores is None or decisions is None:
             raise InputError("these answers have no labels")
-        truth = np.array([codes.get(label, len(codes)) for label in label_texts(labels)])
+        truth = np.array([codes.get(label, len(codes)) for label in labels])
         given, by_class = np.array([codes[label] for label in prediction.labels]), prediction.class_scores
         return cls(
             class_scores=np.column_stack([-scores, scores]) if by_class is None else by_class,
@@ -60,7 +61,7 @@ class Outcomes:
             raise InputError("these answers have no topics")
         members = np.zeros(scores.shape, np.bool_)
         for row, own in zip(members, labels, strict=True):
-            row[[codes[topic] for topic in topics_of(own) if topic in codes]] = True
+            row[[codes[topic] for topic in own if topic in codes]] = True
         present, selected = members.ravel(), prediction.class_selected.ravel()
         return cls(
             class_scores=scores,

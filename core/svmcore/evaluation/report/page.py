@@ -20,7 +20,7 @@ from svmcore.evaluation.report.class_charts import class_charts
 from svmcore.evaluation.report.outcomes import Outcomes
 from svmcore.evaluation.report.value_charts import value_charts
 from svmcore.model.spec import ModelSpec
-from svmcore.training.targets import label_texts, regression_values
+from svmcore.rows.labels import read_labels
 
 
 def write_report(
@@ -43,7 +43,7 @@ def write_report(
     closing: list[tables.Grid] = []
     with matplotlib.style.context("default"):  # Whatever the user's matplotlibrc says.
         if isinstance(evaluation, RegressionEvaluation):
-            charts = list(value_charts(regression_values(label_texts(labels)), spec, prediction))
+            charts = list(value_charts(read_labels(labels, spec.task, ()), spec, prediction))
         else:
             outcomes = Outcomes.of(prediction, labels, spec)
             charts = list(class_charts(outcomes, spec, prediction, evaluation))

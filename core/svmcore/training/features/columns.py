@@ -13,9 +13,9 @@ from svmcore.base.messages import listed
 from svmcore.errors import InvalidFieldError, InvalidRowError, TooLargeError
 from svmcore.features.schema import MAX_FIELDS, DateOrder
 from svmcore.features.words import words
-from svmcore.rows.cells import CellError, Marks, is_real, normal_mark, to_number
+from svmcore.rows.cells import CellError, Marks, is_real, to_number
 from svmcore.rows.dates import to_days
-from svmcore.rows.labels import is_number
+from svmcore.rows.labels import is_number, normal_mark
 from svmcore.rows.table import Table
 from svmcore.training.options import TrainOptions
 

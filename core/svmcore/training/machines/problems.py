@@ -10,10 +10,11 @@ from svmcore.base.arrays import FloatArray, IntArray
 from svmcore.errors import InvalidFieldError
 from svmcore.model.spec import Task
 from svmcore.model.voting import pairs
+from svmcore.rows.labels import find_class
 from svmcore.solver import formulations
 from svmcore.solver.dual import Dual
 from svmcore.training.options import TrainOptions
-from svmcore.training.targets import Targets, find_class
+from svmcore.training.targets import Targets
 
 Formulation: TypeAlias = Literal["c-svc", "hard-margin", "nu-svc", "epsilon-svr", "nu-svr", "one-class"]
 
@@ -88,8 +89,11 @@ def class_costs(targets: Targets, weights: FloatArray, options: TrainOptions) ->
             )
         totals = np.bincount(targets.values, weights, costs.size)
         return np.asarray(np.divide(weights.sum() / costs.size, totals, out=costs, where=totals > 0))
-    for label, cost in (options.class_weight or {}).items():
-        costs[targets.classes.index(find_class("class_weight", str(label), targets.classes))] = cost
+    named = [find_class("class_weight", label, targets.classes) for label in options.class_weight or ()]
+    for label, cost in zip(named, (options.class_weight or {}).values(), strict=True):
+        if named.count(label) > 1:
+            raise InvalidFieldError("class_weight", f"it names {label!r} twice", "give each class one cost")
+        costs[targets.classes.index(label)] = cost
     return costs
 
 
