@@ -18,7 +18,7 @@ from benchmarks.serving.peers import free_ports
 from svmcore.base.urls import file_system
 from svmcore.errors import DataFileError, InputError, RepositoryError
 from svmcore.store import bucket
-from svmcore.store.folder import open_folder
+from svmcore.store.opening import open_folder
 from svmcore.store.repository import Repository
 from svmcore.store.rollouts import Rollouts
 from svmserve.client import Client

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
-from svmcore.base.extras import optional_module
 from svmcore.errors import is_interrupt
 
 Item = TypeVar("Item")
@@ -107,16 +106,6 @@ class SerialWorkers(Workers):
 
     def check(self) -> None:
         self._check()
-
-
-def open_workers(threads: int | None, scheduler: str | None = None) -> Workers:
-    """`threads` of this machine, by default all; with the Dask cluster at `scheduler`, if there is one."""
-    if scheduler is None:
-        return Workers(threads or available_cpus())
-    optional_module("distributed", "dask")
-    from svmcore.compute.cluster import Cluster
-
-    return Cluster(scheduler, threads or available_cpus())
 
 
 def available_cpus() -> int:

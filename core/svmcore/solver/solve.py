@@ -192,7 +192,7 @@ class _Solver:
         self.gram.add_exactly(self.state.output, rows, sources, self.coefficients[sources])
 
     def settled(self, verify: bool) -> Violations | None:
-        """The violations, if their gap is below `tol`. With `verify`, the rows in doubt are first made exact."""
+        """The violations, if their gap is below `tol`. With `verify`, borderline rows are made exact."""
         while (violations := self.violations()).gap < self.tol:
             if self.error_bound.max() <= (0.0 if verify else self.tol):
                 return violations

@@ -4,10 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import TypeAlias
-
-from svmcore.base.urls import is_url
 
 Location: TypeAlias = str | os.PathLike[str]
 """A folder's path, or s3://BUCKET/PREFIX."""
@@ -78,10 +75,3 @@ class Folder(ABC):
     @abstractmethod
     def leftovers(self) -> list[str]:
         """The entries that killed writers left. A live writer's are told apart by their age."""
-
-
-def open_folder(location: Location) -> Folder:
-    from svmcore.store.bucket import BucketFolder
-    from svmcore.store.local import LocalFolder
-
-    return BucketFolder.at(location) if is_url(location) else LocalFolder(Path(location))

@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 
 from svmcore.errors import DamagedModelError, ModelNotFoundError, SvmError, TooLargeError
 from svmcore.store.documents import MAX_DOCUMENT_BYTES, damaged, first_fault, read_file
-from svmcore.store.folder import Folder, Location, open_folder
+from svmcore.store.folder import Folder, Location
 from svmcore.store.manifest import (
     FORMAT_VERSION,
     MANIFEST_FILE,
@@ -23,6 +23,7 @@ from svmcore.store.manifest import (
     encode_manifest,
     read_manifest,
 )
+from svmcore.store.opening import open_folder
 from svmcore.store.self_test import SelfTest
 
 if TYPE_CHECKING:

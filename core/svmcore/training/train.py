@@ -11,7 +11,7 @@ from svmcore.base.arrays import Array, checked_rows, compact
 from svmcore.base.messages import listed
 from svmcore.base.progress import Progress, silent
 from svmcore.base.stored import matrix_arrays
-from svmcore.compute.workers import open_workers
+from svmcore.compute.opening import open_workers
 from svmcore.errors import InvalidFieldError, InvalidRowError, TooLargeError
 from svmcore.kernels.spec import Precomputed
 from svmcore.model.model import Model

@@ -97,7 +97,8 @@ def predict(
     as_json: JsonOption = False,
 ) -> None:
     """Answer each row of a file, in order, with a line of JSON or in another file."""
-    from svmcore.compute.workers import Shared, open_workers
+    from svmcore.compute.opening import open_workers
+    from svmcore.compute.workers import Shared
     from svmcore.data.formats.partitions import partitions_of
     from svmcore.data.writers import check_destination, output_format
 

@@ -27,7 +27,6 @@ from svmserve.server.metrics import Metrics
 from svmserve.server.registry.catalog import Route
 from svmserve.server.registry.models import Models
 from svmserve.server.settings import Settings
-from svmserve.server.transport.access import Access
 from svmserve.server.watch.watcher import Watch
 from svmserve.wire.answers import check_response_size
 from svmserve.wire.errors import DeadlineError, Failure
@@ -67,16 +66,10 @@ class Predictor:
     """Lives on the event loop."""
 
     def __init__(
-        self,
-        settings: Settings,
-        models: Models,
-        metrics: Metrics,
-        scheduler: Scheduler,
-        access: Access,
-        watch: Watch,
+        self, settings: Settings, models: Models, metrics: Metrics, scheduler: Scheduler, watch: Watch
     ) -> None:
         self.settings, self.models, self.metrics = settings, models, metrics
-        self.scheduler, self.access, self.watch = scheduler, access, watch
+        self.scheduler, self.watch = scheduler, watch
         self.paces: WeakKeyDictionary[Model, Pace] = WeakKeyDictionary()
         self.closing_at = math.inf
         """When a server that is stopping takes no more messages from open streams."""

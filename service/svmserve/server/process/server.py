@@ -23,11 +23,11 @@ from svmserve.server.process.ports import address_text, bind_grpc, listen
 from svmserve.server.registry.models import Models
 from svmserve.server.settings import Settings
 from svmserve.server.transport.access import Access
-from svmserve.server.transport.grpc.reflection import GuardedReflection
 from svmserve.server.transport.grpc.service import SERVICE_NAME, PredictionService
 from svmserve.server.transport.http_routes import http_app
 from svmserve.server.transport.oip import messages as oip
 from svmserve.server.transport.oip.grpc_service import InferenceService
+from svmserve.server.transport.reflection import GuardedReflection
 from svmserve.server.watch.watcher import Watch
 
 log = logging.getLogger(__name__)
@@ -128,7 +128,7 @@ class Server:
         watch = stack.enter_context(Watch(settings, self.metrics.registry))
         stack.enter_context(closing(scheduler))
         self.metrics.queued_seconds.set_function(lambda: scheduler.queued_seconds)
-        return Predictor(settings, self._models, self.metrics, scheduler, self._access, watch)
+        return Predictor(settings, self._models, self.metrics, scheduler, watch)
 
     async def _http_server(
         self, stack: AsyncExitStack, predictor: Predictor
@@ -139,7 +139,7 @@ class Server:
         stack.enter_context(listener)
         self.http_address = address_text(*listener.getsockname()[:2])
         scrape = team.scrape if team else self.metrics.scrape
-        app = http_app(predictor, scrape, self.why_not_ready, lambda: self._phase == _LOADING)
+        app = http_app(predictor, self._access, scrape, self.why_not_ready, lambda: self._phase == _LOADING)
         runner = web.AppRunner(
             app,
             access_log=None,
@@ -155,8 +155,8 @@ class Server:
         settings = self._settings
         server = grpc.aio.server(
             handlers=[
-                PredictionService(predictor).handler(),
-                InferenceService(predictor, self.why_not_ready).handler(),
+                PredictionService(predictor, self._access).handler(),
+                InferenceService(predictor, self._access, self.why_not_ready).handler(),
             ],
             options=[
                 ("grpc.max_receive_message_length", settings.max_message_bytes),

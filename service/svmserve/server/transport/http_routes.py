@@ -8,6 +8,7 @@ from aiohttp.typedefs import Handler
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from svmserve.server.engine.predictor import Predictor
+from svmserve.server.transport.access import Access
 from svmserve.server.transport.http.calls import HttpCalls
 from svmserve.server.transport.http.json_routes import JsonRoutes
 from svmserve.server.transport.oip.rest import InferenceRoutes
@@ -15,6 +16,7 @@ from svmserve.server.transport.oip.rest import InferenceRoutes
 
 def http_app(
     predictor: Predictor,
+    access: Access,
     scrape: Callable[[], Awaitable[bytes]],
     why_not_ready: Callable[[], str | None],
     is_loading: Callable[[], bool],
@@ -32,7 +34,7 @@ def http_app(
             return web.Response(text="ready\n")
         return web.Response(status=503, text=f"not ready: {reason}\n")
 
-    app, calls = web.Application(middlewares=[_unrouted_as_json]), HttpCalls(predictor, is_loading)
+    app, calls = web.Application(middlewares=[_unrouted_as_json]), HttpCalls(predictor, access, is_loading)
     app.add_routes([web.get("/metrics", metrics), web.get("/healthz", healthz), web.get("/readyz", readyz)])
     app.add_routes(InferenceRoutes(predictor, calls, why_not_ready).routes())
     app.add_routes(JsonRoutes(predictor, calls).routes())

@@ -21,6 +21,7 @@ Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
 def unary(
     predictor: Predictor,
+    access: Access,
     method: str,
     kind: type[Request],
     answer: Callable[[Call, Request, int], Awaitable[Message]],
@@ -30,7 +31,7 @@ def unary(
     async def handle(content: bytes, context: Context) -> bytes:
         try:
             with predictor.call(method, context.time_remaining()) as call:
-                authorise(predictor.access, context)
+                authorise(access, context)
                 return (await answer(call, parse(kind, content), len(content))).SerializeToString()
         except Exception as error:
             await abort(context, error)

@@ -12,6 +12,7 @@ from svmcore.store.repository import StoredModel
 from svmserve.server.engine.descriptions import describe_name, describe_version
 from svmserve.server.engine.predictor import Call, Payload, Predictor
 from svmserve.server.metrics import PREDICT_METHOD
+from svmserve.server.transport.access import Access
 from svmserve.server.transport.grpc.calls import Context, abort, authorise, parse, unary
 from svmserve.v1 import prediction_pb2 as pb
 from svmserve.wire.answers import encode_response
@@ -24,18 +25,18 @@ _STREAM_METHOD = "PredictStream"
 
 
 class PredictionService:
-    def __init__(self, predictor: Predictor) -> None:
-        self._predictor, self._open_streams = predictor, 0
+    def __init__(self, predictor: Predictor, access: Access) -> None:
+        self._predictor, self._access, self._open_streams = predictor, access, 0
         predictor.metrics.open_streams.set_function(lambda: self._open_streams)
 
     def handler(self) -> grpc.GenericRpcHandler:
-        predictor = self._predictor
+        method = partial(unary, self._predictor, self._access)
         methods = {
-            PREDICT_METHOD: unary(predictor, PREDICT_METHOD, pb.PredictRequest, self._predict),
+            PREDICT_METHOD: method(PREDICT_METHOD, pb.PredictRequest, self._predict),
             _STREAM_METHOD: grpc.stream_stream_rpc_method_handler(self._predict_stream),
-            "Explain": unary(predictor, "Explain", pb.ExplainRequest, self._explain),
-            "GetModel": unary(predictor, "GetModel", pb.GetModelRequest, self._get_model),
-            "ListModels": unary(predictor, "ListModels", pb.ListModelsRequest, self._list_models),
+            "Explain": method("Explain", pb.ExplainRequest, self._explain),
+            "GetModel": method("GetModel", pb.GetModelRequest, self._get_model),
+            "ListModels": method("ListModels", pb.ListModelsRequest, self._list_models),
         }
         return grpc.method_handlers_generic_handler(SERVICE_NAME, methods)
 
@@ -62,7 +63,7 @@ class PredictionService:
         """End the stream if it may not go on. Its token is checked each time, so that revoking one works."""
         predictor, most = self._predictor, self._predictor.settings.max_streams
         try:
-            authorise(predictor.access, context)
+            authorise(self._access, context)
             if opening and self._open_streams > most:
                 raise BusyError(f"the server has {most} streams open, its most; close some, or retry later")
             if monotonic() >= predictor.closing_at:

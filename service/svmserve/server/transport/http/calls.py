@@ -11,6 +11,7 @@ from grpc import StatusCode
 
 from svmcore.errors import RepositoryError
 from svmserve.server.engine.predictor import Call, Predictor
+from svmserve.server.transport.access import Access
 from svmserve.server.transport.http.bodies import Bodies
 from svmserve.wire.errors import Failure, UnauthenticatedError
 
@@ -32,8 +33,8 @@ _HEADERS = {
 
 
 class HttpCalls:
-    def __init__(self, predictor: Predictor, is_loading: Callable[[], bool]) -> None:
-        self._predictor, self._is_loading = predictor, is_loading
+    def __init__(self, predictor: Predictor, access: Access, is_loading: Callable[[], bool]) -> None:
+        self._predictor, self._access, self._is_loading = predictor, access, is_loading
         self.bodies = Bodies(predictor.settings, predictor.scheduler)
 
     def handler(self, method: str, answer: Callable[[Call, web.Request], Awaitable[web.Response]]) -> Handler:
@@ -55,7 +56,7 @@ class HttpCalls:
         # The handshake has verified any certificate that was sent, but lets probes in without one.
         if self._predictor.settings.tls_client_ca and not request.get_extra_info("peercert"):
             raise UnauthenticatedError("the server requires a client certificate; connect with one")
-        self._predictor.access.check_token(request.headers.get("Authorization"))
+        self._access.check_token(request.headers.get("Authorization"))
 
 
 def _failed(failure: Failure) -> web.Response:

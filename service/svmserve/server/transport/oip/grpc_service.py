@@ -9,6 +9,7 @@ import grpc
 from svmcore.base.arrays import Array
 from svmcore.errors import DamagedModelError, InvalidFieldError, ModelNotFoundError, RepositoryError
 from svmserve.server.engine.predictor import Call, Predictor
+from svmserve.server.transport.access import Access
 from svmserve.server.transport.grpc.calls import Context, unary
 from svmserve.server.transport.oip import inference
 from svmserve.server.transport.oip.messages import SERVICE_NAME, message_class
@@ -19,8 +20,8 @@ _InferResponse = message_class("ModelInferResponse")
 
 
 class InferenceService:
-    def __init__(self, predictor: Predictor, why_not_ready: Callable[[], str | None]) -> None:
-        self._predictor, self._why_not_ready = predictor, why_not_ready
+    def __init__(self, predictor: Predictor, access: Access, why_not_ready: Callable[[], str | None]) -> None:
+        self._predictor, self._access, self._why_not_ready = predictor, access, why_not_ready
 
     def handler(self) -> grpc.GenericRpcHandler:
         guarded = {
@@ -30,7 +31,7 @@ class InferenceService:
             "ModelInfer": self._infer,
         }
         methods = {
-            method: unary(self._predictor, method, message_class(f"{method}Request"), answer)
+            method: unary(self._predictor, self._access, method, message_class(f"{method}Request"), answer)
             for method, answer in guarded.items()
         }
         # Like gRPC's own health service, these two need no token and are not counted.
