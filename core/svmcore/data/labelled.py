@@ -17,7 +17,7 @@ from svmcore.rows.frames import as_cells, as_rows, by_position, is_frame
 from svmcore.rows.labels import LabelReader, holds_lists
 from svmcore.rows.table import Table
 
-_ALSO_IN_MEMORY = ("task", "target", "drop", "weight", "missing", "index_base", "precomputed")
+_ALSO_IN_MEMORY = ("task", "target", "drop", "weight", "missing", "date_order", "index_base", "precomputed")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
