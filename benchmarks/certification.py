@@ -37,7 +37,7 @@ def _draws(folder: Path) -> None:
     options = TrainOptions(gamma=0.05, scale="none", probabilities=False)
     model = train(rows[:_TRAINING_ROWS], labels[:_TRAINING_ROWS], options)
     targets = encode_targets(labels[_TRAINING_ROWS:].tolist(), None)
-    population = Scored.of(HeldOut(model.scores(rows[_TRAINING_ROWS:])), targets)
+    population = Scored.of(HeldOut(model.scores(rows[_TRAINING_ROWS:])), targets, model.spec)
     rng, size = np.random.default_rng(0), len(population.scores)
     asked, found = AnswerOptions(max_error_yes=_YES_TARGET, max_error_no=_NO_TARGET), []
     for _ in range(max(_DRAWS)):

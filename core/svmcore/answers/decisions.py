@@ -1,12 +1,14 @@
-"""Yes, no or don't know: the bounds on a score, and the rule that applies them."""
+"""Yes, no or don't know: the bounds on a score, and the rules that give its decision and its label."""
 
 import math
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from svmcore.answers.tasks import ANSWERS_NO, Task
 from svmcore.errors import InvalidFieldError
 
 
@@ -21,6 +23,10 @@ class Decision(IntEnum):
     def text(self) -> str:
         """The spelling in JSON and in metrics."""
         return self.name.lower()
+
+
+_DONT_KNOW = np.uint8(Decision.DONT_KNOW)
+_TO_YES, _TO_NO = _DONT_KNOW - np.uint8(Decision.YES), _DONT_KNOW - np.uint8(Decision.NO)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -73,11 +79,19 @@ class Override:
         )
 
 
-def decide(
-    scores: NDArray[np.float64], yes_above: float | NDArray[np.float64], no_below: float | NDArray[np.float64]
-) -> NDArray[np.uint8]:
-    """The `Decision` of each score. A bound is one number, or one per column."""
-    decisions = np.full(scores.shape, Decision.DONT_KNOW.value, dtype=np.uint8)
-    decisions[scores > yes_above] = Decision.YES.value
-    decisions[scores < no_below] = Decision.NO.value
-    return decisions
+# Compiled code takes the next two as they stand, for one score at a time, so they use only arithmetic.
+
+
+def decide(scores: Any, yes_above: Any, no_below: Any) -> Any:
+    """The `Decision` of each score, as uint8. A bound is one number, or one per column, as in `Bounds`."""
+    return _DONT_KNOW - _TO_YES * (scores > yes_above) - _TO_NO * (scores < no_below)
+
+
+def is_positive(scores: Any, zero_is_positive: bool = True) -> Any:
+    """Whether each score's label is the positive one. Only an imported model counts 0 as negative."""
+    return scores >= 0.0 if zero_is_positive else scores > 0.0
+
+
+def is_answered(scores: NDArray[np.float64], t: float, task: Task) -> NDArray[np.bool_]:
+    """Whether each score gets a yes or a no from the bounds `t` and `-t`."""
+    return np.asarray(decide(scores, t, -t if task in ANSWERS_NO else -math.inf) != _DONT_KNOW)

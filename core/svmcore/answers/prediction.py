@@ -1,50 +1,34 @@
 """A model's answers to a batch, in columns. Importing this loads no Numba, so that clients can use it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from svmcore.answers.decisions import Bounds
+from svmcore.answers.columns import COLUMNS, AnswerColumns, Column
+from svmcore.answers.decisions import Bounds, Decision
+from svmcore.answers.tasks import Task
 
 
-@dataclass(slots=True, kw_only=True)  # Not frozen: that would slow every one-row call.
-class Prediction:
-    """Every array has one entry per row along its first axis; what a model does not give is None."""
+@dataclass(slots=True, kw_only=True)
+class Prediction(AnswerColumns):
+    """The arrays of `AnswerColumns`, and what holds for all their rows."""
 
-    labels: NDArray[np.object_] | None = None
-    decisions: NDArray[np.uint8] | None = None
-    scores: NDArray[np.float64] | None = None
-    probabilities: NDArray[np.float64] | None = None
     positive_label: str | None = None
     bounds: Bounds | None = None
     """The bounds that were applied."""
-    reasons: NDArray[np.object_] | None = None
-    """Why each row is unfamiliar, as `CODE` or `CODE: field`; empty if it is not."""
     certified: bool = False
     """Whether the bounds carry the model's guarantee: never after an override."""
-
     classes: tuple[str, ...] = ()
     """Multiclass and multilabel: the columns of the `class_` matrices."""
-    class_scores: NDArray[np.float64] | None = None
-    class_probabilities: NDArray[np.float64] | None = None
-    class_selected: NDArray[np.bool_] | None = None
-    """Multilabel: the topics with a score of 0 or more."""
-    class_decisions: NDArray[np.uint8] | None = None
     class_bounds: tuple[Bounds, ...] = ()
     """Multilabel: the bounds that were applied, by topic."""
 
-    values: NDArray[np.float64] | None = None
-    """Regression: the predicted values, and the ends of their prediction intervals."""
-    lower: NDArray[np.float64] | None = None
-    upper: NDArray[np.float64] | None = None
-
-    def columns(self) -> dict[str, NDArray[np.generic]]:
+    def columns(self) -> dict[str, NDArray[Any]]:
         """The arrays that are present, by field name."""
-        values = ((field.name, getattr(self, field.name)) for field in fields(self))
-        return {name: value for name, value in values if isinstance(value, np.ndarray)}
+        return {name: cells for name in COLUMNS if (cells := getattr(self, name)) is not None}
 
     def __len__(self) -> int:
         return len(next(iter(self.columns().values())))
@@ -59,3 +43,22 @@ class Prediction:
             name: np.concatenate([getattr(part, name) for part in parts]) for name in first.columns()
         }
         return replace(first, **joined)
+
+
+def task_of(prediction: Prediction) -> Task:
+    """The task that answers in this form. A one-class model's form is the binary one."""
+    if prediction.labels is None:
+        return "multilabel" if prediction.classes else "regression"
+    return "multiclass" if prediction.classes else "binary"
+
+
+def differing_rows(first: Prediction, second: Prediction, column: Column) -> NDArray[np.bool_]:
+    """Where two models disagree in a column that both give. A topic that one lacks counts as its no."""
+    if not column.by_class:
+        return np.asarray(first.columns()[column.name] != second.columns()[column.name])
+    places = {topic: at for at, topic in enumerate(dict.fromkeys(first.classes + second.classes))}
+    no = Decision.NO if column.dtype is np.uint8 else False
+    both: NDArray[Any] = np.full((2, len(first), len(places)), no, column.dtype)
+    for aligned, side in zip(both, (first, second), strict=True):
+        aligned[:, [places[topic] for topic in side.classes]] = side.columns()[column.name]
+    return np.asarray((both[0] != both[1]).any(axis=1))

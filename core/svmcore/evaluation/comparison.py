@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from svmcore.answers.columns import Column, columns_of
 from svmcore.answers.decisions import Decision
-from svmcore.answers.prediction import Prediction
-from svmcore.base.arrays import BoolArray, IntArray
+from svmcore.answers.prediction import Prediction, differing_rows, task_of
+from svmcore.base.arrays import IntArray
 from svmcore.errors import InputError, InvalidFieldError
 from svmcore.evaluation import paired
 from svmcore.evaluation.tallies import Tally, class_tallies, topic_tallies, value_tallies
@@ -163,35 +164,23 @@ def flipped_rows(baseline: Prediction, candidate: Prediction) -> IntArray:
         if baseline.lower is None or baseline.upper is None:
             return np.empty(0, np.int64)
         return np.flatnonzero((candidate.values < baseline.lower) | (candidate.values > baseline.upper))
-    if candidate.class_selected is None:
-        differ = (baseline.labels != candidate.labels) | (baseline.decisions != candidate.decisions)
-        return np.flatnonzero(differ)
-    topics = sorted({*baseline.classes, *candidate.classes})
-    return np.flatnonzero(_differing_topics(baseline, candidate, topics).any(axis=1))
-
-
-def _differing_topics(baseline: Prediction, candidate: Prediction, topics: list[str]) -> BoolArray:
-    def states(of: Prediction) -> Any:
-        """A topic that a model lacks counts as its no."""
-        assert of.class_decisions is not None
-        assert of.class_selected is not None
-        out = np.full((len(of), len(topics)), 2 * Decision.NO.value, np.uint8)
-        out[:, np.searchsorted(topics, of.classes)] = 2 * of.class_decisions + of.class_selected
-        return out
-
-    return np.asarray(states(baseline) != states(candidate))
+    differ = [differing_rows(baseline, candidate, column) for column in _flipping(candidate)]
+    return np.flatnonzero(np.any(differ, axis=0))
 
 
 def answer_at(prediction: Prediction, row: int) -> dict[str, Any]:
-    """What a flip shows of one model."""
-    if prediction.values is not None:
-        return {"value": float(prediction.values[row])}
-    if prediction.class_selected is not None and prediction.class_decisions is not None:
-        undecided = prediction.class_decisions[row] == Decision.DONT_KNOW.value
-        return {
-            "labels": list(compress(prediction.classes, prediction.class_selected[row])),
-            "dont_know": list(compress(prediction.classes, undecided)),
-        }
-    assert prediction.labels is not None
-    assert prediction.decisions is not None
-    return {"label": prediction.labels[row], "decision": Decision(prediction.decisions[row]).text}
+    """What a flip shows of one model. Of many topics, it lists those selected and those undecided."""
+    answer = {}
+    for column in _flipping(prediction):
+        cells = getattr(prediction, column.name)[row : row + 1]
+        if not column.by_class:
+            answer[column.key] = column.spelled(cells).item()
+        elif column.dtype is bool:
+            answer[f"{column.key}s"] = list(compress(prediction.classes, cells[0]))
+        else:
+            answer["dont_know"] = list(compress(prediction.classes, cells[0] == Decision.DONT_KNOW))
+    return answer
+
+
+def _flipping(prediction: Prediction) -> list[Column]:
+    return [column for column in columns_of(task_of(prediction)).values() if column.flips]

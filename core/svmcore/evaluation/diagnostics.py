@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from svmcore.answers.decisions import is_positive
+from svmcore.answers.tasks import LEARNS_CLASSES
 from svmcore.base.arrays import BoolArray, FloatArray, IntArray
 from svmcore.base.stored import read_array
 from svmcore.errors import InvalidFieldError
@@ -196,8 +198,9 @@ class _Reader:
         norm = None if squared is None or squared < 0.0 else math.sqrt(squared)
         reach = {"regression": None, "one-class": abs(bias)}.get(spec.task, 1.0)
         inside = None if slack is None else int(np.count_nonzero(slack))
-        classifies = spec.task not in ("regression", "one-class")
-        wrong = None if scores is None else int(np.count_nonzero((scores >= 0.0) != (coefficients > 0.0)))
+        classifies = spec.task in LEARNS_CLASSES
+        positive = None if scores is None else is_positive(scores, spec.zero_is_positive)
+        wrong = None if positive is None else int(np.count_nonzero(positive != (coefficients > 0.0)))
         return MachineDiagnosis(
             classes=classes,
             rows=rows,

@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state, compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
+from svmcore.answers.decisions import is_positive
 from svmcore.api import SvmWarning
 from svmcore.base.arrays import Array, FloatArray, IntArray
 from svmcore.base.progress import silent
@@ -300,7 +301,7 @@ class OneClassSVM(OutlierMixin, _Deciding):  # type: ignore[misc]
 
     def predict(self, X: Any) -> IntArray:
         """1 for a usual row, -1 for an outlier."""
-        return np.where(self.decision_function(X) >= 0.0, 1, -1)
+        return np.where(is_positive(self.decision_function(X)), 1, -1)
 
     def _targets(self, y: Any, weights: FloatArray) -> tuple[Targets, FloatArray]:
         return Targets("one-class", ("-1", "1"), np.ones(weights.size, np.int64)), weights

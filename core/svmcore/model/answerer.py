@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from svmcore.answers.decisions import Bounds, Decision, Override, decide
+from svmcore.answers.decisions import Bounds, Override, decide, is_positive
 from svmcore.answers.prediction import Prediction
 from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray, writable
-from svmcore.compute.compiled import brief
+from svmcore.compute.compiled import brief, hot
 from svmcore.errors import InvalidFieldError
 from svmcore.model.probabilities import Curves
 from svmcore.model.spec import Intervals, ModelSpec, Voting
 from svmcore.model.voting import Election
 
-_YES, _NO, _DONT_KNOW = Decision.YES.value, Decision.NO.value, Decision.DONT_KNOW.value
+_decide, _is_positive = hot(decide), hot(is_positive)
 
 
 class Answerer:
@@ -23,10 +23,7 @@ class Answerer:
         self._spec, self._labels = spec, np.array(spec.classes, dtype=object)
         self._bounds = tuple(stored.bounds() for stored in spec.bounds)
         self._curves = Curves(spec.calibration) if spec.calibration else None
-        self._least_positive, self._positive_label = (
-            0.0 if spec.zero_is_positive else math.ulp(0.0),
-            spec.positive_label,
-        )
+        self._positive_label = spec.positive_label
         self._election = Election(spec.voting or Voting(), len(spec.classes))
         self.answer: Callable[[FloatArray, Override | None, Array | None], Prediction] = {
             "binary": self._binary,
@@ -61,7 +58,7 @@ class Answerer:
         (bounds,), certified = self._applied(override)
         own = scores[:, 0]
         sides, decisions = _sides_and_decisions(
-            writable(scores), self._least_positive, float(bounds.yes_above), float(bounds.no_below)
+            writable(scores), self._spec.zero_is_positive, float(bounds.yes_above), float(bounds.no_below)
         )
         return Prediction(
             labels=self._labels[sides],
@@ -79,10 +76,11 @@ class Answerer:
         winners, class_scores = self._election(scores)
         chances = self._election.probabilities(scores, self._curves)
         chosen = np.arange(winners.size), winners
+        best = class_scores[chosen]
         return Prediction(
             labels=self._labels[winners],
-            decisions=decide(class_scores[chosen], bounds.yes_above, -math.inf),
-            scores=class_scores[chosen],
+            decisions=_sides_and_decisions(best[:, None], True, float(bounds.yes_above), -math.inf)[1],
+            scores=best,
             probabilities=None if chances is None else chances[chosen],
             bounds=replace(bounds, no_below=-math.inf),
             reasons=reasons,
@@ -101,7 +99,7 @@ class Answerer:
             classes=self._spec.classes,
             class_scores=scores,
             class_probabilities=self._curves(scores) if self._curves else None,
-            class_selected=scores >= 0.0,
+            class_selected=is_positive(scores),
             class_decisions=decide(scores, yes_above, no_below),
             class_bounds=bounds,
         )
@@ -120,14 +118,13 @@ class Answerer:
 
 @brief
 def _sides_and_decisions(
-    scores: FloatArray, least_positive: float, yes_above: float, no_below: float
+    scores: FloatArray, zero_is_positive: bool, yes_above: float, no_below: float
 ) -> tuple[IntArray, Array]:
-    """For one machine: 1 where its label is the positive one, and what `decide` gives, in a single call."""
+    """For one machine: `is_positive` and `decide` in a single call, which costs one row far less."""
     sides, decisions = np.empty(len(scores), np.int64), np.empty(len(scores), np.uint8)
     for row in range(len(scores)):
-        score = scores[row, 0]
-        sides[row] = score >= least_positive
-        decisions[row] = _YES if score > yes_above else _NO if score < no_below else _DONT_KNOW
+        sides[row] = _is_positive(scores[row, 0], zero_is_positive)
+        decisions[row] = _decide(scores[row, 0], yes_above, no_below)
     return sides, decisions
 
 

@@ -6,7 +6,10 @@ from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
+from svmcore.answers.columns import Column, Part, columns_of
 from svmcore.answers.decisions import Bounds
+from svmcore.answers.tasks import HAS_POSITIVE_LABEL
+from svmcore.answers.tasks import Task as Task
 from svmcore.base.record import Record
 from svmcore.features.schema import Schema
 from svmcore.kernels.spec import Composite, Kernel
@@ -17,7 +20,6 @@ from svmcore.model.search import Search
 MAX_MODEL_FEATURES = 2**25
 MAX_CLASSES, MAX_TOPICS = 300, 10_000
 
-Task: TypeAlias = Literal["binary", "multiclass", "multilabel", "regression", "one-class"]
 Policy: TypeAlias = Literal["abstain", "flag", "ignore"]
 ScaleKind: TypeAlias = Literal["none", "minmax", "unit", "standard", "maxabs"]
 SourceFormat: TypeAlias = Literal["libsvm", "liblinear", "svmlight", "scikit-learn"]
@@ -207,7 +209,18 @@ class ModelSpec(Record):
 
     @property
     def positive_label(self) -> str | None:
-        return self.classes[1] if self.task in ("binary", "one-class") else None
+        return self.classes[1] if self.task in HAS_POSITIVE_LABEL else None
+
+    @property
+    def answer_columns(self) -> dict[str, Column]:
+        """Those of its task that this model gives."""
+        has: dict[Part | None, object] = {
+            None: True,
+            "curves": self.calibration or (self.voting and self.voting.curves),
+            "intervals": self.intervals,
+            "familiarity": self.unfamiliar and self.unfamiliar.policy != "ignore",
+        }
+        return {key: column for key, column in columns_of(self.task).items() if has[column.needs]}
 
     @model_validator(mode="after")
     def _counts_agree(self) -> Self:

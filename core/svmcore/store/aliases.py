@@ -1,7 +1,6 @@
 """aliases.json: the one file of a model's folder that changes."""
 
 import json
-from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import AwareDatetime, ConfigDict, Field, ValidationError
@@ -9,7 +8,7 @@ from pydantic import AwareDatetime, ConfigDict, Field, ValidationError
 from svmcore.base.record import Record
 from svmcore.store.documents import MAX_DOCUMENT_BYTES, damaged, first_fault, parse_document, read_file
 from svmcore.store.folder import Folder
-from svmcore.store.reference import ALIAS_PATTERN, DEFAULT_ALIAS, MAX_VERSION
+from svmcore.store.reference import ALIAS_PATTERN, MAX_VERSION
 
 ALIASES_FILE = "aliases.json"
 ALIASES_FORMAT_VERSION = 1
@@ -62,10 +61,6 @@ class AliasFile(_Open):
     """Versions that are being removed. Nothing may come to name them."""
     history: tuple[Change, ...] = ()
     """Oldest first."""
-
-    def default(self, versions: Sequence[int]) -> int:
-        """What the bare name means, given its rising `versions`."""
-        return self.aliases.get(DEFAULT_ALIAS) or versions[-1]
 
 
 def read_aliases(folder: Folder) -> tuple[AliasFile, bytes | None]:

@@ -2,6 +2,7 @@
 
 import re
 import reprlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,7 +12,6 @@ MAX_NAME_LENGTH = 100
 MAX_VERSION = 2**31 - 1
 ALIAS_PATTERN = rf"[A-Za-z][A-Za-z0-9._-]{{0,{MAX_NAME_LENGTH - 1}}}"
 DEFAULT_ALIAS = "stable"
-"""What a bare name means, if it is set."""
 
 # ASCII only, since file systems normalise other text in different ways. Windows drops a final dot.
 _NAME = re.compile(rf"[A-Za-z0-9][A-Za-z0-9._-]{{0,{MAX_NAME_LENGTH - 1}}}(?<!\.)")
@@ -45,6 +45,11 @@ def check_alias(alias: str) -> None:
     if not _ALIAS.fullmatch(alias):
         cure = f"use 1 to {MAX_NAME_LENGTH} ASCII letters, digits, '.', '_' or '-', starting with a letter"
         raise InvalidFieldError("alias", f"got {_quote.repr(alias)}", cure)
+
+
+def default_version(aliases: Mapping[str, int], versions: Iterable[int]) -> int:
+    """What a bare name means: `stable` if that is set, or else the highest of `versions`. 0 if neither."""
+    return aliases.get(DEFAULT_ALIAS) or max(versions, default=0)
 
 
 def parse_version(text: str) -> int | None:

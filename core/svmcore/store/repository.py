@@ -14,7 +14,15 @@ from svmcore.store.folder import Folder, Location
 from svmcore.store.format import encode_model, load_model
 from svmcore.store.manifest import MANIFEST_FILE, Manifest, read_manifest
 from svmcore.store.opening import open_folder
-from svmcore.store.reference import DEFAULT_ALIAS, MAX_VERSION, ModelRef, check_name, is_name, parse_version
+from svmcore.store.reference import (
+    DEFAULT_ALIAS,
+    MAX_VERSION,
+    ModelRef,
+    check_name,
+    default_version,
+    is_name,
+    parse_version,
+)
 
 if TYPE_CHECKING:
     from svmcore.model.model import Model
@@ -59,7 +67,7 @@ class Repository:
         return read_aliases(self._folder(name))[0]
 
     def resolve(self, ref: ModelRef) -> int:
-        """The version that `ref` means. A bare name means `stable` if that is set, else the highest."""
+        """The version that `ref` means."""
         versions = self.versions(ref.name)
         if not versions:
             raise self.not_found(ref.name)
@@ -67,18 +75,17 @@ class Repository:
             if ref.version not in versions:
                 raise self.not_found(ref.name, ref.version)
             return ref.version
-        aliases, alias = self.aliases(ref.name), ref.alias or DEFAULT_ALIAS
-        if alias not in aliases:
-            if ref.alias is None:
-                return versions[-1]
+        aliases = self.aliases(ref.name)
+        if ref.alias is not None and ref.alias not in aliases:
             known = f"its aliases are {', '.join(sorted(aliases))}" if aliases else "it has none"
-            raise ModelNotFoundError(f"model {ref.name} has no alias {alias!r}; {known}")
-        if aliases[alias] not in versions:
+            raise ModelNotFoundError(f"model {ref.name} has no alias {ref.alias!r}; {known}")
+        version = aliases[ref.alias] if ref.alias else default_version(aliases, versions)
+        if version not in versions:
             raise ModelNotFoundError(
-                f"{ref.name}@{alias} names version {aliases[alias]}, which is not in {self._root}; "
-                "restore it, or point the alias at another"
+                f"{ref.name}@{ref.alias or DEFAULT_ALIAS} names version {version}, which is not in "
+                f"{self._root}; restore it, or point the alias at another"
             )
-        return aliases[alias]
+        return version
 
     def manifest(self, name: str, version: int) -> Manifest:
         """A version's checked manifest, without reading its arrays."""

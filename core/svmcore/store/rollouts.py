@@ -21,7 +21,7 @@ from svmcore.errors import (
 )
 from svmcore.store.aliases import AliasFile, Canary, Change
 from svmcore.store.compatibility import breaking_changes, describe_breaks
-from svmcore.store.reference import DEFAULT_ALIAS, ModelRef, check_alias
+from svmcore.store.reference import DEFAULT_ALIAS, ModelRef, check_alias, default_version
 from svmcore.store.repository import Repository
 
 MAX_HISTORY = 1000
@@ -72,7 +72,7 @@ class Rollouts:
 
         def change(file: AliasFile, versions: list[int]) -> AliasFile:
             before = file.aliases.get(alias)
-            self._admit(file, version, replacing=before or file.default(versions))
+            self._admit(file, version, replacing=before or default_version(file.aliases, versions))
             if before == version:
                 return file
             if before is None and len(file.aliases) >= MAX_ALIASES:
@@ -105,7 +105,11 @@ class Rollouts:
         check_alias(alias)
 
         def change(file: AliasFile, versions: list[int]) -> AliasFile:
-            before = file.default(versions) if alias == DEFAULT_ALIAS else self._target(file, alias)
+            before = (
+                default_version(file.aliases, versions)
+                if alias == DEFAULT_ALIAS
+                else self._target(file, alias)
+            )
             passed: list[str] = []
             for version, earlier, fault in self._way_back(file, alias, versions):
                 if fault is None:
@@ -191,7 +195,7 @@ class Rollouts:
                     reasons[version] = f"rollback of {alias}"
                 if fault is None:
                     break
-        reasons[file.default(versions)] = "default"
+        reasons[default_version(file.aliases, versions)] = "default"
         if file.shadow:
             reasons[file.shadow] = "shadow"
         if file.canary:
@@ -268,7 +272,7 @@ class Rollouts:
                 yield version, trail, None
 
     def _admit_trial(self, file: AliasFile, versions: list[int], version: int, role: str) -> None:
-        name, default = self._name, file.default(versions)
+        name, default = self._name, default_version(file.aliases, versions)
         if version == default and DEFAULT_ALIAS in file.aliases:
             raise InputError(f"{name}@{version} is already {DEFAULT_ALIAS}; make another version the {role}")
         if version == default:

@@ -9,8 +9,9 @@ from scipy import sparse, special
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from svmcore.answers.decisions import Bounds, decide
+from svmcore.answers.decisions import Bounds, decide, is_positive
 from svmcore.answers.prediction import Prediction
+from svmcore.answers.tasks import LEARNS_CLASSES
 from svmcore.base.arrays import Array, FloatArray, IntArray, Rows, compact, nonzeros_per_column, with_width
 from svmcore.base.messages import listed
 from svmcore.errors import InvalidFieldError, InvalidRowError
@@ -26,7 +27,7 @@ def logistic_baseline(
 ) -> Prediction:
     """Fit with C = 1 on raw rows, and answer `test_rows` in `model`'s terms. Scores are log odds."""
     task, classes = model.spec.task, model.spec.classes
-    if task not in ("binary", "multiclass", "multilabel"):
+    if task not in LEARNS_CLASSES:
         problem = f"logistic regression is no baseline for a {task} model"
         raise InvalidFieldError("baseline", problem, "leave it out")
     train, test = _features(model, train_rows), _features(model, test_rows)
@@ -44,7 +45,7 @@ def logistic_baseline(
             classes=classes,
             class_scores=scores,
             class_probabilities=special.expit(scores),
-            class_selected=scores >= 0.0,
+            class_selected=is_positive(scores),
             class_decisions=decide(scores, 0.0, 0.0),
             class_bounds=(Bounds(),) * len(classes),
         )
@@ -52,7 +53,7 @@ def logistic_baseline(
     if task == "binary":
         scores = _log_odds(logits)
         return Prediction(
-            labels=names[(scores >= 0.0).astype(np.int64)],
+            labels=names[is_positive(scores).astype(np.int64)],
             decisions=decide(scores, 0.0, 0.0),
             scores=scores,
             probabilities=special.expit(scores),

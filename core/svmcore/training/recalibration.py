@@ -65,7 +65,7 @@ def calibrate(
 
     certifying = None
     if options.certifies:
-        scored = Scored.of(held_out, targets).as_served(model, rows)
+        scored = Scored.of(held_out, targets, model.spec).as_served(model, rows)
         choosing = np.random.default_rng(options.seed).permutation(kept.size) < kept.size // _CHOOSING_ONE_IN
         certifying = scored.take(choosing), scored.take(~choosing)
     examples = Examples(rows=rows, targets=targets, weights=weights[kept], numbers=kept)

@@ -1,9 +1,11 @@
 """`PredictResponse`: a prediction's columns, and who gave them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from svmcore.answers.columns import COLUMNS
 from svmcore.answers.decisions import Bounds
 from svmcore.answers.prediction import Prediction
 from svmcore.base.arrays import Array
@@ -12,21 +14,6 @@ from svmserve.v1 import prediction_pb2 as pb
 
 MAX_RESPONSE_CELLS = 1_000_000
 """Of rows times classes. A small request could otherwise ask for gigabytes."""
-
-# The arrays of `Prediction`, each of which has a repeated field of the same name.
-_VECTORS = {
-    "labels": np.object_,
-    "reasons": np.object_,
-    "decisions": np.uint8,
-    **dict.fromkeys(("scores", "probabilities", "values", "lower", "upper"), np.float64),
-}
-_MATRICES = {
-    "class_scores": np.float64,
-    "class_probabilities": np.float64,
-    "class_selected": np.bool_,
-    "class_decisions": np.uint8,
-}
-_COLUMNS = _VECTORS | _MATRICES
 
 
 @dataclass(slots=True, kw_only=True)
@@ -52,7 +39,7 @@ def encode_response(prediction: Prediction, model: str, version: int, request_id
         request_id=request_id,
         certified=prediction.certified,
     )
-    for name in _COLUMNS:
+    for name in COLUMNS:
         if (column := getattr(prediction, name)) is not None:
             getattr(response, name).extend(column.ravel().tolist())
     if (bounds := prediction.bounds) is not None:
@@ -65,13 +52,11 @@ def encode_response(prediction: Prediction, model: str, version: int, request_id
 
 
 def decode_response(response: pb.PredictResponse) -> ServedPrediction:
-    columns: dict[str, Array] = {
-        name: np.fromiter(column, dtype, len(column))
-        for name, dtype in _COLUMNS.items()
-        if (column := getattr(response, name))
-    }
-    for name in columns.keys() & _MATRICES:
-        columns[name] = columns[name].reshape(-1, len(response.classes))
+    columns: dict[str, Any] = {}
+    for name, column in COLUMNS.items():
+        if field := getattr(response, name):
+            cells: Array = np.fromiter(field, column.dtype, len(field))
+            columns[name] = cells.reshape(-1, len(response.classes)) if column.by_class else cells
     by_topic = zip(response.class_yes_above, response.class_no_below, strict=True)
     bounded = response.HasField("yes_above")
     return ServedPrediction(

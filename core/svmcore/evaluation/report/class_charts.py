@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from svmcore.answers.prediction import Prediction
+from svmcore.answers.tasks import ANSWERS_NO
 from svmcore.evaluation.classification import Evaluation
 from svmcore.evaluation.report.charts import (
     BAND,
@@ -47,7 +48,7 @@ def _unit(spec: ModelSpec) -> str:
 
 
 def _error_against_coverage(outcomes: Outcomes, spec: ModelSpec, result: Evaluation) -> Chart:
-    strengths = outcomes.scores if spec.task == "multiclass" else np.abs(outcomes.scores)
+    strengths = np.abs(outcomes.scores) if spec.task in ANSWERS_NO else outcomes.scores
     abstention = Abstention(strengths, outcomes.wrong)
     axes = new_axes(f"coverage: {_unit(spec)} answered", "error when answered")
     axes.plot(*abstention.at(abstention.steps())[1:], color=BLUE)

@@ -12,6 +12,7 @@ import matplotlib.style
 from jinja2 import Environment, StrictUndefined
 
 from svmcore.answers.prediction import Prediction
+from svmcore.answers.tasks import ANSWERS_NO
 from svmcore.errors import InvalidFieldError
 from svmcore.evaluation.classification import Evaluation
 from svmcore.evaluation.regression import RegressionEvaluation
@@ -91,7 +92,7 @@ def _facts(spec: ModelSpec, prediction: Prediction) -> Iterator[tuple[str, str]]
     elif bounds:
         (one,) = bounds
         yield "yes", f"above {one.yes_above:.4g}" if one.yes_above < float("inf") else "never"
-        if spec.task != "multiclass":
+        if spec.task in ANSWERS_NO:
             yield "no", f"below {one.no_below:.4g}" if one.no_below > -float("inf") else "never"
 
 

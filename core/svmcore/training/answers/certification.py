@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from svmcore.answers.decisions import Bounds
+from svmcore.answers.decisions import Bounds, Decision, decide, is_positive
+from svmcore.answers.tasks import ANSWERS_NO
 from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray
 from svmcore.base.messages import listed
 from svmcore.model.guarantee import Certificate, ClassOutcome, Guarantee, Side
 from svmcore.model.model import Model
-from svmcore.model.spec import StoredBounds
+from svmcore.model.spec import ModelSpec, StoredBounds
 from svmcore.training.answers.binomial_walk import SideRows, faultless_answers, rows_needed, walk
 from svmcore.training.machines.held_out import HeldOut
 from svmcore.training.options import AnswerOptions
@@ -32,8 +33,9 @@ class Scored:
     """Likewise: whether the label that goes with the score is wrong."""
 
     @classmethod
-    def of(cls, held_out: HeldOut, targets: Targets) -> "Scored":
-        labels = held_out.scores >= 0.0 if held_out.winners is None else held_out.winners[:, None]
+    def of(cls, held_out: HeldOut, targets: Targets, spec: ModelSpec) -> "Scored":
+        winners = held_out.winners
+        labels = is_positive(held_out.scores, spec.zero_is_positive) if winners is None else winners[:, None]
         return cls(targets, held_out.scores, labels != targets.values.reshape(labels.shape))
 
     def take(self, rows: Array) -> "Scored":
@@ -53,24 +55,25 @@ def certify(
     choosing: Scored, testing: Scored, options: AnswerOptions
 ) -> tuple[tuple[StoredBounds, ...], Guarantee]:
     """Candidate bounds come from `choosing`. Nothing may have been fitted to, or chosen on, `testing`."""
-    task = testing.targets.task
+    answers_no = testing.targets.task in ANSWERS_NO
     yes_target = options.max_error_yes or options.max_error
-    no_target = None if task == "multiclass" else options.max_error_no or options.max_error
+    no_target = (options.max_error_no or options.max_error) if answers_no else None
     confidence = options.confidence or DEFAULT_CONFIDENCE
     risk = (1.0 - confidence) / 2.0  # Half for each side.
     bounds, certificates = [], []
     for column, (topic, labels, truth) in enumerate(_questions(testing.targets)):
-        yes_above, yes = _side(choosing.side(column, 1.0), testing.side(column, 1.0), yes_target, risk)
-        no_strength, no = _side(choosing.side(column, -1.0), testing.side(column, -1.0), no_target, risk)
-        scores = testing.scores[:, column]
-        answered = (scores > yes_above) | ((-scores > no_strength) & (task != "multiclass"))
-        outcomes = _outcomes(labels, truth, answered, testing.wrong[:, column])
-        bounds.append(StoredBounds.of(Bounds(yes_above=yes_above, no_below=0.0 - no_strength)))
+        yes_above, yes_needs = _bound(choosing.side(column, 1.0), testing.side(column, 1.0), yes_target, risk)
+        strength, no_needs = _bound(choosing.side(column, -1.0), testing.side(column, -1.0), no_target, risk)
+        decisions = decide(testing.scores[:, column], yes_above, -strength if answers_no else -math.inf)
+        answered, wrong = decisions != Decision.DONT_KNOW, testing.wrong[:, column]
+        outcomes = _outcomes(labels, truth, answered, wrong)
+        no = _side(wrong[decisions == Decision.NO], no_target, strength, no_needs)
+        bounds.append(StoredBounds.of(Bounds(yes_above=yes_above, no_below=0.0 - strength)))
         certificates.append(
             Certificate(
                 topic=topic,
-                yes=yes,
-                no=None if task == "multiclass" else no,
+                yes=_side(wrong[decisions == Decision.YES], yes_target, yes_above, yes_needs),
+                no=no if answers_no else None,
                 classes=outcomes,
                 coverage=int(answered.sum()) / max(truth.size, 1),
                 baseline_accuracy=max(outcome.rows for outcome in outcomes) / max(truth.size, 1),
@@ -107,17 +110,20 @@ def _questions(targets: Targets) -> Iterator[tuple[str | None, tuple[str, ...], 
         yield topic, ("absent", "present"), present.astype(np.int64)
 
 
-def _side(choosing: SideRows, testing: SideRows, target: float | None, risk: float) -> tuple[float, Side]:
-    bound = 0.0 if target is None else walk(choosing, testing, target, risk)
-    answered, needed = testing.strengths > bound, None
-    if target is not None and bound == math.inf:
-        needed = rows_needed(choosing, answered.size, target, risk)
-    return bound, Side(
-        certified=target is not None and bound < math.inf,
-        answered=int(answered.sum()),
-        wrong=int(testing.wrong[answered].sum()),
-        rows_needed=needed,
-    )
+def _bound(
+    choosing: SideRows, testing: SideRows, target: float | None, risk: float
+) -> tuple[float, int | None]:
+    """The strength that a side's answers need, and if none will do, about how many rows would find one."""
+    if target is None:
+        return 0.0, None
+    bound = walk(choosing, testing, target, risk)
+    return bound, rows_needed(choosing, testing.wrong.size, target, risk) if bound == math.inf else None
+
+
+def _side(wrong: BoolArray, target: float | None, bound: float, needed: int | None) -> Side:
+    """`wrong` has an entry for each answer of this side."""
+    certified = target is not None and bound < math.inf
+    return Side(certified=certified, answered=wrong.size, wrong=int(wrong.sum()), rows_needed=needed)
 
 
 def _outcomes(

@@ -44,10 +44,10 @@ def fit_answers(
         model, held_out = with_thresholds(model, examples, held_out)
     if reserved is None:
         return with_answers(model, examples, held_out, None, options)[0]
-    choosing = Scored.of(held_out, examples.targets)
+    choosing = Scored.of(held_out, examples.targets, model.spec)
     if len(reserved):
-        testing = Scored.of(HeldOut.of(model.score_chunks(reserved.rows), reserved.targets), reserved.targets)
-        testing = testing.as_served(model, reserved.rows)
+        unseen = HeldOut.of(model.score_chunks(reserved.rows), reserved.targets)
+        testing = Scored.of(unseen, reserved.targets, model.spec).as_served(model, reserved.rows)
     else:
         testing = choosing.take(np.arange(0))
     return with_answers(model, examples, held_out, (choosing, testing), options)[0]
@@ -75,7 +75,7 @@ def with_answers(
             model = fit_intervals(model, examples, held_out.scores[:, 0], options, warner(_INTERVALS))
         return Model(_recorded(model.spec, (), warnings), {**model.arrays, **reference}), warnings
 
-    spec, scored = model.spec, Scored.of(held_out, examples.targets)
+    spec, scored = model.spec, Scored.of(held_out, examples.targets, model.spec)
     changes: dict[str, object] = {"calibration": (), "guarantee": None}
     if options.probabilities:
         changes["calibration"] = fit_curves(
@@ -85,10 +85,8 @@ def with_answers(
         bounds, guarantee = certify(*certifying, options)
         warn_out_of_reach(guarantee, warner(_BOUNDS))
         changes |= {"bounds": bounds, "guarantee": guarantee}
-    strengths = scored.scores if spec.task == "multiclass" else np.abs(scored.scores)
-    weights = np.broadcast_to(examples.weights[:, None], strengths.shape)
     t = 0.0 if certifying else spec.bounds[0].yes_above or 0.0
-    table = trade_offs(strengths, scored.wrong, weights, t)
+    table = trade_offs(scored, examples.weights, t)
     spec = _recorded(spec.model_copy(update=changes), table, warnings)
     return Model(spec, {**model.arrays, **reference}), warnings
 

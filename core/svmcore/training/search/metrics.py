@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from svmcore.answers.decisions import is_positive
 from svmcore.base.arrays import Array, FloatArray
 from svmcore.errors import InvalidFieldError
 from svmcore.model.search import Metric
@@ -41,10 +42,10 @@ def measure(metric: Metric, answers: Array, examples: Examples, options: TrainOp
     if metric in ("auc", "average-precision"):
         return _ranking(metric, answers.ravel(), truth.ravel() > 0, weights.ravel())
     if multilabel:
-        chosen = answers >= 0.0
+        chosen = is_positive(answers)
         hits, actual, claimed = ((weights * cells).sum(axis=0) for cells in (chosen & truth, truth, chosen))
     else:
-        said = answers if targets.task == "multiclass" else (answers[:, 0] >= 0.0).astype(np.int64)
+        said = answers if targets.task == "multiclass" else is_positive(answers[:, 0]).astype(np.int64)
         hits = np.bincount(truth, weights * (said == truth), costs.size)
         actual, claimed = np.bincount(truth, weights, costs.size), np.bincount(said, weights, costs.size)
     if metric in ("accuracy", "micro-f1"):  # With one label a row, they are the same.

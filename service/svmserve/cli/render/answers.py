@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from svmcore.answers.prediction import Prediction
+from svmcore.answers.columns import columns_of
+from svmcore.answers.prediction import Prediction, task_of
 from svmcore.base.arrays import Array
 from svmcore.model.explanation import Explanation
-from svmserve.wire.json_answers import DECISION_TEXTS, answer_fields, answer_lines
+from svmserve.wire.json_answers import REMARKS, answer_fields, answer_lines, json_cells
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +40,7 @@ class Answers:
         )
 
     def _id_key(self, taken: Iterable[str]) -> str:
-        return f"input_{self.id_column}" if self.id_column in (*taken, "reason") else str(self.id_column)
+        return f"input_{self.id_column}" if self.id_column in (*taken, *REMARKS) else str(self.id_column)
 
 
 def explanation_object(explanation: Explanation, index_base: int) -> dict[str, Any]:
@@ -68,30 +69,18 @@ def explanation_object(explanation: Explanation, index_base: int) -> dict[str, A
 
 def _columns(prediction: Prediction) -> dict[str, Array]:
     """What the model does not give has no column. A class or topic has columns such as `score:wheat`."""
-
-    def decisions(codes: Array | None) -> Array | None:
-        return None if codes is None else DECISION_TEXTS[codes]
-
-    reasons, labels = prediction.reasons, prediction.labels
-    if prediction.class_selected is not None:
-        labels = np.fromiter(answer_fields(prediction)["label"], object)
-    by_row = {
-        "label": labels,
-        "decision": decisions(prediction.decisions),
-        "score": prediction.scores,
-        "probability": prediction.probabilities,
-        "value": prediction.values,
-        "lower": prediction.lower,
-        "upper": prediction.upper,
-        "reason": None if reasons is None else np.fromiter((one or None for one in reasons), object),
-    }
-    by_class = {
-        "decision": decisions(prediction.class_decisions),
-        "score": prediction.class_scores,
-        "probability": prediction.class_probabilities,
-    }
-    columns: dict[str, Array] = {key: column for key, column in by_row.items() if column is not None}
-    for key, matrix in by_class.items():
-        if matrix is not None:
-            columns |= {f"{key}:{name}": own for name, own in zip(prediction.classes, matrix.T, strict=True)}
-    return columns
+    columns: dict[str, Array] = {}
+    by_class: dict[str, Array] = {}
+    for key, column in columns_of(task_of(prediction)).items():
+        if (cells := getattr(prediction, column.name)) is None:
+            continue
+        if column.remark:
+            columns[key] = np.fromiter((one or None for one in cells), object)
+        elif not column.by_class:
+            columns[key] = column.spelled(cells)
+        elif column.dtype is bool:
+            columns[key] = np.fromiter(json_cells(prediction, column), object)
+        else:
+            parts = zip(prediction.classes, column.spelled(cells).T, strict=True)
+            by_class |= {f"{column.key}:{name}": own for name, own in parts}
+    return columns | by_class

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from svmcore.answers.tasks import LEARNS_CLASSES
 from svmcore.evaluation.diagnostics import Capacity, MachineDiagnosis, SupportVector, feature_space_dimension
 from svmcore.model.geometry import Geometry
 from svmcore.model.spec import ModelSpec
@@ -34,7 +35,7 @@ def print_diagnosis(spec: ModelSpec, machines: Sequence[MachineDiagnosis], top: 
     else:
         _print_overview(spec, machines)
     violators = [(machine, vector) for machine in machines for vector in machine.violators]
-    advice = "outliers" if spec.task in ("regression", "one-class") else "mislabelled"
+    advice = "mislabelled" if spec.task in LEARNS_CLASSES else "outliers"
     _print_vectors(
         f"The worst violators, which may be {advice}:",
         sorted(violators, key=lambda found: -(found[1].slack or 0.0))[:top],

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from svmcore.answers.tasks import ANSWERS_NO
 from svmserve.cli.common import print_table, say
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ def print_guarantee(spec: "ModelSpec") -> None:
     scope, confidence = ", for each topic on its own" if topics else "", _stated(guarantee.confidence)
     say(f"With {confidence} confidence{scope}, on rows like the {guarantee.rows:,} test rows:")
     _print_promise("yes", guarantee, guarantee.max_error_yes, guarantee.faultless_answers_yes)
-    if spec.task != "multiclass":
+    if spec.task in ANSWERS_NO:
         _print_promise("no", guarantee, guarantee.max_error_no, guarantee.faultless_answers_no)
     say()
     if topics:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from svmcore.answers.tasks import ANSWERS_NO
 from svmserve.cli.common import percent, print_fields, print_table, say
 from svmserve.cli.render.guarantee import print_guarantee
 from svmserve.cli.render.schema import print_schema, schema_json
@@ -55,8 +56,8 @@ def print_summary(model: "Model", *, task_inferred: bool = False) -> None:
     schema = spec.input.table
     origin = f"from {len(schema.fields):,} columns" if schema else f"numbered from {spec.input.index_base}"
     bounds = [stored.bounds() for stored in spec.bounds]
-    if spec.task == "multiclass":  # It never answers no.
-        bounds = [replace(bounds[0], no_below=-math.inf)]
+    if spec.task not in ANSWERS_NO:
+        bounds = [replace(one, no_below=-math.inf) for one in bounds]
     fields = {
         "task": spec.task + (" (inferred from the labels; --task overrides it)" if task_inferred else ""),
         "imported from": spec.origin and f"{spec.origin.format}, {spec.origin.kind}",

@@ -2,6 +2,7 @@
 
 import math
 
+from svmcore.answers.tasks import ANSWERS_NO
 from svmcore.features.schema import AnyField, Schema
 from svmcore.kernels.spec import Composite, Kernel
 from svmcore.kernels.text import kernel_text
@@ -39,7 +40,7 @@ def describe_version(stored: StoredModel) -> pb.ModelInfo:
             info.class_no_below.append(bounds.no_below)
         else:
             info.yes_above = bounds.yes_above
-            info.no_below = -math.inf if spec.task == "multiclass" else bounds.no_below
+            info.no_below = bounds.no_below if spec.task in ANSWERS_NO else -math.inf
     info.create_time.FromDatetime(stored.manifest.created)
     return info
 

@@ -6,7 +6,7 @@ from hashlib import blake2b
 from random import random
 
 from svmcore.errors import DamagedModelError, InvalidFieldError, ModelNotFoundError
-from svmcore.store.reference import DEFAULT_ALIAS, ModelRef
+from svmcore.store.reference import ModelRef, default_version
 from svmcore.store.repository import StoredModel
 from svmserve.server.metrics import VersionMetrics
 from svmserve.server.registry.policy import BARE
@@ -138,8 +138,8 @@ class Catalog:
                 raise DamagedModelError(f"{ref} cannot be resolved: {entry.error}")
             if ref.alias is not None and ref.alias not in entry.pointers.aliases:
                 raise ModelNotFoundError(f"model {ref.name} has no alias {ref.alias!r}; {_CURE}")
-            newest = max(entry.present - entry.failed.keys() or entry.present, default=0)
-            version = entry.pointers.aliases.get(ref.alias or DEFAULT_ALIAS, newest)
+            aliases, usable = entry.pointers.aliases, entry.present - entry.failed.keys() or entry.present
+            version = aliases[ref.alias] if ref.alias else default_version(aliases, usable)
         if version in entry.failed:
             raise DamagedModelError(f"{ref.name}@{version} failed to load: {entry.failed[version]}")
         if version not in entry.present:

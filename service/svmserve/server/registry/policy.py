@@ -4,7 +4,7 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from heapq import nlargest
 
-from svmcore.store.reference import DEFAULT_ALIAS
+from svmcore.store.reference import DEFAULT_ALIAS, default_version
 from svmserve.server.registry.sources import Pointers
 
 BARE = ""
@@ -56,9 +56,9 @@ def _answering(now: Situation) -> dict[str, int]:
     before = dict(now.answering)
     if BARE in before:
         before.setdefault(DEFAULT_ALIAS, before[BARE])
+    aliases = now.pointers.aliases
+    wanted = {**aliases, BARE: default_version(aliases, now.loaded & now.present)}
     chosen = {
-        alias: version if version in now.loaded else before.get(alias)
-        for alias, version in now.pointers.aliases.items()
+        alias: version if version in now.loaded else before.get(alias) for alias, version in wanted.items()
     }
-    chosen[BARE] = chosen.get(DEFAULT_ALIAS, max(now.loaded & now.present, default=before.get(BARE)))
     return {alias: version for alias, version in chosen.items() if version is not None}

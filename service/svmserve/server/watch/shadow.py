@@ -4,8 +4,9 @@ import logging
 
 import numpy as np
 
+from svmcore.answers.columns import columns_of
 from svmcore.answers.decisions import Decision
-from svmcore.answers.prediction import Prediction
+from svmcore.answers.prediction import Prediction, differing_rows
 from svmcore.base.arrays import Array
 from svmcore.errors import InvalidRowError
 from svmcore.model.model import Model
@@ -53,8 +54,7 @@ class Comparison:
 
 def disagreements(model: Model, served: Prediction, shadow: Prediction) -> dict[str, Array]:
     """Which rows differ, by kind. `model` gave `served`. A shadow of another task raises KeyError."""
-    ours: dict[str, Array] = served.columns()
-    theirs: dict[str, Array] = shadow.columns()
+    ours, theirs = served.columns(), shadow.columns()
     if "values" in ours:
         targets = model.arrays.get("support_vectors.targets", np.empty(0))
         scale = targets.std() if targets.size > 1 else np.abs(ours["values"])
@@ -66,18 +66,5 @@ def disagreements(model: Model, served: Prediction, shadow: Prediction) -> dict[
         # In multiclass, yes to one label is not the same decision as yes to another.
         other_answer = other_label & (decisions != Decision.DONT_KNOW)
         return {"label": other_label, "decision": (ours["decisions"] != decisions) | other_answer}
-    places = {topic: at for at, topic in enumerate(dict.fromkeys(served.classes + shadow.classes))}
-
-    def aligned(columns: dict[str, Array], name: str, topics: tuple[str, ...], absent: int) -> Array:
-        matrix = np.full((len(served), len(places)), absent, np.uint8)
-        matrix[:, [places[topic] for topic in topics]] = columns[name]
-        return matrix
-
-    kinds = ("label", "class_selected", 0), ("decision", "class_decisions", Decision.NO)
-    return {
-        kind: np.any(
-            aligned(ours, name, served.classes, absent) != aligned(theirs, name, shadow.classes, absent),
-            axis=1,
-        )
-        for kind, name, absent in kinds
-    }
+    topics = columns_of("multilabel")
+    return {kind: differing_rows(served, shadow, topics[kind]) for kind in ("label", "decision")}

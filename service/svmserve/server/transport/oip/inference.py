@@ -1,16 +1,17 @@
 """The protocol's calls, whatever carries them. Answers have the keys that REST and gRPC share."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, TypeVar
 
+from svmcore.answers.columns import Column
 from svmcore.answers.prediction import Prediction
 from svmcore.base.arrays import Array
 from svmcore.errors import InvalidFieldError, TooLargeError
 from svmcore.features.schema import MAX_FIELDS
-from svmcore.model.spec import InputSpec, ModelSpec
+from svmcore.model.spec import InputSpec
 from svmserve.server.engine.predictor import Call, Payload, Predictor
 from svmserve.server.transport.oip import signature
 from svmserve.server.transport.oip.tensors import Tensor
@@ -80,7 +81,7 @@ async def infer(
     call.request_id = request_id = request_id_of(request.id, "id")
     stored = await call.resolve(request.model, text_of(request.parameters.get("routing_key"), "routing_key"))
     spec = stored.model.spec
-    names = _output_names(request.outputs, spec)
+    outputs = _chosen_outputs(request.outputs, signature.outputs(spec))
 
     def respond(prediction: Prediction) -> Result:
         parameters: dict[str, Any] = {"certified": prediction.certified}
@@ -92,20 +93,21 @@ async def infer(
             "id": request_id,
             "parameters": parameters,
         }
-        return encode(head, {name: signature.output_column(prediction, name) for name in names})
+        return encode(
+            head, {name: one.spelled(getattr(prediction, one.name)) for name, one in outputs.items()}
+        )
 
     payload = _payload(request, spec.input, predictor.settings.max_text_length)
     return await call.predict(payload, override_of(request.parameters), respond)
 
 
-def _output_names(asked: Iterable[Any], spec: ModelSpec) -> Sequence[str]:
-    offered = [output["name"] for output in signature.describe_outputs(spec)]
-    names: list[str] = []
+def _chosen_outputs(asked: Iterable[Any], offered: dict[str, Column]) -> dict[str, Column]:
+    chosen: dict[str, Column] = {}
     for name in asked:
-        if name not in offered or name in names:
+        if not isinstance(name, str) or name not in offered or name in chosen:
             raise wrong("outputs", name, f"ask for any of {', '.join(offered)}, each once")
-        names.append(name)
-    return names or offered
+        chosen[name] = offered[name]
+    return chosen or offered
 
 
 def _payload(request: InferRequest, spec: InputSpec, max_text_length: int) -> Payload:

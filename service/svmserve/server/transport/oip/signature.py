@@ -4,15 +4,18 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from svmcore.answers.prediction import Prediction
+import numpy as np
+
+from svmcore.answers.columns import Column
 from svmcore.base.arrays import Array
 from svmcore.errors import InvalidFieldError
 from svmcore.model.spec import InputSpec, ModelSpec
 from svmcore.rows.table import Table, matching_name
 from svmserve.server.transport.oip.tensors import Tensor, input_field
 from svmserve.server.transport.values import check_takes_matrix, matrix_batch
-from svmserve.wire.json_answers import DECISION_TEXTS
 from svmserve.wire.records import Batch, _spellings
+
+_DATATYPES: dict[type, str] = {object: "BYTES", np.uint8: "BYTES", float: "FP64", bool: "BOOL"}
 
 
 def describe_inputs(spec: InputSpec) -> list[dict[str, Any]]:
@@ -21,27 +24,16 @@ def describe_inputs(spec: InputSpec) -> list[dict[str, Any]]:
     return [_described(one.name, "FP64" if one.kind == "numeric" else "BYTES") for one in spec.table.fields]
 
 
+def outputs(spec: ModelSpec) -> dict[str, Column]:
+    """The column behind each output. Callers may go by position, so the label and the score stay first."""
+    return dict(sorted(spec.answer_columns.items(), key=lambda output: output[0] not in ("label", "score")))
+
+
 def describe_outputs(spec: ModelSpec) -> list[dict[str, Any]]:
-    """`output_column` gives the values of each."""
-    class_count, calibrated = len(spec.classes), spec.calibration or (spec.voting and spec.voting.curves)
-    if spec.task == "regression":
-        outputs = [_described(name, "FP64") for name in ("value", *("lower", "upper") * bool(spec.intervals))]
-    else:
-        topics = (class_count,) if spec.task == "multilabel" else ()
-        outputs = [
-            _described("label", "BOOL" if topics else "BYTES", *topics),
-            _described("score", "FP64", *topics),
-            _described("decision", "BYTES", *topics),
-        ]
-        if calibrated:
-            outputs.append(_described("probability", "FP64", *topics))
-    if spec.task == "multiclass":
-        outputs.append(_described("class_scores", "FP64", class_count))
-        if calibrated:
-            outputs.append(_described("class_probabilities", "FP64", class_count))
-    if spec.unfamiliar and spec.unfamiliar.policy != "ignore":
-        outputs.append(_described("reason", "BYTES"))
-    return outputs
+    return [
+        _described(name, _DATATYPES[column.dtype], *([len(spec.classes)] if column.by_class else []))
+        for name, column in outputs(spec).items()
+    ]
 
 
 def _described(name: str, datatype: str, *width: int) -> dict[str, Any]:
@@ -56,23 +48,6 @@ def describe_properties(spec: ModelSpec) -> dict[str, str]:
         "fields": json.dumps(spec.input.table.names) if spec.input.table else None,
     }
     return {key: text for key, text in properties.items() if text is not None}
-
-
-# The arrays of `Prediction` that an output may come from. The first that is present counts.
-_SOURCES = {
-    "label": ("labels", "class_selected"),
-    "score": ("scores", "class_scores"),
-    "decision": ("decisions", "class_decisions"),
-    "probability": ("probabilities", "class_probabilities"),
-    "value": ("values",),
-    "reason": ("reasons",),
-}
-
-
-def output_column(prediction: Prediction, name: str) -> Array:
-    arrays = (getattr(prediction, source) for source in _SOURCES.get(name, (name,)))
-    column: Array = next(array for array in arrays if array is not None)
-    return DECISION_TEXTS[column] if name == "decision" else column
 
 
 def is_matrix(first: Tensor, input_count: int, spec: InputSpec) -> bool:
