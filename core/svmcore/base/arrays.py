@@ -4,7 +4,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from svmcore.errors import InvalidFieldError, InvalidRowError
 
@@ -12,17 +11,28 @@ Array: TypeAlias = NDArray[Any]
 FloatArray: TypeAlias = NDArray[np.float64]
 IntArray: TypeAlias = NDArray[np.int64]
 BoolArray: TypeAlias = NDArray[np.bool_]
-Csr: TypeAlias = sparse.csr_array
+Csr: TypeAlias = Any
+"""SciPy's `csr_array`, which is not imported here: a client has no SciPy unless it sends one."""
 Rows: TypeAlias = FloatArray | Csr
 """One row per example, in float64: C-contiguous, or CSR with rising indices."""
 
 MAX_FEATURES = 2**31 - 1
 
 
+def is_sparse(data: Any) -> bool:
+    return hasattr(type(data), "tocsr")
+
+
+def _csr(source: Any, **options: Any) -> Csr:
+    from scipy.sparse import csr_array
+
+    return csr_array(source, **options)
+
+
 def checked_rows(rows: Any) -> Rows:
     """Any dense or sparse matrix as `Rows`, refusing an empty one and values that are not finite."""
-    if sparse.issparse(rows):
-        matrix = sparse.csr_array(rows, dtype=np.float64)
+    if is_sparse(rows):
+        matrix = _csr(rows, dtype=np.float64)
         if not matrix.has_canonical_format:
             matrix = matrix.copy()
             matrix.sum_duplicates()
@@ -62,7 +72,7 @@ def checked_csr(indptr: Array, indices: Array, values: Array, column_count: int 
         cure = f"a row's indices must rise strictly, from 0 to {MAX_FEATURES - 1}"
         raise InvalidRowError(row, "indices", f"got {indices[at]}", cure)
     width = max(column_count, int(indices.max(initial=0)) + 1)
-    matrix = sparse.csr_array((values, indices, indptr), shape=(indptr.size - 1, width), dtype=np.float64)
+    matrix = _csr((values, indices, indptr), shape=(indptr.size - 1, width), dtype=np.float64)
     matrix.has_canonical_format = True
     return matrix
 
@@ -71,7 +81,7 @@ def with_width(rows: Csr, width: int) -> Csr:
     """`rows` padded with zeros or cut to `width` columns."""
     if rows.shape[1] > width:
         return rows[:, :width]
-    return sparse.csr_array((rows.data, rows.indices, rows.indptr), shape=(rows.shape[0], width))
+    return _csr((rows.data, rows.indices, rows.indptr), shape=(rows.shape[0], width))
 
 
 def _place(matrix: Csr, at: int) -> tuple[int, int]:
@@ -97,9 +107,7 @@ def compact(rows: Rows) -> Rows:
         cells, width = np.flatnonzero(filled), rows.shape[1]  # SciPy's conversion takes four times as long.
         index: Any = np.int32 if rows.size < 2**31 else np.int64
         starts = np.searchsorted(cells, np.arange(len(rows) + 1) * width).astype(index)
-        return sparse.csr_array(
-            (rows.take(cells), cells.astype(index) % index(width), starts), shape=rows.shape
-        )
+        return _csr((rows.take(cells), cells.astype(index) % index(width), starts), shape=rows.shape)
     return rows.toarray() if 3 * np.count_nonzero(rows.data) >= rows.shape[0] * rows.shape[1] else rows
 
 

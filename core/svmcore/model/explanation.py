@@ -1,73 +1,31 @@
-"""What weighs most in a row's score. Importing this loads no Numba, so that clients can use its types."""
+"""What weighs most in a row's score."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
 
+from svmcore.answers.explanation import (
+    DEFAULT_COUNT,
+    Explanation,
+    FeaturePart,
+    SupportVectorPart,
+    check_count,
+)
 from svmcore.base.arrays import Csr, FloatArray, IntArray, Rows, with_width
 from svmcore.base.messages import listed
 from svmcore.base.stored import read_array
 from svmcore.errors import InvalidFieldError
+from svmcore.model.model import Model
+from svmcore.model.spec import ModelSpec
+from svmcore.model.voting import Election, pairs
 from svmcore.rows.labels import class_named
 from svmcore.rows.table import Table
 
-if TYPE_CHECKING:
-    from svmcore.model.model import Model
-    from svmcore.model.spec import ModelSpec
-
-DEFAULT_COUNT, MAX_COUNT = 5, 10_000
 _CHUNK_CELLS = 2**20
-_COLUMN_NAMES: "WeakKeyDictionary[Model, list[str]]" = (
-    WeakKeyDictionary()
-)  # A vocabulary's take milliseconds.
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class SupportVectorPart:
-    """contribution = coefficient * kernel_value"""
-
-    index: int
-    """Its place among the model's support vectors, from 0."""
-    training_row: int | None
-    """Its place in the training data, from 0; None if the model does not record it."""
-    coefficient: float
-    kernel_value: float
-    contribution: float
-    values: dict[int, float] | None = None
-    """Its unscaled features that are not zero, by (encoded) column. Training data, so only on request."""
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class FeaturePart:
-    """contribution = weight * scaled_value"""
-
-    index: int
-    """The column, from 0; for a model with a schema, among the encoded ones."""
-    name: str | None = None
-    """Such as `job = retired`. None without a schema."""
-    weight: float
-    scaled_value: float
-    contribution: float
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Explanation:
-    """The parts' contributions, `remainder` and `bias` sum to `score`. The largest magnitude comes first."""
-
-    positive_label: str | None
-    """The class or topic that a positive contribution speaks for; None for regression."""
-    negative_label: str | None
-    """The class that a negative one speaks for; None for regression and multilabel."""
-    score: float
-    bias: float
-    remainder: float
-    support_vectors: tuple[SupportVectorPart, ...] = ()
-    features: tuple[FeaturePart, ...] = ()
-    """A linear model has these instead of support vectors."""
+_COLUMN_NAMES = WeakKeyDictionary[Model, list[str]]()  # A vocabulary's take milliseconds.
 
 
 class _Subject(NamedTuple):
@@ -86,7 +44,7 @@ class _Subject(NamedTuple):
 
 
 def explain(
-    model: "Model", rows: Any, *, count: int = DEFAULT_COUNT, label: str | None = None, values: bool = False
+    model: Model, rows: Any, *, count: int = DEFAULT_COUNT, label: str | None = None, values: bool = False
 ) -> list[Explanation]:
     """Explain each raw row's score, or for regression its value, with at most `count` parts.
 
@@ -130,12 +88,7 @@ def explain(
     return [explanations[place] for place in range(len(subjects))]
 
 
-def check_count(count: int, field: str = "count") -> None:
-    if not 1 <= count <= MAX_COUNT:
-        raise InvalidFieldError(field, f"got {count}", f"use a whole number from 1 to {MAX_COUNT:,}")
-
-
-def most_values(model: "Model") -> int:
+def most_values(model: Model) -> int:
     """A bound on the number of `values` that one part has."""
     vectors = model.support_vectors
     if model.spec.kernel.kind in ("linear", "precomputed"):
@@ -146,7 +99,7 @@ def most_values(model: "Model") -> int:
     return int(np.diff(vectors.indptr).max(initial=0) + shifted)
 
 
-def class_number(spec: "ModelSpec", field: str, label: str) -> int:
+def class_number(spec: ModelSpec, field: str, label: str) -> int:
     """The place of a class or topic that a caller named in `field`."""
     if spec.task not in ("multiclass", "multilabel"):
         raise InvalidFieldError(field, f"a {spec.task} model has only one score", "leave it out")
@@ -155,7 +108,7 @@ def class_number(spec: "ModelSpec", field: str, label: str) -> int:
     raise InvalidFieldError(field, f"got {label[:100]!r}", f"use one of {listed(spec.classes)}")
 
 
-def feature_name(model: "Model", column: int) -> str | None:
+def feature_name(model: Model, column: int) -> str | None:
     """An encoded column's name, if the model has a schema."""
     if (schema := model.spec.input.table) is None:
         return None
@@ -164,12 +117,12 @@ def feature_name(model: "Model", column: int) -> str | None:
     return _COLUMN_NAMES[model][column]
 
 
-def linear_weights(model: "Model", machine: int) -> Csr:
+def linear_weights(model: Model, machine: int) -> Csr:
     """w of a linear machine, on scaled features, as one row."""
     return sparse.csr_array(model.coefficients[[machine]] @ model.support_vectors).sorted_indices()
 
 
-def training_rows(model: "Model") -> IntArray | None:
+def training_rows(model: Model) -> IntArray | None:
     """Each support vector's place in the training data, from 0, if the model records it."""
     if "support_vectors.rows" not in model.arrays:
         return None
@@ -184,15 +137,13 @@ def largest(values: FloatArray, count: int) -> IntArray:
     return places[np.argsort(-sizes[places], kind="stable")[:count]]
 
 
-def _subjects(spec: "ModelSpec", scores: FloatArray, wanted: int | None) -> list[_Subject]:
+def _subjects(spec: ModelSpec, scores: FloatArray, wanted: int | None) -> list[_Subject]:
     classes = spec.classes
     if spec.task == "multilabel":
         topics = scores.argmax(axis=1).tolist() if wanted is None else [wanted] * len(scores)
         return [_Subject(topic, 1.0, classes[topic], None) for topic in topics]
     if spec.voting is None:
         return [_Subject(0, 1.0, spec.positive_label, classes[0] if classes else None)] * len(scores)
-    from svmcore.model.voting import Election, pairs
-
     first, second = pairs(len(classes))
     chosen = (
         Election(spec.voting, len(classes))(scores)[0] if wanted is None else np.full(len(scores), wanted)
@@ -212,13 +163,13 @@ def _subjects(spec: "ModelSpec", scores: FloatArray, wanted: int | None) -> list
     return subjects
 
 
-def _chunks(model: "Model", rows: Rows | Table, cells_per_row: int) -> Iterator[Rows | Table]:
+def _chunks(model: Model, rows: Rows | Table, cells_per_row: int) -> Iterator[Rows | Table]:
     step = max(1, _CHUNK_CELLS // max(cells_per_row, min(model.spec.input.feature_count, 2048)))
     return (rows[at : at + step] for at in range(0, rows.shape[0], step))
 
 
 def _feature_parts(
-    model: "Model", rows: Rows | Table, subject: _Subject, count: int
+    model: Model, rows: Rows | Table, subject: _Subject, count: int
 ) -> Iterator[tuple[FeaturePart, ...]]:
     w = linear_weights(model, subject.machine)
     if subject.rival is not None:
@@ -244,7 +195,7 @@ def _feature_parts(
 
 
 def _support_vector_parts(
-    model: "Model", rows: Rows | Table, subject: _Subject, count: int, values: bool
+    model: Model, rows: Rows | Table, subject: _Subject, count: int, values: bool
 ) -> Iterator[tuple[SupportVectorPart, ...]]:
     entries = slice(*model.coefficients.indptr[subject.machine : subject.machine + 2])
     vectors, coefficients = (
@@ -271,7 +222,7 @@ def _support_vector_parts(
             )
 
 
-def _raw_features(model: "Model", vectors: IntArray) -> list[dict[int, float]]:
+def _raw_features(model: Model, vectors: IntArray) -> list[dict[int, float]]:
     scaled = sparse.csr_array(model.support_vectors[vectors])
     raw = (scaled if model.scaling is None else model.scaling.invert(scaled)).tolil()
     return [dict(zip(*row, strict=True)) for row in zip(raw.rows, raw.data, strict=True)]

@@ -1,13 +1,12 @@
-"""Python's ways to hold named rows, as a `Table`. Importing this loads no Numba and no data frame library."""
+"""Python's ways to hold named rows, as a `Table`. Importing this loads no SciPy and no data frame library."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from svmcore.base.arrays import Array, FloatArray
+from svmcore.base.arrays import Array, FloatArray, is_sparse
 from svmcore.errors import InvalidFieldError, InvalidRowError
 from svmcore.rows.table import Table
 
@@ -19,7 +18,7 @@ def as_rows(data: Any, names: Iterable[str] | None = None) -> Any:
     """
     if isinstance(data, np.ndarray) and data.dtype.names:
         return _of_columns({name: data[name] for name in data.dtype.names})
-    if isinstance(data, Table | np.ndarray) or sparse.issparse(data):
+    if isinstance(data, Table | np.ndarray) or is_sparse(data):
         return data
     if isinstance(data, Mapping):
         return _of_columns(data) if any(map(_is_column, data.values())) else _of_records([data], names)

@@ -4,13 +4,13 @@ import errno
 import os
 import re
 import shutil
-import stat
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from svmcore.base.files import read_whole
 from svmcore.store.folder import ABANDONED_AFTER_SECONDS, Folder
 
 _LOCK_WAIT_SECONDS = 30
@@ -57,14 +57,7 @@ class LocalFolder(Folder):
         return None if writable else f"{nearest} is not a folder that you can write to"
 
     def read(self, file: str, limit: int) -> bytes:
-        path = self.path / file
-        if not stat.S_ISREG(path.stat().st_mode):  # Opening a pipe would wait for ever.
-            raise OSError(errno.EINVAL, "Not a regular file", str(path))
-        with path.open("rb") as stream:
-            size = os.fstat(stream.fileno()).st_size  # Of the open file: the path may have been replaced.
-            if size > limit:
-                raise OSError(errno.EFBIG, f"It has {size:,} bytes, more than {limit:,}", str(path))
-            return stream.read(size)
+        return read_whole(self.path / file, limit)
 
     @contextmanager
     def claim(self, file: str, *, unused: Callable[[], bool]) -> Iterator[bool]:

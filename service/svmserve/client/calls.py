@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any, TypedDict, cast
 
 from svmcore.answers.decisions import Override
+from svmcore.answers.explanation import DEFAULT_COUNT, Explanation, check_count
 from svmcore.answers.prediction import Prediction
 from svmcore.errors import InputError, InvalidFieldError, InvalidRowError, ModelNotFoundError, TooLargeError
-from svmcore.model.explanation import DEFAULT_COUNT, Explanation, check_count
 from svmcore.rows.frames import by_position, is_frame
 from svmcore.rows.table import Table
 from svmserve.client.rows import PART_ROWS, count_rows, rows_that_fit, sendable

@@ -9,8 +9,8 @@ from typing import Any, Self, Unpack, overload
 
 import grpc
 
+from svmcore.answers.explanation import Explanation
 from svmcore.errors import InputError
-from svmcore.model.explanation import Explanation
 from svmserve.client.base import BaseClient, check_batches, of_batch
 from svmserve.client.calls import ExplainOptions, PredictOptions
 from svmserve.client.channel import open_channel

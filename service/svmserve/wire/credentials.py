@@ -6,8 +6,8 @@ from codecs import BOM_UTF8
 from pathlib import Path
 from typing import NoReturn
 
+from svmcore.base.files import read_whole
 from svmcore.errors import InvalidFieldError
-from svmcore.store.local import LocalFolder
 
 TOKEN_CURE = "use ASCII letters, digits and punctuation, without spaces"
 _MAX_FILE_BYTES = 4 * 2**20
@@ -16,7 +16,7 @@ _TOKEN = re.compile(r"[!-~]{1,4096}")
 
 def read_credential(path: Path, field: str) -> bytes:
     try:
-        return LocalFolder(path.parent).read(path.name, _MAX_FILE_BYTES).removeprefix(BOM_UTF8)
+        return read_whole(path, _MAX_FILE_BYTES).removeprefix(BOM_UTF8)
     except OSError as error:
         problem = f"{path} cannot be read: {error.strerror}"
         raise InvalidFieldError(field, problem, "check the path and its permissions") from None

@@ -2,8 +2,8 @@
 
 from dataclasses import asdict
 
+from svmcore.answers.explanation import Explanation, FeaturePart, SupportVectorPart
 from svmcore.errors import TooLargeError
-from svmcore.model.explanation import Explanation, FeaturePart, SupportVectorPart
 from svmserve.v1 import prediction_pb2 as pb
 from svmserve.wire.answers import MAX_RESPONSE_CELLS
 from svmserve.wire.requests import Sendable, encode_rows

@@ -29,13 +29,13 @@ from svmserve.cli.common import (
 from svmserve.cli.flags import reading, remote
 
 if TYPE_CHECKING:
+    from svmcore.answers.explanation import Explanation
     from svmcore.answers.prediction import Prediction
     from svmcore.compute.workers import Workers
     from svmcore.data.dataset import AnyRows
     from svmcore.data.options import Layout, ReadOptions
     from svmcore.data.source import Source
     from svmcore.data.writers import OutputFormat
-    from svmcore.model.explanation import Explanation
     from svmcore.store.repository import StoredModel
     from svmserve.cli.render.answers import Answers
     from svmserve.v1.prediction_pb2 import ModelInfo

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from svmcore.answers.columns import columns_of
+from svmcore.answers.explanation import Explanation
 from svmcore.answers.prediction import Prediction, task_of
 from svmcore.base.arrays import Array
-from svmcore.model.explanation import Explanation
 from svmserve.wire.json_answers import REMARKS, answer_fields, answer_lines, json_cells
 
 

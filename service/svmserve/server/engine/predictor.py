@@ -15,10 +15,11 @@ from weakref import WeakKeyDictionary
 from grpc import StatusCode
 
 from svmcore.answers.decisions import Override
+from svmcore.answers.explanation import Explanation, check_count
 from svmcore.answers.prediction import Prediction
 from svmcore.base.arrays import Rows
 from svmcore.errors import InvalidRowError, TooLargeError
-from svmcore.model.explanation import Explanation, check_count, explain, most_values
+from svmcore.model.explanation import explain, most_values
 from svmcore.model.model import Model
 from svmcore.rows.table import Table
 from svmcore.store.repository import StoredModel

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from svmcore.base.arrays import Csr, Rows
+from svmcore.base.arrays import Rows
 from svmcore.errors import ModelNotFoundError, RepositoryError, SvmError
 from svmcore.model.explanation import explain
 from svmcore.model.model import Model
@@ -72,7 +73,7 @@ class Loader:
             yield from (probes[np.arange(count) % probes.row_count] for count in _WARM_ROW_COUNTS)
             if not (inputs.table and inputs.table.takes_matrices):
                 return
-            probes = Csr([[field.fill for field in inputs.table.fields if field.kind == "numeric"]])
+            probes = csr_array([[field.fill for field in inputs.table.fields if field.kind == "numeric"]])
         width = probes.shape[1]
         dense_can_arrive = width * np.float32().nbytes <= self._settings.max_message_bytes
         for count in _WARM_ROW_COUNTS:

@@ -7,7 +7,7 @@ from time import monotonic
 
 import grpc
 
-from svmcore.model.explanation import DEFAULT_COUNT, Explanation
+from svmcore.answers.explanation import DEFAULT_COUNT, Explanation
 from svmcore.store.repository import StoredModel
 from svmserve.server.engine.descriptions import describe_name, describe_version
 from svmserve.server.engine.predictor import Call, Payload, Predictor

@@ -1,0 +1,56 @@
+"""An explanation of a row's score, as a model and a client both give it."""
+
+from dataclasses import dataclass
+
+from svmcore.errors import InvalidFieldError
+
+DEFAULT_COUNT, MAX_COUNT = 5, 10_000
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SupportVectorPart:
+    """contribution = coefficient * kernel_value"""
+
+    index: int
+    """Its place among the model's support vectors, from 0."""
+    training_row: int | None
+    """Its place in the training data, from 0; None if the model does not record it."""
+    coefficient: float
+    kernel_value: float
+    contribution: float
+    values: dict[int, float] | None = None
+    """Its unscaled features that are not zero, by (encoded) column. Training data, so only on request."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FeaturePart:
+    """contribution = weight * scaled_value"""
+
+    index: int
+    """The column, from 0; for a model with a schema, among the encoded ones."""
+    name: str | None = None
+    """Such as `job = retired`. None without a schema."""
+    weight: float
+    scaled_value: float
+    contribution: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Explanation:
+    """The parts' contributions, `remainder` and `bias` sum to `score`. The largest magnitude comes first."""
+
+    positive_label: str | None
+    """The class or topic that a positive contribution speaks for; None for regression."""
+    negative_label: str | None
+    """The class that a negative one speaks for; None for regression and multilabel."""
+    score: float
+    bias: float
+    remainder: float
+    support_vectors: tuple[SupportVectorPart, ...] = ()
+    features: tuple[FeaturePart, ...] = ()
+    """A linear model has these instead of support vectors."""
+
+
+def check_count(count: int, field: str = "count") -> None:
+    if not 1 <= count <= MAX_COUNT:
+        raise InvalidFieldError(field, f"got {count}", f"use a whole number from 1 to {MAX_COUNT:,}")
