@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import iadd
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -15,6 +17,8 @@ Cells: TypeAlias = list[Any] | Array
 """Trimmed text, or typed values. In an array of floats, NaN is a missing value."""
 
 CHUNK_ROWS, CHUNK_CELLS, CHUNK_CHARS = 4096, 2**18, 2**21
+CHUNK_BYTES = 2**24
+"""Of a binary format, whose few bytes may stand for many."""
 MAX_CELL_CHARS = 2**24
 MAX_CELLS = 2**29
 
@@ -56,11 +60,11 @@ class Expected:
         return cls((*names, *(name for name, _ in layout.fields)), tuple(widths), not layout.fields)
 
 
-def rows_per_chunk(source: str, width: int) -> int:
+def rows_per_chunk(source: str, width: int, row_bytes: float = 0) -> int:
     if width > MAX_FIELDS:
         problem = f"it has more than {MAX_FIELDS:,} columns"
         raise DataFileError(source, None, problem, "write data as wide as this in LIBSVM text")
-    return max(1, min(CHUNK_ROWS, CHUNK_CELLS // max(width, 1)))
+    return max(1, min(CHUNK_ROWS, CHUNK_CELLS // max(width, 1), int(CHUNK_BYTES / max(row_bytes, 1))))
 
 
 def no_rows(source: str) -> DataFileError:
@@ -88,7 +92,7 @@ def joined(source: str, chunks: Iterable[Chunk]) -> Chunk:
         if all(isinstance(piece, np.ndarray) for piece in pieces):
             columns[name] = np.concatenate(pieces)
         else:
-            columns[name] = [cell for piece in pieces for cell in as_list(piece)]
+            columns[name] = reduce(iadd, map(as_list, pieces), [])
     lines, warnings = (
         np.concatenate([part.lines for part in parts]),
         [one for part in parts for one in part.warnings],

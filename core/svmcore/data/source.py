@@ -120,7 +120,7 @@ def decoded(stream: io.BufferedReader, name: str, encoding: str) -> Blocks:
 
 def only_text(blocks: Blocks, name: str, encoding: str) -> Blocks:
     for line, text in blocks:
-        if found := NOT_TEXT.search(text):
+        if ("\0" in text or "\udcff" in text) and (found := NOT_TEXT.search(text)):  # `in` is far quicker.
             line += text.count("\n", 0, found.start())
             if found[0] == "\0":
                 cure = "remove it, or if the file is UTF-16 use --encoding utf-16-le"

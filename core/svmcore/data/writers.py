@@ -1,11 +1,11 @@
 """Answers to a file, a batch at a time. The file appears whole or not at all."""
 
-import csv
 import os
+import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -24,6 +24,8 @@ Columns: TypeAlias = Mapping[str, Array]
 _TEXT_FORMATS: dict[str, OutputFormat] = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv"}
 _COMPRESSIONS = (".gz", ".bz2", ".xz")
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_NEEDS_QUOTES = re.compile(r'[,;\t\r\n"]')
+_INNER_FORMULA = re.compile(r'(?<=[;\t\r\n])(?= *+(?:[-=+@"]|\Z))')  # A quote there could bare one.
 
 
 def output_format(path: Path, option: str) -> OutputFormat:
@@ -72,21 +74,27 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
 def write_csv(path: Path, batches: Iterable[Columns]) -> None:
     """A list's items are joined by commas."""
     with replacing(path) as partial, xopen(partial, "wt", threads=0, encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
         for number, columns in enumerate(batches):
-            if number == 0:
-                writer.writerow(map(_csv_cell, columns))
-            cells = (
-                map(_csv_cell, column) if column.dtype == np.object_ else column.tolist()
-                for column in columns.values()
-            )
-            writer.writerows(zip(*cells, strict=True))
+            cells = (column.tolist() for column in columns.values())
+            for row in chain([columns] * (number == 0), zip(*cells, strict=True)):
+                file.write(",".join(map(_csv_cell, row, count())) + "\r\n")
 
 
-def _csv_cell(cell: str | list[str] | None) -> str:
-    """An apostrophe goes before text that a spreadsheet would run as a formula."""
+def _csv_cell(cell: float | str | list[str] | None, place: int) -> str:
+    """An apostrophe goes before text that a spreadsheet would run as a formula, whatever its separator.
+
+    The csv module cannot be told to quote for a separator other than its own.
+    """
+    if isinstance(cell, float | int):
+        return repr(cell)
     text = ",".join(cell) if isinstance(cell, list) else cell or ""
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) and not is_number(text.strip()) else text
+    if text.lstrip().startswith(_FORMULA_STARTS) and not is_number(text.strip()):
+        text = f"'{text}"
+    if not _NEEDS_QUOTES.search(text):
+        return text
+    if place:  # Under another separator, only the quotes that start a line still count.
+        text = _INNER_FORMULA.sub("'", text)
+    return '"' + text.replace('"', '""') + '"'
 
 
 def write_parquet(path: Path, batches: Iterable[Columns]) -> None:

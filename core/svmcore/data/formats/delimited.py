@@ -1,13 +1,14 @@
 """CSV and its kin. The csv module parses; this file finds the dialect."""
 
-import csv
 import io
 import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from importlib.util import find_spec, module_from_spec
 from itertools import chain, islice
+from typing import Any
 
 from svmcore.data.chunks import MAX_CELL_CHARS, Chunk, Expected
 from svmcore.data.formats.grid import grid_chunks
@@ -21,6 +22,18 @@ _DELIMITERS = "\t;|, "  # In order of preference: the later ones are commoner in
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[^\w\n]*\n', re.IGNORECASE)
 _SINGLE_QUOTED = re.compile(r"(?:^|[,;|\t]) *'[^'\n]*' *(?:$|[,;|\t])", re.MULTILINE)
 _SAMPLE_ROWS, _SAMPLE_CELLS = 200, 2000
+_MAY_PAD = " \t\v\f\r\x1c\x1d\x1e\x1f"  # The blanks of ASCII, but for the line's end.
+
+
+def _own_csv() -> Any:
+    """An instance of the csv module's parser. The limit on a cell is the instance's, so the host's stays."""
+    spec: Any = find_spec("_csv")
+    spec.loader.exec_module(module := module_from_spec(spec))
+    module.field_size_limit(MAX_CELL_CHARS)
+    return module
+
+
+csv = _own_csv()
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +44,17 @@ class _Dialect:
     escape: str | None = None
 
     def rows(self, source: str, blocks: Blocks, skipped: int) -> Iterator[Row]:
-        lines = chain.from_iterable(io.StringIO(self._unpadded(text)) for _, text in blocks)
+        marks = {*_MAY_PAD, self.quote or " ", self.escape or " "} - {self.delimiter}
+        padded_until = 0  # Trimming costs as much as parsing, and a file of numbers seldom needs it.
+
+        def lines_of(block: tuple[int, str]) -> io.StringIO:
+            nonlocal padded_until
+            first, text = block
+            if not text.isascii() or any(mark in text for mark in marks):
+                padded_until = first + text.count("\n")
+            return io.StringIO(self._unpadded(text))
+
+        lines = chain.from_iterable(map(lines_of, blocks))
         reader = csv.reader(
             islice(lines, skipped, None),
             delimiter=self.delimiter,
@@ -44,7 +67,7 @@ class _Dialect:
         line = skipped + 1
         try:
             for cells in reader:
-                yield line, list(map(str.strip, cells))
+                yield line, list(map(str.strip, cells)) if line <= padded_until else cells
                 line = skipped + reader.line_num + 1
         except csv.Error as error:
             problem = "a quote is left open, or has text right after it"
@@ -59,7 +82,7 @@ class _Dialect:
         if self.delimiter == " ":
             return "\n".join(line.strip() for line in text.replace("\t", " ").split("\n"))
         quote, delimiter = self.quote, re.escape(self.delimiter)
-        if quote is None or not re.search(rf"{quote} +(?:{delimiter}|\n|\Z)", text):
+        if quote is None or quote not in text or not re.search(rf"{quote} +(?:{delimiter}|\n|\Z)", text):
             return text
         return re.sub(rf"(?<![^{delimiter}\n]) *+((?:{quote}[^{quote}]*+{quote})++) *", r"\1", text)
 
@@ -77,15 +100,13 @@ class _Fit:
 def delimited_chunks(
     source: str, blocks: Blocks, options: ReadOptions, expected: Expected
 ) -> Iterator[Chunk]:
-    csv.field_size_limit(MAX_CELL_CHARS)
     first = next(blocks)
     hint = _EXCEL_HINT.match(first[1])
     skipped = max(options.skip_rows or 0, bool(hint))
     delimiter = options.delimiter or (hint[1] if hint and hint[1] != '"' else None)
     dialect = _best_dialect(first[1], skipped, delimiter)
-    for chunk in grid_chunks(
-        source, dialect.rows(source, chain([first], blocks), skipped), options, expected
-    ):
+    rows = dialect.rows(source, chain([first], blocks), skipped)
+    for chunk in grid_chunks(source, rows, options, expected, separator=dialect.delimiter):
         yield replace(chunk, dots_may_group=dialect.delimiter == ";")
 
 

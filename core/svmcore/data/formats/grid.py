@@ -9,7 +9,7 @@ import numpy as np
 
 from svmcore.base.messages import shown
 from svmcore.data.chunks import CHUNK_CHARS, Cells, Chunk, Expected, rows_per_chunk
-from svmcore.data.formats.header import Row, find_start, used_width, usual_length
+from svmcore.data.formats.header import Row, find_start, spills_past, used_width, usual_length
 from svmcore.data.options import ReadOptions
 from svmcore.errors import DataFileError
 
@@ -22,15 +22,21 @@ _RAGGED_CURE = (
 
 
 def grid_chunks(
-    source: str, rows: Iterator[Row], options: ReadOptions, expected: Expected, *, padded: bool = False
+    source: str,
+    rows: Iterator[Row],
+    options: ReadOptions,
+    expected: Expected,
+    *,
+    separator: str | None = None,
 ) -> Iterator[Chunk]:
-    """padded: the cells that a short row lacks are empty, as in a worksheet."""
-    rows = (row for row in rows if row[1].count("") < len(row[1]))
-    sample = _take(source, rows, _SAMPLE_ROWS, 4 * CHUNK_CHARS)
+    """Without a `separator` it is a worksheet, in which the cells that a short row lacks are empty."""
+    padded = separator is None
+    rows = (row for row in rows if row[1] and (row[1][0] != "" or row[1].count("") < len(row[1])))
+    sample = list(_take(rows, _SAMPLE_ROWS, 4 * CHUNK_CHARS))
     if not sample:
         return
+    rows_per_chunk(source, longest := max(len(cells) for _, cells in sample))
     if padded:
-        longest = max(len(cells) for _, cells in sample)
         sample = [(line, cells + [""] * (longest - len(cells))) for line, cells in sample]
     start = find_start(source, sample, options, expected)
     header, body = sample[start.at][1] if start.is_header else [], sample[start.at + start.is_header :]
@@ -38,58 +44,66 @@ def grid_chunks(
         return
     if header[:1] == ["#"] and len(header) == usual_length(body) + 1:  # As numpy.savetxt writes it.
         del header[0]
+    named = used_width(header)
+    spills = not padded and 0 < named < len(header) and spills_past([cells for _, cells in body]) == named
     places = (
         _named_places(source, sample[start.at], body, expected)
         if header
         else _numbered_places(body, expected, padded)
     )
-    width, warnings = max(places.values()) + 1, start.warnings
-    unused = sorted(set(range(width)) - set(places.values()))
+    width, warnings, spilled = max(places.values()) + 1, start.warnings, False
+    unused = [at for at in sorted(set(range(width)) - set(places.values())) if not header or header[at] == ""]
     rows = chain(body, rows)
     del sample, body
-    while batch := _take(source, rows, rows_per_chunk(source, width), CHUNK_CHARS):
-        batch = [
-            row for row in batch if not header or row[1][:width] != header[:width]
-        ]  # Joined files repeat it.
-        for line, cells in batch:
+    for first in rows:  # No row outlives its turn, which spares the garbage collector most of its work.
+        lines: list[int] = []
+        flat: list[Any] = []
+        for line, cells in _take(chain([first], rows), rows_per_chunk(source, width), CHUNK_CHARS):
             if len(cells) != width:
-                if (len(cells) < width and not padded) or used_width(cells) > width:
-                    count = max(used_width(cells), min(len(cells), width))
-                    problem = (
-                        f"the row has {count:,} cell{'s' * (count != 1)}, but the table has {width:,} columns"
-                    )
-                    raise DataFileError(
-                        source, line, f"{problem} (it begins {shown(cells[0])})", _RAGGED_CURE
-                    )
-                cells[:] = cells[:width] + [""] * (width - len(cells))
+                if spills and width < (used := used_width(cells)) <= len(header):
+                    cells[width - 1 :] = [f"{separator} ".join(cells[width - 1 : used])]
+                    note = f"line {line} has cells past the last column, {shown(header[width - 1])}"
+                    warnings += (f"{note}; in such rows they are read as part of it",) * (not spilled)
+                    spilled = True
+                _fit_to_width(source, line, cells, width, padded)
+            if header and cells[0] == header[0] and cells == header[:width]:  # Joined files repeat it.
+                continue
             for at in unused:
-                if cells[at] != "" and not (header and header[at] != ""):
+                if cells[at] != "":
                     problem = f"{shown(cells[at])} stands in a column that has no name, and was empty so far"
                     raise DataFileError(source, line, problem, "name the column, or delete the cell")
-        if batch:
-            line, cells = batch[-1]
-            if (word := str(next(cell for cell in cells if cell != ""))).lower().rstrip(":") in _TOTALS:
-                warnings += (f"line {line} begins with {shown(word)}; delete it if it is a total, not data",)
-            by_place = list(zip(*(cells for _, cells in batch), strict=True))
-            columns: dict[str, Cells] = {name: list(by_place[at]) for name, at in places.items()}
-            lines = np.array([line for line, _ in batch], np.int64)
-            yield Chunk(columns=columns, lines=lines, named=bool(header), warnings=warnings)
+            lines.append(line)
+            flat += cells
+        if lines:
+            word = str(next(cell for cell in flat[-width:] if cell != ""))
+            if word.lower().rstrip(":") in _TOTALS:
+                note = f"line {lines[-1]} begins with {shown(word)}"
+                warnings += (f"{note}; delete it if it is a total, not data",)
+            columns: dict[str, Cells] = {name: flat[at::width] for name, at in places.items()}
+            yield Chunk(
+                columns=columns, lines=np.array(lines, np.int64), named=bool(header), warnings=warnings
+            )
             warnings = ()
 
 
-def _take(source: str, rows: Iterator[Row], most: int, chars: int) -> list[Row]:
+def _fit_to_width(source: str, line: int, cells: list[Any], width: int, padded: bool) -> None:
+    if (len(cells) < width and not padded) or used_width(cells) > width:
+        count = max(used_width(cells), min(len(cells), width))
+        problem = f"the row has {count:,} cell{'s' * (count != 1)}, but the table has {width:,} columns"
+        raise DataFileError(source, line, f"{problem} (it begins {shown(cells[0])})", _RAGGED_CURE)
+    cells[:] = cells[:width] + [""] * (width - len(cells))
+
+
+def _take(rows: Iterator[Row], most: int, chars: int) -> Iterator[Row]:
     """Fewer than `most` rows if they are long."""
-    taken = []
     for row in islice(rows, most):
-        taken.append(row)
         try:
             chars -= len("".join(row[1])) + len(row[1])
         except TypeError:  # A worksheet's typed cells.
             chars -= sum(len(cell) if type(cell) is str else 8 for cell in row[1])
+        yield row
         if chars < 0:
             break
-    rows_per_chunk(source, max((len(cells) for _, cells in taken), default=0))
-    return taken
 
 
 def _named_places(source: str, header: Row, body: list[Row], expected: Expected) -> dict[str, int]:

@@ -41,6 +41,22 @@ def usual_length(sample: list[Row]) -> int:
     return max(counts, key=lambda length: (length > 1, counts[length]))
 
 
+def spills_past(rows: list[list[Any]]) -> int | None:
+    """The table's width, if it ends in free text, and then in spare cells that at most a few rows use.
+
+    A spreadsheet saves such a file after it has split some of the texts at the separator.
+    """
+    widths = sorted(map(used_width, rows))
+    width = widths[max(0, len(widths) - 1 - max(1, len(widths) // 10))]
+    usual = [row for row in rows if used_width(row) == width][:_ROWS_COMPARED]
+    if not usual or not 0 < width < max(map(len, usual)):
+        return None
+    *others, last = ([str(row[at]) for row in usual] for at in range(width))
+    is_longest = all(sum(map(len, other)) < sum(map(len, last)) for other in others)
+    is_prose = 2 * max(sum(" " in cell for cell in last), len(set(last))) > len(last)
+    return width if is_longest and is_prose and not _holds_values(last) else None
+
+
 def find_start(source: str, sample: list[Row], options: ReadOptions, expected: Expected) -> Start:
     """`sample` is the first rows that are not blank."""
     rows = [cells for _, cells in sample]
@@ -77,6 +93,8 @@ def _row_with_names(top: list[list[Any]], expected: Expected) -> int | None:
 def _first_full_row(top: list[list[Any]], sample: list[Row]) -> int:
     length = usual_length(sample)
     body = [cells for _, cells in sample[:_ROWS_COMPARED] if len(cells) == length] or top
+    end = spills_past(body)
+    body = [row[:end] for row in body]
     width, filled = max(map(used_width, body)), max(len(row) - row.count("") for row in body)
     is_full = (
         len(row) >= width and 2 * (len(row) - row.count("")) > filled and not _is_note(row, filled)

@@ -3,7 +3,8 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from svmcore.data.source import Blocks
 from svmcore.errors import DataFileError
 from svmcore.rows.table import normal_text
 
+_MANY_KEYS, _MANY_ROWS = 1000, 100
 _BETWEEN = re.compile(r"[\s,]*")
 _FORM = 'write one JSON object on each line, like {"age": 41, "job": "nurse"}'
 
@@ -21,17 +23,23 @@ _FORM = 'write one JSON object on each line, like {"age": 41, "job": "nurse"}'
 def json_chunks(source: str, blocks: Blocks) -> Iterator[Chunk]:
     spellings: dict[str, str] = {}
     records: list[dict[str, Any]] = []
-    names: dict[str, None] = {}
+    names: Counter[str] = Counter()
     lines: list[int] = []
     chars = 0
-    for line, record, size in _objects(source, blocks):
+    for count, (line, record, size) in enumerate(_objects(source, blocks), 1):
         if not record.keys() <= names.keys():
             record = _respelled(record, spellings)
-            names |= dict.fromkeys(record)
+        names.update(record.keys())
         records.append(record)
         lines.append(line)
         chars += size
         if chars >= CHUNK_CHARS or len(records) >= rows_per_chunk(source, len(names)):
+            if len(names) > _MANY_KEYS and count > _MANY_ROWS and median(names.values()) <= 2:
+                problem = (
+                    f"the rows keep bringing new keys, {len(names):,} so far, and each would be a column"
+                )
+                cure = "give every row the same keys, or write sparse rows as LIBSVM text"
+                raise DataFileError(source, line, problem, cure)
             yield _chunk(records, lines, names)
             records, lines, chars = [], [], 0
     for key, cell in records[0].items() if len(records) == 1 and lines[0] == 1 else ():
@@ -47,7 +55,7 @@ def _respelled(record: dict[str, Any], spellings: dict[str, str]) -> dict[str, A
     return alike if len(alike) == len(record) else record
 
 
-def _chunk(records: list[dict[str, Any]], lines: list[int], names: dict[str, None]) -> Chunk:
+def _chunk(records: list[dict[str, Any]], lines: list[int], names: Iterable[str]) -> Chunk:
     # The usual row says which column is the last, and the fullest row orders the others.
     last = Counter(next(reversed(record), None) for record in records).most_common(1)[0][0]
     order = sorted(dict.fromkeys([*max(records, key=len), *names]), key=lambda name: name == last)

@@ -54,12 +54,13 @@ class _Stored:
         )
 
 
-def npy_chunks(source: str, stream: IO[bytes]) -> Iterator[Chunk]:
+def npy_chunks(source: str, stream: IO[bytes], label_bytes: int = 0) -> Iterator[Chunk]:
     """A matrix's columns are numbered from 1. A structured array's have their names."""
     with library_errors(source, "a NumPy array"):
         stored = _Stored(source, stream)
         names = stored.dtype.names
-        size = rows_per_chunk(source, len(names) if names else math.prod(stored.shape[1:]))
+        width = math.prod(stored.shape[1:])
+        size = rows_per_chunk(source, len(names or ()) or width, width * stored.dtype.itemsize + label_bytes)
         for first in range(0, stored.shape[0] if all(stored.shape) else 0, size):
             rows = stored.take(size)
             parts = [rows[name] for name in names] if names else list(rows.reshape(len(rows), -1).T)
@@ -96,7 +97,7 @@ def npz_chunks(source: str, archive: zipfile.ZipFile, options: ReadOptions) -> I
                 problem = f"{labels!r} has the shape {stored.shape}, for {count:,} rows"
                 raise DataFileError(source, None, problem, "give one label for each row")
             stream.seek(0)
-            for chunk in npy_chunks(source, stream):
+            for chunk in npy_chunks(source, stream, stored.dtype.itemsize):
                 cells = _cells(stored.take(chunk.lines.size).ravel())
                 yield replace(chunk, columns=chunk.columns | {labels: cells}, target=labels)
 

@@ -38,6 +38,8 @@ _EXTENSIONS: dict[str, Format] = {
 }  # fmt: skip
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*["}]')
+_ARFF = re.compile(r"(?:\s++|%.*+)*+@relation\s", re.IGNORECASE)
+_ARFF_DATA = re.compile(r"^[ \t]*@data\b", re.IGNORECASE | re.MULTILINE)
 _PAIRS = re.compile(r"\s*([^\s:;\"]+\s+)?([qs]id|cost|[-+]?[0-9][0-9.e+]*):[^\s:]*(\s|$)")
 _DATE_AND_TIME = re.compile(r"\S*\d[-/.]\d+[-/.]\d+\s+\d+:|\s*\d\d?:\d\d[,;|]")
 _NUMBER_ALONE = re.compile(r"\s*[-+]?[0-9.]+\s*")
@@ -119,6 +121,8 @@ def _text_content(
 ) -> LibsvmText | Iterator[Chunk]:
     first = next(blocks, (1, ""))
     blocks = chain([first], blocks)
+    if not options.skip_rows and _ARFF.match(first[1]):
+        raise _arff_refusal(name, blocks)
     chosen = chosen or ("csv" if options.delimiter else _format_by_content(first[1]))
     if chosen == "libsvm":
         for option in ("target", "drop", "weight", "id"):
@@ -132,6 +136,17 @@ def _text_content(
         name,
         json_chunks(name, blocks) if chosen == "jsonl" else delimited_chunks(name, blocks, options, expected),
     )
+
+
+def _arff_refusal(name: str, blocks: Blocks) -> DataFileError:
+    cure = "save it as CSV, as Weka's Explorer can"
+    for line, text in blocks:
+        if found := _ARFF_DATA.search(text):
+            skipped = line + text.count("\n", 0, found.start())
+            if not re.search(r"^[ \t]*\{", text[found.end() :], re.MULTILINE):  # Sparse rows are no table.
+                cure += f", or read its rows without their names: --skip-rows {skipped} --no-header"
+            break
+    return DataFileError(name, None, "this is an ARFF file, a format that is not read", cure)
 
 
 def _format_by_content(text: str) -> Format:

@@ -11,6 +11,7 @@ from svmcore.data.source import library_errors
 from svmcore.errors import DataFileError
 
 _PANDAS_INDEX = "__index_level_"
+_SMALL_BYTES, _USUAL_PAGE_BYTES = 2**10, 2**20
 
 
 def parquet_chunks(source: str, file: IO[bytes]) -> Iterator[Chunk]:
@@ -18,7 +19,7 @@ def parquet_chunks(source: str, file: IO[bytes]) -> Iterator[Chunk]:
 
     with library_errors(source, "Parquet"), ParquetFile(file, buffer_size=2**16, pre_buffer=False) as table:
         names, first = table.schema_arrow.names, 1
-        size = rows_per_chunk(source, len(names))
+        size = rows_per_chunk(source, len(names), _row_bytes(file, table.metadata))
         if len({name.strip() for name in names}) < len(names):
             repeated = next(name for name in names if [one.strip() for one in names].count(name.strip()) > 1)
             raise DataFileError(
@@ -34,6 +35,45 @@ def parquet_chunks(source: str, file: IO[bytes]) -> Iterator[Chunk]:
             first += batch.num_rows
 
 
+def _row_bytes(file: IO[bytes], metadata: Any) -> float:
+    """About the most that a row takes once it is read. In the file, rows may share their texts."""
+    most = 0.0
+    for group in range(metadata.num_row_groups):
+        parts = metadata.row_group(group)
+        total = prefixed = 0
+        for at in range(parts.num_columns):
+            column, longest = parts.column(at), metadata.schema.column(at).length
+            size = column.total_uncompressed_size
+            if column.physical_type == "BYTE_ARRAY":
+                if any(encoding.startswith("DELTA") for encoding in column.encodings):
+                    # Each may repeat the one before it, whose length only reading them all would tell.
+                    prefixed = max(prefixed, min(size, _USUAL_PAGE_BYTES) * column.num_values)
+                elif column.has_dictionary_page:
+                    longest = size if size < _SMALL_BYTES else _longest_entry(file, metadata, group, at)
+            total += size + column.num_values * max(longest, 8)
+        most = max(most, (total + prefixed) / max(parts.num_rows, 1))
+    return most
+
+
+def _longest_entry(file: IO[bytes], metadata: Any, group: int, column: int) -> int:
+    """Of a column's dictionary, all of which comes with its first value."""
+    from pyarrow import compute, types
+    from pyarrow.parquet import ParquetFile
+
+    table = ParquetFile(
+        file, metadata=metadata, read_dictionary=[column], buffer_size=2**16, pre_buffer=False
+    )
+    for batch in table.reader.iter_batches(16, [group], [column], use_threads=False):
+        cells = batch.column(0)
+        while cells.type.num_fields:  # Down through lists and structs.
+            cells = cells.field(0) if types.is_struct(cells.type) else cells.values
+        if not types.is_dictionary(cells.type):
+            break
+        if len(cells.dictionary):
+            return int(compute.max(compute.binary_length(cells.dictionary)).as_py())
+    return 0
+
+
 def _cells(column: Any) -> Cells:
     import pyarrow as pa
 
@@ -45,4 +85,5 @@ def _cells(column: Any) -> Cells:
         column = column.cast(pa.timestamp("us", kind.tz), safe=False)
     elif pa.types.is_time64(kind):
         column = column.cast(pa.time64("us"), safe=False)
-    return trimmed(column.to_pylist())
+    texts: dict[str, str] = {}  # Equal ones are kept once, as the file keeps them.
+    return [texts.setdefault(one, one) if type(one) is str else one for one in trimmed(column.to_pylist())]

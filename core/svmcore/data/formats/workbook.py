@@ -14,6 +14,7 @@ from svmcore.data.chunks import Chunk, Expected
 from svmcore.data.formats.grid import grid_chunks
 from svmcore.data.formats.header import Row
 from svmcore.data.options import ReadOptions
+from svmcore.data.source import MAX_LINE_CHARS
 from svmcore.errors import DataFileError, InvalidFieldError
 from svmcore.rows.table import matching_name
 
@@ -36,9 +37,7 @@ def workbook_chunks(
     with closing(book):
         sheet = _chosen_sheet(source, book.worksheets, options.sheet)
         notes = _hidden_gaps(source, archive, sheet)
-        for chunk in grid_chunks(
-            source, _rows(source, sheet, options.skip_rows or 0), options, expected, padded=True
-        ):
+        for chunk in grid_chunks(source, _rows(source, sheet, options.skip_rows or 0), options, expected):
             yield replace(chunk, warnings=chunk.warnings + notes)
             notes = ()
 
@@ -73,6 +72,9 @@ def _rows(source: str, sheet: Any, skipped: int) -> Iterator[Row]:
             raise DataFileError(
                 source, None, f"the sheet has more than {MAX_SHEET_ROWS:,} rows", "save it as CSV"
             )
+        if sum(len(value) for value in values if type(value) is str) > MAX_LINE_CHARS:  # Cells share texts.
+            problem = f"the row is longer than {MAX_LINE_CHARS:,} characters"
+            raise DataFileError(source, line, problem, "shorten its texts")
         cells = ["" if value is None else value.strip() if type(value) is str else value for value in values]
         while cells and cells[-1] == "":
             cells.pop()
