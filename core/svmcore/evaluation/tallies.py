@@ -10,8 +10,7 @@ from scipy import sparse
 from svmcore.answers.decisions import Decision
 from svmcore.answers.prediction import Prediction
 from svmcore.base.arrays import Array, Csr, FloatArray
-
-_LEAST_CHANCE = np.finfo(np.float64).eps
+from svmcore.evaluation.outcomes import Outcomes
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,64 +45,43 @@ def class_tallies(
     prediction: Prediction, truth: Sequence[str], classes: Sequence[str], other_classes: Sequence[str]
 ) -> dict[str, Tally]:
     """Macro F1 is over the classes that either model knows, and losses over those that both know."""
-    assert prediction.labels is not None
-    assert prediction.decisions is not None
-    right = prediction.labels == np.array(truth, object)
-    answered = prediction.decisions != Decision.DONT_KNOW.value
-    either = sorted({*classes, *other_classes})
-    members, given = (_members([(one,) for one in of], either) for of in (truth, prediction.labels))
-    tallies = {
-        "accuracy": _share(right),
-        "macro_f1": _macro_f1(members, given, needs_rows=False),
+    outcomes = Outcomes.of_classes(prediction, truth, classes)
+    members = _members([(one,) for one in truth], classes, other_classes)
+    answered = outcomes.decisions != Decision.DONT_KNOW.value
+    shared = np.asarray(outcomes.members[:, np.isin(classes, other_classes)].any(axis=1))
+    return {
+        "accuracy": _share(outcomes.exact()),
+        "macro_f1": _macro_f1(members, outcomes, needs_rows=False),
         "coverage": _share(answered),
-        "error_when_answered": _ratio(answered & ~right, answered),
-    }
-    chances = prediction.class_probabilities
-    if chances is None and prediction.probabilities is not None:
-        chances = np.column_stack([1.0 - prediction.probabilities, prediction.probabilities])
-    if chances is not None:
-        shared = {label: code for code, label in enumerate(classes) if label in other_classes}
-        codes = np.array([shared.get(label, -1) for label in truth])
-        known, of_truth = codes >= 0, chances[np.arange(len(truth)), codes]
-        squares = (chances**2).sum(axis=1) - 2.0 * of_truth + 1.0
-        tallies["log_loss"] = _ratio(-np.log(of_truth.clip(min=_LEAST_CHANCE)) * known, known)
-        tallies["brier"] = _ratio(squares * known / (2.0 if len(classes) == 2 else 1.0), known)
-    return tallies
+        "error_when_answered": _ratio(answered & outcomes.wrong, answered),
+    } | {name: _ratio(by_row * shared, shared) for name, by_row in outcomes.class_losses().items()}
 
 
 def topic_tallies(
     prediction: Prediction, truth: Sequence[Sequence[str]], other_topics: Sequence[str]
 ) -> dict[str, Tally]:
     """As `class_tallies`. A row's topics stay together in a resample, since they are not independent."""
-    selected, decisions, topics = prediction.class_selected, prediction.class_decisions, prediction.classes
-    assert selected is not None
-    assert decisions is not None
-    either = [*topics, *sorted(set(other_topics) - set(topics))]
-    members, given = _members(truth, either), sparse.csr_array(selected)
-    given.resize(members.shape)
-    own = members[:, : len(topics)].astype(np.bool_).toarray()
-    hits, answered = (own & selected).sum(axis=1), decisions != Decision.DONT_KNOW.value
-    sizes = np.array([len(set(row)) for row in truth]) + selected.sum(axis=1)
-    tallies = {
+    outcomes, topics = Outcomes.of_topics(prediction, truth), prediction.classes
+    answered = outcomes.by_row(outcomes.decisions) != Decision.DONT_KNOW.value
+    wrong, shared = outcomes.by_row(outcomes.wrong), np.isin(topics, other_topics)
+    hits = (outcomes.members & outcomes.selected).sum(axis=1)
+    sizes = np.array([len(set(row)) for row in truth]) + outcomes.selected.sum(axis=1)
+    losses = outcomes.topic_losses(shared) if shared.any() else {}
+    return {
         "micro_f1": _ratio(2 * hits, sizes),
-        "macro_f1": _macro_f1(members, given, needs_rows=True),
-        "accuracy": _share(2 * hits == sizes),
+        "macro_f1": _macro_f1(_members(truth, topics, other_topics), outcomes, needs_rows=True),
+        "accuracy": _share(outcomes.exact()),
         "coverage": _ratio(answered.mean(axis=1)),
-        "error_when_answered": _ratio((answered & (own != selected)).sum(axis=1), answered.sum(axis=1)),
-    }
-    chances, shared = prediction.class_probabilities, np.isin(topics, other_topics)
-    if chances is not None and shared.any():
-        of_truth = np.where(own, chances, 1.0 - chances)[:, shared]
-        tallies["log_loss"] = _ratio(-np.log(of_truth.clip(min=_LEAST_CHANCE)).mean(axis=1))
-        tallies["brier"] = _ratio(((1.0 - of_truth) ** 2).mean(axis=1))
-    return tallies
+        "error_when_answered": _ratio((answered & wrong).sum(axis=1), answered.sum(axis=1)),
+    } | {name: _ratio(by_row) for name, by_row in losses.items()}
 
 
-def _members(rows: Sequence[Sequence[str]], classes: Sequence[str]) -> Csr:
-    codes = {label: code for code, label in enumerate(classes)}
+def _members(rows: Sequence[Sequence[str]], classes: Sequence[str], others: Sequence[str]) -> Csr:
+    """Rows by `classes`, and then by the `others` that are not among them."""
+    codes = {label: code for code, label in enumerate(dict.fromkeys((*classes, *others)))}
     pairs = [(row, codes[label]) for row, own in enumerate(rows) for label in set(own) if label in codes]
     places = np.array(pairs, np.int64).reshape(-1, 2).T
-    return sparse.csr_array((np.ones(len(pairs)), tuple(places)), shape=(len(rows), len(classes)))
+    return sparse.csr_array((np.ones(len(pairs)), tuple(places)), shape=(len(rows), len(codes)))
 
 
 def _divide(part: FloatArray, whole: Array) -> FloatArray:
@@ -120,7 +98,10 @@ def _share(flags: Array) -> Tally:
     return Tally(ratio.table, ratio.figure, is_share=True)
 
 
-def _macro_f1(members: Csr, given: Csr, *, needs_rows: bool) -> Tally:
+def _macro_f1(members: Csr, outcomes: Outcomes, *, needs_rows: bool) -> Tally:
+    given = sparse.csr_array(outcomes.selected)
+    given.resize(members.shape)
+
     def figure(sums: FloatArray) -> FloatArray:
         hits, rows, selected = np.split(sums, 3, axis=1)
         counted = (rows if needs_rows else rows + selected) > 0

@@ -7,6 +7,7 @@ import numpy as np
 from svmcore.answers.prediction import Prediction
 from svmcore.answers.tasks import ANSWERS_NO
 from svmcore.evaluation.classification import Evaluation
+from svmcore.evaluation.outcomes import Outcomes
 from svmcore.evaluation.report.charts import (
     BAND,
     BLUE,
@@ -21,7 +22,6 @@ from svmcore.evaluation.report.charts import (
     share_axes,
 )
 from svmcore.evaluation.report.curves import Abstention, Ranking, Reliability
-from svmcore.evaluation.report.outcomes import Outcomes
 from svmcore.model.spec import ModelSpec
 
 _MARKED_T = np.array([0.0, 0.25, 0.5, 1.0, 1.5])

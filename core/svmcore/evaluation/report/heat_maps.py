@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from svmcore.answers.decisions import Decision
-from svmcore.evaluation.report.outcomes import Outcomes
+from svmcore.evaluation.outcomes import Outcomes
 from svmcore.evaluation.report.tables import Entry, Grid, commonest_mistakes
 from svmcore.model.search import ERROR_METRICS, Cell, Search
 from svmcore.model.spec import ModelSpec

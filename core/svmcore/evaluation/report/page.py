@@ -15,10 +15,10 @@ from svmcore.answers.prediction import Prediction
 from svmcore.answers.tasks import ANSWERS_NO
 from svmcore.errors import InvalidFieldError
 from svmcore.evaluation.classification import Evaluation
+from svmcore.evaluation.outcomes import Outcomes
 from svmcore.evaluation.regression import RegressionEvaluation
 from svmcore.evaluation.report import heat_maps, tables
 from svmcore.evaluation.report.class_charts import class_charts
-from svmcore.evaluation.report.outcomes import Outcomes
 from svmcore.evaluation.report.value_charts import value_charts
 from svmcore.model.spec import ModelSpec
 from svmcore.rows.labels import read_labels
