@@ -9,8 +9,8 @@ from sklearn.datasets import load_breast_cancer, load_digits
 
 from benchmarks.peers import CHECKOUT
 from svmcore.base.arrays import Array, Rows
+from svmcore.base.choices import ScaleKind
 from svmcore.data.formats.libsvm import read_libsvm
-from svmcore.model.spec import ScaleKind
 from svmcore.training.options import TrainOptions
 from svmcore.training.train import train
 

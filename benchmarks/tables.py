@@ -44,7 +44,7 @@ def _row(name: str, case: Case, folder: Path) -> str:
     labels = dataset.labels_for(case.reading.task)
     weights = np.ones(len(dataset)) if dataset.weights is None else dataset.weights
     test = np.arange(len(dataset)) % 5 == 4
-    options = TrainOptions(tune=True, task=case.reading.task, missing=case.reading.missing)
+    options = TrainOptions.among({"tune": True, "task": case.reading.task, "missing": case.reading.missing})
     model = train(dataset.rows, labels, options, weights=weights * ~test)
     seconds, test = time.perf_counter() - began, test & (weights > 0)
     prediction = model.predict(dataset.rows[test])

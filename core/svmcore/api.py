@@ -7,12 +7,13 @@ so that a mistake is reported at once.
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
+from svmcore.base.options import Options, declaration
 from svmcore.base.progress import Progress, silent
 from svmcore.data.labelled import Labelled, read_labelled
 from svmcore.data.options import ReadOptions
@@ -31,7 +32,7 @@ Repo: TypeAlias = str | os.PathLike[str] | None
 """A repository's folder, or s3://BUCKET/PREFIX. None is $SVMSERVE_REPO, or else ./models."""
 Warn: TypeAlias = Callable[[str], None] | None
 """What takes each warning. None issues it as an `SvmWarning`."""
-_Options = TypeVar("_Options", TrainOptions, AnswerOptions)
+_Options = TypeVar("_Options", bound=Options)
 
 _NOT_OPTIONS = {"file_columns", "id", "precomputed", "weight"}
 
@@ -91,11 +92,7 @@ def publish(model: "Model", name: str, repo: Repo = None, *, warn: Warn = None) 
 
     Unless the alias `stable` pins another version, that deploys it, with a warning if it breaks callers.
     """
-    from svmcore.model.model import Model
-
-    if not isinstance(model, Model):
-        cure = "give a Model first and then its name; from_sklearn makes one of an estimator"
-        raise InvalidFieldError("model", f"got a {type(model).__name__}", cure)
+    _check_model(model)
     repository = _repository(repo)
     version = repository.publish(name, model)
     with _reporting(warn) as report:
@@ -128,7 +125,8 @@ def evaluate(
     **options: Any,
 ) -> "Evaluation | RegressionEvaluation":
     """Measure `model` on labelled rows. `target` defaults to training's; `options` say how to read a file."""
-    reading = ReadOptions(**_checked(options | {"target": target}, ReadOptions))
+    _check_model(model)
+    t, (_, reading) = AnswerOptions(t=t).t, _split(options | {"target": target}, Options)
     with _reporting(warn) as report:
         given = read_labelled(data, reading, spec=model.spec, labels=labels, warn=report)
     if given.labels is None or (model.spec.task == "one-class" and "" in given.labels):
@@ -153,6 +151,7 @@ def calibrate(
 
     The options are those of `svmserve calibrate`, such as `max_error`. Scores and labels stay as they are.
     """
+    _check_model(model)
     answering, reading = _split(options | {"target": target}, AnswerOptions)
     with _reporting(warn) as report:
         if not isinstance(data, Labelled):
@@ -179,43 +178,27 @@ def _reporting(warn: Warn) -> Iterator[Callable[[str], None]]:
 
 
 def _split(options: dict[str, Any], kind: type[_Options]) -> tuple[_Options, ReadOptions]:
-    values = _checked(options, kind, ReadOptions)
-    own, reading = (
-        {field.name: values[field.name] for field in fields(one) if field.name in values}
-        for one in (kind, ReadOptions)
-    )
-    return kind(**own), ReadOptions(**reading)
+    """Each class takes the options that it has a field for."""
+    known = {
+        keyword: field.name
+        for field in (*fields(kind), *fields(ReadOptions))
+        for keyword in (field.name, declaration(field).alias)
+        if keyword and keyword not in _NOT_OPTIONS
+    }
+    for unknown in options.keys() - known.keys():
+        close = get_close_matches(unknown, known, 1)
+        cure = f"did you mean {close[0]}?" if close else "options are the command's flags, with _ for -"
+        raise InvalidFieldError(unknown, "there is no such option", cure)
+    values = {known[keyword]: value for keyword, value in options.items() if value is not None}
+    return kind.among(values), ReadOptions.among(values)
 
 
-def _checked(options: dict[str, Any], *kinds: Any) -> dict[str, Any]:
-    """`options` by the fields' own names and types. Labels and column names become text."""
-    known = {field.name: field for kind in kinds for field in fields(kind) if field.name not in _NOT_OPTIONS}
-    values = {}
-    for written, value in options.items():
-        if (name := "c" if written == "C" else written) not in known:
-            close = get_close_matches(name, known, 1)
-            cure = f"did you mean {close[0]}?" if close else "options are the command's flags, with _ for -"
-            raise InvalidFieldError(written, "there is no such option", cure)
-        if value is None:
-            continue
-        if name == "label_map" and isinstance(value, Mapping):
-            value = [f"{old}={new}" for old, new in value.items()]
-        if known[name].default == ():
-            value = tuple(map(_text, [value] if isinstance(value, str | int | float) else value))
-        elif name in ("positive", "target", "sheet"):
-            value = _text(value)
-        elif name == "class_weight" and isinstance(value, Mapping):
-            value = {_text(label): cost for label, cost in value.items()}
-        elif isinstance(value, str) and known[name].type in (float, int, float | None, int | None):
-            raise InvalidFieldError(
-                written, f"got {value!r}", "use a number, or leave it out for the default"
-            )
-        values[name] = value
-    return values
+def _check_model(model: object) -> None:
+    from svmcore.model.model import Model
 
-
-def _text(value: Any) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    if not isinstance(model, Model):
+        cure = "give a Model first; load reads a stored one, and from_sklearn makes one of an estimator"
+        raise InvalidFieldError("model", f"got a {type(model).__name__}", cure)
 
 
 def _previous_positive(repository: Repository, name: str, warn: Callable[[str], None]) -> str | None:

@@ -112,6 +112,7 @@ def test_help_is_in_sections(run):
     ]
     assert titles == [
         "Arguments:",
+        "Most needed:",
         "Data:",
         "Columns:",
         "File:",

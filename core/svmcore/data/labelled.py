@@ -42,6 +42,8 @@ def read_labelled(
     warn: Callable[[str], None],
 ) -> Labelled:
     """For the model of `spec`, or else for training. `weights` may name a column."""
+    if weight_file == "-" and isinstance(data, str) and data == "-":
+        raise InvalidFieldError("weights", "the rows take standard input", "name a file")
     if isinstance(weights, str):
         options, weights = replace(options, weight=weights), None
     if not isinstance(data, str | os.PathLike):

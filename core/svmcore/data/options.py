@@ -1,71 +1,98 @@
-"""What the user and the model say about how to read a file."""
+"""What the user says about how to read a file. `--help` imports this, so it loads no NumPy or pydantic."""
 
 import codecs
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, Self, TypeAlias, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
-from svmcore.errors import InvalidFieldError
-from svmcore.features.schema import DateOrder
-from svmcore.model.spec import ModelSpec
+from svmcore.base.choices import DateOrder
+from svmcore.base.options import ColumnName, ColumnNames, Name, Names, Options, Rule, option
+
+if TYPE_CHECKING:
+    from svmcore.model.spec import ModelSpec
 
 IndexBase: TypeAlias = Literal[0, 1]
 Format: TypeAlias = Literal["csv", "jsonl", "parquet", "xlsx", "numpy", "libsvm"]
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
+_LABELLED = ("train", "calibrate", "evaluate", "compare")
+
+
+def _is_encoding(name: str) -> bool:
+    try:
+        "".encode(codecs.lookup(name).name)
+    except LookupError:
+        return False
+    return True
+
+
+def _as_pairs(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return tuple(f"{old}={new}" for old, new in value.items())
+    return (value,) if isinstance(value, str) else value
+
+
+_ENCODING = Rule("a name such as utf-8, cp1252 or utf-16", _is_encoding, metavar="NAME")
+_DELIMITER = Rule(
+    "one character, tab or space",
+    lambda char: len(char) == 1 and char not in '"\r\n',
+    lambda value: _DELIMITER_NAMES.get(str(value).lower(), value),
+)
+_PAIRS = Rule("FROM=TO, such as Y=yes", lambda pairs: all("=" in pair[1:-1] for pair in pairs), _as_pairs)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class ReadOptions:
+class ReadOptions(Options):
     """None leaves a choice to the file."""
 
-    format: Format | None = None
-    encoding: str = "utf-8"
-    delimiter: str | None = None
-    """One character, `tab`, or `space` for any run of blanks."""
-    decimal: str | None = None
-    """The decimal mark: `.` or `,`. The other one then separates thousands."""
-    date_order: DateOrder | None = None
-    """How to read 01/02/2024."""
-    header: bool | None = None
-    skip_rows: int | None = None
-    """How many lines stand above the header, or above the first row if there is none."""
-    sheet: str | None = None
-    """A sheet's name or number, or the array of rows in an .npz file."""
+    format: Format | None = option(None, "csv, jsonl, parquet, xlsx, numpy or libsvm.", "File")
+    encoding: Annotated[str, _ENCODING] = option(
+        "utf-8", "If not UTF-8: such as cp1252 or utf-16.", "File", shows_default=False
+    )
+    delimiter: Annotated[str, _DELIMITER] | None = option(
+        None, "One character, tab, or space for any run of blanks.", "File", metavar="CHAR"
+    )
+    decimal: Annotated[str, Rule(". or ,", lambda mark: mark in (".", ","), metavar=".|,")] | None = option(
+        None, "The decimal mark. The other one then separates thousands.", "File"
+    )
+    date_order: DateOrder | None = option(None, "How to read 01/02/2024, if no date settles it.", "File")
+    header: bool | None = option(None, "Whether the first row names the columns.", "File")
+    skip_rows: Annotated[int, Rule("a whole number, 0 or more", lambda count: count >= 0)] | None = option(
+        None, "The lines above the header or first row.", "File"
+    )
+    sheet: Name | None = option(None, "A sheet's name or number, or an .npz array.", "File")
     task: str | None = None
     """Of training. `multilabel` splits the target into topics, and `one-class` needs no target."""
-    target: str | None = None
-    drop: tuple[str, ...] = ()
-    weight: str | None = None
-    missing: tuple[str, ...] = ()
-    id: str | None = None
-    """A column to carry through as `Dataset.ids`. Training does not use it as a feature."""
-    label_map: tuple[str, ...] = ()
-    """Each is `FROM=TO`."""
-    index_base: IndexBase | None = None
+    target: ColumnName | None = option(
+        None,
+        "The column of labels. The default is a model's own; in training, the last.",
+        "Data",
+        commands=_LABELLED,
+    )
+    drop: ColumnNames = option(
+        (), "Leave this column out. Repeat it for others.", "Columns", commands=("train",)
+    )
+    weight: ColumnName | None = option(
+        None, "The column of each row's frequency.", "Data", commands=("train", "calibrate")
+    )
+    missing: Names = option(
+        (), "One more mark of a missing value, such as -200; repeat it.", "Data", metavar="MARK"
+    )
+    id: ColumnName | None = option(
+        None, "Carry this column into the output.", "Data", commands=("predict", "compare")
+    )
+    label_map: Annotated[tuple[str, ...], _PAIRS] = option(
+        (),
+        "Read one label as another; repeat it.",
+        "Data",
+        flag="--map-label",
+        metavar="FROM=TO",
+        commands=_LABELLED,
+    )
+    index_base: IndexBase | None = option(
+        None, "The first feature's index. The default is 0 if it occurs, else 1.", "Data", commands=("train",)
+    )
     precomputed: bool = False
-
-    def __post_init__(self) -> None:
-        if self.format not in (None, *get_args(Format)):
-            raise InvalidFieldError("format", f"got {self.format!r}", f"use {', '.join(get_args(Format))}")
-        try:
-            "".encode(codecs.lookup(self.encoding).name)
-        except (LookupError, ValueError):
-            cure = "use a name such as utf-8, cp1252 or utf-16"
-            raise InvalidFieldError("encoding", f"{self.encoding!r} is unknown", cure) from None
-        if self.delimiter is not None:
-            delimiter = _DELIMITER_NAMES.get(self.delimiter.lower(), self.delimiter)
-            if len(delimiter) != 1 or delimiter in '"\r\n':
-                raise InvalidFieldError("delimiter", f"got {delimiter!r}", "use one character, tab or space")
-            object.__setattr__(self, "delimiter", delimiter)
-        if self.decimal not in (None, ".", ","):
-            raise InvalidFieldError("decimal", f"got {self.decimal!r}", "use . or ,")
-        if self.skip_rows is not None and self.skip_rows < 0:
-            raise InvalidFieldError("skip_rows", f"got {self.skip_rows}", "use 0 or more")
-        if self.index_base not in (None, 0, 1):
-            raise InvalidFieldError("index_base", f"got {self.index_base}", "use 0 or 1")
-        for pair in self.label_map:
-            if "=" not in pair[1:-1]:
-                raise InvalidFieldError("label_map", f"got {pair!r}", "write FROM=TO, such as Y=yes")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -85,7 +112,7 @@ class Layout:
     missing: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, spec: ModelSpec) -> Self:
+    def of(cls, spec: "ModelSpec") -> Self:
         schema = spec.input.table
         return cls(
             index_base=spec.input.index_base,

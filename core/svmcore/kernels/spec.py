@@ -10,9 +10,9 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, Self, TypeAlias, ge
 
 from pydantic import Field, model_validator
 
+from svmcore.base.choices import MAX_DEGREE
 from svmcore.base.record import Record
 
-MAX_DEGREE = 100
 MAX_DEPTH, MAX_PARTS = 6, 32
 
 

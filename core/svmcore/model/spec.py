@@ -10,6 +10,7 @@ from svmcore.answers.columns import Column, Part, columns_of
 from svmcore.answers.decisions import Bounds
 from svmcore.answers.tasks import HAS_POSITIVE_LABEL
 from svmcore.answers.tasks import Task as Task
+from svmcore.base.choices import Policy, ScaleKind
 from svmcore.base.record import Record
 from svmcore.features.schema import Schema
 from svmcore.kernels.spec import Composite, Kernel
@@ -20,8 +21,6 @@ from svmcore.model.search import Search
 MAX_MODEL_FEATURES = 2**25
 MAX_CLASSES, MAX_TOPICS = 300, 10_000
 
-Policy: TypeAlias = Literal["abstain", "flag", "ignore"]
-ScaleKind: TypeAlias = Literal["none", "minmax", "unit", "standard", "maxabs"]
 SourceFormat: TypeAlias = Literal["libsvm", "liblinear", "svmlight", "scikit-learn"]
 
 

@@ -1,55 +1,80 @@
-"""What a caller can ask of training. Importing this loads no Numba."""
+"""What a caller can ask of training. `--help` imports this, so it loads no NumPy or pydantic."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
-from svmcore.answers.decisions import Bounds
+from svmcore.base.choices import MAX_DEGREE, DateOrder, Policy, ScaleKind
+from svmcore.base.options import (
+    ColumnName,
+    ColumnNames,
+    LabelName,
+    Name,
+    Names,
+    Options,
+    Positive,
+    Rule,
+    Share,
+    option,
+    within,
+)
 from svmcore.errors import InvalidFieldError
-from svmcore.features.schema import DateOrder
-from svmcore.kernels.spec import MAX_DEGREE, Kernel, Linear, Precomputed, Rbf, leaves
-from svmcore.kernels.text import Context, gamma_of, parse_kernel
-from svmcore.model.spec import Policy, ScaleKind
 
-TASKS = ("classify", "multilabel", "regress", "one-class")
+if TYPE_CHECKING:
+    from svmcore.kernels.spec import Kernel
+
+_CLASSIFYING = ("binary", "multiclass", "multilabel")
+_Finite: TypeAlias = Annotated[float, Rule("a finite number", math.isfinite)]
+_NotNegative: TypeAlias = Annotated[float, Rule("a finite number of 0 or more", lambda x: 0.0 <= x < 1e100)]
+_Cost: TypeAlias = Annotated[float, Rule("a number above 0", lambda c: 0.0 < c < 1e100 or c == math.inf)]
+_Nu: TypeAlias = Annotated[float, Rule("a number above 0, up to 1", lambda nu: 0.0 < nu <= 1.0)]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class AnswerOptions:
-    """How scores become decisions, probabilities and intervals. Checked once, here."""
+class AnswerOptions(Options):
+    """How scores become decisions, probabilities and intervals."""
 
-    t: float | None = None
-    max_error: float | None = None
-    """Shorthand for both of the next two."""
-    max_error_yes: float | None = None
-    max_error_no: float | None = None
-    confidence: float | None = None
-    """The default is 0.95."""
-    probabilities: bool = True
-    """False also skips the folds, unless certified bounds need them; a regression then has no intervals."""
-    calibration: str = "auto"
-    interval_level: float | None = None
-    """The default is 0.9."""
-    unfamiliar: Policy | None = None
-    """The default is flag, or abstain with certified bounds."""
-    seed: int = 0
+    t: Annotated[float, Rule("a finite number of 0 or more", lambda t: 0.0 <= t < math.inf)] | None = option(
+        None,
+        "Answer yes above this score, and no below minus it. The default is 0.",
+        "Answers",
+        tasks=(*_CLASSIFYING, "one-class"),
+    )
+    max_error: Share | None = option(
+        None, "Certify bounds: at most this share of yes, and of no, is wrong.", "Answers", tasks=_CLASSIFYING
+    )
+    max_error_yes: Share | None = option(
+        None, "As --max-error, for yes answers alone.", "Answers", tasks=_CLASSIFYING
+    )
+    max_error_no: Share | None = option(
+        None, "As --max-error, for no answers alone.", "Answers", tasks=("binary", "multilabel")
+    )
+    confidence: Share | None = option(
+        None, "The chance that certified bounds hold. The default is 0.95.", "Answers"
+    )
+    probabilities: bool = option(True, "Fit probabilities, or a regression's intervals.", "Answers")
+    """False also skips the folds, unless certified bounds need them."""
+    calibration: Literal["auto", "sigmoid", "isotonic"] = option(
+        "auto", "sigmoid, isotonic, or auto: the lower held-out log loss.", "Answers"
+    )
+    interval_level: Share | None = option(
+        None,
+        "The share of rows that a regression's intervals cover. The default is 0.9.",
+        "Answers",
+        tasks=("regression",),
+    )
+    unfamiliar: Policy | None = option(
+        None,
+        "abstain, flag or ignore rows unlike the training rows. The default is flag; if certified, abstain.",
+        "Answers",
+    )
+    seed: Annotated[int, within(0, 2**32 - 1)] = option(0, "Seeds every split of the rows.", "Run")
 
     def __post_init__(self) -> None:
-        _one_of("unfamiliar", self.unfamiliar, get_args(Policy))
-        _one_of("calibration", self.calibration, ("auto", "sigmoid", "isotonic"))
-        for field in ("max_error", "max_error_yes", "max_error_no", "confidence", "interval_level"):
-            if (share := getattr(self, field)) is not None and not 0.0 < share < 1.0:
-                raise InvalidFieldError(
-                    field, f"got {share}", "use a share between 0 and 1, such as 0.05 for 5%"
-                )
-        _within("seed", self.seed, 0, 2**32 - 1)
-        if self.t is not None:
-            Bounds.symmetric(self.t)
-            if self.certifies:
-                raise InvalidFieldError(
-                    "t", "a maximum error sets the bounds too", "give only one of the two"
-                )
+        Options.__post_init__(self)
+        if self.t is not None and self.certifies:
+            raise InvalidFieldError("t", "a maximum error sets the bounds too", "give only one of the two")
 
     @property
     def unfamiliar_policy(self) -> Policy | None:
@@ -64,94 +89,130 @@ class AnswerOptions:
 class TrainOptions(AnswerOptions):
     """None means the default, which the data or a search may decide."""
 
-    task: str | None = None
-    positive: str | None = None
+    task: Literal["classify", "multilabel", "regress", "one-class"] | None = option(
+        None, "classify, multilabel, regress or one-class. The default suits the labels.", "Data"
+    )
+    positive: LabelName | None = option(
+        None, "The class that yes and the probability stand for.", "Data", tasks=("binary",)
+    )
+    scale: ScaleKind | None = option(
+        None, "none, minmax, unit, standard or maxabs. The default suits the data.", "Data"
+    )
+    text: ColumnNames = option((), "This column holds running text. Repeat it for others.", "Columns")
+    categorical: ColumnNames = option(
+        (), "It holds categories, even if numbers. Repeat it for others.", "Columns"
+    )
+    numeric: ColumnNames = option((), "It holds numbers. Repeat it for others.", "Columns")
+    date: ColumnNames = option((), "It holds dates or times. Repeat it for others.", "Columns")
+
+    # What reading was told or found. `ReadOptions` has the flags, and the model keeps the values.
     index_base: Literal[0, 1] = 1
-    """The number that users give the first column."""
-    numeric: tuple[str, ...] = ()
-    """This and the next three name a table's columns whose kind is not to be inferred."""
-    categorical: tuple[str, ...] = ()
-    date: tuple[str, ...] = ()
-    text: tuple[str, ...] = ()
     date_order: DateOrder | None = None
-    missing: tuple[str, ...] = ()
-    """Marks for a missing value, beside the usual ones."""
-    target: str | None = None
-    """This and `file_columns` are only recorded, for reading later files."""
-    file_columns: tuple[str, ...] = ()
-    kernel: str = "rbf"
-    c: float | None = None
-    """The default is 1; infinity is the hard margin."""
-    gamma: float | None = None
-    gamma_factor: float = 1.0
+    missing: Names = ()
+    target: ColumnName | None = None
+    file_columns: ColumnNames = ()
+
+    kernel: str = option(
+        "rbf",
+        "linear, poly, rbf, laplacian, sigmoid, stump, precomputed, or a composite such as "
+        "'0.7 * rbf(columns=[1-4]) + linear'.",
+        "Machine",
+        metavar="KIND",
+    )
+    c: _Cost | None = option(
+        None,
+        "The cost of an error. The default is 1; inf is the hard margin.",
+        "Machine",
+        flag="-C",
+        alias="C",
+        tasks=(*_CLASSIFYING, "regression"),
+    )
+    gamma: Positive | None = option(
+        None, "The default is 1 / (features x variance) after scaling.", "Machine"
+    )
+    gamma_factor: Positive = 1.0
     """Multiplies every gamma that is left to its default."""
-    sigma: float | None = None
-    degree: int | None = None
-    coef0: float | None = None
-    epsilon: float | None = None
-    nu: float | None = None
-    class_weight: Mapping[str, float] | Literal["balanced"] | None = None
-    solver: str = "auto"
-    tol: float = 1e-3
-    scale: ScaleKind | None = None
-    tune: bool = False
-    grid: Mapping[str, Sequence[float]] | None = None
-    metric: str | None = None
-    tune_seconds: float | None = None
-    tune_thresholds: bool | None = None
-    """Multilabel: move each topic's b to its best F1. The default is to do so when tuning."""
-    folds: int = 5
-    threads: int | None = None
-    cache_mib: int = 768
-    scheduler: str | None = None
-    """The address of a Dask scheduler, whose workers take the search, the pairs and the topics."""
+    sigma: Positive | None = option(None, "The rbf kernel's width: gamma = 1 / (2 sigma^2).", "Machine")
+    degree: Annotated[int, within(1, MAX_DEGREE)] | None = option(
+        None, "The poly kernel's degree. The default is 3.", "Machine"
+    )
+    coef0: _Finite | None = option(None, "The constant in poly and sigmoid. The default is 0.", "Machine")
+    epsilon: _NotNegative | None = option(
+        None,
+        "Regression's free error. The default is a tenth of the target's standard deviation.",
+        "Machine",
+        tasks=("regression",),
+    )
+    nu: _Nu | None = option(
+        None, "Use the nu form: the most margin errors and fewest support vectors, as a share.", "Machine"
+    )
+    class_weight: Mapping[LabelName, Positive] | Literal["balanced"] | None = option(
+        None,
+        "A factor on a class's C; repeat it, or say balanced.",
+        "Machine",
+        metavar="LABEL=COST",
+        tasks=_CLASSIFYING,
+    )
+    solver: Literal["auto", "exact", "linear"] = option(
+        "auto", "exact, linear, or auto: linear for large linear problems.", "Machine"
+    )
+    tol: Positive = option(1e-3, "The solver's stopping tolerance.", "Machine")
+
+    tune: bool = option(False, "Choose the parameters by cross-validation.", "Search")
+    grid: Mapping[Name, Sequence[float]] | None = option(
+        None, "The values to try for a parameter; repeat it.", "Search", metavar="NAME=V,V,..."
+    )
+    metric: str | None = option(
+        None, "Such as accuracy, macro-f1, auc or rmse. The default suits the task.", "Search", metavar="KIND"
+    )
+    tune_seconds: Positive | None = option(None, "A time budget for the search.", "Search")
+    tune_thresholds: bool | None = option(
+        None,
+        "Move each topic's threshold to its best F1. The default follows --tune.",
+        "Search",
+        tasks=("multilabel",),
+    )
+    folds: Annotated[int, within(2, 100)] = option(
+        5, "Folds for the search and for out-of-fold scores.", "Search"
+    )
+
+    threads: Annotated[int, within(1, 1024)] | None = option(None, "The default is every core.", "Run")
+    cache_mib: Annotated[int, within(0, 2**24)] = option(768, "Memory for kernel values, in MiB.", "Run")
+    scheduler: str | None = option(
+        None, "Spread the work over a Dask cluster.", "Run", metavar="ADDRESS", variable="SVMSERVE_SCHEDULER"
+    )
+    """Its workers take the search, the pairs and the topics."""
 
     def __post_init__(self) -> None:
         AnswerOptions.__post_init__(self)
-        _one_of("date_order", self.date_order, get_args(DateOrder))
-        _one_of("task", self.task, TASKS)
-        _one_of("solver", self.solver, ("auto", "exact", "linear"))
-        _one_of("scale", self.scale, get_args(ScaleKind))
-        _positive("C", None if self.c == math.inf else self.c)
-        for field in ("gamma", "gamma_factor", "sigma", "tol", "tune_seconds"):
-            _positive(field, getattr(self, field))
-        if self.epsilon != 0.0:
-            _positive("epsilon", self.epsilon)
-        if self.coef0 is not None and not math.isfinite(self.coef0):
-            raise InvalidFieldError("coef0", f"got {self.coef0}", "use a finite number")
-        if self.nu is not None and not 0.0 < self.nu <= 1.0:
-            raise InvalidFieldError("nu", f"got {self.nu}", "use a number above 0, up to 1")
-        if isinstance(self.class_weight, str):
-            _one_of("class_weight", self.class_weight, ("balanced",))
-        else:
-            for cost in (self.class_weight or {}).values():
-                _positive("class_weight", cost)
-        _within("degree", self.degree, 1, MAX_DEGREE)
-        _within("folds", self.folds, 2, 100)
-        _within("threads", self.threads, 1, 1024)
-        _within("cache_mib", self.cache_mib, 0, 2**24)
         self._check_combinations()
 
     def kernel_parameters(self) -> dict[str, float]:
         """Those that were given, for every kernel that does not state its own."""
+        from svmcore.kernels.text import gamma_of
+
         gamma = self.gamma if self.sigma is None else gamma_of(self.sigma)
         given = {"gamma": gamma, "degree": self.degree, "coef0": self.coef0}
         return {name: value for name, value in given.items() if value is not None}
 
-    def kernel_shape(self) -> Kernel:
+    def kernel_shape(self) -> "Kernel":
         """The kernel's structure, with stand-ins for the gammas and columns that depend on the data."""
+        from svmcore.kernels.text import Context, parse_kernel
+
         context = Context(
             given=self.kernel_parameters(), default_gamma=lambda _: 1.0, locate=lambda *_: ((0, 1),)
         )
         return parse_kernel(self.kernel, context)
 
     def _check_combinations(self) -> None:
+        from svmcore.kernels.spec import leaves
+
         kernel = self.kernel_shape()
-        if self.sigma is not None and (self.gamma is not None or not isinstance(kernel, Rbf)):
+        if self.sigma is not None and (self.gamma is not None or kernel.kind != "rbf"):
             raise InvalidFieldError(
                 "sigma", "it is another way to give the rbf kernel's gamma", "give gamma alone"
             )
-        if isinstance(kernel, Precomputed) and self.scale not in (None, "none"):
+        if kernel.kind == "precomputed" and self.scale not in (None, "none"):
             raise InvalidFieldError("scale", "precomputed kernel values cannot be scaled", "leave it out")
         if self.task == "one-class" and any(leaf.definite == "conditionally" for leaf in leaves(kernel)):
             raise InvalidFieldError("kernel", "stump is not valid for one-class", "use laplacian")
@@ -167,19 +228,4 @@ class TrainOptions(AnswerOptions):
     @property
     def suits_linear_solver(self) -> bool:
         plain = self.nu is None and self.c != math.inf and self.task != "one-class"
-        return plain and isinstance(self.kernel_shape(), Linear)
-
-
-def _one_of(field: str, value: str | None, choices: tuple[str, ...]) -> None:
-    if value is not None and value not in choices:
-        raise InvalidFieldError(field, f"got {value!r}", f"use one of {', '.join(choices)}")
-
-
-def _positive(field: str, value: float | None) -> None:
-    if value is not None and not 0.0 < value < 1e100:  # NaN fails this too.
-        raise InvalidFieldError(field, f"got {value}", "use a finite number above 0")
-
-
-def _within(field: str, value: int | None, least: int, most: int) -> None:
-    if value is not None and not least <= value <= most:
-        raise InvalidFieldError(field, f"got {value}", f"use a whole number from {least} to {most}")
+        return plain and self.kernel_shape().kind == "linear"

@@ -1,9 +1,11 @@
 """Options that the task or the data rules out. One that would be ignored is refused instead."""
 
 import math
+from dataclasses import fields
 
 import numpy as np
 
+from svmcore.base.options import declaration
 from svmcore.errors import InvalidFieldError
 from svmcore.kernels.spec import Precomputed
 from svmcore.model.spec import Task
@@ -11,28 +13,14 @@ from svmcore.rows.table import Table
 from svmcore.training.examples import Examples
 from svmcore.training.options import AnswerOptions, TrainOptions
 
-_CLASSIFYING: tuple[Task, ...] = ("binary", "multiclass", "multilabel")
-_TASKS_OF: dict[str, tuple[Task, ...]] = {
-    "t": (*_CLASSIFYING, "one-class"),
-    "max_error": _CLASSIFYING,
-    "max_error_yes": _CLASSIFYING,
-    "max_error_no": ("binary", "multilabel"),
-    "interval_level": ("regression",),
-    "tune_thresholds": ("multilabel",),
-    "positive": ("binary",),
-    "class_weight": _CLASSIFYING,
-    "epsilon": ("regression",),
-    "c": (*_CLASSIFYING, "regression"),
-}
-
 
 def check_task(options: AnswerOptions, task: Task) -> None:
-    for field, tasks in _TASKS_OF.items():
-        if getattr(options, field, None) is not None and task not in tasks:
-            name = "C" if field == "c" else field
-            raise InvalidFieldError(
-                name, f"it means nothing to a {task} model", "leave it out, or name another task"
-            )
+    given = options.given()
+    for field in fields(options):
+        declared = declaration(field)
+        if field.name in given and declared.tasks is not None and task not in declared.tasks:
+            cure = "leave it out, or name another task"
+            raise InvalidFieldError(declared.alias or field.name, f"it means nothing to a {task} model", cure)
     if options.unfamiliar == "abstain" and task == "regression":
         raise InvalidFieldError("unfamiliar", "a regression model cannot abstain", "use flag or ignore")
 
@@ -44,9 +32,12 @@ def check_examples(options: TrainOptions, examples: Examples) -> None:
         raise InvalidFieldError("C", "the hard margin is for classes", "use a finite C")
     if options.c is not None and options.nu is not None and task != "regression":
         raise InvalidFieldError("C", "in classification, nu takes its place", "give only one of the two")
-    for field in ("numeric", "categorical", "date", "text", "date_order", "missing"):
-        if getattr(options, field) and not examples.columns:
-            raise InvalidFieldError(field, "these rows are numbers, not a table's columns", "leave it out")
+    for field in fields(options):
+        of_columns = declaration(field).section == "Columns" or field.name in ("date_order", "missing")
+        if of_columns and getattr(options, field.name) and not examples.columns:
+            raise InvalidFieldError(
+                field.name, "these rows are numbers, not a table's columns", "leave it out"
+            )
     if isinstance(options.kernel_shape(), Precomputed):
         _check_gram_matrix(examples)
 

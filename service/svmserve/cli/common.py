@@ -30,13 +30,10 @@ RepoOption = Annotated[
         help="The model repository: a folder, or s3://BUCKET/PREFIX.",
     ),
 ]
-SchedulerOption = Annotated[
+WeightFileOption = Annotated[
     str | None,
     typer.Option(
-        envvar="SVMSERVE_SCHEDULER",
-        metavar="ADDRESS",
-        help="Spread the work over a Dask cluster.",
-        rich_help_panel="Run",
+        "--weight-file", metavar="FILE", help="Each row's frequency, one on a line.", rich_help_panel="Data"
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -78,8 +75,9 @@ def note(line: str) -> None:
     print(printable(line), file=sys.stderr, flush=True)
 
 
-def warn(message: str) -> None:
-    note(f"warning: {message}")
+def warn(*messages: str) -> None:
+    for message in messages:
+        note(f"warning: {message}")
 
 
 def print_json(value: Mapping[str, object]) -> None:

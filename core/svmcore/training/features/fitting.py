@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from svmcore.base.arrays import Rows
+from svmcore.base.choices import ScaleKind
 from svmcore.base.messages import listed
 from svmcore.errors import InvalidFieldError
 from svmcore.features.pipeline import Pipeline
@@ -12,7 +13,7 @@ from svmcore.features.scaling import Scaling
 from svmcore.features.schema import Schema
 from svmcore.kernels.spec import Kernel, Linear, Precomputed, ignores_shift
 from svmcore.kernels.text import ColumnRanges, Context, parse_kernel
-from svmcore.model.spec import InputSpec, ScaleKind
+from svmcore.model.spec import InputSpec
 from svmcore.rows.table import Table, matching_name
 from svmcore.training.examples import Examples
 from svmcore.training.features.fields import fit_schema

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from svmcore.base.arrays import BoolArray, FloatArray, IntArray, Rows, nonzeros_per_column
+from svmcore.base.choices import ScaleKind
 from svmcore.errors import InvalidFieldError
 from svmcore.features.scaling import Scaling
 from svmcore.kernels.text import ColumnRanges
-from svmcore.model.spec import ScaleKind
 from svmcore.training.features.column_facts import column_facts
 
 MAX_MAGNITUDE = 1e100

@@ -10,8 +10,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
+from svmcore.data.options import ReadOptions
 from svmcore.errors import DataFileError, GateError, InputError, InvalidFieldError
 from svmserve.cli.common import (
     DEFAULT_REPO,
@@ -25,12 +26,10 @@ from svmserve.cli.common import (
     say,
     warn,
 )
-from svmserve.cli.flags import reading
-from svmserve.cli.flags.answers import flag
+from svmserve.cli.flags.declared import flag, with_flags
 
 if TYPE_CHECKING:
     from svmcore.base.arrays import IntArray
-    from svmcore.data.options import ReadOptions
     from svmcore.evaluation.comparison import Answered, Difference, Verdict
     from svmcore.model.model import Model
 
@@ -49,8 +48,8 @@ class _Reading:
     warnings: list[str]
 
 
+@with_flags()
 def compare(
-    context: Context,
     baseline: Annotated[str, Argument(metavar="BASELINE", help="The model in use, such as NAME@stable.")],
     candidate: Annotated[str, Argument(metavar="CANDIDATE", help="The one that may replace it.")],
     data: DataArgument,
@@ -69,17 +68,8 @@ def compare(
     flips: Annotated[
         Path | None, flag(_FLIPS, "Write all of them to a .csv or .jsonl file.", metavar="FILE")
     ] = None,
-    id: Annotated[str | None, flag(_FLIPS, "Show this column beside the line.", metavar="COLUMN")] = None,
-    target: reading.TargetFlag = None,
-    label_map: reading.LabelMapFlag = None,
-    missing: reading.MissingFlag = None,
-    format: reading.FormatFlag = None,
-    encoding: reading.EncodingFlag = None,
-    delimiter: reading.DelimiterFlag = None,
-    decimal: reading.DecimalFlag = None,
-    header: reading.HeaderFlag = None,
-    skip_rows: reading.SkipRowsFlag = None,
-    sheet: reading.SheetFlag = None,
+    *,
+    options: ReadOptions,
     repo: RepoOption = DEFAULT_REPO,
     as_json: JsonOption = False,
 ) -> None:
@@ -88,7 +78,6 @@ def compare(
     from svmcore.evaluation import comparison
     from svmcore.store.compatibility import breaking_changes, describe_breaks
 
-    options = reading.read_options(context.params)
     gate = None if metric is None and margin is None else comparison.Gate(metric=metric, margin=margin or 0.0)
     if flips:
         if output_format(flips, "flips") == "parquet":
@@ -104,8 +93,7 @@ def compare(
     with _rereadable(data) as path:
         old, new = (_read(one.model, path, options) for one in stored)
     _check_paired(old, new)
-    for warning in dict.fromkeys(old.warnings + new.warnings):
-        warn(warning)
+    warn(*dict.fromkeys(old.warnings + new.warnings))
 
     differences = comparison.compare(old.answered, new.answered, confidence=confidence, seed=seed)
     verdict = gate.judge(differences) if gate else None
@@ -160,7 +148,7 @@ def _rereadable(data: str) -> Iterator[str]:
             raise DataFileError(source_name(data), error.line, error.problem, error.cure) from None
 
 
-def _read(model: "Model", data: str, options: "ReadOptions") -> _Reading:
+def _read(model: "Model", data: str, options: ReadOptions) -> _Reading:
     from svmcore.answers.prediction import Prediction
     from svmcore.data.files import Layout, batches_for_model
     from svmcore.data.source import naming_errors

@@ -4,9 +4,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Context, Option
+from typer import Option
 
 from svmcore.base.messages import listed
+from svmcore.data.options import ReadOptions
 from svmcore.errors import InvalidFieldError
 from svmserve.cli.common import (
     DEFAULT_REPO,
@@ -23,13 +24,12 @@ from svmserve.cli.common import (
     say,
     warn,
 )
-from svmserve.cli.flags import reading
+from svmserve.cli.flags.declared import with_flags
 from svmserve.cli.render.summary import describe_bounds
 
 if TYPE_CHECKING:
     from svmcore.answers.decisions import Override
     from svmcore.answers.prediction import Prediction
-    from svmcore.data.options import ReadOptions
     from svmcore.evaluation.classification import Evaluation
     from svmcore.evaluation.regression import RegressionEvaluation
     from svmcore.model.model import Model
@@ -66,8 +66,8 @@ class _Measured:
     result: "Result"
 
 
+@with_flags()
 def evaluate(
-    context: Context,
     model: ModelArgument,
     data: DataArgument,
     t: TOption = None,
@@ -87,16 +87,8 @@ def evaluate(
             "row and label.",
         ),
     ] = None,
-    target: reading.TargetFlag = None,
-    label_map: reading.LabelMapFlag = None,
-    missing: reading.MissingFlag = None,
-    format: reading.FormatFlag = None,
-    encoding: reading.EncodingFlag = None,
-    delimiter: reading.DelimiterFlag = None,
-    decimal: reading.DecimalFlag = None,
-    header: reading.HeaderFlag = None,
-    skip_rows: reading.SkipRowsFlag = None,
-    sheet: reading.SheetFlag = None,
+    *,
+    options: ReadOptions,
     repo: RepoOption = DEFAULT_REPO,
     as_json: JsonOption = False,
 ) -> None:
@@ -106,7 +98,7 @@ def evaluate(
     from svmcore.evaluation.classification import Evaluation
     from svmcore.evaluation.promises import compare_promises
 
-    override, options = Override.of(t=t), reading.read_options(context.params)
+    override = Override.of(t=t)
     if page:
         check_destination(page, filter(None, (data, baseline)), "page")
     if decision_log and (override or baseline):
@@ -122,8 +114,7 @@ def evaluate(
         shown = whole
     certified = shown if shown and shown.prediction.certified else None
     prediction, result = whole.prediction, whole.result
-    for warning in result.warnings:
-        warn(warning)
+    warn(*result.warnings)
     if page:
         from svmcore.data.source import source_name
         from svmcore.evaluation.report.page import write_report
@@ -180,7 +171,7 @@ def evaluate(
 
 
 def _measure(
-    model: "Model", data: str, options: "ReadOptions", override: "Override | None", baseline: str | None
+    model: "Model", data: str, options: ReadOptions, override: "Override | None", baseline: str | None
 ) -> tuple[_Measured, "Result | None"]:
     """The model's figures, and the baseline's."""
     from svmcore.answers.prediction import Prediction
@@ -197,7 +188,8 @@ def _measure(
         if baseline is None
         else [read_for_model(data, spec, options)]
     )
-    for dataset in map(reading.show_warnings, batches):
+    for dataset in batches:
+        warn(*dataset.warnings)
         labels.extend(own := dataset.labels_for(spec.task))
         with dataset.locating_errors():
             check_labels(own, spec)
@@ -209,14 +201,15 @@ def _measure(
         return measured, None
     from svmcore.training.baseline import logistic_baseline
 
-    training = reading.show_warnings(read_for_model(baseline, spec, options))
+    training = read_for_model(baseline, spec, options)
+    warn(*training.warnings)
     with training.locating_errors():
         answers = logistic_baseline(model, training.rows, training.labels_for(spec.task), dataset.rows)
     return measured, measure(answers, labels, spec)
 
 
 def _measure_logged(
-    stored: "StoredModel", data: str, options: "ReadOptions", folder: Path
+    stored: "StoredModel", data: str, options: ReadOptions, folder: Path
 ) -> tuple[_Measured, _Measured | None, dict[str, int]]:
     """The figures of the answers with labels, of those among them under the model's bounds, and counts."""
     from svmcore.data.source import naming_errors
@@ -224,8 +217,7 @@ def _measure_logged(
     from svmcore.feedback.late_labels import join_labels
 
     spec, found = stored.model.spec, join_labels(folder, data, stored, options)
-    for warning in found.warnings:
-        warn(warning)
+    warn(*found.warnings)
     with naming_errors(data):
         whole = _Measured(found.prediction, found.labels, measure(found.prediction, found.labels, spec))
         own = whole if found.own_bounds else None

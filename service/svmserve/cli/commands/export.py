@@ -37,8 +37,7 @@ def export(
     stored = load_stored(repo, model)
     notes = export_model(stored.model, output, format)
     files = [str(output), *[str(range_path(output))] * (format == "libsvm" and bool(stored.model.scaling))]
-    for note in notes:
-        warn(note)
+    warn(*notes)
     if as_json:
         print_json(
             {"name": stored.name, "version": stored.version, "format": format, "files": files, "notes": notes}

@@ -5,9 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from svmserve.cli.common import DEFAULT_REPO, JsonOption, RepoOption, print_json, warn
-from svmserve.cli.render.publishing import print_published
-from svmserve.cli.render.summary import print_summary, summary_json
+from svmserve.cli.common import DEFAULT_REPO, JsonOption, RepoOption, warn
+from svmserve.cli.publishing import Publisher
 
 
 def import_model(
@@ -49,14 +48,9 @@ def import_model(
     as_json: JsonOption = False,
 ) -> None:
     """Publish a model that LIBSVM, LIBLINEAR, SVMlight or scikit-learn trained."""
-    from svmcore import api
     from svmcore.interop import importing
-    from svmcore.store.reference import DEFAULT_ALIAS
-    from svmcore.store.repository import Repository
 
-    repository = Repository(repo)
-    repository.check_publishable(name)
-    stable = repository.aliases(name).get(DEFAULT_ALIAS)
+    publisher = Publisher(name, repo, as_json)
     model = importing.import_model(
         file,
         format=format,
@@ -67,11 +61,5 @@ def import_model(
         positive=positive,
         allow_pickle=allow_pickle,
     )
-    version = api.publish(model, name, repo, warn=warn)
-    for note in model.spec.origin.notes if model.spec.origin else ():
-        warn(note)
-    if as_json:
-        print_json(summary_json(name, version, model) | {"deployed": stable is None})
-        return
-    print_summary(model)
-    print_published(name, version, repo, stable, f"imported from {file}")
+    warn(*(model.spec.origin.notes if model.spec.origin else ()))
+    publisher.publish(model, f"imported from {file}")

@@ -46,8 +46,7 @@ def inspect(
     manifest, spec, training = stored.manifest, stored.model.spec, stored.model.spec.training
     chosen = machine_numbers(spec, labels or ())
     machines = diagnose(stored.model, chosen, top=top, confidence=confidence, list_all=support_vectors)
-    for warning in training.warnings if training else ():
-        warn(warning)
+    warn(*(training.warnings if training else ()))
     if as_json:
         origin = manifest.model_dump(include={"format_version", "writer_version"})
         origin["created"] = timestamp(manifest.created)

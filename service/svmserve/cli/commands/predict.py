@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeAlias
 
 from typer import Context, Option
 
+from svmcore.data.options import ReadOptions
 from svmcore.errors import InvalidFieldError
 from svmserve.cli.common import (
     DEFAULT_REPO,
@@ -19,21 +20,21 @@ from svmserve.cli.common import (
     JsonOption,
     ModelArgument,
     RepoOption,
-    SchedulerOption,
     TOption,
     load_stored,
     note,
     print_json,
     warn,
 )
-from svmserve.cli.flags import reading, remote
+from svmserve.cli.flags.declared import flag, with_flags
+from svmserve.cli.flags.remote import CallOptions, refuse_without_server
 
 if TYPE_CHECKING:
     from svmcore.answers.explanation import Explanation
     from svmcore.answers.prediction import Prediction
     from svmcore.compute.workers import Workers
     from svmcore.data.dataset import AnyRows
-    from svmcore.data.options import Layout, ReadOptions
+    from svmcore.data.options import Layout
     from svmcore.data.source import Source
     from svmcore.data.writers import OutputFormat
     from svmcore.store.repository import StoredModel
@@ -55,6 +56,7 @@ class _Version(NamedTuple):
     explain: Callable[..., list["Explanation"]]
 
 
+@with_flags()
 def predict(
     context: Context,
     model: ModelArgument,
@@ -63,7 +65,6 @@ def predict(
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="Write a .jsonl, .csv or .parquet file.")
     ] = None,
-    id: Annotated[str | None, Option(metavar="COLUMN", help="Carry this column into the answers.")] = None,
     explain: Annotated[bool, Option("--explain", help="Add what weighs most in each row's score.")] = False,
     count: Annotated[
         int | None, Option("--explain-count", help="The most parts in an explanation. The default is 5.")
@@ -74,25 +75,16 @@ def predict(
             "--explain-label", metavar="LABEL", help="The class or topic to explain. The default is the best."
         ),
     ] = None,
-    missing: reading.MissingFlag = None,
-    format: reading.FormatFlag = None,
-    encoding: reading.EncodingFlag = None,
-    delimiter: reading.DelimiterFlag = None,
-    decimal: reading.DecimalFlag = None,
-    header: reading.HeaderFlag = None,
-    skip_rows: reading.SkipRowsFlag = None,
-    sheet: reading.SheetFlag = None,
-    server: remote.ServerFlag = None,
-    tls: remote.TlsFlag = False,
-    tls_ca: remote.TlsCaFlag = None,
-    tls_cert: remote.TlsCertFlag = None,
-    tls_key: remote.TlsKeyFlag = None,
-    token_file: remote.TokenFileFlag = None,
-    routing_key: remote.RoutingKeyFlag = None,
-    request_id: remote.RequestIdFlag = None,
-    timeout: remote.TimeoutFlag = None,
-    retries: remote.RetriesFlag = None,
-    scheduler: SchedulerOption = None,
+    server: Annotated[
+        str | None, flag("Server", "Ask this server, not the repository.", metavar="HOST:PORT")
+    ] = None,
+    scheduler: Annotated[
+        str | None,
+        Option(envvar="SVMSERVE_SCHEDULER", metavar="ADDRESS", help="Spread the work over a Dask cluster."),
+    ] = None,
+    *,
+    options: ReadOptions,
+    call: CallOptions,
     repo: RepoOption = DEFAULT_REPO,
     as_json: JsonOption = False,
 ) -> None:
@@ -105,7 +97,7 @@ def predict(
     asked = {field: value for field, value in (("count", count), ("label", label)) if value is not None}
     if asked and not explain:
         raise InvalidFieldError(next(iter(asked)), "it belongs to an explanation", "add --explain")
-    options, kind = reading.read_options(context.params), output and output_format(output, "output")
+    kind = output and output_format(output, "output")
     if output:
         check_destination(output, [data], "output")
     if server is not None and scheduler is not None:
@@ -113,11 +105,11 @@ def predict(
     with ExitStack() as stack:
         reader = _Reader(options, asked if explain else None)
         if server is None:
-            remote.refuse_without_server(context)
+            refuse_without_server(context)
             stored = load_stored(repo, model)
             version = _offline(t, stored)
         else:
-            version = stack.enter_context(_served(context, model, t, routing_key or "", request_id or ""))
+            version = stack.enter_context(_served(server, call, model, t))
         files: Sequence[Source] = partitions_of(data) or [data]
         if scheduler is None:
             found = chain.from_iterable(reader.answers(version, file) for file in files)
@@ -160,9 +152,9 @@ def _offline(t: float | None, stored: "StoredModel") -> _Version:
 
 
 @contextmanager
-def _served(context: Context, model: str, t: float | None, key: str, request_id: str) -> Iterator[_Version]:
-    with remote.connect(context) as client:
-        info = client.get_model(model, routing_key=key)
+def _served(server: str, call: CallOptions, model: str, t: float | None) -> Iterator[_Version]:
+    with call.connect(server) as client:
+        info, request_id = client.get_model(model, routing_key=call.routing_key or ""), call.request_id or ""
         pinned, row_count = f"{info.name}@{info.version}", 0
 
         def answer(rows: "AnyRows") -> "Prediction":
@@ -198,7 +190,7 @@ def _layout(info: "ModelInfo") -> "Layout":
 
 @dataclass(frozen=True, slots=True)
 class _Reader:
-    options: "ReadOptions"
+    options: ReadOptions
     explaining: Mapping[str, object] | None
     """The arguments of `explain`, if it is asked for."""
 

@@ -1,66 +1,57 @@
-"""The flags with which a command calls a server. A parameter takes the name of `Client`'s option."""
+"""The flags with which a command calls a server."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING
 
-from typer import Context, Option
+from typer import Context
 
+from svmcore.base.options import File, Options, option
 from svmcore.errors import InvalidFieldError
 
 if TYPE_CHECKING:
     from svmserve.client import Client
 
-_PANEL = "Server"
-_TLS_NAMES = ("tls", "tls_ca", "tls_cert", "tls_key")
-_PATIENCE_NAMES = ("timeout", "retries")
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CallOptions(Options):
+    """A field takes the name of `Client`'s option."""
 
-def _flag(name: str, metavar: str | None, text: str) -> object:
     # Not SVMSERVE_TLS_CERT and the like, which are a server's own, and may be set in the same shell.
-    variable = "SVMSERVE_CLIENT_" + name.upper().replace("-", "_")
-    return Option(f"--{name}", help=text, metavar=metavar, envvar=variable, rich_help_panel=_PANEL)
+    variable_prefix = "SVMSERVE_CLIENT_"
 
+    tls: bool = option(False, "Use TLS, and trust the public authorities.", "Server")
+    tls_ca: File | None = option(None, "Use TLS, and trust these authorities.", "Server")
+    tls_cert: File | None = option(None, "The client's certificate, for mutual TLS.", "Server")
+    tls_key: File | None = option(None, "Its private key.", "Server")
+    token_file: File | None = option(None, "Send the first bearer token in this file.", "Server")
+    routing_key: str | None = option(
+        None, "Ask the version that a canary's split gives this key.", "Server", metavar="KEY"
+    )
+    request_id: str | None = option(None, "The run's name in the server's logs.", "Server", metavar="ID")
+    timeout: float | None = option(
+        None, "The time allowed for each batch of rows. The default is 60.", "Server", metavar="S"
+    )
+    retries: int | None = option(
+        None, "Repeats of a request to a busy or absent server. The default is 5.", "Server"
+    )
 
-ServerFlag = Annotated[
-    str | None,
-    Option(metavar="HOST:PORT", help="Ask this server, not the repository.", rich_help_panel=_PANEL),
-]
-TlsFlag = Annotated[bool, _flag("tls", None, "Use TLS, and trust the public authorities.")]
-TlsCaFlag = Annotated[Path | None, _flag("tls-ca", "FILE", "Use TLS, and trust these authorities.")]
-TlsCertFlag = Annotated[Path | None, _flag("tls-cert", "FILE", "The client's certificate, for mutual TLS.")]
-TlsKeyFlag = Annotated[Path | None, _flag("tls-key", "FILE", "Its private key.")]
-TokenFileFlag = Annotated[
-    Path | None, _flag("token-file", "FILE", "Send the first bearer token in this file.")
-]
-RoutingKeyFlag = Annotated[
-    str | None, _flag("routing-key", "KEY", "Ask the version that a canary's split gives this key.")
-]
-RequestIdFlag = Annotated[str | None, _flag("request-id", "ID", "The run's name in the server's logs.")]
-TimeoutFlag = Annotated[
-    float | None, _flag("timeout", "S", "The time allowed for each batch of rows. The default is 60.")
-]
-RetriesFlag = Annotated[
-    int | None, _flag("retries", "N", "Repeats of a request to a busy or absent server. The default is 5.")
-]
+    def connect(self, server: str) -> "Client":
+        from svmserve.client import Client
+        from svmserve.wire.credentials import parse_tokens, read_credential
+
+        given = {
+            name: value for name, value in self.given().items() if name not in ("routing_key", "request_id")
+        }
+        if path := given.pop("token_file", None):
+            tokens, fault = parse_tokens(read_credential(path, "token_file"), path, "token_file")
+            if fault is not None:
+                raise fault
+            given["token"] = tokens[0]
+        return Client(server, **given)
 
 
 def refuse_without_server(context: Context) -> None:
     """A flag would be ignored in silence. A variable may well be meant for another command."""
-    for name in (*_TLS_NAMES, *_PATIENCE_NAMES, "token_file", "routing_key", "request_id"):
-        if (source := context.get_parameter_source(name)) is not None and source.name == "COMMANDLINE":
-            raise InvalidFieldError(name, "it belongs to a call to a server", "add --server HOST:PORT")
-
-
-def connect(context: Context) -> "Client":
-    from svmserve.client import Client
-    from svmserve.wire.credentials import parse_tokens, read_credential
-
-    flags, token = context.params, None
-    if flags["token_file"] is not None:
-        path = Path(flags["token_file"])
-        tokens, fault = parse_tokens(read_credential(path, "token_file"), path, "token_file")
-        if fault is not None:
-            raise fault
-        token = tokens[0]
-    given = {name: flags[name] for name in (*_TLS_NAMES, *_PATIENCE_NAMES) if flags[name] is not None}
-    return Client(flags["server"], token=token, **given)
+    for one in fields(CallOptions):
+        if (source := context.get_parameter_source(one.name)) is not None and source.name == "COMMANDLINE":
+            raise InvalidFieldError(one.name, "it belongs to a call to a server", "add --server HOST:PORT")

@@ -1,0 +1,8 @@
+"""Values that both an option and a manifest hold. They stand here so that `--help` loads no pydantic."""
+
+from typing import Literal, TypeAlias
+
+DateOrder: TypeAlias = Literal["dmy", "mdy"]
+Policy: TypeAlias = Literal["abstain", "flag", "ignore"]
+ScaleKind: TypeAlias = Literal["none", "minmax", "unit", "standard", "maxabs"]
+MAX_DEGREE = 100
