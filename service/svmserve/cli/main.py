@@ -1,5 +1,7 @@
 """The `svmserve` command: its subcommands, and the one place where errors become exit statuses."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -77,6 +79,8 @@ def _global_options(
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run a command and exit. Typer ends quietly on a broken pipe, and with status 130 on Ctrl-C."""
+    if args is None:  # The process ends with the command. Collecting Numba's objects then would take 0.4 s.
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may be in a script that the locale lacks.
     try:
