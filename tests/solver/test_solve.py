@@ -75,7 +75,7 @@ def test_a_problem_of_many_working_sets_matches_libsvm(features, density, cache_
 
     solution = solved(kernel, rows, dual, threads=2, cache_bytes=cache_bytes)
 
-    products = (rows @ rows.T).toarray()
+    products = rows @ rows.T.toarray()
     norms = products.diagonal()
     matrix = np.exp(-kernel.gamma * (norms[:, None] + norms - 2 * products))
     libsvm = SVC(kernel="precomputed", C=2.0, tol=1e-5).fit(matrix, labels)
