@@ -210,10 +210,9 @@ class _Solver:
 
     def sampled_error(self) -> float:
         """How far off the outputs of a few rows are. The error bound is often a thousand times that."""
-        rows, sources = (
-            self.everyone[:: max(1, self.gram.size // _SAMPLED_ROWS)],
-            np.flatnonzero(self.coefficients),
-        )
+        # Not a slice of `everyone`: for its strides, Numba would compile the kernel loops once more.
+        rows = np.arange(0, self.gram.size, max(1, self.gram.size // _SAMPLED_ROWS))
+        sources = np.flatnonzero(self.coefficients)
         exact = np.zeros(self.gram.size)
         self.gram.add_exactly(exact, rows, sources, self.coefficients[sources])
         return float(np.abs(exact - self.state.output)[rows].max())
