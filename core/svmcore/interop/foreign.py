@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import ValidationError
 from scipy import sparse
 
+from svmcore.answers.tasks import Task
 from svmcore.base.arrays import Csr, FloatArray, IntArray, compact, with_width
 from svmcore.base.messages import listed
 from svmcore.base.stored import matrix_arrays
@@ -24,7 +25,6 @@ from svmcore.model.spec import (
     Origin,
     Sigmoid,
     StoredBounds,
-    Task,
     Voting,
 )
 from svmcore.model.voting import pairs

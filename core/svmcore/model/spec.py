@@ -8,8 +8,7 @@ from pydantic import Field, model_validator
 
 from svmcore.answers.columns import Column, Part, columns_of
 from svmcore.answers.decisions import Bounds
-from svmcore.answers.tasks import HAS_POSITIVE_LABEL
-from svmcore.answers.tasks import Task as Task
+from svmcore.answers.tasks import HAS_POSITIVE_LABEL, Task
 from svmcore.base.choices import Policy, ScaleKind
 from svmcore.base.record import Record
 from svmcore.features.schema import Schema

@@ -5,10 +5,10 @@ from dataclasses import fields
 
 import numpy as np
 
+from svmcore.answers.tasks import Task
 from svmcore.base.options import declaration
 from svmcore.errors import InvalidFieldError
 from svmcore.kernels.spec import Precomputed
-from svmcore.model.spec import Task
 from svmcore.rows.table import Table
 from svmcore.training.examples import Examples
 from svmcore.training.options import AnswerOptions, TrainOptions

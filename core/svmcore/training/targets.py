@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from svmcore.answers.tasks import Task
 from svmcore.base.arrays import Array, IntArray
 from svmcore.base.messages import listed
 from svmcore.errors import InvalidFieldError, InvalidRowError, TooLargeError
-from svmcore.model.spec import MAX_CLASSES, MAX_TOPICS, Task
+from svmcore.model.spec import MAX_CLASSES, MAX_TOPICS
 from svmcore.rows.labels import (
     LISTS,
     LabelReader,

@@ -9,29 +9,13 @@ import numpy as np
 from svmcore.base.arrays import Array
 from svmcore.base.messages import listed
 from svmcore.evaluation.classification import Evaluation
+from svmcore.evaluation.figures import FIGURES
 from svmcore.evaluation.promises import compare_promises
 from svmcore.evaluation.regression import RegressionEvaluation
 from svmcore.model.guarantee import Guarantee
 from svmcore.model.spec import MAX_CLASSES
 
 _MOST_REASONS = 30
-_FIGURES = {
-    "accuracy": ("accuracy", ".2%"),
-    "coverage": ("answered", ".2%"),
-    "error_when_answered": ("error when answered", ".2%"),
-    "error_when_yes": ("error when yes", ".2%"),
-    "error_when_no": ("error when no", ".2%"),
-    "micro_f1": ("micro F1", ".2%"),
-    "macro_f1": ("macro F1", ".2%"),
-    "break_even": ("break-even", ".2%"),
-    "log_loss": ("log loss", ".4f"),
-    "brier": ("Brier score", ".4f"),
-    "rmse": ("RMSE", ",.6g"),
-    "mae": ("mean absolute error", ",.6g"),
-    "r2": ("R squared", ".4f"),
-    "interval_coverage": ("inside the interval", ".2%"),
-    "interval_mean_width": ("mean interval width", ",.6g"),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +40,8 @@ def figures(
     result: Evaluation | RegressionEvaluation, baseline: Evaluation | RegressionEvaluation | None
 ) -> Iterator[tuple[str, str, str]]:
     """The name of each figure that has a value, that value, and the baseline's or nothing."""
-    for key, (name, form) in _FIGURES.items():
+    for key, (name, precise) in FIGURES.items():
+        form = ".2%" if precise.endswith("%") else precise
         own, other = getattr(result, key, None), getattr(baseline, key, None)
         if own is not None:
             yield name, format(own, form), "" if other is None else format(other, form)

@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from svmcore.answers.tasks import Task
 from svmcore.base.arrays import BoolArray, FloatArray
 from svmcore.model.model import Model
-from svmcore.model.spec import Task
 from svmcore.training.examples import Examples
 from svmcore.training.machines.held_out import HeldOut
 from svmcore.training.options import TrainOptions

@@ -6,9 +6,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from svmcore.answers.tasks import Task
 from svmcore.base.arrays import FloatArray, IntArray
 from svmcore.errors import InvalidFieldError
-from svmcore.model.spec import Task
 from svmcore.model.voting import pairs
 from svmcore.rows.labels import find_class
 from svmcore.solver import formulations

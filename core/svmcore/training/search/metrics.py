@@ -3,10 +3,10 @@
 import numpy as np
 
 from svmcore.answers.decisions import is_positive
+from svmcore.answers.tasks import Task
 from svmcore.base.arrays import Array, FloatArray
 from svmcore.errors import InvalidFieldError
 from svmcore.model.search import Metric
-from svmcore.model.spec import Task
 from svmcore.training.examples import Examples
 from svmcore.training.machines.problems import class_costs
 from svmcore.training.options import TrainOptions

@@ -9,6 +9,7 @@ from typer import Option
 from svmcore.base.messages import listed
 from svmcore.data.options import ReadOptions
 from svmcore.errors import InvalidFieldError
+from svmcore.evaluation.figures import FIGURES
 from svmserve.cli.common import (
     DEFAULT_REPO,
     DataArgument,
@@ -38,25 +39,6 @@ if TYPE_CHECKING:
     Result = Evaluation | RegressionEvaluation
 
 _SHOWN_CLASSES = 30
-_FIGURES = {
-    "rows": ("rows", ","),
-    "accuracy": ("accuracy", ".3%"),
-    "coverage": ("answered", ".3%"),
-    "error_when_answered": ("error when answered", ".3%"),
-    "error_when_yes": ("error when yes", ".3%"),
-    "error_when_no": ("error when no", ".3%"),
-    "micro_f1": ("micro F1", ".3%"),
-    "macro_f1": ("macro F1", ".3%"),
-    "break_even": ("break-even", ".3%"),
-    "log_loss": ("log loss", ".4f"),
-    "brier": ("Brier score", ".4f"),
-    "rmse": ("RMSE", ",.6g"),
-    "mae": ("mean absolute error", ",.6g"),
-    "r2": ("R squared", ".4f"),
-    "interval_level": ("interval level", ".3%"),
-    "interval_coverage": ("inside the interval", ".3%"),
-    "interval_mean_width": ("mean interval width", ",.6g"),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -237,7 +219,7 @@ def _print_figures(report: dict[str, Any]) -> None:
         ("", *columns),
         (
             (title, *("-" if of[key] is None else f"{of[key]:{form}}" for of in columns.values()))
-            for key, (title, form) in _FIGURES.items()
+            for key, (title, form) in ({"rows": ("rows", ",")} | FIGURES).items()
             if key in report
         ),
     )

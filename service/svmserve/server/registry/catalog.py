@@ -88,10 +88,6 @@ class Catalog:
         self._routes: dict[str, Route] = {}
         self._splits: dict[str, _Split] = {}
 
-    @property
-    def version_count(self) -> int:
-        return sum(len(entry.loaded) for entry in self.entries.values())
-
     def route(self, model: str, key: str | None) -> Route | None:
         if key is not None and (split := self._splits.get(model)) is not None:
             return split.pick(key)
