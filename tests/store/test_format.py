@@ -3,6 +3,7 @@ import json
 import os
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -175,6 +176,30 @@ def test_a_field_that_a_later_release_adds_is_written_only_when_used(folder):
     assert LaterSpec.model_validate(stored).used_parts() == stored
     stored["kernel"]["taper"] = 0.0
     assert LaterSpec.model_validate(stored).used_parts() == stored
+
+
+def test_the_defaults_that_stored_models_rely_on_never_change():
+    def left_out(whole, written):
+        for key, value in whole.items() if isinstance(whole, dict) else enumerate(whole):
+            if isinstance(whole, dict) and key not in written:
+                yield key, json.dumps(value)
+            elif isinstance(value, dict | list):
+                yield from left_out(value, written[key])
+
+    folders = (Path(__file__).parents[1] / "released/v0.1.0/models").glob("*/[0-9]")
+    specs = [manifest_of(folder)["model"] for folder in folders]  # That release wrote every field.
+    found = {pair for spec in specs for pair in left_out(spec, ModelSpec.model_validate(spec).used_parts())}
+    assert {key: json.loads(value) for key, value in found if value not in ("null", "[]")} == {
+        **dict.fromkeys(["closed", "zero_is_positive"], True),
+        **dict.fromkeys(["flags_missing", "takes_numbers", "weights_only"], False),
+        "coef0": 0,
+        "degree": 3,
+        "index_base": 1,
+        "threshold": 0,
+        "weight": 1,
+        "strategy": "one-vs-one",
+        "ties": "margin-sum",
+    }
 
 
 def test_the_self_test_allows_rounding_and_no_more(folder, model):

@@ -7,7 +7,7 @@ A field without `option` is checked, and has no flag. `--help` imports this, so 
 """
 
 import reprlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields
 from functools import cache
 from pathlib import Path
@@ -90,7 +90,7 @@ class Declaration:
     shows_default: bool = True
     commands: tuple[str, ...] | None = None
     """Those that have the flag, if not all that take its class."""
-    tasks: tuple[str, ...] | None = None
+    tasks: Collection[str] | None = None
     """Those of a model that it suits, if not all."""
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
+from svmcore.answers.tasks import LEARNS_CLASSES
 from svmcore.base.choices import MAX_DEGREE, DateOrder, Policy, ScaleKind
 from svmcore.base.options import (
     ColumnName,
@@ -24,7 +25,6 @@ from svmcore.errors import InvalidFieldError
 if TYPE_CHECKING:
     from svmcore.kernels.spec import Kernel
 
-_CLASSIFYING = ("binary", "multiclass", "multilabel")
 _Finite: TypeAlias = Annotated[float, Rule("a finite number", math.isfinite)]
 _NotNegative: TypeAlias = Annotated[float, Rule("a finite number of 0 or more", lambda x: 0.0 <= x < 1e100)]
 _Cost: TypeAlias = Annotated[float, Rule("a number above 0", lambda c: 0.0 < c < 1e100 or c == math.inf)]
@@ -39,13 +39,16 @@ class AnswerOptions(Options):
         None,
         "Answer yes above this score, and no below minus it. The default is 0.",
         "Answers",
-        tasks=(*_CLASSIFYING, "one-class"),
+        tasks=LEARNS_CLASSES | {"one-class"},
     )
     max_error: Share | None = option(
-        None, "Certify bounds: at most this share of yes, and of no, is wrong.", "Answers", tasks=_CLASSIFYING
+        None,
+        "Certify bounds: at most this share of yes, and of no, is wrong.",
+        "Answers",
+        tasks=LEARNS_CLASSES,
     )
     max_error_yes: Share | None = option(
-        None, "As --max-error, for yes answers alone.", "Answers", tasks=_CLASSIFYING
+        None, "As --max-error, for yes answers alone.", "Answers", tasks=LEARNS_CLASSES
     )
     max_error_no: Share | None = option(
         None, "As --max-error, for no answers alone.", "Answers", tasks=("binary", "multilabel")
@@ -125,7 +128,7 @@ class TrainOptions(AnswerOptions):
         "Machine",
         flag="-C",
         alias="C",
-        tasks=(*_CLASSIFYING, "regression"),
+        tasks=LEARNS_CLASSES | {"regression"},
     )
     gamma: Positive | None = option(
         None, "The default is 1 / (features x variance) after scaling.", "Machine"
@@ -151,7 +154,7 @@ class TrainOptions(AnswerOptions):
         "A factor on a class's C; repeat it, or say balanced.",
         "Machine",
         metavar="LABEL=COST",
-        tasks=_CLASSIFYING,
+        tasks=LEARNS_CLASSES,
     )
     solver: Literal["auto", "exact", "linear"] = option(
         "auto", "exact, linear, or auto: linear for large linear problems.", "Machine"

@@ -5,7 +5,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
@@ -30,22 +30,11 @@ from svmserve.cli.flags.declared import flag, with_flags
 
 if TYPE_CHECKING:
     from svmcore.base.arrays import IntArray
-    from svmcore.evaluation.comparison import Answered, Difference, Verdict
-    from svmcore.model.model import Model
+    from svmcore.evaluation.comparison import Difference, Verdict
+    from svmcore.evaluation.measured import Measured
 
 _GATE, _FLIPS = "Gate", "Flips"
 _FLIPS_AT_ONCE = 10_000
-
-
-@dataclass(frozen=True, slots=True)
-class _Reading:
-    """The file as one model reads it."""
-
-    answered: "Answered"
-    lines: list[int]
-    ids: list[str]
-    target: str | None
-    warnings: list[str]
 
 
 @with_flags()
@@ -76,6 +65,7 @@ def compare(
     """Test two models on the same labelled rows, and gate a promotion."""
     from svmcore.data.writers import check_destination, output_format
     from svmcore.evaluation import comparison
+    from svmcore.evaluation.measured import measure_file
     from svmcore.store.compatibility import breaking_changes, describe_breaks
 
     gate = None if metric is None and margin is None else comparison.Gate(metric=metric, margin=margin or 0.0)
@@ -90,14 +80,15 @@ def compare(
     if breaks := breaking_changes(stored[0].model.spec, stored[1].model.spec):
         warn(describe_breaks(titles[0], titles[1], breaks))
     comparison.check_comparable(stored[0].model.spec, stored[1].model.spec, confidence, seed)
+    heard: list[str] = []
     with _rereadable(data) as path:
-        old, new = (_read(one.model, path, options) for one in stored)
+        old, new = (measure_file(one.model, path, options, heard.append) for one in stored)
     _check_paired(old, new)
-    warn(*dict.fromkeys(old.warnings + new.warnings))
+    warn(*dict.fromkeys([*heard, *old.result.warnings, *new.result.warnings]))
 
-    differences = comparison.compare(old.answered, new.answered, confidence=confidence, seed=seed)
+    differences = comparison.compare(old, new, confidence=confidence, seed=seed)
     verdict = gate.judge(differences) if gate else None
-    flipped = comparison.flipped_rows(old.answered.prediction, new.answered.prediction)
+    flipped = comparison.flipped_rows(old.prediction, new.prediction)
     shown = list(_flips(old, new, flipped[:show]))
     if flips:
         _write_flips(flips, old, new, flipped)
@@ -148,34 +139,7 @@ def _rereadable(data: str) -> Iterator[str]:
             raise DataFileError(source_name(data), error.line, error.problem, error.cure) from None
 
 
-def _read(model: "Model", data: str, options: ReadOptions) -> _Reading:
-    from svmcore.answers.prediction import Prediction
-    from svmcore.data.files import Layout, batches_for_model
-    from svmcore.data.source import naming_errors
-    from svmcore.evaluation.comparison import Answered
-    from svmcore.evaluation.evaluate import check_labels, evaluate
-
-    spec, parts, target = model.spec, [], None
-    labels: list[Any] = []
-    lines: list[int] = []
-    ids: list[str] = []
-    warnings: list[str] = []
-    for batch in batches_for_model(data, Layout.of(spec), options, labelled=True):
-        labels.extend(own := batch.labels_for(spec.task))
-        with batch.locating_errors():
-            check_labels(own, spec)
-            parts.append(model.predict(batch.rows))
-        lines += batch.lines.tolist()
-        ids += batch.ids or ()
-        warnings += batch.warnings
-        target = batch.target
-    prediction = Prediction.concatenate(parts)
-    with naming_errors(data):
-        warnings += evaluate(prediction, labels, spec).warnings  # It refuses labels spelled another way.
-    return _Reading(Answered(spec, prediction, labels), lines, ids, target, warnings)
-
-
-def _check_paired(old: _Reading, new: _Reading) -> None:
+def _check_paired(old: "Measured", new: "Measured") -> None:
     if old.target != new.target:
         problem = f"one model takes its labels from {old.target!r}, the other from {new.target!r}"
         raise InvalidFieldError("target", problem, "name the column for both")
@@ -186,22 +150,22 @@ def _check_paired(old: _Reading, new: _Reading) -> None:
         )
 
 
-def _flip(old: _Reading, new: _Reading, row: int, truth: Any) -> dict[str, Any]:
+def _flip(old: "Measured", new: "Measured", row: int, truth: Any) -> dict[str, Any]:
     from svmcore.evaluation.comparison import answer_at
 
     flip: dict[str, Any] = {"line": old.lines[row]} | ({"id": old.ids[row]} if old.ids else {})
     flip["truth"] = list(truth) if isinstance(truth, tuple) else truth
     for side, of in (("baseline", old), ("candidate", new)):
-        flip |= {f"{side}_{key}": value for key, value in answer_at(of.answered.prediction, row).items()}
+        flip |= {f"{side}_{key}": value for key, value in answer_at(of.prediction, row).items()}
     return flip
 
 
-def _flips(old: _Reading, new: _Reading, rows: "IntArray") -> Iterator[dict[str, Any]]:
-    labels = old.answered.labels
+def _flips(old: "Measured", new: "Measured", rows: "IntArray") -> Iterator[dict[str, Any]]:
+    labels = old.labels
     return (_flip(old, new, row, labels[row]) for row in rows.tolist())
 
 
-def _write_flips(path: Path, old: _Reading, new: _Reading, rows: "IntArray") -> None:
+def _write_flips(path: Path, old: "Measured", new: "Measured", rows: "IntArray") -> None:
     import numpy as np
 
     from svmcore.data.writers import output_format, write_csv, write_lines
@@ -221,8 +185,8 @@ def _text(cell: object) -> str:
     return ",".join(cell) if isinstance(cell, list) else str(cell)
 
 
-def _print_flips(shown: list[dict[str, Any]], count: int, old: _Reading) -> None:
-    spec, share = old.answered.spec, f"{count:,} of {len(old.lines):,} rows"
+def _print_flips(shown: list[dict[str, Any]], count: int, old: "Measured") -> None:
+    spec, share = old.spec, f"{count:,} of {len(old.lines):,} rows"
     if spec.task != "regression":
         say(f"The answer flips on {share}.")
     elif spec.intervals:

@@ -1,6 +1,6 @@
 """`svmserve evaluate`."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -30,22 +30,13 @@ from svmserve.cli.render.summary import describe_bounds
 
 if TYPE_CHECKING:
     from svmcore.answers.decisions import Override
-    from svmcore.answers.prediction import Prediction
     from svmcore.evaluation.classification import Evaluation
+    from svmcore.evaluation.measured import Measured
     from svmcore.evaluation.regression import RegressionEvaluation
     from svmcore.model.model import Model
     from svmcore.store.repository import StoredModel
 
-    Result = Evaluation | RegressionEvaluation
-
 _SHOWN_CLASSES = 30
-
-
-@dataclass(frozen=True, slots=True)
-class _Measured:
-    prediction: "Prediction"
-    labels: list[Any]
-    result: "Result"
 
 
 @with_flags()
@@ -154,62 +145,42 @@ def evaluate(
 
 def _measure(
     model: "Model", data: str, options: ReadOptions, override: "Override | None", baseline: str | None
-) -> tuple[_Measured, "Result | None"]:
+) -> "tuple[Measured, Evaluation | RegressionEvaluation | None]":
     """The model's figures, and the baseline's."""
-    from svmcore.answers.prediction import Prediction
-    from svmcore.data.files import Layout, batches_for_model, read_for_model
-    from svmcore.data.source import naming_errors
-    from svmcore.evaluation.evaluate import check_labels
-    from svmcore.evaluation.evaluate import evaluate as measure
+    from svmcore.data.files import read_for_model
+    from svmcore.evaluation.measured import Measured, measure_file
 
-    spec, parts = model.spec, []
-    labels: list[Any] = []
-    # Only the baseline needs all the rows at once.
-    batches = (
-        batches_for_model(data, Layout.of(spec), options, labelled=True)
-        if baseline is None
-        else [read_for_model(data, spec, options)]
-    )
-    for dataset in batches:
-        warn(*dataset.warnings)
-        labels.extend(own := dataset.labels_for(spec.task))
-        with dataset.locating_errors():
-            check_labels(own, spec)
-            parts.append(model.predict(dataset.rows, override))
-    prediction = Prediction.concatenate(parts)
-    with naming_errors(data):
-        measured = _Measured(prediction, labels, measure(prediction, labels, spec))
+    spec = model.spec
     if baseline is None:
-        return measured, None
+        return measure_file(model, data, options, warn, override), None
     from svmcore.training.baseline import logistic_baseline
 
+    dataset = read_for_model(data, spec, options)  # Only the baseline needs all the rows at once.
+    measured = measure_file(model, data, options, warn, override, dataset)
     training = read_for_model(baseline, spec, options)
     warn(*training.warnings)
     with training.locating_errors():
         answers = logistic_baseline(model, training.rows, training.labels_for(spec.task), dataset.rows)
-    return measured, measure(answers, labels, spec)
+    return measured, Measured.of(spec, answers, measured.labels).result
 
 
 def _measure_logged(
     stored: "StoredModel", data: str, options: ReadOptions, folder: Path
-) -> tuple[_Measured, _Measured | None, dict[str, int]]:
+) -> "tuple[Measured, Measured | None, dict[str, int]]":
     """The figures of the answers with labels, of those among them under the model's bounds, and counts."""
     from svmcore.data.source import naming_errors
-    from svmcore.evaluation.evaluate import evaluate as measure
+    from svmcore.evaluation.measured import Measured
     from svmcore.feedback.late_labels import join_labels
 
     spec, found = stored.model.spec, join_labels(folder, data, stored, options)
     warn(*found.warnings)
     with naming_errors(data):
-        whole = _Measured(found.prediction, found.labels, measure(found.prediction, found.labels, spec))
+        whole = Measured.of(spec, found.prediction, found.labels)
         own = whole if found.own_bounds else None
         if found.own_bounds and len(found.own_bounds[1]) < len(found.labels):
-            own = _Measured(*found.own_bounds, measure(*found.own_bounds, spec))
-    return (
-        whole,
-        own,
-        found.counts | {"certified": len(own.labels) if own and own.prediction.certified else 0},
-    )
+            own = Measured.of(spec, *found.own_bounds)
+    certified = len(own.labels) if own and own.prediction.certified else 0
+    return whole, own, found.counts | {"certified": certified}
 
 
 def _print_figures(report: dict[str, Any]) -> None:

@@ -1,0 +1,59 @@
+"""A model's answers to a labelled file, with their figures. The rows themselves are not kept."""
+
+from array import array
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from svmcore.answers.decisions import Override
+from svmcore.answers.prediction import Prediction
+from svmcore.data.dataset import Dataset
+from svmcore.data.files import Layout, batches_for_model
+from svmcore.data.options import ReadOptions
+from svmcore.data.source import Source, naming_errors
+from svmcore.evaluation.classification import Evaluation
+from svmcore.evaluation.comparison import Answered
+from svmcore.evaluation.evaluate import check_labels, evaluate
+from svmcore.evaluation.regression import RegressionEvaluation
+from svmcore.model.model import Model
+from svmcore.model.spec import ModelSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Measured(Answered):
+    result: Evaluation | RegressionEvaluation
+    lines: Sequence[int] = ()
+    """This and the next two are as in `Dataset`."""
+    ids: Sequence[str] = ()
+    target: str | None = None
+
+    @classmethod
+    def of(cls, spec: ModelSpec, prediction: Prediction, labels: Sequence[Any], **place: Any) -> Self:
+        return cls(spec, prediction, labels, evaluate(prediction, labels, spec), **place)
+
+
+def measure_file(
+    model: Model,
+    source: Source,
+    options: ReadOptions,
+    warn: Callable[[str], None],
+    override: Override | None = None,
+    whole: Dataset | None = None,
+) -> Measured:
+    """`warn` gets the reader's warnings. `whole` is the file, if it has been read already."""
+    batches = [whole] if whole else batches_for_model(source, Layout.of(model.spec), options, labelled=True)
+    labels: list[Any] = []
+    ids: list[str] = []
+    parts, lines = [], array("q")
+    for batch in batches:
+        for warning in batch.warnings:
+            warn(warning)
+        labels.extend(own := batch.labels_for(model.spec.task))
+        with batch.locating_errors():
+            check_labels(own, model.spec)
+            parts.append(model.predict(batch.rows, override))
+        lines.extend(batch.lines.tolist())
+        ids += batch.ids or ()
+    with naming_errors(source):
+        prediction = Prediction.concatenate(parts)
+        return Measured.of(model.spec, prediction, labels, lines=lines, ids=ids, target=batch.target)
