@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +18,7 @@ from svmcore.api import SvmWarning
 from svmcore.base.arrays import Array, FloatArray, IntArray
 from svmcore.base.progress import silent
 from svmcore.errors import InvalidFieldError, TooLargeError
-from svmcore.interop.estimators_base import BaseSvm, KernelChoice
+from svmcore.interop.estimators_base import BaseSvm
 from svmcore.interop.foreign import class_names
 from svmcore.model.spec import MAX_CLASSES, Calibration, ModelSpec, Voting
 from svmcore.model.voting import pairs
@@ -40,12 +41,13 @@ class _Deciding(BaseSvm):
         return np.asarray(self.model_.predict(rows, t=t).decisions)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class _Classifier(ClassifierMixin, _Deciding):  # type: ignore[misc]
-    probability: bool
-    class_weight: dict[Any, float] | str | None
-    decision_function_shape: str
-    break_ties: bool
-    random_state: Any
+    probability: bool = False
+    class_weight: dict[Any, float] | str | None = None
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+    random_state: Any = None
 
     def decision_function(self, X: Any) -> FloatArray:
         """Two classes: positive for `classes_[1]`. More: a column per class (ovr) or per pair (ovo)."""
@@ -145,66 +147,23 @@ class _Classifier(ClassifierMixin, _Deciding):  # type: ignore[misc]
         return order
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class SVC(_Classifier):
     """C-support vector classification, as `sklearn.svm.SVC`. `shrinking` and `verbose` have no effect."""
 
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        kernel: KernelChoice = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        probability: bool = False,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        class_weight: dict[Any, float] | str | None = None,
-        verbose: bool = False,
-        max_iter: int = -1,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Any = None,
-    ) -> None:
-        self.C, self.kernel, self.degree, self.gamma, self.coef0 = C, kernel, degree, gamma, coef0
-        self.shrinking, self.probability, self.tol, self.cache_size = shrinking, probability, tol, cache_size
-        self.class_weight, self.verbose, self.max_iter = class_weight, verbose, max_iter
-        self.decision_function_shape, self.break_ties = decision_function_shape, break_ties
-        self.random_state = random_state
+    C: float = 1.0
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class NuSVC(_Classifier):
     """Nu-support vector classification, as `sklearn.svm.NuSVC`."""
 
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        kernel: KernelChoice = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        probability: bool = False,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        class_weight: dict[Any, float] | str | None = None,
-        verbose: bool = False,
-        max_iter: int = -1,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Any = None,
-    ) -> None:
-        self.nu, self.kernel, self.degree, self.gamma, self.coef0 = nu, kernel, degree, gamma, coef0
-        self.shrinking, self.probability, self.tol, self.cache_size = shrinking, probability, tol, cache_size
-        self.class_weight, self.verbose, self.max_iter = class_weight, verbose, max_iter
-        self.decision_function_shape, self.break_ties = decision_function_shape, break_ties
-        self.random_state = random_state
+    nu: float = 0.5
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class _Regressor(RegressorMixin, BaseSvm):  # type: ignore[misc]
-    C: float
+    C: float = 1.0
 
     def predict(self, X: Any) -> FloatArray:
         """The predicted value of each row."""
@@ -218,72 +177,25 @@ class _Regressor(RegressorMixin, BaseSvm):  # type: ignore[misc]
         return Targets("regression", (), values), weights
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class SVR(_Regressor):
     """Epsilon-support vector regression, as `sklearn.svm.SVR`."""
 
-    def __init__(
-        self,
-        *,
-        kernel: KernelChoice = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        tol: float = 1e-3,
-        C: float = 1.0,
-        epsilon: float = 0.1,
-        shrinking: bool = True,
-        cache_size: float = 200,
-        verbose: bool = False,
-        max_iter: int = -1,
-    ) -> None:
-        self.kernel, self.degree, self.gamma, self.coef0, self.tol = kernel, degree, gamma, coef0, tol
-        self.C, self.epsilon, self.shrinking, self.cache_size = C, epsilon, shrinking, cache_size
-        self.verbose, self.max_iter = verbose, max_iter
+    epsilon: float = 0.1
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class NuSVR(_Regressor):
     """Nu-support vector regression, as `sklearn.svm.NuSVR`."""
 
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        C: float = 1.0,
-        kernel: KernelChoice = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        verbose: bool = False,
-        max_iter: int = -1,
-    ) -> None:
-        self.kernel, self.degree, self.gamma, self.coef0, self.tol = kernel, degree, gamma, coef0, tol
-        self.nu, self.C, self.shrinking, self.cache_size = nu, C, shrinking, cache_size
-        self.verbose, self.max_iter = verbose, max_iter
+    nu: float = 0.5
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class OneClassSVM(OutlierMixin, _Deciding):  # type: ignore[misc]
     """Novelty detection, as `sklearn.svm.OneClassSVM`."""
 
-    def __init__(
-        self,
-        *,
-        kernel: KernelChoice = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        tol: float = 1e-3,
-        nu: float = 0.5,
-        shrinking: bool = True,
-        cache_size: float = 200,
-        verbose: bool = False,
-        max_iter: int = -1,
-    ) -> None:
-        self.kernel, self.degree, self.gamma, self.coef0, self.tol = kernel, degree, gamma, coef0, tol
-        self.nu, self.shrinking, self.cache_size = nu, shrinking, cache_size
-        self.verbose, self.max_iter = verbose, max_iter
+    nu: float = 0.5
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """`y` is ignored."""

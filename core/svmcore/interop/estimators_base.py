@@ -4,6 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, Self, TypeAlias
 
@@ -34,17 +35,20 @@ _KERNELS = ("linear", "poly", "rbf", "sigmoid", "precomputed")
 _LEAST_THREADED_ROWS = 500
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class BaseSvm(BaseEstimator):  # type: ignore[misc]
-    """A subclass stores its parameters, and says what its targets are."""
+    """The fields are the parameters. A subclass adds its own, and says what its targets are."""
 
-    kernel: KernelChoice
-    degree: int
-    gamma: float | str
-    coef0: float
-    tol: float
-    cache_size: float
-    max_iter: int
-    dual_coef_: Any
+    kernel: KernelChoice = "rbf"
+    degree: int = 3
+    gamma: float | str = "scale"
+    coef0: float = 0.0
+    tol: float = 1e-3
+    shrinking: bool = True
+    cache_size: float = 200
+    verbose: bool = False
+    max_iter: int = -1
+    dual_coef_: Any = field(init=False)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
