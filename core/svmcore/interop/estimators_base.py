@@ -215,9 +215,9 @@ class BaseSvm(BaseEstimator):  # type: ignore[misc]
     def _schema(self, rows: Rows) -> Schema | None:
         """A frame's column names become the fields of the served model."""
         names = getattr(self, "feature_names_in_", ())
-        if not 0 < len(names) <= MAX_FIELDS or self.kernel == "precomputed" or sparse.issparse(rows):
+        if not 0 < len(names) <= MAX_FIELDS or self.kernel == "precomputed":
             return None
-        medians = np.median(rows, axis=0).tolist()
+        medians = [0.0] * len(names) if sparse.issparse(rows) else np.median(rows, axis=0).tolist()
         return Schema(
             fields=tuple(
                 NumericField(name=name, fill=fill) for name, fill in zip(names, medians, strict=True)

@@ -13,6 +13,7 @@ from svmcore.base.messages import listed
 from svmcore.base.stored import matrix_arrays
 from svmcore.errors import DamagedModelError, InputError, InvalidFieldError, TooLargeError
 from svmcore.features.scaling import Scaling
+from svmcore.features.schema import NumericField, Schema
 from svmcore.kernels.spec import SIMPLE_KERNELS, Kernel, Precomputed
 from svmcore.model.model import Model
 from svmcore.model.spec import (
@@ -54,6 +55,8 @@ class Foreign:
     intervals: Intervals | None = None
     index_base: Literal[0, 1] = 1
     scaling: Scaling | None = None
+    names: tuple[str, ...] = ()
+    """Of the columns, if the source knew them."""
 
     def noting(self, note: str) -> "Foreign":
         return replace(self, origin=self.origin.model_copy(update={"notes": (*self.origin.notes, note)}))
@@ -100,6 +103,7 @@ class Foreign:
                     feature_count=width,
                     index_base=self.index_base,
                     scale="imported" if self.scaling else "none",
+                    table=self._schema(),
                 ),
                 kernel=self.kernel,
                 biases=tuple(self.biases.tolist()),
@@ -112,6 +116,16 @@ class Foreign:
         except (ValidationError, DamagedModelError) as error:
             fault = first_fault(error) if isinstance(error, ValidationError) else error
             raise InputError(f"this model cannot be carried over: {fault}") from None
+
+    def _schema(self) -> Schema | None:
+        """No field may be blank: the source refuses that, and its training rows are not here to fill it."""
+        if not self.names or isinstance(self.kernel, Precomputed):
+            return None
+        typical = self.vectors.sum(axis=0) / max(self.vectors.shape[0], 1)
+        if self.scaling:
+            typical = self.scaling.origin + typical / self.scaling.factor
+        values = zip(self.names, typical.tolist(), strict=True)
+        return Schema(fields=tuple(NumericField(name=name, fill=fill, required=True) for name, fill in values))
 
 
 def checked_width(width: int) -> int:

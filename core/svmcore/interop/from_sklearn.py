@@ -13,9 +13,9 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, Stan
 from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
 
 from svmcore.base.arrays import Csr, FloatArray
-from svmcore.base.messages import listed
 from svmcore.errors import InputError
 from svmcore.features.scaling import Scaling
+from svmcore.features.schema import MAX_FIELDS
 from svmcore.interop.foreign import (
     LIBSVM_VOTING,
     ONE_CLASS_LABELS,
@@ -50,17 +50,21 @@ def from_sklearn(estimator: Any, *, positive: str | None = None) -> Model:
 
 def read_estimator(estimator: Any) -> Foreign:
     found = _read(estimator)
-    if (names := getattr(estimator, "feature_names_in_", None)) is not None:
-        return found.noting(f"features are taken by position, not by name: {listed(map(str, names))}")
+    if len(found.names) > MAX_FIELDS or len(set(found.names)) < len(found.names):
+        return replace(found, names=()).noting("the names repeat or are too many, so features go by position")
     return found
+
+
+def _column_names(fitted: Any) -> tuple[str, ...]:
+    return tuple(map(str, getattr(fitted, "feature_names_in_", ())))
 
 
 def _read(estimator: Any) -> Foreign:
     kind = type(estimator)
     if kind in _KERNEL_MACHINES:
-        return _kernel_machine(estimator)
+        return replace(_kernel_machine(estimator), names=_column_names(estimator))
     if kind in _LINEAR_MACHINES:
-        return _linear_machine(estimator)
+        return replace(_linear_machine(estimator), names=_column_names(estimator))
     if kind is FrozenEstimator:
         return _read(estimator.estimator)
     if kind is CalibratedClassifierCV:
@@ -172,7 +176,7 @@ def _after_step(found: Foreign, name: str, step: Any) -> Foreign:
     origin, factor = (np.zeros(width) + part for part in _origin_and_factor(step))
     if later := found.scaling:
         origin, factor = origin + later.origin / factor, factor * later.factor
-    return replace(found, scaling=Scaling(width, np.arange(width), origin, factor))
+    return replace(found, scaling=Scaling(width, np.arange(width), origin, factor), names=_column_names(step))
 
 
 def _origin_and_factor(scaler: Any) -> tuple[FloatArray | float, FloatArray | float]:
