@@ -84,3 +84,13 @@ def test_a_class_without_weight_is_named(labels):
     model = svmcore.train(X, labels, weights=[1, 1, 0] * 10, warn=warnings.append, **QUICK)
     assert sorted(model.spec.classes) == ["a", "b"]
     assert warnings == ["every row of 'C' has the weight 0, so nothing is learned about it"]
+
+
+def test_libsvm_text_follows_the_rule(tmp_path):
+    lines = [f"{label.strip()} 1:{x}" for label, x in zip(["?", *LABELS[1:]], X[:, 0], strict=True)]
+    (path := tmp_path / "a.libsvm").write_text("\n".join(lines))
+    warnings = []
+    model = svmcore.train(path, warn=warnings.append, **QUICK)
+    assert model.spec.training.class_rows == {"Ham": 15, "Spam": 14}
+    assert svmcore.evaluate(model, path, warn=warnings.append).rows == 29
+    assert warnings == ["1 row has no target and is left out (first on line 1; '?' counted as missing)"] * 2

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -42,6 +42,16 @@ class Dataset:
 
     def __len__(self) -> int:
         return self.lines.size
+
+    def take(self, kept: IntArray) -> "Dataset":
+        return replace(
+            self,
+            rows=self.rows[kept],
+            labels=self.labels[kept],
+            lines=self.lines[kept],
+            weights=None if self.weights is None else self.weights[kept],
+            ids=self.ids and [self.ids[at] for at in kept],
+        )
 
     def labels_for(self, task: str | None) -> Labels:
         """Each row's tuple of topics for the multilabel task, and its one label for any other.

@@ -16,6 +16,7 @@ from svmcore.data.formats.precomputed import gram_matrix, kernel_rows
 from svmcore.data.options import Layout, ReadOptions
 from svmcore.data.source import Source, source_name, text_blocks
 from svmcore.data.tables import model_datasets, training_dataset
+from svmcore.data.targets import TargetReader
 from svmcore.errors import DataFileError, InvalidFieldError
 from svmcore.model.spec import ModelSpec
 from svmcore.rows.labels import LabelReader, is_number
@@ -42,7 +43,8 @@ def read_for_training(path: Source, options: ReadOptions = _DEFAULTS) -> Dataset
         dataset = read_libsvm(
             path, index_base=0 if options.precomputed else options.index_base, blocks=content.blocks
         )
-    return _with_labels_mapped(gram_matrix(dataset) if options.precomputed else dataset, options)
+    dataset = _with_labels_mapped(gram_matrix(dataset) if options.precomputed else dataset, options)
+    return dataset if options.task == "one-class" else _without_unlabelled(dataset, None)
 
 
 def read_for_model(
@@ -83,7 +85,8 @@ def _for_model(
                 cure = f"number them from {base}, in the order of the training file"
                 raise batch.error(row, f"an index is past the model's {len(layout.fields):,} fields", cure)
             rows = kernel_rows(batch, layout.feature_count) if layout.precomputed else batch
-            yield _with_labels_mapped(rows, options)
+            mapped = _with_labels_mapped(rows, options)
+            yield _without_unlabelled(mapped, layout.labels) if labelled else mapped
 
 
 def _with_labels_mapped(dataset: Dataset, options: ReadOptions) -> Dataset:
@@ -92,6 +95,16 @@ def _with_labels_mapped(dataset: Dataset, options: ReadOptions) -> Dataset:
     renamed = LabelReader(label_map=options.label_map).renamed
     labels = {label: ",".join(map(renamed, label.split(","))) for label in set(dataset.labels)}
     return replace(dataset, labels=np.array([labels[label] for label in dataset.labels], np.object_))
+
+
+def _without_unlabelled(dataset: Dataset, known: tuple[str, ...] | None) -> Dataset:
+    """Leaves out LIBSVM rows labelled `?` or the like. Training, with no `known`, weighs them 0."""
+    targets = TargetReader(dataset.source, multilabel=True, known=known or ())
+    _, present = targets.read(dataset.labels.tolist(), dataset.lines)
+    if present.all() or not present.any():
+        return dataset
+    dataset = replace(dataset, warnings=targets.warnings())
+    return replace(dataset, weights=1.0 * present) if known is None else dataset.take(np.flatnonzero(present))
 
 
 def read_weights(path: Source, dataset: Dataset) -> FloatArray:

@@ -103,6 +103,7 @@ class _ModelReader:
         self._numbers = NumberReader(source, options.decimal, self._marks)
         self._warned: set[str] = set()
         self._pending: list[str] = []
+        self._knows_columns = bool(layout.file_columns or layout.target)  # An estimator saw only features.
         self._by_position: tuple[_Roles, list[str]] | None = None
         self.target: str | None = None
         self.targets = TargetReader(
@@ -115,7 +116,7 @@ class _ModelReader:
 
     def read(self, chunk: Chunk) -> Dataset:
         layout, count = self._layout, chunk.lines.size
-        if layout.fields:
+        if layout.fields and (chunk.named or self._knows_columns):
             chunk = self._named(chunk)
             roles, features = self._fields(chunk)
         else:
@@ -150,7 +151,7 @@ class _ModelReader:
             rows = _matrix(self._source, columns, features, chunk.lines, self._marks)
         dataset, present = _dataset(self._source, chunk, columns, rows, roles, self.targets, self._marks)
         if self._labelled and roles.target is not None and not present.all():
-            dataset = _some_rows(dataset, np.flatnonzero(present))
+            dataset = dataset.take(np.flatnonzero(present))
         self._pending += [
             one for one in (*chunk.warnings, *self._numbers.warnings) if one not in self._warned
         ]
@@ -201,11 +202,20 @@ class _ModelReader:
                 notes := {f"no row so far has the key {shown(key)}; it is read as null" for key in absent}
             ):
                 self._pending += sorted(notes)
+        if self._labelled and roles.target is None and not self._knows_columns:
+            rest = set(_roles(chunk, self._options).others(chunk.columns)) - set(found.values())
+            roles = self._with_guessed_target(roles, *rest) if len(rest) == 1 else roles
         return roles, [name or field for field, name in found.items()]
 
+    def _with_guessed_target(self, roles: _Roles, name: str) -> _Roles:
+        note = f"column {shown(name)} is read as the target; --target names another"
+        if name.lower() not in _TARGET_NAMES and note not in self._warned:
+            self._pending.append(note)
+        return replace(roles, target=name)
+
     def _positions(self, chunk: Chunk) -> tuple[_Roles, list[str]]:
-        """For a model with no schema. One column more than it has features is the target."""
-        roles, width = _roles(chunk, self._options), self._layout.feature_count
+        """For a model or a file with no names. One column more than it has features is the target."""
+        roles, width = _roles(chunk, self._options), len(self._layout.fields) or self._layout.feature_count
         names = roles.others(chunk.columns)
         if roles.target is None and len(names) == width + 1:
             named = [name for name in (names[-1], names[0]) if name.lower() in _TARGET_NAMES]
@@ -216,11 +226,7 @@ class _ModelReader:
                 if not holds_lists(cells := texts(chunk.columns[n]))
                 and set(LabelReader(self._layout.labels).read(cells)) <= labels
             ]
-            roles = replace(roles, target=[*named, *fitting, names[-1]][0])
-            if not named:
-                self._pending.append(
-                    f"column {shown(roles.target)} is read as the target; --target names another"
-                )
+            roles = self._with_guessed_target(roles, [*named, *fitting, names[-1]][0])
             names = roles.others(names)
         if len(names) != width:
             problem = f"it has {len(names):,} columns, but the model takes {width:,} numbers, by position"
@@ -293,17 +299,6 @@ def _dataset(
         warnings=chunk.warnings,
     )
     return dataset, present
-
-
-def _some_rows(dataset: Dataset, kept: IntArray) -> Dataset:
-    return replace(
-        dataset,
-        rows=dataset.rows[kept],
-        labels=dataset.labels[kept],
-        lines=dataset.lines[kept],
-        weights=None if dataset.weights is None else dataset.weights[kept],
-        ids=dataset.ids and [dataset.ids[at] for at in kept],
-    )
 
 
 def _no_targets(source: str, target: str | None) -> DataFileError:

@@ -38,10 +38,10 @@ class TargetReader:
             self._absent_count += int((~present).sum())
         return np.fromiter((label or self._nothing for label in labels), np.object_, len(labels)), present
 
-    def warnings(self, column: str) -> tuple[str, ...]:
+    def warnings(self, column: str = "") -> tuple[str, ...]:
         if not (count := self._absent_count):
             return ()
         rows = "1 row has" if count == 1 else f"{count:,} rows have"
         marks = f"; {listed(met)} counted as missing" if (met := self._reader.marks_met) else ""
         left_out = f"{'is' if count == 1 else 'are'} left out (first on line {self._first_absent}{marks})"
-        return (f"{rows} no target in {shown(column)} and {left_out}",)
+        return (f"{rows} no target{f' in {shown(column)}' if column else ''} and {left_out}",)

@@ -125,7 +125,9 @@ class Foreign:
         if self.scaling:
             typical = self.scaling.origin + typical / self.scaling.factor
         values = zip(self.names, typical.tolist(), strict=True)
-        return Schema(fields=tuple(NumericField(name=name, fill=fill, required=True) for name, fill in values))
+        return Schema(
+            fields=tuple(NumericField(name=name, fill=fill, required=True) for name, fill in values)
+        )
 
 
 def checked_width(width: int) -> int:
