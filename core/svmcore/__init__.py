@@ -6,6 +6,10 @@ read `__init__.pyi`.
 
 from importlib import import_module
 
+from svmcore.base.extras import naming_missing_packages
+
+__version__ = "0.1.0"
+
 _NAMES = {
     "api": "SvmWarning calibrate evaluate load publish train",
     "errors": "DamagedModelError DataFileError InputError InvalidFieldError InvalidRowError "
@@ -25,7 +29,8 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    with naming_missing_packages():
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

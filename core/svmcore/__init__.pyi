@@ -19,6 +19,7 @@ from svmcore.interop.from_sklearn import from_sklearn
 from svmcore.interop.importing import import_model
 from svmcore.model.model import Model
 
+__version__: str
 __all__ = [
     "SVC",
     "SVR",

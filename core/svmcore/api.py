@@ -13,6 +13,7 @@ from dataclasses import fields, replace
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
+from svmcore.base.extras import naming_missing_packages
 from svmcore.base.options import Options, declaration
 from svmcore.base.progress import Progress, silent
 from svmcore.data.labelled import Labelled, read_labelled
@@ -171,7 +172,8 @@ def _reporting(warn: Warn) -> Iterator[Callable[[str], None]]:
     """Python's warnings wait for the end, from where they can point at the caller's line."""
     messages: list[str] = []
     try:
-        yield warn or messages.append
+        with naming_missing_packages():
+            yield warn or messages.append
     finally:
         for message in messages:
             warnings.warn(message, SvmWarning, stacklevel=4)

@@ -24,6 +24,9 @@ services:
 
   server:
     <<: *svmserve
+    image: svmserve-server:local
+    build: {context: ../.., target: server}
+    pull_policy: build
     command: [serve]
     environment:
       SVMSERVE_REPO: /models

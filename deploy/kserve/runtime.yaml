@@ -1,4 +1,5 @@
-# Set `image` to your build. An InferenceService's storageUri names one version's folder: REPO/NAME/3.
+# Set `image` to your build; the target `server` is enough.
+# An InferenceService's storageUri names one version's folder: REPO/NAME/3.
 apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime
 metadata:

@@ -1,4 +1,4 @@
-"""The image, built and run with buildah on a base from debootstrap. It needs root."""
+"""The images, built and run with buildah on a base from debootstrap. It needs root."""
 
 import json
 import os
@@ -34,7 +34,7 @@ def test_a_cpu_gets_the_best_code_that_it_can_run(line, level):
 
 @pytest.fixture(scope="module")
 def buildah(tmp_path_factory):
-    """The command, with a store of its own that holds the image `svmserve`."""
+    """The command, with a store of its own that holds the images `svmserve` and `svmserve-server`."""
     if os.geteuid() != 0:
         pytest.skip("needs root")
     folder = tmp_path_factory.mktemp("image")
@@ -60,24 +60,36 @@ def buildah(tmp_path_factory):
     (folder / "pip.conf").write_text("# only-in-the-secret\n[global]\n" + (url and f"index-url = {url}\n"))
     secrets = {"pip_conf": folder / "pip.conf", "ca_bundle": ssl.get_default_verify_paths().cafile}
     flags = [f"--secret=id={name},src={path}" for name, path in secrets.items() if path]
-    flags += ["--pull-never", "--format=docker", "--build-arg=BASE_IMAGE=localhost/base", "--tag=svmserve"]
-    output_of(*command, "bud", *flags, ROOT)
+    flags += ["--pull-never", "--format=docker", "--build-arg=BASE_IMAGE=localhost/base", "--layers"]
+    output_of(*command, "bud", *flags, "--tag=svmserve", ROOT)
+    output_of(*command, "bud", *flags, "--tag=svmserve-server", "--target=server", ROOT)
     yield command
     output_of("rm", "-rf", folder)
 
 
 @pytest.fixture(scope="module")
-def container(buildah):
+def trainer(buildah):
     return output_of(*buildah, "from", "--pull-never", "svmserve").strip()
 
 
+@pytest.fixture(scope="module", params=["svmserve", "svmserve-server"])
+def image(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def container(buildah, image):
+    return output_of(*buildah, "from", "--pull-never", image).strip()
+
+
 @pytest.mark.slow
-def test_it_is_not_root_and_holds_no_secret(buildah, container):
-    config = json.loads(output_of(*buildah, "inspect", "--type=image", "svmserve"))["Docker"]["config"]
+def test_it_is_not_root_and_holds_no_secret(buildah, image, container):
+    config = json.loads(output_of(*buildah, "inspect", "--type=image", image))["Docker"]["config"]
     root = Path(output_of(*buildah, "mount", container).strip())
 
     assert output_of(*buildah, "run", container, "id", "-u") == "10001\n"
     assert config["Entrypoint"] == ["svmserve"]
+    assert any(root.glob("opt/svmserve/lib/*/site-packages/sklearn")) == (image == "svmserve")
     assert not list(root.glob("run/secrets/*"))
     output_of("grep", "-rqs", "-D", "skip", "only-in-the-secret", root, status=1)
 
@@ -85,7 +97,7 @@ def test_it_is_not_root_and_holds_no_secret(buildah, container):
 @pytest.mark.slow
 @pytest.mark.parametrize("level", ["", "x86-64-v3", "generic"])
 def test_it_trains_serves_and_drains_without_compiling_or_writing(
-    buildah, container, level, files, blobs, tmp_path
+    buildah, trainer, container, level, files, blobs, tmp_path
 ):
     run = [*buildah, "run", f"--env=SVMSERVE_CPU_LEVEL={level}", "--env=NUMBA_DEBUG_CACHE=1"]
     for name in ("tmp", "models"):
@@ -95,7 +107,7 @@ def test_it_trains_serves_and_drains_without_compiling_or_writing(
     (tmp_path / "tmp/train.txt").write_bytes((files / "train.txt").read_bytes())
     root = output_of(*buildah, "mount", container).strip()
 
-    trained = output_of(*run, container, "svmserve", "train", "train.txt", "--name=blobs", "--tune")
+    trained = output_of(*run, trainer, "svmserve", "train", "train.txt", "--name=blobs", "--tune")
     flags = ["--host=127.0.0.1", "--port=0", "--http-port=0", "--drain-seconds=1"]
     with running(*run, container, "svmserve", "serve", *flags) as server:
         pid, address, port = logged(server, r"\[(\d+)\] listening: grpc=(\S+) http=\S+:(\d+)").groups()

@@ -89,6 +89,25 @@ def test_the_chart_is_valid_and_its_pods_are_restricted(values, tmp_path):
         assert {one["name"] for one in container["volumeMounts"]} == {one["name"] for one in pod["volumes"]}
 
 
+@pytest.mark.parametrize(
+    ("own", "expected"),
+    [
+        ({}, "serving@sha256:0"),
+        (None, "serving@sha256:0"),  # As after `helm upgrade --reuse-values`.
+        ({"repository": "full"}, "full:7"),
+        ({"tag": "7-full"}, "serving:7-full"),
+        ({"repository": "full", "digest": "sha256:1"}, "full@sha256:1"),
+    ],
+)
+def test_training_runs_in_the_servers_image_unless_it_has_its_own(own, expected):
+    image = {"repository": "serving", "tag": 7, "digest": "sha256:0"}
+    documents = rendered({"image": image, "training": TRAINING | {"image": own}})
+
+    pods = only("Deployment", documents), only("CronJob", documents)["spec"]["jobTemplate"]
+    images = [pod["spec"]["template"]["spec"]["containers"][0]["image"] for pod in pods]
+    assert images == ["serving@sha256:0", expected]
+
+
 def test_the_monitor_finds_the_service_and_the_service_finds_only_servers():
     documents = rendered(EVERYTHING)
     service = next(one for one in documents if one["kind"] == "Service")
@@ -204,6 +223,8 @@ def test_compose_trains_serves_and_sends_traffic(tmp_path):
         "127.0.0.1"
     }
     server = services["server"]
+    assert (server["build"]["target"], services["train"]["build"].get("target")) == ("server", None)
+    assert server["image"] != services["train"]["image"] == services["traffic"]["image"]
     values = on_this_machine(list(server["environment"].values()), ["/models"], tmp_path)
     variables = os.environ | dict(zip(server["environment"], values, strict=True))
 

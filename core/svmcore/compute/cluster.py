@@ -11,12 +11,12 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
-from importlib.metadata import version
 from itertools import islice
 from typing import Any
 
 from distributed import Client, KilledWorker, SchedulerPlugin, WorkerPlugin, get_worker
 
+from svmcore import __version__
 from svmcore.compute.workers import Item, Result, SerialWorkers, Shared, Stopped, Value, Workers
 from svmcore.errors import InvalidFieldError, SvmError
 
@@ -108,10 +108,10 @@ class _Data(WorkerPlugin):  # type: ignore[misc]
     """A run's data on one worker, and what was last built from it."""
 
     def __init__(self, data: object) -> None:
-        self._pickled, self._release = pickle.dumps(data, pickle.HIGHEST_PROTOCOL), version("svmserve")
+        self._pickled, self._release = pickle.dumps(data, pickle.HIGHEST_PROTOCOL), __version__
 
     def setup(self, worker: Any) -> None:
-        if (own := version("svmserve")) != self._release:
+        if (own := __version__) != self._release:
             raise SvmError(f"a Dask worker has svmserve {own}, and this is {self._release}; install the same")
         self._data, self._pickled = pickle.loads(self._pickled), b""
         self._lock, self._stop = threading.Lock(), threading.Event()

@@ -1,7 +1,6 @@
 """One version's folder: a model to two files, and back. Nothing that is read is ever run."""
 
 import hashlib
-import importlib.metadata
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
@@ -10,6 +9,7 @@ import safetensors.numpy
 from pydantic import ValidationError
 from safetensors import SafetensorError
 
+from svmcore import __version__
 from svmcore.errors import DamagedModelError, ModelNotFoundError, SvmError, TooLargeError
 from svmcore.store.documents import MAX_DOCUMENT_BYTES, damaged, first_fault, read_file
 from svmcore.store.folder import Folder, Location
@@ -45,7 +45,7 @@ def encode_model(model: "Model") -> dict[str, bytes]:
         Manifest(
             format_version=FORMAT_VERSION,
             created=datetime.now(UTC).replace(microsecond=0),
-            writer_version=importlib.metadata.version("svmserve"),
+            writer_version=__version__,
             model=model.spec,
             arrays=ArraysFile(
                 size_bytes=len(arrays),

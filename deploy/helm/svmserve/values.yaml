@@ -1,5 +1,6 @@
 image:
-  # Build it from the Dockerfile, and push it to a registry of yours.
+  # Build it from the Dockerfile, and push it to a registry of yours. If it is the target `server`,
+  # which lacks scikit-learn and Parquet, also set training.image.
   repository: svmserve
   tag: ""  # The default is the chart's appVersion.
   digest: ""  # sha256:...; it wins over the tag.
@@ -64,6 +65,11 @@ monitoring:
 # Publishes a version on a schedule, and makes it `stable` only if `compare` passes.
 training:
   enabled: false
+  # The Dockerfile's target `full`. With all three empty, training runs in the servers' image.
+  image:
+    repository: ""  # The default is image.repository,
+    tag: ""  # and image.tag.
+    digest: ""
   schedule: "0 3 * * *"
   timeZone: Etc/UTC
   model: ""

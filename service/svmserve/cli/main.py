@@ -10,6 +10,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from svmcore import __version__
+from svmcore.base.extras import naming_missing_packages
 from svmcore.errors import GateError, InputError, ModelNotFoundError, SvmError, is_interrupt
 from svmserve.cli.command import Command
 from svmserve.cli.commands.calibrate import calibrate
@@ -62,9 +64,7 @@ for _command in (
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        say(f"svmserve {version('svmserve')}")
+        say(f"svmserve {__version__}")
         raise typer.Exit
 
 
@@ -84,7 +84,8 @@ def main(args: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may be in a script that the locale lacks.
     try:
-        app(args, prog_name="svmserve")
+        with naming_missing_packages():
+            app(args, prog_name="svmserve")
     except (InputError, ModelNotFoundError) as error:
         _fail(str(error), EXIT_BAD_INPUT)
     except GateError as error:

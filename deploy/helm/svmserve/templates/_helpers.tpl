@@ -21,12 +21,19 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version }}
 {{- end }}
 
+{{/* Takes a list: the root, and what differs from the servers' image. Another image never has their digest. */}}
 {{- define "svmserve.container" -}}
-{{- with .Values.image -}}
-image: {{ (.digest | empty) | ternary (printf "%s:%s" .repository (.tag | default $.Chart.AppVersion | toString)) (printf "%s@%s" .repository .digest) | quote }}
+{{- $root := first . -}}
+{{- $image := deepCopy $root.Values.image -}}
+{{- $own := last . | default dict -}}
+{{- if or $own.repository $own.tag $own.digest -}}
+{{- $image = merge (deepCopy $own) (omit $image "digest") -}}
+{{- end -}}
+{{- with $image -}}
+image: {{ (.digest | empty) | ternary (printf "%s:%s" .repository (.tag | default $root.Chart.AppVersion | toString)) (printf "%s@%s" .repository .digest) | quote }}
 imagePullPolicy: {{ .pullPolicy }}
 {{- end }}
-securityContext: {{- toYaml .Values.securityContext | nindent 2 }}
+securityContext: {{- toYaml $root.Values.securityContext | nindent 2 }}
 {{- end }}
 
 {{- define "svmserve.env" -}}

@@ -34,7 +34,7 @@ spec:
             matchLabels: {{- include "svmserve.selector" . | nindent 14 }}
       containers:
         - name: server
-          {{- include "svmserve.container" . | nindent 10 }}
+          {{- include "svmserve.container" (list . nil) | nindent 10 }}
           args:
             - serve
             - --host=0.0.0.0

@@ -40,7 +40,7 @@ spec:
           restartPolicy: Never
           containers:
             - name: training
-              {{- include "svmserve.container" $ | nindent 14 }}
+              {{- include "svmserve.container" (list $ .image) | nindent 14 }}
               command: [sh, /scripts/retrain.sh]
               args:
                 {{- range concat .trainArgs (list "--") .compareArgs }}

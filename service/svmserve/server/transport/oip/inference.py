@@ -3,9 +3,10 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
+from svmcore import __version__
 from svmcore.answers.columns import Column
 from svmcore.answers.prediction import Prediction
 from svmcore.base.arrays import Array
@@ -50,11 +51,8 @@ def check_tensor_parameters(parameters: Mapping[str, Any], field: str) -> None:
             raise InvalidFieldError(field, f"this server has no {name} extension", "leave that parameter out")
 
 
-@cache
 def server_metadata() -> dict[str, Any]:
-    from importlib.metadata import version
-
-    return {"name": _NAME, "version": version(_NAME), "extensions": ["binary_tensor_data"]}
+    return {"name": _NAME, "version": __version__, "extensions": ["binary_tensor_data"]}
 
 
 async def model_metadata(predictor: Predictor, call: Call, model: str) -> dict[str, Any]:
