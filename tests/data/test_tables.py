@@ -20,7 +20,8 @@ from hypothesis import strategies as st
 from svmcore.data import chunks, source
 from svmcore.data.files import Layout, ReadOptions, batches_for_model, read_for_training
 from svmcore.errors import DataFileError, InputError
-from svmcore.rows.cells import Marks, to_number
+from svmcore.rows.cells import Marks
+from svmcore.rows.numerals import Spelling, to_number
 
 NAMES = ["age", "price", "city", "y"]
 ROWS = [
@@ -60,7 +61,7 @@ def small_batches(monkeypatch):
 
 
 def numbers(cells):
-    return [to_number(cell, Marks()) for cell in cells]
+    return [to_number(cell, Marks(), Spelling()) for cell in cells]
 
 
 def rows_of(*datasets):
@@ -147,9 +148,9 @@ FAULTS = {
     "same name twice": (CLEAN.replace("price", "age"), "line 1: 2 columns are named 'age'"),
     "units": (f"{HEAD}\n,EUR,,\n{BODY}", "line 2: .* second header"),
     "only a header": (HEAD, "has no rows"),
-    "comma in doubt": ('a,y\n7,x\n"1,234",z\n', "line 3: '1,234' .* 1234 or 1.234; .*--decimal"),
-    "dot in doubt": ("a;y\n7;x\n1.234;z\n", "line 3: '1.234' .*--decimal"),
-    "two marks": ("a;y\n1.5;x\n2,5;z\n", "line 3: '2,5' .* '1.5' on line 2"),
+    "comma in doubt": ('a,y\n7,x\n"1,234",z\n', "line 3: column 'a': '1,234' .* 1234 or 1.234; .*--decimal"),
+    "dot in doubt": ("a;y\n7;x\n1.234;z\n", "line 3: column 'a': '1.234' .*--decimal"),
+    "two marks": ("a;y\n1.5;x\n2,5;z\n", "line 3: column 'a': '2,5' .* '1.5' above"),
     "two currencies": ("a,y\n$1,x\n€2,z\n", "line 3: .*one unit"),
     "bad json": ('{"a": 1}\n{"a": }\n', "line 2: the object is not valid JSON"),
     "cut json": ('[{"a": 1},\n', "ends inside"),
@@ -183,7 +184,9 @@ def test_the_option_settles_a_number_in_doubt(saved, mark, value):
 def test_a_later_batch_keeps_the_decimal_mark_or_stops(saved):
     top = "age\tprice\tcity\n1\t{}\ta\n1\t2\ta\n1\t{}\ta\n"
     assert rows_of(*batches_for_model(saved(top.format("1,5", "1.234")), LAYOUT))[2][1] == 1234
-    with pytest.raises(DataFileError, match=r"line 4: '1,5' .* '1\.234' on line 2"):
+    with pytest.raises(
+        DataFileError, match=r"line 4: column 'price': '1,5' .* rows above were read with '\.'"
+    ):
         list(batches_for_model(saved(top.format("1.234", "1,5")), LAYOUT))
 
 

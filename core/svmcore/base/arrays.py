@@ -29,8 +29,8 @@ def _csr(source: Any, **options: Any) -> Csr:
     return csr_array(source, **options)
 
 
-def checked_rows(rows: Any) -> Rows:
-    """Any dense or sparse matrix as `Rows`, refusing an empty one and values that are not finite."""
+def checked_rows(rows: Any, *, blanks: bool = False) -> Rows:
+    """Any dense or sparse matrix as `Rows`, refusing an empty one and infinity, and NaN unless `blanks`."""
     if is_sparse(rows):
         matrix = _csr(rows, dtype=np.float64)
         if not matrix.has_canonical_format:
@@ -46,7 +46,7 @@ def checked_rows(rows: Any) -> Rows:
         raise InvalidFieldError("rows", f"got {matrix.ndim} dimensions", "give a matrix of rows by features")
     if matrix.shape[0] == 0:
         raise InvalidFieldError("rows", "there are none", "give at least one row")
-    finite = np.isfinite(values)
+    finite = ~np.isinf(values) if blanks else np.isfinite(values)
     if not finite.all():
         at = int(finite.argmin())
         row, column = divmod(at, matrix.shape[1]) if matrix is values else _place(matrix, at)

@@ -77,11 +77,8 @@ class Dataset:
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
         """Give errors about these rows the file's name and, if one row is at fault, its line."""
-        with naming_errors(self.source):
-            try:
-                yield
-            except InvalidRowError as error:
-                raise self.error(error.row, f"{error.field}: {error.problem}", error.cure) from None
+        with naming_errors(self.source), located(self.source, self.lines):
+            yield
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -89,3 +86,13 @@ class SparseDataset(Dataset):
     """From LIBSVM text."""
 
     rows: Csr
+
+
+@contextmanager
+def located(source: str, lines: IntArray) -> Iterator[None]:
+    """Give an error about a row that row's line."""
+    try:
+        yield
+    except InvalidRowError as error:
+        problem = f"{error.field}: {error.problem}"
+        raise DataFileError(source, int(lines[error.row]), problem, error.cure) from None

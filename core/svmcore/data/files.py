@@ -19,7 +19,10 @@ from svmcore.data.tables import model_datasets, training_dataset
 from svmcore.data.targets import TargetReader
 from svmcore.errors import DataFileError, InvalidFieldError
 from svmcore.model.spec import ModelSpec
+from svmcore.rows.cells import Marks
 from svmcore.rows.labels import LabelReader, is_number
+from svmcore.rows.spelling import SpellingReader, mostly_numerals
+from svmcore.rows.table import Table
 
 __all__ = [
     "Layout",
@@ -34,6 +37,24 @@ _DEFAULTS = ReadOptions()
 
 
 def read_for_training(path: Source, options: ReadOptions = _DEFAULTS) -> Dataset:
+    """`read_cells`, for a caller who looks at the rows: numbers such as `1.234,5` come as floats."""
+    dataset = read_cells(path, options)
+    if not isinstance(table := dataset.rows, Table):
+        return dataset
+    reader = SpellingReader(table.dialect, Marks(options.missing))
+    untidy = (
+        (name, cells)
+        for name, cells in table.columns.items()
+        if mostly_numerals(cells, reader.marks) and reader.numbers(name, cells, text=True) != cells
+    )
+    with dataset.locating_errors():
+        typed = {**table.columns, **{name: reader.numbers(name, cells) for name, cells in untidy}}
+    return replace(
+        dataset, rows=replace(table, columns=typed), warnings=(*dataset.warnings, *reader.warnings)
+    )
+
+
+def read_cells(path: Source, options: ReadOptions) -> Dataset:
     """A whole file. Pass `labels_for(options.task)` and `weights` to training, and show `warnings`."""
     if options.precomputed and options.index_base == 0:
         raise InvalidFieldError("index_base", "precomputed kernel values count from 1", "leave it out")

@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from svmcore.data.files import read_for_model, read_for_training, read_weights
+from svmcore.data.files import read_cells, read_for_model, read_weights
 from svmcore.data.options import ReadOptions
 from svmcore.errors import InvalidFieldError
 from svmcore.model.spec import ModelSpec
+from svmcore.rows.cells import Marks
 from svmcore.rows.frames import as_cells, as_rows, by_position, is_frame
-from svmcore.rows.labels import LabelReader, holds_lists
+from svmcore.rows.labels import LabelReader, holds_lists, is_number
+from svmcore.rows.spelling import SpellingReader
 from svmcore.rows.table import Table
 
 _ALSO_IN_MEMORY = ("task", "target", "drop", "weight", "missing", "date_order", "index_base", "precomputed")
+_ALSO_IN_TRAINING = ("decimal", "date_order")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,7 +58,7 @@ def read_labelled(
             raise InvalidFieldError(name, "a file holds its own", "name its column, or give rows in memory")
     task = options.task if spec is None else spec.task
     if spec is None:
-        dataset = read_for_training(os.fspath(data), options)
+        dataset = read_cells(os.fspath(data), options)
     else:
         dataset = read_for_model(os.fspath(data), spec, options, labelled=task != "one-class")
     for warning in dataset.warnings:
@@ -73,24 +76,35 @@ def _from_memory(
     data: Any, options: ReadOptions, spec: ModelSpec | None, labels: Any, weights: Any
 ) -> Labelled:
     for option in fields(options):
-        if option.name not in _ALSO_IN_MEMORY and getattr(options, option.name) != option.default:
+        if (
+            option.name not in _ALSO_IN_MEMORY + _ALSO_IN_TRAINING * (spec is None)
+            and getattr(options, option.name) != option.default
+        ):
             raise InvalidFieldError(option.name, "it is for reading a file", "leave it out")
     if labels is not None and options.target is not None:
         raise InvalidFieldError("target", "the labels are given too", "give only one of the two")
-    rows, recorded = as_rows(data), {}
+    rows, recorded = as_rows(data), dict[str, Any]()
     schema = spec.input.table if spec else None
     if isinstance(rows, Table):
         target = options.target or (schema.target if schema and labels is None else None)
         taken = [rows.find(name, "drop") for name in options.drop]
         recorded = {"file_columns": tuple(rows.columns), "target": target and rows.find(target, "target")}
-        if target is not None:
-            taken.append(rows.find(target, "target"))
-            missing = (*options.missing, *(schema.missing if schema else ()))
-            labels = _without_marks(rows.columns[taken[-1]], missing, spec)
-        if options.weight is not None:
-            taken.append(rows.find(options.weight, "weights"))
-            weights = rows.columns[taken[-1]]
-        rows = rows.without(taken)
+        target, weight = recorded["target"], options.weight and rows.find(options.weight, "weights")
+        missing = (*options.missing, *(schema.missing if schema else ()))
+        reader = SpellingReader(
+            replace(rows.dialect, stated=options.decimal or rows.dialect.stated), Marks(missing)
+        )
+        features = rows.without(filter(None, (*taken, target, weight)))
+        numbered = (
+            options.task != "multilabel"
+            if spec is None
+            else spec.task != "multilabel" and all(map(is_number, spec.classes))
+        )
+        columns = reader.typed(
+            rows.columns, {}, others=features.columns, target=target if numbered else None, weight=weight
+        )
+        labels = _without_marks(columns[target], missing, spec) if target else labels
+        rows, weights = replace(features, dialect=reader.dialect), columns[weight] if weight else weights
         if not rows.size:
             raise InvalidFieldError("rows", "there are none, or no column is left", "give rows of features")
         if is_frame(data) and (options.precomputed if spec is None else schema is None):

@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
 from svmcore.base.choices import DateOrder
@@ -10,6 +10,8 @@ from svmcore.base.options import ColumnName, ColumnNames, Name, Names, Options, 
 
 if TYPE_CHECKING:
     from svmcore.model.spec import ModelSpec
+    from svmcore.rows.dates import Order
+    from svmcore.rows.numerals import Spelling
 
 IndexBase: TypeAlias = Literal[0, 1]
 Format: TypeAlias = Literal["csv", "jsonl", "parquet", "xlsx", "numpy", "libsvm"]
@@ -110,20 +112,28 @@ class Layout:
     target: str | None = None
     file_columns: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
+    spellings: Mapping[str, "Spelling"] = field(default_factory=dict)
+    date_orders: Mapping[str, "Order"] = field(default_factory=dict)
+    by_number: frozenset[str] = frozenset()
+    """The categorical fields that know a category by its value."""
 
     @classmethod
     def of(cls, spec: "ModelSpec") -> Self:
         schema = spec.input.table
+        known = schema.fields if schema else ()
         return cls(
             index_base=spec.input.index_base,
             feature_count=spec.input.feature_count,
             precomputed=spec.kernel.kind == "precomputed",
             task=spec.task,
             labels=tuple(spec.classes),
-            fields=tuple((field.name, field.kind) for field in schema.fields) if schema else (),
+            fields=tuple((one.name, one.kind) for one in known),
             target=schema.target if schema else None,
             file_columns=schema.file_columns if schema else (),
             missing=schema.missing if schema else (),
+            spellings={one.name: one.spelling for one in known if one.kind == "numeric"},
+            date_orders={one.name: one.order for one in known if one.kind == "date"},
+            by_number=frozenset(one.name for one in known if one.kind == "categorical" and one.by_number),
         )
 
     def column_orders(self) -> list[tuple[str, ...]]:

@@ -3,20 +3,23 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from svmcore.base.arrays import BoolArray, FloatArray, IntArray
 from svmcore.base.messages import listed, shown
 from svmcore.data.chunks import Cells, Chunk, as_list, joined
-from svmcore.data.dataset import AnyRows, Dataset
+from svmcore.data.dataset import AnyRows, Dataset, located
 from svmcore.data.options import Layout, ReadOptions
 from svmcore.data.targets import TargetReader, texts
-from svmcore.errors import DataFileError, InvalidFieldError
-from svmcore.rows.cells import CellError, Marks, to_number
+from svmcore.errors import DataFileError, InvalidFieldError, InvalidRowError
+from svmcore.rows.cells import Marks
 from svmcore.rows.labels import LabelReader, cell_text, holds_lists, is_number, may_be_topics
-from svmcore.rows.numerals import NumberReader, is_plain
-from svmcore.rows.table import Table, matching_name
+from svmcore.rows.numerals import Spelling, read_numbers
+from svmcore.rows.spelling import SpellingReader, mostly_numerals
+from svmcore.rows.table import Dialect, Table, matching_name
 
 _TARGET_NAMES = ("label", "target", "class", "y")
 
@@ -49,16 +52,22 @@ def training_dataset(source: str, chunks: Iterator[Chunk], options: ReadOptions)
     multilabel = options.task == "multilabel" or (
         options.task is None and holds_lists(chunk.columns[roles.target or ""])
     )
-    marks = Marks(options.missing)
-    numbers = NumberReader(source, options.decimal, marks)
-    columns = _with_numbers(chunk, numbers, [*features, None if multilabel else roles.target], [roles.weight])
-    rows: AnyRows = Table({name: columns[name] for name in features}, chunk.lines.size)
-    if options.precomputed or _is_bare_matrix(chunk, features, options):
-        rows = _matrix(source, columns, features, chunk.lines, marks)
+    spelling = SpellingReader(Dialect(options.decimal, chunk.dots_may_group), Marks(options.missing))
+    with located(source, chunk.lines):
+        columns = spelling.typed(
+            chunk.columns,
+            {},
+            others=features,
+            target=None if multilabel else roles.target,
+            weight=roles.weight,
+        )
+        rows: AnyRows = Table({name: columns[name] for name in features}, chunk.lines.size, spelling.dialect)
+        if options.precomputed or _is_bare_matrix(chunk, features, options):
+            rows = _matrix({name: spelling.numbers(name, columns[name]) for name in features}, spelling.marks)
     targets = TargetReader(
         source, multilabel=multilabel, missing=options.missing, label_map=options.label_map
     )
-    dataset, present = _dataset(source, chunk, columns, rows, roles, targets, marks)
+    dataset, present = _dataset(source, chunk, columns, rows, roles, targets, spelling.marks)
     if options.task is None and not multilabel and may_be_topics(chunk.columns[roles.target or ""]):
         hint = f"each {shown(roles.target)} is read as one label; for lists of topics, use --task multilabel"
         dataset = replace(dataset, warnings=(*dataset.warnings, hint))
@@ -72,7 +81,7 @@ def training_dataset(source: str, chunks: Iterator[Chunk], options: ReadOptions)
     return replace(
         dataset,
         index_base=0 if options.index_base == 0 else 1,
-        warnings=(*dataset.warnings, *numbers.warnings),
+        warnings=(*dataset.warnings, *spelling.warnings),
     )
 
 
@@ -100,7 +109,7 @@ class _ModelReader:
         self._source, self._layout, self._options, self._labelled = source, layout, options, labelled
         missing = (*layout.missing, *options.missing)
         self._marks = Marks(missing)
-        self._numbers = NumberReader(source, options.decimal, self._marks)
+        self._spelling = SpellingReader(Dialect(options.decimal), self._marks, options.date_order)
         self._warned: set[str] = set()
         self._pending: list[str] = []
         self._knows_columns = bool(layout.file_columns or layout.target)  # An estimator saw only features.
@@ -129,31 +138,17 @@ class _ModelReader:
                 else "it has no true labels"
             )
             raise DataFileError(self._source, None, problem, "add the column, or name it with --target")
-        kinds = dict(
-            zip(features, [kind for _, kind in layout.fields] or ["numeric"] * len(features), strict=True)
-        )
         chunk = replace(
             chunk,
             columns={name: [None] * count for name in features if name not in chunk.columns} | chunk.columns,
         )
-        numeric = [name for name in features if kinds[name] == "numeric"]
-        numeric_target = layout.task != "multilabel" and all(map(is_number, layout.labels))
-        maybe = [
-            *(name for name in features if kinds[name] == "categorical"),
-            roles.target if numeric_target else None,
-        ]
-        columns = _with_numbers(chunk, self._numbers, maybe, [*numeric, roles.weight])
-        rows: AnyRows
-        if layout.fields:
-            cells = (self._field_cells(columns[name], kinds[name]) for name in features)
-            rows = Table(dict(zip((field for field, _ in layout.fields), cells, strict=True)), count)
-        else:
-            rows = _matrix(self._source, columns, features, chunk.lines, self._marks)
+        with located(self._source, chunk.lines):
+            columns, rows = self._typed(chunk, roles, features)
         dataset, present = _dataset(self._source, chunk, columns, rows, roles, self.targets, self._marks)
         if self._labelled and roles.target is not None and not present.all():
             dataset = dataset.take(np.flatnonzero(present))
         self._pending += [
-            one for one in (*chunk.warnings, *self._numbers.warnings) if one not in self._warned
+            one for one in (*chunk.warnings, *self._spelling.warnings) if one not in self._warned
         ]
         self._warned.update(self._pending)
         if len(dataset):
@@ -162,6 +157,38 @@ class _ModelReader:
                 [],
             )
         return dataset
+
+    def _typed(self, chunk: Chunk, roles: _Roles, features: list[str]) -> tuple[dict[str, Cells], AnyRows]:
+        """The columns as the file spells them, and the model's rows."""
+        layout, spelling = self._layout, self._spelling
+        spelling.dialect = replace(spelling.dialect, european=chunk.dots_may_group)
+        fields = dict(zip(features, layout.fields or [("", "numeric")] * len(features), strict=True))
+        numeric = {
+            name: layout.spellings.get(field) for name, (field, kind) in fields.items() if kind == "numeric"
+        }
+        # Such a field may have been trained on `5%` as 0.05, and cannot tell by itself that they are one.
+        categories = [
+            name
+            for name, (field, kind) in fields.items()
+            if kind == "categorical" and field not in layout.by_number
+        ]
+        target = roles.target if layout.task != "multilabel" and all(map(is_number, layout.labels)) else None
+        columns = spelling.typed(
+            chunk.columns, numeric, others=categories, target=target, weight=roles.weight
+        )
+        if not layout.fields:
+            return columns, _matrix({name: columns[name] for name in features}, self._marks)
+        typed = {}
+        for name, (field, kind) in fields.items():
+            cells = columns[name]
+            if kind == "date":
+                cells = spelling.dates(name, cells, layout.date_orders.get(field))
+            elif name in categories and mostly_numerals(cells, self._marks):
+                cells = spelling.numbers(name, cells, text=True)
+            if self._options.missing:  # The pipeline knows only the marks that training was told.
+                cells = [None if self._marks.cover(cell) else cell for cell in as_list(cells)]
+            typed[field] = cells
+        return columns, Table(typed, chunk.lines.size)
 
     def _named(self, chunk: Chunk) -> Chunk:
         """With the training file's names, if either file had no header."""
@@ -235,11 +262,6 @@ class _ModelReader:
             )
         return roles, names
 
-    def _field_cells(self, cells: Cells, kind: str) -> Cells:
-        if self._options.missing:  # The pipeline knows only the marks that training was told.
-            cells = [None if self._marks.cover(cell) else cell for cell in as_list(cells)]
-        return floats if kind == "numeric" and (floats := _plain_floats(cells)) is not None else cells
-
 
 def _roles(chunk: Chunk, options: ReadOptions) -> _Roles:
     table = Table(chunk.columns, chunk.lines.size)
@@ -254,16 +276,6 @@ def _roles(chunk: Chunk, options: ReadOptions) -> _Roles:
             "target", f"{shown(roles.target)} is also dropped, or the weight", "give it one role"
         )
     return roles
-
-
-def _with_numbers(
-    chunk: Chunk, numbers: NumberReader, maybe: list[str | None], sure: list[str | None]
-) -> dict[str, Cells]:
-    chosen = {name: chunk.columns[name] for name in (*sure, *maybe) if name is not None}
-    certain = {name for name in sure if name is not None}
-    return chunk.columns | numbers.rewritten(
-        chosen, chunk.lines, sure=certain, dots_may_group=chunk.dots_may_group
-    )
 
 
 def _dataset(
@@ -281,10 +293,11 @@ def _dataset(
         labels, present = targets.read(columns[roles.target], chunk.lines)
     weights = None
     if roles.weight is not None:
-        weights = _floats(source, roles.weight, columns[roles.weight], chunk.lines, marks)
+        with located(source, chunk.lines):
+            weights = read_numbers(roles.weight, columns[roles.weight], marks, Spelling())
         if (wrong := ~(weights >= 0) & (present | (roles.target is None))).any():
             at = int(wrong.argmax())
-            problem = f"the weight is {shown(columns[roles.weight][at])}"
+            problem = f"the weight is {shown(chunk.columns[roles.weight][at])}"
             raise DataFileError(source, int(chunk.lines[at]), problem, "give a number of 0 or more")
         weights = np.where(weights >= 0, weights, 0.0)
     dataset = Dataset(
@@ -317,40 +330,12 @@ def _is_bare_matrix(chunk: Chunk, features: list[str], options: ReadOptions) -> 
     )
 
 
-def _matrix(
-    source: str, columns: dict[str, Cells], names: list[str], lines: IntArray, marks: Marks
-) -> FloatArray:
-    matrix = np.empty((lines.size, len(names)))
-    for at, name in enumerate(names):
-        matrix[:, at] = _floats(source, name, columns[name], lines, marks)
+def _matrix(columns: Mapping[str, Any], marks: Marks) -> FloatArray:
+    matrix = np.column_stack(
+        [read_numbers(name, cells, marks, Spelling()) for name, cells in columns.items()]
+    )
     if (holes := np.isnan(matrix)).any():
-        row, at = divmod(int(holes.argmax()), len(names))
+        row, at = divmod(int(holes.argmax()), len(columns))
         cure = "give a number, since only a model that was trained on a table fills holes"
-        raise DataFileError(source, int(lines[row]), f"column {shown(names[at])} has no value", cure)
+        raise InvalidRowError(row, f"column {shown(list(columns)[at])}", "it has no value", cure)
     return matrix
-
-
-def _floats(source: str, name: str, cells: Cells, lines: IntArray, marks: Marks) -> FloatArray:
-    if not marks.numbers and (plain := _plain_floats(cells)) is not None:
-        return plain
-    values = np.empty(lines.size)
-    for row, cell in enumerate(as_list(cells)):
-        try:
-            values[row] = np.nan if (value := to_number(cell, marks)) is None else value
-        except CellError as error:
-            problem = f"column {shown(name)}: {error.args[0]}"
-            raise DataFileError(source, int(lines[row]), problem, "give a finite number") from None
-    return values
-
-
-def _plain_floats(cells: Cells) -> FloatArray | None:
-    """The column at once, if it holds only finite numbers and empty cells."""
-    try:
-        if isinstance(cells, list):
-            if not is_plain("\n".join(cells)):
-                return None
-            cells = [float(cell or "nan") for cell in cells]
-    except (TypeError, ValueError):
-        return None
-    values = np.asarray(cells, np.float64)
-    return None if np.isinf(values).any() else values

@@ -6,9 +6,10 @@ from typing import Annotated, Literal, Self, TypeAlias
 from pydantic import Field, model_validator
 
 from svmcore.base.record import Record
+from svmcore.rows.dates import Order
+from svmcore.rows.numerals import DecimalMark, Spelling
 
 MAX_FIELDS = 100_000
-DateOrder: TypeAlias = Literal["dmy", "mdy"]
 DatePart: TypeAlias = Literal["trend", "year", "week", "day"]
 
 
@@ -22,6 +23,13 @@ class NumericField(Record):
     flags_missing: bool = False
     stray_words: tuple[str, ...] = ()
     """Words that training met among the numbers. They count as missing."""
+    decimal: DecimalMark | None = None
+    grouped: bool = False
+    unit: str = ""
+
+    @property
+    def spelling(self) -> Spelling:
+        return Spelling(self.decimal, self.grouped, self.unit)
 
     @property
     def width(self) -> int:
@@ -42,6 +50,10 @@ class CategoricalField(Record):
     """Whether training met a number or a boolean, which callers then need not send as text."""
     closed: bool = True
     """Whether new categories were so rare in training that an unseen one makes a row unfamiliar."""
+    by_number: bool = False
+    """Whether an unknown cell is the one category of the same value, as 2134 is `02134`."""
+    blank_as: str | None = None
+    """A category such as `na`, which pandas reads as a blank. Unless blanks are flagged, they count as it."""
 
     @property
     def width(self) -> int:
@@ -53,8 +65,7 @@ class DateField(Record):
 
     kind: Literal["date"] = "date"
     name: str
-    order: DateOrder | Literal["time"] | None = None
-    """How to read 01/02/2024: None if training never had to, and `time` if it holds times of day alone."""
+    order: Order = None
     parts: tuple[DatePart, ...]
     first_day: float
     last_day: float
@@ -78,6 +89,9 @@ class TextField(Record):
     """Whether training met a number in place of text."""
     closed: bool = True
     """Whether nearly every training text had a known word, so that one without is unfamiliar."""
+    never_blank: bool = False
+    short_words: bool = False
+    """Whether some words are a single character, which a server that lacks this part would pass over."""
 
     @property
     def width(self) -> int:
@@ -105,6 +119,8 @@ class Schema(Record):
     """The column that held the labels."""
     file_columns: tuple[str, ...] = ()
     """Every column of the training file, in order, by which a file without a header is read."""
+    watches_blanks: bool = False
+    """Whether a blank is unfamiliar in a field that training never saw blank."""
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -1,12 +1,18 @@
-"""Text as words, in any script."""
+"""A text field: its words, in any script, weighed by tf-idf."""
 
+import math
 import re
 import unicodedata
+from collections import Counter
 from functools import cache
 from typing import Any
 
+from svmcore.features.encoding import MISSING_VALUE, NO_KNOWN_WORD, Encoded, Encoder
+from svmcore.features.schema import TextField
+from svmcore.rows.cells import Marks, to_category, wrong_kind
+
 MAX_WORD_LENGTH = 60
-_ASCII_WORD = re.compile(r"[a-z0-9]{2,}")
+_ASCII_WORD = re.compile(r"[a-z0-9]+|[$%+#]")
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\u30fc"
 
 
@@ -15,11 +21,11 @@ def _patterns() -> tuple[Any, Any]:
     import regex  # The standard module knows no scripts, and its \w cuts Indic words at their vowel signs.
 
     letter = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]"
-    return regex.compile(rf"(?V1){letter}{{2,}}|\p{{Hangul}}|\p{{So}}"), regex.compile(rf"[{_UNSPACED}]+")
+    return regex.compile(rf"(?V1){letter}+|[\p{{So}}\p{{Sc}}%+#]"), regex.compile(rf"[{_UNSPACED}]+")
 
 
 def words(text: str) -> list[str]:
-    """Runs of two or more letters or digits, and symbols such as emoji, without letter case.
+    """Runs of letters or digits, and symbols such as emoji, `$` and the `+` of `A+`, without letter case.
 
     Scripts that put no spaces between words give each character, and each pair of neighbours.
     """
@@ -32,3 +38,20 @@ def words(text: str) -> list[str]:
         found += run
         found += map(str.__add__, run, run[1:])
     return found
+
+
+def text_encoder(field: TextField, start: int, missing: tuple[str, ...]) -> Encoder:
+    """The values are not yet scaled: a row's text fields share one length."""
+    marks, places, idf = Marks(missing), {word: at for at, word in enumerate(field.words)}, field.idf
+
+    def encode(cell: Any) -> Encoded:
+        if marks.cover(cell):
+            return (), (), MISSING_VALUE * field.never_blank
+        if not isinstance(cell, str) and not (field.takes_numbers and (cell := to_category(cell))):
+            raise wrong_kind(cell, "text")
+        counts = Counter(map(places.get, words(cell)))
+        counts.pop(None, None)
+        values = [idf[at or 0] * (1.0 + math.log(count)) for at, count in counts.items()]
+        return [start + (at or 0) for at in counts], values, NO_KNOWN_WORD * (field.closed and not values)
+
+    return encode

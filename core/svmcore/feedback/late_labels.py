@@ -13,6 +13,7 @@ import numpy as np
 from svmcore.answers.prediction import Prediction
 from svmcore.base.messages import listed, shown
 from svmcore.data.chunks import Chunk, Expected, joined
+from svmcore.data.dataset import located
 from svmcore.data.formats.opening import LibsvmText, open_file
 from svmcore.data.options import ReadOptions
 from svmcore.data.source import Source, source_name, text_blocks
@@ -22,8 +23,8 @@ from svmcore.feedback.log_format import FILE_PREFIX, FILE_SUFFIX, restored
 from svmcore.model.spec import ModelSpec
 from svmcore.rows.cells import Marks
 from svmcore.rows.labels import canonical_label, cell_text, is_number
-from svmcore.rows.numerals import NumberReader
-from svmcore.rows.table import Table, matching_name
+from svmcore.rows.spelling import SpellingReader
+from svmcore.rows.table import Dialect, Table, matching_name
 from svmcore.store.repository import StoredModel
 
 _Key: TypeAlias = tuple[str, int]
@@ -157,12 +158,10 @@ def _read_labels(
     id_column, row_column, target = _columns(source, chunk, spec, options.target)
     cells, multilabel = chunk.columns[target], spec.task == "multilabel"
     missing = (*(spec.input.table.missing if spec.input.table else ()), *options.missing)
-    numbers = NumberReader(source, options.decimal, Marks(missing))
+    numbers = SpellingReader(Dialect(options.decimal, chunk.dots_may_group), Marks(missing))
     if not multilabel and all(map(is_number, spec.classes)):
-        read = numbers.rewritten(
-            {target: cells}, chunk.lines, sure=set(), dots_may_group=chunk.dots_may_group
-        )
-        cells = read.get(target, cells)
+        with located(source, chunk.lines):
+            cells = numbers.typed(chunk.columns, {}, target=target)[target]
     targets = TargetReader(
         source, multilabel=multilabel, missing=missing, label_map=options.label_map, known=spec.classes
     )

@@ -118,7 +118,9 @@ class FeatureSignals:
 
 def encoded_rows(pipeline: Pipeline | None, rows: Table | Rows, width: int) -> Rows:
     """Raw rows as numbers, before scaling, which would hide a column that was constant in training."""
-    encoded = rows if pipeline is None else pipeline.encode(rows)[0]
+    encoded = rows
+    if pipeline is not None:
+        encoded = pipeline.encode(rows if isinstance(rows, Table) else pipeline.with_blanks(rows))[0]
     assert not isinstance(encoded, Table)
     return encoded if isinstance(encoded, np.ndarray) else with_width(encoded, width)
 

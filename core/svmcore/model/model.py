@@ -160,11 +160,11 @@ class Model:
         if schema is not None and not self._takes_matrices:
             cure = f"send records with the fields {listed(schema.names)}"
             raise InvalidFieldError("rows", "this model has categories, dates or text", cure)
-        matrix = checked_rows(rows)
+        matrix = checked_rows(rows, blanks=schema is not None)
         if isinstance(matrix, np.ndarray) and matrix.shape[1] != width:
             problem = f"got {matrix.shape[1]} features per row"
             raise InvalidFieldError("column_count", problem, f"this model takes {width}")
-        return matrix
+        return matrix if self._pipeline is None else self._pipeline.with_blanks(matrix)
 
     def _encoded(self, inputs: Table | Rows) -> tuple[Rows, dict[int, str]]:
         rows, reasons = (inputs, {}) if self._pipeline is None else self._pipeline.encode(inputs)

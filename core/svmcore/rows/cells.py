@@ -1,20 +1,24 @@
-"""What one raw cell means. Training and serving both read cells through these functions alone."""
+"""What a raw cell means, whether it comes from a file, a frame or a request."""
 
 import math
 import numbers
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import date, time
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from svmcore.errors import InvalidRowError
 from svmcore.rows.labels import USUAL_MISSING, is_number, normal_mark
-from svmcore.rows.table import normal_text
+from svmcore.rows.table import Cells
 
-# Full-width digits and signs, as East Asian keyboards type them. NFKC would also turn 10² into 102.
-_AS_ASCII = {code + 0xFEE0: code for code in b"+-.0123456789"} | {ord("\N{MINUS SIGN}"): ord("-")}
+SCALAR_CURE = "send a number, text, a boolean or null"
+_LONGEST_MARK = 200
+_LARGEST_EXACT_INTEGER = 2**53
+_TRUTHS = {"true": 1.0, "false": 0.0}
+_Value = TypeVar("_Value")
 
 
 class CellError(Exception):
@@ -25,12 +29,13 @@ class Marks:
     """The spellings of a missing value. A number matches however it is written."""
 
     def __init__(self, extra: Iterable[str] = ()) -> None:
-        self.words = USUAL_MISSING | {normal_mark(mark) for mark in extra}
+        self.stated = frozenset(map(normal_mark, extra))
+        self.words = USUAL_MISSING | self.stated
         self.numbers = frozenset(float(word) for word in self.words if is_number(word))
 
     def cover(self, cell: Any) -> bool:
         if isinstance(cell, str):
-            return len(cell) < 200 and normal_mark(cell) in self.words if cell.strip() else True
+            return len(cell) < _LONGEST_MARK and normal_mark(cell) in self.words if cell.strip() else True
         return cell is None or (is_real(cell) and (cell != cell or cell in self.numbers))
 
 
@@ -42,32 +47,54 @@ def wrong_kind(cell: Any, wanted: str) -> CellError:
     return CellError(f"got {reprlib.repr(cell)}", f"give {wanted}, or leave it empty or null")
 
 
-def to_number(cell: Any, marks: Marks) -> float | None:
-    """None if it is missing."""
-    if type(cell) is float:
-        value = cell
-    elif isinstance(cell, str):
-        if is_number(text := (cell if cell.isascii() else cell.translate(_AS_ASCII)).strip()):
-            value = float(text)
-        elif normal_text(text) in marks.words:
-            return None
-        else:
-            raise wrong_kind(cell, "a number")
-    elif cell is None:
-        return None
-    elif is_real(cell):
-        value = math.inf if isinstance(cell, int) and cell.bit_length() > 1000 else float(cell)
-    else:
-        raise wrong_kind(cell, "a number")
-    if math.isinf(value):
-        raise wrong_kind(value, "a finite number")
-    return None if value != value or value in marks.numbers else value
+def truth_value(cell: Any) -> float | None:
+    """1 or 0 for a boolean, typed or spelled."""
+    return _TRUTHS.get(str(cell).strip().lower()) if isinstance(cell, str | bool | np.bool_) else None
 
 
-def to_category(cell: Any, marks: Marks) -> str | None:
+def to_category(cell: Any) -> str:
     """The normal form, in which `Retired `, `retired`, and also `1`, `1.0` and the number 1, are equal."""
-    if marks.cover(cell):
-        return None
+    if cell is None or cell != cell:
+        return ""
     if isinstance(cell, str | bool | np.bool_ | date | time) or is_real(cell):
         return normal_mark(str(cell))
     raise wrong_kind(cell, "a category as text")
+
+
+def read_column(name: str, cells: Cells, read: Callable[[Any], _Value]) -> list[_Value]:
+    """`read` of every cell, and of a text that repeats only once. A `CellError` is given its place."""
+    values: list[_Value] = []
+    known: dict[str, _Value] = {}
+    try:
+        for cell in cells.tolist() if isinstance(cells, np.ndarray) else cells:
+            if type(cell) is not str:
+                values.append(read(cell))
+            else:
+                values.append(known[cell] if cell in known else known.setdefault(cell, read(cell)))
+    except CellError as error:
+        raise InvalidRowError(len(values), f"field {name!r}", *error.args) from None
+    return values
+
+
+def sent_cell(cell: Any, max_text_length: int) -> Any:
+    """A value from a request, the same whichever transport carried it."""
+    if isinstance(cell, str):
+        if len(cell) > max_text_length:
+            raise CellError(f"got {len(cell):,} characters", f"send at most {max_text_length:,}")
+        if not is_unicode(cell):
+            raise CellError("it is not Unicode text", "send UTF-8")
+    elif isinstance(cell, float) and math.isinf(cell):
+        raise CellError(f"got {cell}", "send a finite number, or null")
+    elif type(cell) is int:
+        return float(cell) if abs(cell) <= _LARGEST_EXACT_INTEGER else str(cell)
+    elif isinstance(cell, list | dict):
+        raise CellError(f"got a {'list' if isinstance(cell, list) else 'struct'}", SCALAR_CURE)
+    return cell
+
+
+def is_unicode(text: str) -> bool:
+    """JSON can spell half of a surrogate pair, which nothing downstream could encode."""
+    try:
+        return text.isascii() or bool(text.encode())
+    except UnicodeEncodeError:
+        return False

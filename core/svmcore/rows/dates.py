@@ -2,12 +2,16 @@
 
 import re
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
-from svmcore.features.schema import DateOrder
-from svmcore.rows.cells import CellError, wrong_kind
+from svmcore.base.choices import DateOrder
+from svmcore.rows.cells import CellError, is_real, wrong_kind
+from svmcore.rows.labels import is_number
 
-_Order: TypeAlias = DateOrder | Literal["time"] | None
+Order: TypeAlias = DateOrder | Literal["time"] | None
+"""How to read 01/02/2024: None if nothing says, and `time` for times of day alone."""
+_TICKS_PER_DAY = (86_400.0, 86_400_000.0)  # Seconds and milliseconds, as Unix and JavaScript count.
+_LEAST_REACH_DAYS = 3653.0
 _EPOCH = datetime(1970, 1, 1)
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:size]: at for at, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
@@ -34,37 +38,60 @@ _WANTED = {
 }
 
 
-def to_days(cell: Any, order: _Order) -> float:
-    """A time alone counts as on day 0. A time with a zone is taken to UTC."""
-    if parsed := isinstance(cell, str):
-        cell = _parse(cell, order)
-    elif isinstance(cell, int | float) and 1e7 <= cell < 1e8 and cell == int(cell):
-        cell = _parse(str(int(cell)), order)  # 20240331, which a spreadsheet or JSON holds as a number.
-    if isinstance(cell, time) != (order == "time") and not parsed:
-        raise wrong_kind(cell, _WANTED[order])
-    if isinstance(cell, time):
-        cell = datetime.combine(_EPOCH, cell)
-    if isinstance(cell, datetime):
-        return (cell - _EPOCH.replace(tzinfo=cell.tzinfo and UTC)) / timedelta(days=1)
-    if isinstance(cell, date):
-        return float((cell - _EPOCH.date()).days)
+def to_moment(cell: Any, order: Order) -> date | time:
+    """A date, a time of day, or both."""
+    if isinstance(cell, int | float) and 1e7 <= cell < 1e8 and cell == int(cell) and order != "time":
+        cell = str(int(cell))  # 20240331, which a spreadsheet or JSON holds as a number.
+    if isinstance(cell, str):
+        moment = _parse(cell, order)
+        return moment.time() if order == "time" else moment
+    if isinstance(cell, time if order == "time" else date):
+        return cell
     raise wrong_kind(cell, _WANTED[order])
 
 
-def _parse(text: str, order: _Order) -> datetime:
-    spelled = " ".join(text[:100].lower().split())
-    readings = []
-    for spelling in [_CLOCK_ALONE] if order == "time" else _SPELLINGS:
-        if found := spelling.fullmatch(spelled):
-            readings += _readings(found.groupdict(), order)
-    if not readings:
+def to_days(cell: Any, order: Order) -> float:
+    """A time alone counts as on day 0. A time with a zone is taken to UTC."""
+    moment = to_moment(cell, order)
+    if isinstance(moment, time):
+        moment = datetime.combine(_EPOCH, moment)
+    if isinstance(moment, datetime):
+        return (moment - _EPOCH.replace(tzinfo=moment.tzinfo and UTC)) / timedelta(days=1)
+    return float((moment - _EPOCH.date()).days)
+
+
+def timestamp_days(cell: Any, first_day: float, last_day: float) -> float | None:
+    """A count of seconds or milliseconds since 1970, if just one of the two lands near these days."""
+    if not (is_real(cell) or (isinstance(cell, str) and is_number(cell.strip()))) or len(str(cell)) > 40:
+        return None
+    reach, readings = max(last_day - first_day, _LEAST_REACH_DAYS), [float(cell) / n for n in _TICKS_PER_DAY]
+    # Any small number, 20241399 too, would land in the early 1970s, so that is no evidence.
+    fitting = [days for days in readings if first_day - reach <= days <= last_day + reach and abs(days) > 31]
+    return fitting[0] if len(fitting) == 1 and abs(readings[0]) > 1200 else None
+
+
+def date_readings(text: str) -> dict[str, datetime]:
+    """By the order of day and month under which `text` is a date."""
+    return {order: found[0] for order in get_args(DateOrder) if len(found := _all_readings(text, order)) == 1}
+
+
+def _parse(text: str, order: Order) -> datetime:
+    if not (readings := _all_readings(text, order)):
         raise wrong_kind(text, _WANTED[order])
-    if len(set(readings)) > 1:
+    if len(readings) > 1:
         raise CellError(f"{text!r} could be day or month first", "write it like 2024-03-31")
     return readings[0]
 
 
-def _readings(parts: dict[str, Any], order: _Order) -> list[datetime]:
+def _all_readings(text: str, order: Order) -> list[datetime]:
+    spelled = " ".join(text[:100].lower().split())
+    matches = (
+        spelling.fullmatch(spelled) for spelling in ([_CLOCK_ALONE] if order == "time" else _SPELLINGS)
+    )
+    return list({reading for found in matches if found for reading in _readings(found.groupdict(), order)})
+
+
+def _readings(parts: dict[str, Any], order: Order) -> list[datetime]:
     year = int(parts.get("year", 1970))
     if len(parts.get("year", "")) == 2:
         year += 2000 if year < 69 else 1900  # As POSIX has it.

@@ -1,17 +1,20 @@
-"""Numbers as people write them, rewritten as the pipeline reads them: `1.234,50 €` becomes `1234.50`."""
+"""Numbers as people write them: `1.234,50 €`, `(12)`, `5%`."""
 
+import math
 import re
-from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from svmcore.base.arrays import IntArray
+import numpy as np
+
+from svmcore.base.arrays import FloatArray
 from svmcore.base.messages import shown
-from svmcore.data.chunks import Cells
-from svmcore.errors import DataFileError
-from svmcore.rows.cells import Marks
+from svmcore.rows.cells import CellError, Marks, is_real, read_column, wrong_kind
+from svmcore.rows.labels import is_number
+from svmcore.rows.table import Cells
+
+DecimalMark: TypeAlias = Literal[".", ","]
 
 _GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _SIGN, _MONEY = "[-+\N{MINUS SIGN}\N{EN DASH}]", "[$€£¥₹]"
@@ -27,33 +30,31 @@ _DIGITS = {
     )
     for mark, other in (".,", ",.")
 }
-_ONLY_DOTTED = re.compile(r"[-+0-9.eE\n]*")
-_TRAILING_MINUS = re.compile(r"-(?<=[0-9.]-)$", re.MULTILINE)
-_SURELY_DOT = re.compile(
-    r"^[-+]?(?![1-9][0-9]{0,2}\.[0-9]{3}$)[0-9]*\.[0-9]+(?:[eE][-+]?[0-9]+)?$", re.MULTILINE
-)
-_DOT_GROUPS = re.compile(r"\.[0-9]{3}\.")
+# Full-width digits and signs, as East Asian keyboards type them. NFKC would also turn 10² into 102.
+_AS_ASCII = {code + 0xFEE0: code for code in b"+-.0123456789"} | {ord("\N{MINUS SIGN}"): ord("-")}
+_PLAIN_BYTES = b"+-0123456789eE\n"
 _MAX_CHARS = 64
-_CURE = "name the decimal mark with --decimal . or --decimal ,"
 
 
-@dataclass(frozen=True, slots=True)
-class _Numeral:
+class Spelling(NamedTuple):
+    """How a column writes its numbers as text."""
+
+    decimal: str | None = None
+    """None if nothing showed it: a dot is then the decimal mark, and `1,234` is refused."""
+    grouped: bool = False
+    """With decimal commas: whether dots part thousands. If not, `1.234` is refused."""
+    unit: str = ""
+    """A currency's sign, or %. Any other is refused."""
+
+
+class Numeral(NamedTuple):
     readings: dict[str, str]
-    """By the decimal mark under which it makes sense."""
+    """As a plain number, by the decimal mark under which it makes sense."""
     unit: str
 
 
-def is_numeral(text: str) -> bool:
-    return _parse(text) is not None
-
-
-def is_plain(text: str) -> bool:
-    """Whether lines of cells hold nothing that `float` would read other than as the pipeline does."""
-    return _ONLY_DOTTED.fullmatch(text) is not None and not _TRAILING_MINUS.search(text)
-
-
-def _parse(text: str) -> _Numeral | None:
+def parse_numeral(text: str) -> Numeral | None:
+    text = (text if text.isascii() else text[: 2 * _MAX_CHARS].translate(_AS_ASCII)).strip()
     if len(text) > _MAX_CHARS or not (found := _NUMERAL.fullmatch(text)):
         return None
     signs = [sign for sign in found.group("open", "sign", "sign2", "sign3") if sign]
@@ -64,104 +65,75 @@ def _parse(text: str) -> _Numeral | None:
             digits = "".join(filter(str.isdigit, whole)) + (fraction and f".{fraction}")
             number = "-" * (signs not in ([], ["+"])) + digits + (found["power"] or "")
             readings[mark] = str(Decimal(number).scaleb(-2)) if found["unit"] == "%" else number
-    return _Numeral(readings, found["money"] or found["unit"] or "") if readings else None
+    return Numeral(readings, found["money"] or found["unit"] or "") if readings else None
 
 
-class NumberReader:
-    """Settles one decimal mark for a file, from evidence, and holds its later batches to it."""
-
-    def __init__(self, source: str, decimal: str | None, marks: Marks) -> None:
-        self._source, self._marks, self._mark, self._given = source, marks, decimal, decimal is not None
-        self._evidence = ""
-        self._units: dict[str, str] = {}
-        self.warnings: list[str] = []
-
-    def rewritten(
-        self, columns: Mapping[str, Cells], lines: IntArray, *, sure: Collection[str], dots_may_group: bool
-    ) -> dict[str, Cells]:
-        """The columns that change. Those in `sure` hold numbers; any other does if most cells are."""
-        numerals: dict[str, dict[str, _Numeral]] = {}
-        texts = {name: cells for name, cells in columns.items() if isinstance(cells, list)}
-        dotted = {}
-        for name, cells in texts.items():
-            lined = _lined(cells)
-            if is_plain(lined) and not _DOT_GROUPS.search(
-                lined
-            ):  # The usual case needs no look at each cell.
-                if "." in lined:
-                    dotted[name] = cells
-                if found := _SURELY_DOT.search(lined):
-                    self._settle(".", found[0], name, cells, lines)
-            else:
-                numerals[name] = self._numerals(cells, name in sure)
-        for name, parsed in numerals.items():
-            for text, numeral in parsed.items():
-                if len(numeral.readings) == 1:
-                    self._settle(next(iter(numeral.readings)), text, name, texts[name], lines)
-        if self._mark != ".":
-            numerals |= {name: self._numerals(cells, name in sure) for name, cells in dotted.items()}
-        changed: dict[str, Cells] = {}
-        for name, parsed in numerals.items():
-            cells = texts[name]
-            self._check_units(name, parsed, cells, lines)
-            if self._mark is None:
-                self._assume_dots(name, parsed, cells, lines, dots_may_group)
-            new = {text: numeral.readings.get(self._mark or ".", text) for text, numeral in parsed.items()}
-            if any(text != number for text, number in new.items()):
-                changed[name] = [new.get(cell, cell) if type(cell) is str else cell for cell in cells]
-        return changed
-
-    def _numerals(self, cells: list[Any], sure: bool) -> dict[str, _Numeral]:
-        parsed, words = {}, 0
-        for text, count in Counter(cell for cell in cells if type(cell) is str).items():
-            if numeral := _parse(text):
-                parsed[text] = numeral
-            elif not sure and not self._marks.cover(text):
-                words += count
-                if words > 0.2 * len(cells):
-                    return {}
-        return parsed
-
-    def _settle(self, mark: str, text: str, name: str, cells: list[Any], lines: IntArray) -> None:
-        if self._given or mark == self._mark:
-            return
-        line = int(lines[cells.index(text)]) if text in cells else int(lines[0])
-        if self._mark is not None:
-            problem = (
-                f"{shown(text)} in column {shown(name)} needs the decimal mark {mark!r}, but {self._evidence}"
-            )
-            raise DataFileError(
-                self._source, line, problem, f"{_CURE}, or use --task multilabel for lists of topics"
-            )
-        self._mark, self._evidence = mark, f"{shown(text)} on line {line} was read with {mark!r}"
-
-    def _assume_dots(
-        self, name: str, parsed: dict[str, _Numeral], cells: list[Any], lines: IntArray, dots_may_group: bool
-    ) -> None:
-        """With no evidence, `1,234` is always in doubt, and `1.234` only in a file that looks European."""
-        for text, numeral in parsed.items():
-            if len(set(numeral.readings.values())) > 1:
-                if "," in text or dots_may_group:
-                    either = " or ".join(numeral.readings.values())
-                    problem = f"{shown(text)} in column {shown(name)} could be {either}"
-                    raise DataFileError(self._source, int(lines[cells.index(text)]), problem, _CURE)
-                self._settle(".", text, name, cells, lines)
-
-    def _check_units(self, name: str, parsed: dict[str, _Numeral], cells: list[Any], lines: IntArray) -> None:
-        for text, numeral in parsed.items():
-            if numeral.unit == "%" and name not in self._units:
-                self.warnings.append(
-                    f"column {shown(name)} has percentages, which are read as fractions: 5% is 0.05"
-                )
-            if numeral.unit and self._units.setdefault(name, numeral.unit) != numeral.unit:
-                problem = f"column {shown(name)} has {shown(text)} among values in {self._units[name]}"
-                raise DataFileError(
-                    self._source, int(lines[cells.index(text)]), problem, "convert them to one unit"
-                )
+def is_numeral(text: str) -> bool:
+    return is_number(text.strip()) or parse_numeral(text) is not None
 
 
-def _lined(cells: list[Any]) -> str:
+def plain_number(text: str, spelling: Spelling) -> str | None:
+    """`text` as `float` reads it, with every digit. None if it is no number in this spelling."""
+    if (numeral := parse_numeral(text)) is None:
+        return text.strip() if is_number(text.strip()) else None
+    if spelling.unit and numeral.unit not in ("", spelling.unit):
+        raise CellError(
+            f"got {shown(text)}, but its values are in {spelling.unit}", "convert it to that unit"
+        )
+    mark, readings = spelling.decimal, numeral.readings
+    in_doubt = "," in text if mark is None else mark == "," and "." in text and not spelling.grouped
+    if in_doubt and len(set(readings.values())) > 1:
+        raise CellError(f"{shown(text)} could be {' or '.join(readings.values())}", "send it as a number")
+    # Text that only a decimal dot explains is taken anywhere: it is how programs write numbers.
+    return readings.get(mark or ".") or readings.get("," if mark is None else ".")
+
+
+def to_number(cell: Any, marks: Marks, spelling: Spelling) -> float | None:
+    """None if it is missing. A typed number is that number; only text is read by `spelling`."""
+    if type(cell) is float:
+        value = cell
+    elif isinstance(cell, str):
+        if spelling.decimal != "," and is_number(cell):
+            value = float(cell)
+        elif marks.cover(cell):
+            return None
+        elif (text := plain_number(cell, spelling)) is None:
+            raise wrong_kind(cell, "a number" + " with a decimal dot" * is_numeral(cell))
+        else:
+            value = float(text)
+    elif cell is None:
+        return None
+    elif is_real(cell):
+        value = math.inf if isinstance(cell, int) and cell.bit_length() > 1000 else float(cell)
+    else:
+        raise wrong_kind(cell, "a number")
+    if math.isinf(value):
+        raise wrong_kind(value, "a finite number")
+    return None if value != value or value in marks.numbers else value
+
+
+def read_numbers(name: str, cells: Cells, marks: Marks, spelling: Spelling) -> FloatArray:
+    """`to_number` of a column, with NaN where a value is missing."""
+    if (values := plain_floats(cells, spelling.decimal or ".")) is None:
+        return np.array(read_column(name, cells, partial(to_number, marks=marks, spelling=spelling)), float)
+    return np.where(np.isin(values, list(marks.numbers)), np.nan, values) if marks.numbers else values
+
+
+def plain_floats(cells: Cells, mark: str) -> FloatArray | None:
+    """The column at once, if it holds only finite numbers, bare or with this decimal mark, and blanks."""
     try:
-        return "\n".join(cells)
-    except TypeError:
-        return "\n".join([cell for cell in cells if type(cell) is str])
+        if not isinstance(cells, np.ndarray):
+            if (kinds := set(map(type, cells))) == {str}:
+                if (lines := "\n".join(cells)).encode().translate(None, _PLAIN_BYTES + mark.encode()):
+                    return None
+                texts = cells if mark == "." else (cell.replace(mark, ".") for cell in cells)
+                blanks = "\n\n" in f"\n{lines}\n"
+                cells = list(map(float, (text or "nan" for text in texts) if blanks else texts))
+            elif not kinds <= {float, int, type(None)}:
+                return None
+        elif cells.dtype.kind not in "fiu":
+            return None
+        values = np.asarray(cells, np.float64)
+    except (ValueError, OverflowError):
+        return None
+    return None if np.isinf(values).any() else values

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,10 +11,27 @@ from svmcore.base.arrays import Array
 from svmcore.base.messages import listed
 from svmcore.errors import InvalidFieldError, InvalidRowError
 
+Cells: TypeAlias = Sequence[Any] | Array
+
 
 def normal_text(text: str) -> str:
     """The form in which names and categories are compared: spacing, letter case and width do not matter."""
     return " ".join((text if text.isascii() else unicodedata.normalize("NFKC", text)).casefold().split())
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    """What a table as a whole says about its numbers. `rows.spelling` finds it, and settles columns by it."""
+
+    stated: str | None = None
+    """The decimal mark that the user named."""
+    european: bool = False
+    """Whether the separator hints that `1.234` may be a whole number."""
+    shown: frozenset[str] = frozenset()
+    """The decimal marks that its cells prove."""
+    changed: frozenset[str] = frozenset()
+    agreed: frozenset[str] = frozenset()
+    """Of those, the ones proved in a field that training found otherwise, and in one that it found alike."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,19 +41,21 @@ class Table:
     A column is a list or an array. In an array of floats, NaN stands for None.
     """
 
-    columns: Mapping[str, Sequence[Any] | Array]
+    columns: Mapping[str, Cells]
     row_count: int
+    dialect: Dialect = Dialect()
+    """For training. A model reads text by the spelling that it stores."""
 
     @classmethod
     def of_records(cls, records: Sequence[Mapping[str, Any]], names: Iterable[str]) -> "Table":
         """The fields `names` of each record, which must have them all. Others are ignored."""
-        columns: dict[str, list[Any]] = {}
-        for name in names:
-            try:
-                columns[name] = [record[name] for record in records]
-            except KeyError:
-                columns[name] = [_field(record, name, row) for row, record in enumerate(records)]
-        return cls(columns, len(records))
+        names, rows = list(names), []
+        keys = names
+        for row, record in enumerate(records):
+            if not all(map(record.__contains__, keys)):  # The next row most likely spells them alike.
+                keys = field_keys(names, record, row)
+            rows.append([record[key] for key in keys])
+        return cls({name: [cells[at] for cells in rows] for at, name in enumerate(names)}, len(rows))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -50,14 +69,14 @@ class Table:
         """Some rows: by a slice, positions or a mask."""
         if isinstance(rows, slice):
             count = len(range(*rows.indices(self.row_count)))
-            return Table({name: cells[rows] for name, cells in self.columns.items()}, count)
+            return Table({name: cells[rows] for name, cells in self.columns.items()}, count, self.dialect)
         at = np.arange(self.row_count)[rows]
         positions = at.tolist()
         taken = {
             name: cells[at] if isinstance(cells, np.ndarray) else [cells[row] for row in positions]
             for name, cells in self.columns.items()
         }
-        return Table(taken, at.size)
+        return Table(taken, at.size, self.dialect)
 
     def find(self, name: str, option: str = "columns") -> str:
         """The column that `name` means, exactly or but for spacing and case. `option` is blamed if none."""
@@ -69,20 +88,28 @@ class Table:
 
     def without(self, names: Iterable[str]) -> "Table":
         unwanted = set(names)
-        return Table(
-            {name: cells for name, cells in self.columns.items() if name not in unwanted}, self.row_count
-        )
+        kept = {name: cells for name, cells in self.columns.items() if name not in unwanted}
+        return Table(kept, self.row_count, self.dialect)
 
 
-def matching_name(name: str, names: Collection[str]) -> str | None:
-    if name in names:
-        return name
-    wanted = normal_text(name)
-    alike = [other for other in names if normal_text(other) == wanted]
-    return alike[0] if len(alike) == 1 else None
+def matching_names(names: Sequence[str], keys: Iterable[str]) -> list[str | None]:
+    """For each name, the key that is it, or else the only spare key that differs just by spacing and case."""
+    present = set(keys)
+    alike: dict[str, str | None] = {}
+    for key in present.difference(names) if not present.issuperset(names) else ():
+        normal = normal_text(key)
+        alike[normal] = None if normal in alike else key
+    return [name if name in present else alike.pop(normal_text(name), None) for name in names]
 
 
-def _field(record: Mapping[str, Any], name: str, row: int) -> Any:
-    if (found := matching_name(name, record)) is None:
-        raise InvalidRowError(row, f"field {name!r}", "it is absent", "send it, as null if it has no value")
-    return record[found]
+def matching_name(name: str, keys: Collection[str]) -> str | None:
+    return name if name in keys else matching_names([name], keys)[0]
+
+
+def field_keys(names: Sequence[str], keys: Iterable[str], row: int) -> list[str]:
+    """Each of a model's fields as the record in `row` spells it."""
+    found = matching_names(names, keys)
+    if None in found:
+        absent = f"field {names[found.index(None)]!r}"
+        raise InvalidRowError(row, absent, "it is absent", "send it, as null if it has no value")
+    return [key for key in found if key is not None]

@@ -7,15 +7,28 @@ import numpy as np
 
 from svmcore.base.arrays import Array, FloatArray, IntArray, Rows
 from svmcore.errors import InvalidFieldError, InvalidRowError
+from svmcore.rows.dates import Order
+from svmcore.rows.numerals import Spelling
 from svmcore.rows.table import Table
-from svmcore.training.features.columns import Column
 from svmcore.training.targets import Targets
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Column:
+    """Settled once for all the training rows, so that every fold can read every cell."""
+
+    name: str
+    kind: str
+    spelling: Spelling = Spelling()  # noqa: RUF009
+    order: Order = None
+    stray_words: tuple[str, ...] = ()
+    takes_numbers: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Examples:
     rows: Table | Rows
-    """Raw, as callers will send them."""
+    """As callers will send them. A table's numbers and dates are read already."""
     targets: Targets
     weights: FloatArray
     """Frequencies, all above 0."""

@@ -21,8 +21,8 @@ from svmcore.training.answers.drift import feature_reference
 from svmcore.training.answers.familiarity import fit_familiarity
 from svmcore.training.answers.fitting import fit_answers, set_aside
 from svmcore.training.answers.thresholds import tunes_thresholds
-from svmcore.training.examples import Examples, checked_weights
-from svmcore.training.features.columns import infer_columns
+from svmcore.training.examples import Column, Examples, checked_weights
+from svmcore.training.features.columns import settle_columns
 from svmcore.training.features.fitting import Features, fit_features
 from svmcore.training.features.suspects import warn_of_suspects
 from svmcore.training.folds import assign_folds
@@ -144,9 +144,10 @@ def _examples(
     targets = encode_targets(labels, options.task, options.positive, preferred, kept=kept, warn=warn)
     rows = rows[kept] if kept.size < count else rows
     try:
-        columns = infer_columns(rows, options, warn) if isinstance(rows, Table) else ()
+        columns: tuple[Column, ...] = ()
         if isinstance(rows, Table):
-            warn_of_suspects(rows, columns, targets, options.missing, warn)
+            rows, columns = settle_columns(rows, options, warn)
+            warn_of_suspects(rows, columns, targets, warn)
     except InvalidRowError as error:
         raise error.shifted(int(kept[error.row]) - error.row) from None
     return Examples(rows=rows, targets=targets, weights=weights[kept], numbers=kept, columns=columns)

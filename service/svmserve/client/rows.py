@@ -28,7 +28,7 @@ def sendable(data: Any) -> Sendable:
         if not rows.size:
             raise InvalidFieldError("rows", "there are none", "give at least one row, with its fields")
         return rows
-    matrix = checked_rows(rows)
+    matrix = checked_rows(rows, blanks=True)  # Only the server knows whether its model takes them.
     if matrix.shape[1] > MAX_FEATURES:
         raise InvalidFieldError("rows", f"got {matrix.shape[1]} columns", f"use at most {MAX_FEATURES}")
     return matrix

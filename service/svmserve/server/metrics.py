@@ -18,7 +18,7 @@ from svmcore.store.repository import StoredModel
 DURATION_BUCKETS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 # Finest inside the margin, where the bounds lie.
 SCORE_BUCKETS = (-8, -4, -2, -1.5, -1, -0.75, -0.5, -0.25, 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 4, 8, np.inf)
-REASON_CODES = ("unseen_category", "out_of_range", "no_known_word", "far_from_support")
+REASON_CODES = ("unseen_category", "out_of_range", "no_known_word", "missing_value", "far_from_support")
 PREDICT_METHOD = "Predict"
 
 _SCORE_BUCKET_LABELS = (*(str(float(bound)) for bound in SCORE_BUCKETS[:-1]), "+Inf")

@@ -358,20 +358,28 @@ class Schema(_message.Message):
     def __init__(self, fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., missing_marks: _Optional[_Iterable[str]] = ..., target: _Optional[str] = ..., file_columns: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Field(_message.Message):
-    __slots__ = ("name", "kind", "categories", "pooled_category_count", "date_order", "word_count")
+    __slots__ = ("name", "kind", "categories", "pooled_category_count", "date_order", "word_count", "decimal_mark", "grouped", "unit", "matches_by_number")
     NAME_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     CATEGORIES_FIELD_NUMBER: _ClassVar[int]
     POOLED_CATEGORY_COUNT_FIELD_NUMBER: _ClassVar[int]
     DATE_ORDER_FIELD_NUMBER: _ClassVar[int]
     WORD_COUNT_FIELD_NUMBER: _ClassVar[int]
+    DECIMAL_MARK_FIELD_NUMBER: _ClassVar[int]
+    GROUPED_FIELD_NUMBER: _ClassVar[int]
+    UNIT_FIELD_NUMBER: _ClassVar[int]
+    MATCHES_BY_NUMBER_FIELD_NUMBER: _ClassVar[int]
     name: str
     kind: FieldKind
     categories: _containers.RepeatedScalarFieldContainer[str]
     pooled_category_count: int
     date_order: str
     word_count: int
-    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[FieldKind, str]] = ..., categories: _Optional[_Iterable[str]] = ..., pooled_category_count: _Optional[int] = ..., date_order: _Optional[str] = ..., word_count: _Optional[int] = ...) -> None: ...
+    decimal_mark: str
+    grouped: bool
+    unit: str
+    matches_by_number: bool
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[FieldKind, str]] = ..., categories: _Optional[_Iterable[str]] = ..., pooled_category_count: _Optional[int] = ..., date_order: _Optional[str] = ..., word_count: _Optional[int] = ..., decimal_mark: _Optional[str] = ..., grouped: _Optional[bool] = ..., unit: _Optional[str] = ..., matches_by_number: _Optional[bool] = ...) -> None: ...
 
 class Guarantee(_message.Message):
     __slots__ = ("confidence", "max_error_yes", "max_error_no", "row_count", "certificates")

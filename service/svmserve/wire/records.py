@@ -3,7 +3,6 @@
 import math
 import numbers
 import reprlib
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, time
 from decimal import Decimal
@@ -14,12 +13,13 @@ from google.protobuf.struct_pb2 import NULL_VALUE, Struct, Value
 
 from svmcore.base.arrays import Rows
 from svmcore.errors import InvalidRowError
-from svmcore.rows.table import Table, normal_text
+from svmcore.rows.cells import SCALAR_CURE, CellError, sent_cell
+from svmcore.rows.table import Table, field_keys
 from svmserve.v1 import prediction_pb2 as pb
 
 _ARRAY_ROWS = 64
 _LARGEST_EXACT_INTEGER = 2**53
-_SCALAR_CURE = "send a number, text, a boolean or null"
+_EMPTY: dict[str, Any] = {"null_value": None, "list_value": [], "struct_value": {}}
 
 
 class Batch(NamedTuple):
@@ -32,19 +32,22 @@ class Batch(NamedTuple):
 def decode_records(records: pb.Records, names: Sequence[str], max_text_length: int) -> Batch:
     """Only the fields `names` are touched. This loop runs for each cell of each request."""
     rows: list[list[Any]] = []
-    spellings, field_count, isfinite = names, 0, math.isfinite
+    keys, field_count, isfinite = names, 0, math.isfinite
     for row, record in enumerate(records.rows):
         fields = record.fields
-        values: list[Any] = list(map(fields.get, spellings))
+        values: list[Any] = list(map(fields.get, keys))
         if not all(values):
-            spellings = _spellings(names, fields, row)  # The next row most likely spells them alike.
-            values = list(map(fields.get, spellings))
+            keys = field_keys(names, fields, row)  # The next row most likely spells them alike.
+            values = list(map(fields.get, keys))
         cells: list[Any] = []
-        for value in values:
-            cell = value.number_value
-            if not (isfinite(cell) if cell else 0 < len(cell := value.string_value) <= max_text_length):
-                cell = _other_cell(value, row, names[len(cells)], max_text_length)
-            cells.append(cell)
+        try:
+            for value in values:
+                cell = value.number_value
+                if not (isfinite(cell) if cell else 0 < len(cell := value.string_value) <= max_text_length):
+                    cell = sent_cell(_plain(value), max_text_length)
+                cells.append(cell)
+        except CellError as error:
+            raise InvalidRowError(row, f"field {names[len(cells)]!r}", *error.args) from None
         rows.append(cells)
         field_count += len(fields)
     columns: Iterable[Any] = zip(*rows, strict=True)
@@ -54,45 +57,11 @@ def decode_records(records: pb.Records, names: Sequence[str], max_text_length: i
     return Batch(table, field_count - table.size)
 
 
-def _spellings(names: Sequence[str], keys: Iterable[str], row: int) -> list[str]:
-    """Each name as this record has it. As in a file's header, spacing and letter case need not match."""
-    present = set(keys)
-    others = [(normal_text(key), key) for key in present.difference(names)]
-    counts, alike = Counter(normal for normal, _ in others), dict(others)
-    spellings = []
-    for name in names:
-        if name in present:
-            spellings.append(name)
-        elif counts.pop(normal := normal_text(name), 0) == 1:
-            spellings.append(alike[normal])
-        else:
-            raise InvalidRowError(
-                row, f"field {name!r}", "it is absent", "send it, as null if it has no value"
-            )
-    return spellings
-
-
-def _other_cell(value: Value, row: int, name: str, max_text_length: int) -> float | str | bool | None:
-    match value.WhichOneof("kind"):
-        case "null_value":
-            return None
-        case "bool_value":
-            return value.bool_value
-        case "number_value" if math.isfinite(value.number_value):
-            return value.number_value
-        case "number_value":
-            fault = f"got {value.number_value}", "send a finite number, or null"
-        case "string_value" if not value.string_value:
-            return ""
-        case "string_value":
-            fault = f"got {len(value.string_value):,} characters", f"send at most {max_text_length:,}"
-        case "list_value":
-            fault = "got a list", _SCALAR_CURE
-        case "struct_value":
-            fault = "got a struct", _SCALAR_CURE
-        case _:
-            fault = "its Value has no kind set", _SCALAR_CURE
-    raise InvalidRowError(row, f"field {name!r}", *fault)
+def _plain(value: Value) -> Any:
+    """Lists and structs come empty, since they are only refused."""
+    if (kind := value.WhichOneof("kind")) is None:
+        raise CellError("its Value has no kind set", SCALAR_CURE)
+    return _EMPTY[kind] if kind in _EMPTY else getattr(value, kind)
 
 
 def records_of(table: Table) -> Iterator[dict[str, Any]]:
@@ -110,7 +79,7 @@ def _encode_record(message: Struct, record: Mapping[str, Any], row: int) -> None
         try:
             _encode_cell(message.fields[str(name)], cell)
         except (TypeError, ValueError):  # The second: text that is not Unicode.
-            raise InvalidRowError(row, f"field {name!r}", f"got {reprlib.repr(cell)}", _SCALAR_CURE) from None
+            raise InvalidRowError(row, f"field {name!r}", f"got {reprlib.repr(cell)}", SCALAR_CURE) from None
 
 
 def _encode_cell(value: Value, cell: Any) -> None:

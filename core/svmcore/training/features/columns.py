@@ -1,22 +1,24 @@
-"""What kind of thing each column of a table holds, and what about it deserves a warning."""
+"""Settling what each column of a table holds and how it is spelled, and reading it once."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from svmcore.base.messages import listed
 from svmcore.errors import InvalidFieldError, InvalidRowError, TooLargeError
-from svmcore.features.schema import MAX_FIELDS, DateOrder
+from svmcore.features.schema import MAX_FIELDS
 from svmcore.features.words import words
-from svmcore.rows.cells import CellError, Marks, is_real, to_number
-from svmcore.rows.dates import to_days
+from svmcore.rows.cells import CellError, Marks, is_real, read_column, truth_value
+from svmcore.rows.dates import DateOrder, Order, to_days, to_moment
 from svmcore.rows.labels import is_number, normal_mark
-from svmcore.rows.table import Table
+from svmcore.rows.numerals import is_numeral, plain_floats, plain_number, read_numbers
+from svmcore.rows.spelling import percent_warning, settle_numbers
+from svmcore.rows.table import Cells, Dialect, Table
+from svmcore.training.examples import Column
 from svmcore.training.options import TrainOptions
 
 _STRAY_SHARE = 0.1  # Up to this share of a column can be words, and it is still numbers or dates.
@@ -25,18 +27,10 @@ _SAMPLE = 200
 _KINDS = ("numeric", "categorical", "date", "text")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Column:
-    """Settled once for all the training rows, so that every fold can read every cell."""
-
-    name: str
-    kind: str
-    order: DateOrder | Literal["time"] | None = None
-    stray_words: tuple[str, ...] = ()
-    takes_numbers: bool = False
-
-
-def infer_columns(table: Table, options: TrainOptions, warn: Callable[[str], None]) -> tuple[Column, ...]:
+def settle_columns(
+    table: Table, options: TrainOptions, warn: Callable[[str], None]
+) -> tuple[Table, tuple[Column, ...]]:
+    """The table with its numbers and dates typed, and what was found of each column that has a value."""
     if len(table.columns) > MAX_FIELDS:
         raise TooLargeError(f"{len(table.columns):,} columns; the most is {MAX_FIELDS:,}, so use sparse rows")
     stated: dict[str, str] = {}
@@ -46,29 +40,20 @@ def infer_columns(table: Table, options: TrainOptions, warn: Callable[[str], Non
                 raise InvalidFieldError(
                     kind, f"{found!r} is also said to be {stated[found]}", "give it one kind"
                 )
-    marks, columns, empty = Marks(options.missing), [], []
+    columns, typed, empty = [], {}, []
     for name, cells in table.columns.items():
-        if (
-            isinstance(cells, np.ndarray)
-            and cells.dtype.kind in "fiu"
-            and stated.get(name, "numeric") == "numeric"
-        ):
-            present = not (np.isnan(cells) | np.isin(cells, list(marks.numbers))).all()
-            column = Column(name=name, kind="numeric") if present else None
+        if settled := _settled(name, cells, stated.get(name), table.dialect, options, warn):
+            columns.append(settled[0])
+            typed[name] = settled[1]
         else:
-            counts = _present_cells(name, cells, marks)
-            column = _column(name, counts, stated.get(name), options, warn) if counts else None
-        if column is None:
             empty.append(name)
-        else:
-            columns.append(column)
     if not columns:
         raise InvalidFieldError(
             "columns", "none is left that holds a value", "give features beside the target"
         )
     if empty:
         warn(f"left out for having no values: {listed(empty)}")
-    return tuple(columns)
+    return Table(typed, table.row_count), tuple(columns)
 
 
 def _present_cells(name: str, cells: Any, marks: Marks) -> Counter[Any]:
@@ -99,46 +84,88 @@ def _failures(read: Callable[[Any], object], counts: Counter[Any], most: float) 
     return failed
 
 
-def _column(
-    name: str, counts: Counter[Any], stated: str | None, options: TrainOptions, warn: Callable[[str], None]
-) -> Column:
+def _settled(
+    name: str,
+    cells: Cells,
+    stated: str | None,
+    dialect: Dialect,
+    options: TrainOptions,
+    warn: Callable[[str], None],
+) -> tuple[Column, Cells] | None:
+    """None for a column without values."""
     marks, tolerated = Marks(options.missing), 1.0 if stated else _STRAY_SHARE
-    if stated in (None, "numeric"):
-        stray = _failures(lambda cell: to_number(cell, marks), counts, max(tolerated, 0.5))
-        if stray is not None and stray.total() > tolerated * counts.total():
-            warn(f"column {name!r} is taken as categories, not numbers, since it holds {_some(stray)}")
-        elif stray is not None and (stated or not _holds_codes(counts)):
-            return Column(
-                name=name, kind="numeric", stray_words=_strays(name, "numbers", stray, counts, warn)
-            )
-    maybe_dates = stated == "date" or not (stated or any(map(_is_numeric, islice(counts, _SAMPLE))))
+    maybe_numbers = stated == "numeric" or not (stated or _holds_codes(cells, marks))
+    for mark in ".," * maybe_numbers:  # The usual column needs no look at each cell.
+        if (values := plain_floats(cells, mark)) is not None:
+            if (spelling := settle_numbers(name, cells, dialect)).decimal in (None, mark):
+                values = read_numbers(name, values, marks, spelling)
+                column = Column(name=name, kind="numeric", spelling=spelling)
+                return None if np.isnan(values).all() else (column, values)
+            break
+    if not (counts := _present_cells(name, cells, marks)):
+        return None
+    others = _failures(_numeral, counts, max(tolerated, 0.5)) if maybe_numbers else None
+    if others is not None and others.total() <= tolerated * counts.total():
+        return _numbers(name, cells, counts, dialect, options.missing, warn)
+    if others is not None:
+        warn(f"column {name!r} is taken as categories, not numbers, since it holds {_some(others)}")
+    maybe_dates = stated == "date" or not (stated or any(map(_is_plain_number, islice(counts, _SAMPLE))))
     if maybe_dates and (dated := _date_order(name, counts, options.date_order, tolerated)):
         order, stray = dated
-        return Column(
+        column = Column(
             name=name, kind="date", order=order, stray_words=_strays(name, "dates", stray, counts, warn)
         )
+        marks = Marks(options.missing + column.stray_words)
+        return column, read_column(name, cells, lambda c: None if marks.cover(c) else to_moment(c, order))
     takes_numbers = any(
-        not isinstance(cell, str) or _is_numeric(cell) or _is_boolean(cell) for cell in counts
+        not isinstance(cell, str) or is_numeral(cell) or truth_value(cell) is not None for cell in counts
     )
-    return Column(
-        name=name,
-        kind=stated or ("text" if _is_prose(counts) else "categorical"),
-        takes_numbers=takes_numbers,
-    )
+    kind = stated or ("text" if _is_prose(counts) else "categorical")
+    return Column(name=name, kind=kind, takes_numbers=takes_numbers), cells
 
 
-def _is_numeric(cell: Any) -> bool:
+def _numbers(
+    name: str,
+    cells: Cells,
+    counts: Counter[Any],
+    dialect: Dialect,
+    missing: tuple[str, ...],
+    warn: Callable[[str], None],
+) -> tuple[Column, Cells]:
+    known = [cell if cell in counts else None for cell in cells]  # A mark such as -9,9 proves nothing.
+    spelling = settle_numbers(name, known, dialect)
+    if spelling.unit == "%":
+        warn(percent_warning(name))
+
+    def is_read(cell: Any) -> bool:
+        if not isinstance(cell, str):
+            return is_real(cell)
+        return is_number(cell) or plain_number(cell, spelling) is not None
+
+    stray = Counter({cell: count for cell, count in counts.items() if not is_read(cell)})
+    words = _strays(name, "numbers", stray, counts, warn)
+    column = Column(name=name, kind="numeric", spelling=spelling, stray_words=words)
+    return column, read_numbers(name, known, Marks(missing + words), spelling)
+
+
+def _numeral(cell: Any) -> None:
+    if not (_is_plain_number(cell) or (isinstance(cell, str) and is_numeral(cell))):
+        raise CellError
+
+
+def _is_plain_number(cell: Any) -> bool:
     return is_real(cell) or (isinstance(cell, str) and is_number(cell.strip()))
 
 
-def _is_boolean(cell: str) -> bool:
-    return cell.strip().lower() in ("true", "false")
-
-
-def _holds_codes(counts: Counter[Any]) -> bool:
+def _holds_codes(cells: Cells, marks: Marks) -> bool:
     """Whole numbers padded with zeros, such as postal codes, name things. Two digits may be a month."""
-    texts = [cell.strip() for cell in counts if isinstance(cell, str)]
-    return all(map(str.isdigit, texts)) and any(len(text) > 2 and text[0] == "0" for text in texts)
+    padded = False
+    for cell in () if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiu" else cells:
+        if isinstance(cell, str) and (text := cell.strip()).isdigit():
+            padded = padded or (len(text) > 2 and text[0] == "0")
+        elif isinstance(cell, str) and not marks.cover(cell):
+            return False
+    return padded
 
 
 def _is_prose(counts: Counter[Any]) -> bool:
@@ -152,9 +179,9 @@ def _is_prose(counts: Counter[Any]) -> bool:
 
 def _date_order(
     name: str, counts: Counter[Any], asked: DateOrder | None, tolerated: float
-) -> tuple[DateOrder | Literal["time"] | None, Counter[Any]] | None:
+) -> tuple[Order, Counter[Any]] | None:
     """The way to read the column that fails least, and its failures. None if it holds no dates."""
-    ways: tuple[DateOrder | Literal["time"], ...] = (asked, "time") if asked else ("dmy", "mdy", "time")
+    ways: tuple[Order, ...] = (asked, "time") if asked else ("dmy", "mdy", "time")
     tried = {way: _failures(partial(to_days, order=way), counts, tolerated) for way in ways}
     if not (readable := {way: failed for way, failed in tried.items() if failed is not None}):
         return None

@@ -3,14 +3,14 @@
 import math
 import sys
 from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from svmcore.base.arrays import Array, FloatArray
-from svmcore.errors import InvalidFieldError, InvalidRowError
+from svmcore.base.arrays import FloatArray
+from svmcore.errors import InvalidFieldError
+from svmcore.features.category import numbers_of
 from svmcore.features.schema import (
     AnyField,
     CategoricalField,
@@ -21,13 +21,14 @@ from svmcore.features.schema import (
     TextField,
 )
 from svmcore.features.words import MAX_WORD_LENGTH, words
-from svmcore.rows.cells import CellError, Marks, to_category, to_number
+from svmcore.rows.cells import Marks, read_column, to_category
 from svmcore.rows.dates import to_days
-from svmcore.rows.table import Table
-from svmcore.training.features.columns import Column
+from svmcore.rows.table import Cells, Table
+from svmcore.training.examples import Column
 from svmcore.training.options import TrainOptions
 
 MAX_CATEGORIES, MAX_POOLED, MAX_WORDS = 2000, 50_000, 200_000
+_MAY_BE_CATEGORIES = frozenset({"na", "nat", "none", "-", "--", "."})  # Such as North America, or a grade.
 _MANY_ROWS = 200  # From here on, a category or word that is this rare gets no column of its own:
 _RARE_CATEGORY_ROWS, _RARE_WORD_ROWS = 3, 2
 _UNSEEN_SHARE = 0.004  # Of ordinary rows: what all the closed fields together may be expected to flag.
@@ -49,6 +50,9 @@ def fit_schema(table: Table, columns: Sequence[Column], weights: FloatArray, opt
         missing=options.missing,
         target=options.target,
         file_columns=options.file_columns,
+        watches_blanks=any(
+            one.never_blank if one.kind == "text" else not one.flags_missing for one in fields
+        ),
     )
     if not schema.width:
         raise InvalidFieldError(
@@ -57,45 +61,31 @@ def fit_schema(table: Table, columns: Sequence[Column], weights: FloatArray, opt
     return schema
 
 
-def read_cells(column: Column, cells: Sequence[Any] | Array, read: Callable[[Any], Any]) -> list[Any]:
-    """`read` of every cell, called once for each distinct one."""
-    listed = cells.tolist() if isinstance(cells, np.ndarray) else cells
-    known = {}
-    for cell in dict.fromkeys(listed):
-        try:
-            known[cell] = read(cell)
-        except CellError as error:
-            raise InvalidRowError(listed.index(cell), f"field {column.name!r}", *error.args) from None
-    return [known[cell] for cell in listed]
-
-
-def read_numbers(column: Column, cells: Sequence[Any] | Array, marks: Marks) -> FloatArray:
-    """A numeric column's values, or a date column's days, with NaN where they are missing."""
+def numbers_in(column: Column, cells: Cells) -> FloatArray:
+    """A settled numeric column's values, or a date column's days, with NaN where they are missing."""
     if column.kind == "date":
-        values = read_cells(
-            column, cells, lambda cell: None if marks.cover(cell) else to_days(cell, column.order)
-        )
-    elif isinstance(cells, np.ndarray) and cells.dtype.kind in "fiu":
-        return np.where(np.isin(cells, list(marks.numbers)), np.nan, cells)
-    else:
-        values = read_cells(column, cells, partial(to_number, marks=marks))
-    return np.array(values, dtype=np.float64)
+        cells = [cell and to_days(cell, column.order) for cell in cells]
+    return np.asarray(cells, np.float64)
 
 
 def _numeric(column: Column, cells: Any, weights: FloatArray, marks: Marks) -> tuple[AnyField, float]:
-    values = read_numbers(column, cells, marks)
+    values = numbers_in(column, cells)
     known = np.isfinite(values)
     fill = (
         np.quantile(values[known], 0.5, weights=weights[known], method="inverted_cdf") if known.any() else 0.0
     )
-    flags = not known.all()
-    return NumericField(
-        name=column.name, fill=float(fill), flags_missing=flags, stray_words=column.stray_words
-    ), 0.0
+    field = NumericField(
+        name=column.name,
+        fill=float(fill),
+        flags_missing=not known.all(),
+        stray_words=column.stray_words,
+        **column.spelling._asdict(),
+    )
+    return field, 0.0
 
 
 def _date(column: Column, cells: Any, weights: FloatArray, marks: Marks) -> tuple[AnyField, float]:
-    days = read_numbers(column, cells, marks)
+    days = numbers_in(column, cells)
     known = days[~np.isnan(days)]
     first, last = (float(known.min()), float(known.max())) if known.size else (0.0, 0.0)
     wanted: dict[DatePart, bool] = {
@@ -118,7 +108,13 @@ def _date(column: Column, cells: Any, weights: FloatArray, marks: Marks) -> tupl
 
 def _categorical(column: Column, cells: Any, weights: FloatArray, marks: Marks) -> tuple[AnyField, float]:
     """Also the chance that a new row has an unseen category: the share of those seen once (Good 1953)."""
-    categories = read_cells(column, cells, partial(to_category, marks=marks))
+
+    def category_of(cell: Any) -> str | None:
+        category = to_category(cell)
+        return category if category in values or not marks.cover(cell) else None
+
+    values = _MAY_BE_CATEGORIES - marks.stated
+    categories = read_column(column.name, cells, category_of)
     totals: dict[Any, float] = {}
     for category, weight in zip(categories, _frequencies(weights), strict=True):
         totals[category] = totals.get(category, 0.0) + weight
@@ -133,6 +129,8 @@ def _categorical(column: Column, cells: Any, weights: FloatArray, marks: Marks) 
         pooled=tuple(sorted(ranked[kept : kept + MAX_POOLED])),
         flags_missing=flags_missing,
         takes_numbers=column.takes_numbers,
+        by_number=column.takes_numbers and any(numbers_of(category)[0] for category in ranked),
+        blank_as=next((one for one in ranked[: kept + MAX_POOLED] if one in values), None),
     )
     return field, 1.0 if len(ranked) > kept + MAX_POOLED else surprise
 
@@ -141,10 +139,10 @@ def _text(column: Column, cells: Any, weights: FloatArray, marks: Marks) -> tupl
     """Also the share of texts that would have had no known word, had they not been in training."""
 
     def distinct_words(cell: Any) -> frozenset[str] | None:
-        text = None if marks.cover(cell) else cell if isinstance(cell, str) else to_category(cell, marks)
+        text = None if marks.cover(cell) else cell if isinstance(cell, str) else to_category(cell)
         return None if text is None else frozenset(map(sys.intern, words(text)))
 
-    texts, frequencies = read_cells(column, cells, distinct_words), _frequencies(weights)
+    texts, frequencies = read_column(column.name, cells, distinct_words), _frequencies(weights)
     totals: Counter[str] = Counter()
     for text, weight in zip(texts, frequencies, strict=True):
         totals.update(text if weight == 1.0 else dict.fromkeys(text or (), weight))
@@ -158,6 +156,8 @@ def _text(column: Column, cells: Any, weights: FloatArray, marks: Marks) -> tupl
         words=tuple(kept),
         idf=tuple(round(1.0 + math.log((1.0 + rows) / (1.0 + totals[word])), 6) for word in kept),
         takes_numbers=column.takes_numbers,
+        never_blank=None not in texts,
+        short_words=any(len(word) == 1 for word in kept),
     )
     return field, sum(text is not None and sure.isdisjoint(text) for text in texts) / len(texts)
 

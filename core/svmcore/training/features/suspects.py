@@ -1,16 +1,15 @@
 """Columns that are likely to be mistakes: identifiers, and those that give the target away."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 
 from svmcore.base.arrays import FloatArray
 from svmcore.base.messages import listed
-from svmcore.rows.cells import Marks, to_category
+from svmcore.rows.cells import read_column, to_category
 from svmcore.rows.table import Table
-from svmcore.training.features.columns import Column
-from svmcore.training.features.fields import read_cells, read_numbers
+from svmcore.training.examples import Column
+from svmcore.training.features.fields import numbers_in
 from svmcore.training.targets import Targets
 
 _LEAST_ROWS, _MOST_ROWS = 30, 20_000
@@ -19,11 +18,7 @@ _LEAK_DISORDER = {"binary": 0.02, "multiclass": 0.02, "regression": 0.001}
 
 
 def warn_of_suspects(
-    table: Table,
-    columns: Sequence[Column],
-    targets: Targets,
-    missing: tuple[str, ...],
-    warn: Callable[[str], None],
+    table: Table, columns: Sequence[Column], targets: Targets, warn: Callable[[str], None]
 ) -> None:
     if table.row_count < _LEAST_ROWS:
         return
@@ -33,7 +28,7 @@ def warn_of_suspects(
     for column in columns:
         if column.kind == "text":
             continue
-        values = _sort_keys(column, table, Marks(missing + column.stray_words))
+        values = _sort_keys(column, table)
         whole = column.kind != "date" and bool((values % 1.0 == 0.0).all())
         if whole and np.unique(values).size >= _ID_SHARE * values.size:
             ids.append(column.name)
@@ -45,11 +40,11 @@ def warn_of_suspects(
         warn(f"{listed(leaks)}: alone gives the target away; drop it unless callers really will know it")
 
 
-def _sort_keys(column: Column, table: Table, marks: Marks) -> FloatArray:
+def _sort_keys(column: Column, table: Table) -> FloatArray:
     cells = table.columns[column.name]
     if column.kind != "categorical":
-        return np.nan_to_num(read_numbers(column, cells, marks), nan=-0.5e300)
-    categories = read_cells(column, cells, partial(to_category, marks=marks))
+        return np.nan_to_num(numbers_in(column, cells), nan=-0.5e300)
+    categories = read_column(column.name, cells, to_category)
     distinct = dict.fromkeys(categories)
     places = dict(zip(distinct, np.random.default_rng(0).permutation(len(distinct)).tolist(), strict=True))
     return np.array([places[category] for category in categories], dtype=np.float64)

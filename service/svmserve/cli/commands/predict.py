@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeAlias, cast
 
 from typer import Context, Option
 
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from svmcore.data.options import Layout
     from svmcore.data.source import Source
     from svmcore.data.writers import OutputFormat
+    from svmcore.rows.dates import Order
     from svmcore.store.repository import StoredModel
     from svmserve.cli.render.answers import Answers
     from svmserve.v1.prediction_pb2 import ModelInfo
@@ -169,6 +170,7 @@ def _served(server: str, call: CallOptions, model: str, t: float | None) -> Iter
 
 def _layout(info: "ModelInfo") -> "Layout":
     from svmcore.data.options import Layout
+    from svmcore.rows.numerals import Spelling
     from svmserve.v1.prediction_pb2 import FieldKind, Task
 
     schema = info.schema
@@ -185,6 +187,11 @@ def _layout(info: "ModelInfo") -> "Layout":
         target=schema.target if schema.HasField("target") else None,
         file_columns=tuple(schema.file_columns),
         missing=tuple(schema.missing_marks),
+        spellings={
+            one.name: Spelling(one.decimal_mark or None, one.grouped, one.unit) for one in schema.fields
+        },
+        date_orders={one.name: cast("Order", one.date_order or None) for one in schema.fields},
+        by_number=frozenset(one.name for one in schema.fields if one.matches_by_number),
     )
 
 

@@ -41,7 +41,8 @@ def _details(field: "AnyField") -> list[str]:
     if field.kind == "text":
         return ["tf-idf of its words"]
     if field.kind == "numeric":
-        return [f"a missing value is {field.fill:.6g}, and flagged"] * field.flags_missing
+        spelled = ["decimal comma"] * (field.decimal == ",") + [f"in {field.unit}"] * bool(field.unit)
+        return spelled + [f"a missing value is {field.fill:.6g}, and flagged"] * field.flags_missing
     if field.kind == "categorical":
         details = [listed((one if len(one) <= 24 else f"{one[:21]}..." for one in field.categories), 3)]
         details += [f"{len(field.pooled):,} rare pooled"] * bool(field.pooled)

@@ -56,7 +56,12 @@ def _schema(schema: Schema) -> pb.Schema:
 
 def _field(field: AnyField) -> pb.Field:
     message = pb.Field(name=field.name, kind=f"FIELD_KIND_{field.kind.upper()}")
-    if field.kind == "categorical":
+    if field.kind == "numeric":
+        message.MergeFrom(
+            pb.Field(decimal_mark=field.decimal, grouped=field.grouped, unit=field.unit or None)
+        )
+    elif field.kind == "categorical":
+        message.matches_by_number = field.by_number
         message.categories.extend(field.categories)
         message.pooled_category_count = len(field.pooled)
     elif field.kind == "date" and field.order:

@@ -1,8 +1,8 @@
 """Values that came as JSON or in a tensor, checked and made into a model's rows."""
 
-import math
 import reprlib
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
+from functools import partial
 from types import NoneType
 from typing import Any
 
@@ -13,17 +13,15 @@ from svmcore.base.arrays import FloatArray
 from svmcore.base.messages import listed
 from svmcore.errors import InvalidFieldError, InvalidRowError
 from svmcore.model.spec import InputSpec
+from svmcore.rows.cells import is_unicode, read_column, sent_cell
 from svmcore.rows.labels import is_number
-from svmcore.rows.table import Table
 from svmserve.v1 import prediction_pb2 as pb
-from svmserve.wire.records import Batch
 from svmserve.wire.requests import decode_request_id
 
 PIECE = 8192
 """Long lists are converted this many values at a time, between which the event loop can have the GIL."""
 NUMBERS: frozenset[type] = frozenset({int, float, NoneType})
 BOUNDS = ("t", "yes_above", "no_below")
-_LARGEST_EXACT_INTEGER = 2**53
 
 
 def wrong(field: str, value: Any, cure: str) -> InvalidFieldError:
@@ -34,7 +32,7 @@ def text_of(value: Any, field: str) -> str:
     """An optional name or key. An integer stands for its digits."""
     if value is None or type(value) is int:
         return "" if value is None else str(value)
-    if not (isinstance(value, str) and _is_unicode(value)):
+    if not (isinstance(value, str) and is_unicode(value)):
         raise wrong(field, value, "send text")
     return value
 
@@ -91,40 +89,5 @@ def check_takes_matrix(spec: InputSpec, field: str, instead: str) -> None:
         raise InvalidFieldError(field, "this model has categories, dates or text", cure)
 
 
-def matrix_batch(matrix: FloatArray, spec: InputSpec) -> Batch:
-    """Only a model with named fields has a place for NaN: there it is a missing value."""
-    if spec.table is not None and np.isnan(matrix).any():
-        return Batch(Table(dict(zip(spec.table.names, matrix.T, strict=True)), len(matrix)))
-    return Batch(matrix)
-
-
-def field_cells(cells: Iterable[Any], name: str, max_text_length: int) -> list[Any]:
-    """One raw field's column, as records over gRPC would give it."""
-    checked = []
-    for row, cell in enumerate(cells):
-        fault = None
-        if isinstance(cell, str):
-            if len(cell) > max_text_length:
-                fault = f"got {len(cell):,} characters", f"send at most {max_text_length:,}"
-            elif not _is_unicode(cell):
-                fault = "it is not Unicode text", "send UTF-8"
-        elif isinstance(cell, float):
-            if math.isinf(cell):
-                fault = f"got {cell}", "send a finite number, or null"
-            cell = None if math.isnan(cell) else cell
-        elif type(cell) is int:
-            cell = float(cell) if abs(cell) <= _LARGEST_EXACT_INTEGER else str(cell)
-        elif isinstance(cell, list | dict):
-            fault = f"got {reprlib.repr(cell)}", "send a number, text, a boolean or null"
-        if fault:
-            raise InvalidRowError(row, f"field {name!r}", *fault)
-        checked.append(cell)
-    return checked
-
-
-def _is_unicode(text: str) -> bool:
-    """JSON can spell half of a surrogate pair, which nothing downstream could encode."""
-    try:
-        return text.isascii() or bool(text.encode())
-    except UnicodeEncodeError:
-        return False
+def field_cells(cells: Sequence[Any], name: str, max_text_length: int) -> list[Any]:
+    return read_column(name, cells, partial(sent_cell, max_text_length=max_text_length))

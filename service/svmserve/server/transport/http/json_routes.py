@@ -19,7 +19,7 @@ from svmserve.server.transport import values as cells
 from svmserve.server.transport.http.bodies import Body
 from svmserve.server.transport.http.calls import HttpCalls, with_list
 from svmserve.wire.json_answers import answer_fields, answer_lines
-from svmserve.wire.records import Batch, _spellings
+from svmserve.wire.records import Batch
 
 _KEYS = ("rows", "records", *cells.BOUNDS, "routing_key", "request_id")
 
@@ -86,25 +86,18 @@ def _decode_rows(rows: list[Any], spec: InputSpec) -> Batch:
     width = spec.column_count
     values = cells.flattened(rows, width, "rows")
     cells.check_kinds(values, cells.NUMBERS, width, "rows", "send numbers")
-    return cells.matrix_batch(cells.floats(values, "rows").reshape(-1, width), spec)
+    return Batch(cells.floats(values, "rows").reshape(-1, width))
 
 
 def _decode_records(records: list[Any], names: Sequence[str], max_text_length: int) -> Batch:
-    rows, field_count = [], 0
     for row, record in enumerate(records):
         if not isinstance(record, dict):
             raise InvalidRowError(row, "records", f"got {reprlib.repr(record)}", "send an object of fields")
-        try:
-            rows.append([record[name] for name in names])
-        except KeyError:
-            rows.append([record[spelling] for spelling in _spellings(names, record, row)])
-        field_count += len(record)
-    columns = {
-        name: cells.field_cells((row[at] for row in rows), name, max_text_length)
-        for at, name in enumerate(names)
-    }
-    table = Table(columns, len(rows))
-    return Batch(table, field_count - table.size)
+    sent = Table.of_records(records, names).columns
+    table = Table(
+        {name: cells.field_cells(list(sent[name]), name, max_text_length) for name in names}, len(records)
+    )
+    return Batch(table, sum(map(len, records)) - table.size)
 
 
 def _encode(head: dict[str, Any], prediction: Prediction) -> bytes:

@@ -10,10 +10,10 @@ from svmcore.answers.columns import Column
 from svmcore.base.arrays import Array
 from svmcore.errors import InvalidFieldError
 from svmcore.model.spec import InputSpec, ModelSpec
-from svmcore.rows.table import Table, matching_name
+from svmcore.rows.table import Table, field_keys, matching_name
 from svmserve.server.transport.oip.tensors import Tensor, input_field
-from svmserve.server.transport.values import check_takes_matrix, matrix_batch
-from svmserve.wire.records import Batch, _spellings
+from svmserve.server.transport.values import check_takes_matrix
+from svmserve.wire.records import Batch
 
 _DATATYPES: dict[type, str] = {object: "BYTES", np.uint8: "BYTES", float: "FP64", bool: "BOOL"}
 
@@ -75,7 +75,7 @@ def matrix_row_count(tensor: Tensor, width: int) -> int:
 
 
 def decode_matrix(tensor: Tensor, spec: InputSpec) -> Batch:
-    return matrix_batch(tensor.numbers().reshape(-1, spec.column_count), spec)
+    return Batch(tensor.numbers().reshape(-1, spec.column_count))
 
 
 def decode_fields(tensors: Sequence[Tensor], names: Sequence[str], max_text_length: int) -> Batch:
@@ -87,7 +87,7 @@ def decode_fields(tensors: Sequence[Tensor], names: Sequence[str], max_text_leng
             raise InvalidFieldError(input_field(tensor.name), "it is given twice", "send it once")
     columns: Mapping[str, Any] = {
         name: _column(by_name[spelling], row_count, max_text_length)
-        for name, spelling in zip(names, _spellings(names, by_name, 0), strict=True)
+        for name, spelling in zip(names, field_keys(names, by_name, 0), strict=True)
     }
     return Batch(Table(columns, row_count), row_count * (len(tensors) - len(names)))
 

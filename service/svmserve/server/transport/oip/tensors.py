@@ -81,7 +81,7 @@ class Tensor:
         values = self._values()
         cells = values.tolist() if isinstance(values, np.ndarray) else values
         # Bytes that are not UTF-8 become surrogates, which `field_cells` refuses with their row.
-        texts = (one.decode(errors="surrogateescape") if isinstance(one, bytes) else one for one in cells)
+        texts = [one.decode(errors="surrogateescape") if isinstance(one, bytes) else one for one in cells]
         return field_cells(texts, self.name, max_text_length)
 
     def _values(self) -> Array | Sequence[Any]:

@@ -1,0 +1,46 @@
+"""A numeric field: its value, and a flag where training met blanks."""
+
+from typing import Any
+
+import numpy as np
+
+from svmcore.base.arrays import Array
+from svmcore.features.encoding import MISSING_VALUE, Encoded
+from svmcore.features.schema import NumericField
+from svmcore.rows.cells import CellError, Marks, read_column, truth_value
+from svmcore.rows.numerals import plain_floats, to_number
+from svmcore.rows.table import Cells
+
+
+class NumberEncoder:
+    def __init__(self, field: NumericField, start: int, missing: tuple[str, ...]) -> None:
+        self._field, self._start, self._spelling = field, start, field.spelling
+        self._marks = Marks(missing + field.stray_words)
+        reason = "" if field.flags_missing else MISSING_VALUE
+        self._absent: Encoded = range(start, start + field.width), (field.fill, 1.0)[: field.width], reason
+
+    def __call__(self, cell: Any) -> Encoded:
+        value = self._value(cell)
+        return self._absent if value is None else ((self._start,), (value,), "")
+
+    def at_once(self, cells: Cells) -> tuple[tuple[Array, Array, Array], list[int]]:
+        """A long column's rows, columns and values, and the rows whose blank is unfamiliar."""
+        field, start = self._field, self._start
+        if (values := plain_floats(cells, field.decimal or ".")) is None:
+            values = np.array(read_column(field.name, cells, self._value), float)
+        missing = np.isnan(values) | np.isin(values, list(self._marks.numbers))
+        flagged = np.flatnonzero(missing & field.flags_missing)
+        entries = (
+            np.concatenate([np.arange(values.size), flagged]),
+            np.repeat([start, start + 1], [values.size, flagged.size]),
+            np.concatenate([np.where(missing, field.fill, values), np.ones(flagged.size)]),
+        )
+        return entries, [] if field.flags_missing else np.flatnonzero(missing).tolist()
+
+    def _value(self, cell: Any) -> float | None:
+        try:
+            return to_number(cell, self._marks, self._spelling)
+        except CellError:  # A column of 0 and 1 has one of them for its median, which an age has not.
+            if self._field.fill not in (0.0, 1.0) or (truth := truth_value(cell)) is None:
+                raise
+            return truth
