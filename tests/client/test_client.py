@@ -286,11 +286,11 @@ def test_a_frame_goes_by_position_only_while_the_model_has_no_names(mixed, model
 
 def test_a_stream_answers_in_order_and_can_go_on_after_a_bad_batch(server, client, models):
     before = requests(server, method="PredictStream")
-    batches = iter([ROWS[:2], ROW[:, :3], [[math.nan] * 4], ROWS[2:5]])
+    batches = iter([ROWS[:2], ROW[:, :3], [[math.inf] * 4], ROWS[2:5]])
 
-    first, narrow, nan, last = client.predict_stream("ring", batches, return_errors=True)
+    first, narrow, infinite, last = client.predict_stream("ring", batches, return_errors=True)
 
-    assert (type(narrow), type(nan)) == (InvalidFieldError, InvalidRowError)
+    assert (type(narrow), type(infinite)) == (InvalidFieldError, InvalidRowError)
     assert_scores(first, models["ring@2"], ROWS[:2])
     assert_scores(last, models["ring@2"], ROWS[2:5])
     assert requests(server, method="PredictStream") - before == 3

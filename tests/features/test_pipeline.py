@@ -205,8 +205,8 @@ def test_what_is_no_date_is_refused(spelling):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("U.S. wheat-exports, 1987!", ["wheat", "exports", "1987"]),
-        ("U.S. wheat-exports, 1987 Straße ﬁn", ["wheat", "exports", "1987", "strasse", "fin"]),
+        ("U.S. wheat-exports, 1987!", ["u", "s", "wheat", "exports", "1987"]),
+        ("U.S. wheat-exports, 1987 Straße ﬁn", ["u", "s", "wheat", "exports", "1987", "strasse", "fin"]),
         ("Привет, МИР", ["привет", "мир"]),
         ("हिन्दी भाषा", ["हिन्दी", "भाषा"]),
         ("ok東京都", ["ok", "東", "京", "都", "東京", "京都"]),

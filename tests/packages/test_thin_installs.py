@@ -24,7 +24,8 @@ with Client(sys.argv[1]) as client:
     answers = {{name: client.predict(name, {ROWS!a}) for name in sys.argv[2:]}}
     assert len(client.explain("binary", {ROWS!a})) == 2
 print(json.dumps({{name: one.values.tolist() if name == "regression" else
-    (one.class_scores if name.startswith("multi") else one.scores).tolist() for name, one in answers.items()}}))
+    (one.class_scores if name.startswith("multi") else one.scores).tolist()
+    for name, one in answers.items()}}))
 """
 
 

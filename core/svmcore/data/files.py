@@ -61,10 +61,10 @@ def read_cells(path: Source, options: ReadOptions) -> Dataset:
     with open_file(path, options, Expected.of(options)) as content:
         if not isinstance(content, LibsvmText):
             return training_dataset(source_name(path), content, options)
-        dataset = read_libsvm(
+        sparse = read_libsvm(
             path, index_base=0 if options.precomputed else options.index_base, blocks=content.blocks
         )
-    dataset = _with_labels_mapped(gram_matrix(dataset) if options.precomputed else dataset, options)
+    dataset = _with_labels_mapped(gram_matrix(sparse) if options.precomputed else sparse, options)
     return dataset if options.task == "one-class" else _without_unlabelled(dataset, None)
 
 
@@ -125,7 +125,11 @@ def _without_unlabelled(dataset: Dataset, known: tuple[str, ...] | None) -> Data
     if present.all() or not present.any():
         return dataset
     dataset = replace(dataset, warnings=targets.warnings())
-    return replace(dataset, weights=1.0 * present) if known is None else dataset.take(np.flatnonzero(present))
+    return (
+        replace(dataset, weights=present.astype(float))
+        if known is None
+        else dataset.take(np.flatnonzero(present))
+    )
 
 
 def read_weights(path: Source, dataset: Dataset) -> FloatArray:

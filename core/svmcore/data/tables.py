@@ -1,14 +1,13 @@
 """From a table's columns to rows, labels, weights and ids."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from svmcore.base.arrays import BoolArray, FloatArray, IntArray
+from svmcore.base.arrays import BoolArray, FloatArray
 from svmcore.base.messages import listed, shown
 from svmcore.data.chunks import Cells, Chunk, as_list, joined
 from svmcore.data.dataset import AnyRows, Dataset, located

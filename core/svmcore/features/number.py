@@ -21,6 +21,8 @@ class NumberEncoder:
 
     def __call__(self, cell: Any) -> Encoded:
         value = self._value(cell)
+        if value is None and self._field.required:
+            raise CellError("it is missing", "give a number, since this imported model cannot fill it in")
         return self._absent if value is None else ((self._start,), (value,), "")
 
     def at_once(self, cells: Cells) -> tuple[tuple[Array, Array, Array], list[int]]:
@@ -29,6 +31,8 @@ class NumberEncoder:
         if (values := plain_floats(cells, field.decimal or ".")) is None:
             values = np.array(read_column(field.name, cells, self._value), float)
         missing = np.isnan(values) | np.isin(values, list(self._marks.numbers))
+        if field.required and missing.any():
+            read_column(field.name, cells, self)
         flagged = np.flatnonzero(missing & field.flags_missing)
         entries = (
             np.concatenate([np.arange(values.size), flagged]),

@@ -134,6 +134,8 @@ def sample_table(schema: Schema, count: int = 4) -> Table:
             case TextField():
                 return " ".join(one.words[row :: max(1, len(one.words) // 12)] * (1 + row % 2)).title()
 
-    return Table(
-        {one.name: [*(cell(one, row) for row in range(count - 1)), None] for one in schema.fields}, count
-    )
+    def column(one: AnyField) -> list[Any]:
+        filled = count if one.kind == "numeric" and one.required else count - 1
+        return [cell(one, row) if row < filled else None for row in range(count)]
+
+    return Table({one.name: column(one) for one in schema.fields}, count)

@@ -26,6 +26,8 @@ class NumericField(Record):
     decimal: DecimalMark | None = None
     grouped: bool = False
     unit: str = ""
+    required: bool = False
+    """Whether a missing value is refused: an imported model has no training rows to fill it from."""
 
     @property
     def spelling(self) -> Spelling:

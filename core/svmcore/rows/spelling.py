@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from svmcore.base.choices import DateOrder
 from svmcore.base.messages import shown
 from svmcore.errors import InvalidRowError
 from svmcore.rows.cells import Marks, read_column
-from svmcore.rows.dates import DateOrder, Order, date_readings, to_moment
+from svmcore.rows.dates import Order, date_readings, to_moment
 from svmcore.rows.numerals import Numeral, Spelling, is_numeral, parse_numeral, plain_floats, plain_number
 from svmcore.rows.table import Cells, Dialect
 
@@ -68,10 +69,10 @@ def settle_numbers(
     """The spelling that reads these cells. stored: what training found. earlier: this, for the rows above."""
     numerals, stored, earlier = _numerals(cells), stored or Spelling(), earlier or Spelling()
     evidence, field, unit = _evidence(numerals), f"column {shown(name)}", stored.unit or earlier.unit
-    for text, numeral in numerals.items():
+    for cell, numeral in numerals.items():
         if numeral.unit not in ("", unit := unit or numeral.unit):
-            problem = f"got {shown(text)} among values in {unit}"
-            raise InvalidRowError(_row_of(text, cells), field, problem, "convert them to one unit")
+            problem = f"got {shown(cell)} among values in {unit}"
+            raise InvalidRowError(_row_of(cell, cells), field, problem, "convert them to one unit")
     mark, text, grouped = dialect.stated, evidence.in_doubt, True
     if mark is None:
         cure = f"{_MARK_CURE}, or use --task multilabel for lists of topics"

@@ -356,7 +356,7 @@ BAD = [
     (PREDICT + "?t=1", {"rows": [[1, 2, 3, 4]]}, 400, "in the JSON body"),
     (PREDICT, {"records": [{"a": 1}]}, 400, "have no names"),
     ("/v1/models/people/predict", {"records": [{"age": 1}]}, 400, "row 0, field 'job': it is absent"),
-    ("/v1/models/people/predict", {"records": [{"age": [1], "job": ""}]}, 400, "field 'age': got [1]"),
+    ("/v1/models/people/predict", {"records": [{"age": [1], "job": ""}]}, 400, "field 'age': got a list"),
 ]
 
 

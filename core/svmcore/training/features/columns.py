@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from svmcore.base.choices import DateOrder
 from svmcore.base.messages import listed
 from svmcore.errors import InvalidFieldError, InvalidRowError, TooLargeError
 from svmcore.features.schema import MAX_FIELDS
 from svmcore.features.words import words
 from svmcore.rows.cells import CellError, Marks, is_real, read_column, truth_value
-from svmcore.rows.dates import DateOrder, Order, to_days, to_moment
+from svmcore.rows.dates import Order, to_days, to_moment
 from svmcore.rows.labels import is_number, normal_mark
 from svmcore.rows.numerals import is_numeral, plain_floats, plain_number, read_numbers
 from svmcore.rows.spelling import percent_warning, settle_numbers
