@@ -62,11 +62,9 @@ class Cluster(Workers):
         waiting, running = iter(items), deque[Any]()
         try:
             with _cluster_errors():
-                plugin, build, ahead = (
-                    self._send(shared.data),
-                    pickle.dumps(shared.build),
-                    _TASKS_AHEAD * self.slots,
-                )
+                plugin = self._send(shared.data)
+                build = pickle.dumps(shared.build)
+                ahead = _TASKS_AHEAD * self.slots
                 while True:
                     for item in islice(waiting, ahead - len(running)):
                         # As bytes, or Dask would look inside them for its own keys and tasks.

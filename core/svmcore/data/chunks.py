@@ -93,10 +93,8 @@ def joined(source: str, chunks: Iterable[Chunk]) -> Chunk:
             columns[name] = np.concatenate(pieces)
         else:
             columns[name] = reduce(iadd, map(as_list, pieces), [])
-    lines, warnings = (
-        np.concatenate([part.lines for part in parts]),
-        [one for part in parts for one in part.warnings],
-    )
+    lines = np.concatenate([part.lines for part in parts])
+    warnings = [one for part in parts for one in part.warnings]
     return replace(parts[0], columns=columns, lines=lines, warnings=tuple(warnings))
 
 

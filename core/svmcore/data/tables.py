@@ -151,10 +151,8 @@ class _ModelReader:
         ]
         self._warned.update(self._pending)
         if len(dataset):
-            dataset, self._pending = (
-                replace(dataset, index_base=layout.index_base, warnings=tuple(self._pending)),
-                [],
-            )
+            dataset = replace(dataset, index_base=layout.index_base, warnings=tuple(self._pending))
+            self._pending = []
         return dataset
 
     def _typed(self, chunk: Chunk, roles: _Roles, features: list[str]) -> tuple[dict[str, Cells], AnyRows]:

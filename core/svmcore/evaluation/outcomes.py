@@ -74,11 +74,9 @@ class Outcomes:
 
     @classmethod
     def of_topics(cls, prediction: Prediction, labels: Collection[Sequence[str]]) -> Self:
-        scores, selected, chances = (
-            prediction.class_scores,
-            prediction.class_selected,
-            prediction.class_probabilities,
-        )
+        scores = prediction.class_scores
+        selected = prediction.class_selected
+        chances = prediction.class_probabilities
         if scores is None or selected is None or prediction.class_decisions is None:
             raise InputError("these answers have no topics")
         codes = {topic: code for code, topic in enumerate(prediction.classes)}

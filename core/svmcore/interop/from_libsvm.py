@@ -41,10 +41,8 @@ _MARK_LEVELS = (0.001, *(step / 10 for step in range(1, 10)), 0.999)
 
 def read_libsvm_model(text: ModelText, index_base: Literal[0, 1] | None) -> Foreign:
     header = Header(text, KEYS, "SV")
-    svm_type, (kind, parameters) = (
-        header.choice("svm_type", _TYPES),
-        KERNELS[header.choice("kernel_type", KERNELS)],
-    )
+    svm_type = header.choice("svm_type", _TYPES)
+    kind, parameters = KERNELS[header.choice("kernel_type", KERNELS)]
     with text.blaming(header.line("kernel_type")):
         kernel = kernel_of(kind, **{name: header.number(name) for name in parameters})
     labels, total = header.labels(classifies=svm_type.endswith("svc")), header.whole("total_sv")

@@ -103,11 +103,9 @@ def _single(model: Model) -> tuple[IntArray, FloatArray, IntArray]:
 
 def _by_class(model: Model) -> tuple[IntArray, FloatArray, IntArray]:
     """Support vectors in order of class, their `sv_coef`, and `nr_sv`. A sign tells a vector's class."""
-    count, cells, total = (
-        len(model.spec.classes),
-        model.coefficients.tocoo(),
-        max(model.support_vector_count, 1),
-    )
+    count = len(model.spec.classes)
+    cells = model.coefficients.tocoo()
+    total = max(model.support_vector_count, 1)
     first, second = (side[cells.row] for side in pairs(count))
     own, other = np.where(cells.data > 0.0, (first, second), (second, first))
     keys, places = np.unique(own * total + cells.col, return_inverse=True)

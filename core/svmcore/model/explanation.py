@@ -198,10 +198,8 @@ def _support_vector_parts(
     model: Model, rows: Rows | Table, subject: _Subject, count: int, values: bool
 ) -> Iterator[tuple[SupportVectorPart, ...]]:
     entries = slice(*model.coefficients.indptr[subject.machine : subject.machine + 2])
-    vectors, coefficients = (
-        model.coefficients.indices[entries],
-        subject.sign * model.coefficients.data[entries],
-    )
+    vectors = model.coefficients.indices[entries]
+    coefficients = subject.sign * model.coefficients.data[entries]
     numbers = training_rows(model)
     values = values and model.spec.kernel.kind != "precomputed"  # Such a model holds no features.
     for chunk in _chunks(model, rows, model.support_vector_count):

@@ -92,10 +92,8 @@ class Model:
     def predict(self, rows: Any, override: Override | None = None, *, t: float | None = None) -> Prediction:
         """Answer raw rows, under the model's own bounds unless `t` or else `override` gives others."""
         override = override if t is None else Override.of(t=t)
-        rows, score = (
-            self.checked(rows),
-            partial(self._score_roughly, override) if self.float32 else self._score,
-        )
+        rows = self.checked(rows)
+        score = partial(self._score_roughly, override) if self.float32 else self._score
         if rows.shape[0] <= self._chunk_rows:
             return self._answer(*score(rows), override)
         return Prediction.concatenate([self._answer(*chunk, override) for chunk in self._chunks(rows, score)])

@@ -46,10 +46,8 @@ def calibrate(
         raise InvalidFieldError("labels", f"got {len(labels)} for {rows.shape[0]} rows", "give one per row")
     weights = checked_weights(weights, len(labels))
     kept = np.flatnonzero(weights)
-    model, rows = (
-        with_policy(_stripped(model, options), options),
-        rows if kept.size == weights.size else rows[kept],
-    )
+    model = with_policy(_stripped(model, options), options)
+    rows = rows if kept.size == weights.size else rows[kept]
     if model.spec.task != "regression":
         reader = LabelReader(model.spec.classes, multilabel=model.spec.task == "multilabel")
         labels = reader.read_all(labels, kept.tolist())

@@ -139,10 +139,8 @@ def _topics(rows: Sequence[tuple[str, ...]]) -> Targets:
         raise InvalidFieldError("labels", "no row has a topic", "give some rows one or more")
     if len(topics) > MAX_TOPICS:
         raise TooLargeError(f"{len(topics):,} topics; the most is {MAX_TOPICS:,}, so drop the rarest")
-    places, values = (
-        {topic: place for place, topic in enumerate(topics)},
-        np.zeros((len(rows), len(topics)), np.bool_),
-    )
+    places = {topic: place for place, topic in enumerate(topics)}
+    values = np.zeros((len(rows), len(topics)), np.bool_)
     for at, row in enumerate(rows):
         values[at, [places[topic] for topic in row]] = True
     return Targets("multilabel", tuple(topics), values)

@@ -91,13 +91,11 @@ class Fitter:
         included: BoolArray | None = None,
     ) -> None:
         """Only `included` rows shape the target's scaling and the class weights, or are ever fitted."""
-        self._examples, self._rows, self._kernel, self._options, self._workers = (
-            examples,
-            rows,
-            kernel,
-            options,
-            workers,
-        )
+        self._examples = examples
+        self._rows = rows
+        self._kernel = kernel
+        self._options = options
+        self._workers = workers
         self._weights = examples.weights if included is None else examples.weights * included
         targets, large = examples.targets, len(examples) >= LINEAR_SOLVER_ROWS
         self.linear = options.solver == "linear" or (
@@ -109,10 +107,8 @@ class Fitter:
             mean = float(np.average(targets.values, weights=self._weights))
             self._deviation = math.sqrt(np.average((targets.values - mean) ** 2, weights=self._weights))
             if options.scale != "none":
-                self._centre, self._unit = (
-                    mean,
-                    self._deviation if self._deviation > 1e-12 * abs(mean) else 1.0,
-                )
+                self._centre = mean
+                self._unit = self._deviation if self._deviation > 1e-12 * abs(mean) else 1.0
             elif self.linear:  # It would penalise the large b that an uncentred target needs.
                 self._centre = mean
             self._problems = [Problem(name="", rows=None, goals=(targets.values - self._centre) / self._unit)]
@@ -263,10 +259,8 @@ class Fitter:
             values.append(coefficients[used] * machines.gains[at])
             scores.append(solution.output[used] * machines.gains[at] + machines.biases[at])
             bounded.append(solution.bounded[:, used].any(axis=0))
-        owner, (support, places) = (
-            np.concatenate(owners),
-            np.unique(np.concatenate(rows), return_inverse=True),
-        )
+        owner = np.concatenate(owners)
+        support, places = np.unique(np.concatenate(rows), return_inverse=True)
         if targets.task == "multiclass":
             by_class = np.argsort(targets.values[support], kind="stable")
             support, places = support[by_class], np.argsort(by_class)[places]

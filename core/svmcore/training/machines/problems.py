@@ -110,10 +110,8 @@ def classification_problems(targets: Targets, costs: FloatArray) -> list[Problem
         return [Problem(name="", rows=None, goals=2.0 * values - 1.0, costs=(costs[0], costs[1]))]
     members, problems = [np.flatnonzero(values == at) for at in range(len(classes))], []
     for first, second in zip(*pairs(len(classes)), strict=True):
-        rows, name = (
-            np.concatenate([members[first], members[second]]),
-            f"{classes[first]!r} against {classes[second]!r}",
-        )
+        rows = np.concatenate([members[first], members[second]])
+        name = f"{classes[first]!r} against {classes[second]!r}"
         goals = np.where(values[rows] == first, 1.0, -1.0)
         problems.append(Problem(name=name, rows=rows, goals=goals, costs=(costs[second], costs[first])))
     return problems

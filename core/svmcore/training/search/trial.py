@@ -62,10 +62,8 @@ def run_trial(folds: Sequence[Fold], trial: Trial, workers: Workers) -> list[Out
                     rows, kernel = fold.prepared(options)
                     fitter = Fitter(examples, rows, kernel, options, SerialWorkers(check), included=~held)
                 setting = Setting.of(candidate, examples.targets.task)
-                near, patience = (
-                    first_of_path if new_path else last,
-                    max(_LEAST_STEPS, _STEPS_PER_ROW * len(examples)),
-                )
+                near = first_of_path if new_path else last
+                patience = max(_LEAST_STEPS, _STEPS_PER_ROW * len(examples))
                 last = fitter.fit(setting, near=near, verify=False, max_steps=patience)
                 first_of_path = last if new_path else first_of_path
                 said = fitter.held_out(last, np.flatnonzero(held))

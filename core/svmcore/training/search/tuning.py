@@ -117,10 +117,8 @@ class _Tuner:
 
     def result(self, *, out_of_time: bool) -> tuple[TrainOptions, Search]:
         results = self.leader or self.all_results[0]
-        best, tried = (
-            results.best(),
-            [(one, point) for one in self.all_results for point in sorted(one.cells)],
-        )
+        best = results.best()
+        tried = [(one, point) for one in self.all_results for point in sorted(one.cells)]
         if best is None and results.first_error is not None and not out_of_time:
             raise results.first_error
         search = Search(
