@@ -11,11 +11,6 @@ from svmcore.model.spec import ModelSpec
 from svmcore.rows.labels import read_labels
 
 
-def check_labels(labels: Collection[Any], spec: ModelSpec) -> None:
-    """Refuse a row whose label `evaluate` would refuse, for a caller that reads a batch at a time."""
-    read_labels(labels, spec.task, spec.classes)
-
-
 def evaluate(
     prediction: Prediction, labels: Collection[Any], spec: ModelSpec
 ) -> Evaluation | RegressionEvaluation:

@@ -8,15 +8,16 @@ from typing import Any, Self
 from svmcore.answers.decisions import Override
 from svmcore.answers.prediction import Prediction
 from svmcore.data.dataset import Dataset
-from svmcore.data.files import Layout, batches_for_model
-from svmcore.data.options import ReadOptions
+from svmcore.data.files import batches_for_model
+from svmcore.data.options import Layout, ReadOptions
 from svmcore.data.source import Source, naming_errors
 from svmcore.evaluation.classification import Evaluation
 from svmcore.evaluation.comparison import Answered
-from svmcore.evaluation.evaluate import check_labels, evaluate
+from svmcore.evaluation.evaluate import evaluate
 from svmcore.evaluation.regression import RegressionEvaluation
 from svmcore.model.model import Model
 from svmcore.model.spec import ModelSpec
+from svmcore.rows.labels import read_labels
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +51,9 @@ def measure_file(
             warn(warning)
         labels.extend(own := batch.labels_for(model.spec.task))
         with batch.locating_errors():
-            check_labels(own, model.spec)
+            read_labels(
+                own, model.spec.task, model.spec.classes
+            )  # Refuses a bad one while its line is known.
             parts.append(model.predict(batch.rows, override))
         lines.extend(batch.lines.tolist())
         ids += batch.ids or ()

@@ -1,6 +1,7 @@
 """A certified model's promised errors, beside those that it made on new rows."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 
 from svmcore.evaluation.classification import Evaluation, TopicMetrics
 from svmcore.model.guarantee import Guarantee
@@ -20,21 +21,10 @@ class Promise:
 def compare_promises(guarantee: Guarantee, result: Evaluation) -> dict[str, Promise]:
     """By side, `yes` or `no`, for the sides that have a target."""
     topics = {topic: of for topic, of in result.per_class.items() if isinstance(of, TopicMetrics)}
-    sides = (
-        (
-            "yes",
-            guarantee.max_error_yes,
-            result.error_when_yes,
-            [of.error_when_yes for of in topics.values()],
-        ),
-        ("no", guarantee.max_error_no, result.error_when_no, [of.error_when_no for of in topics.values()]),
-    )
-    return {
-        side: Promise(
-            max_error=target,
-            error=error,
-            topics_above=tuple(t for t, own in zip(topics, by_topic, strict=True) if (own or 0.0) > target),
-        )
-        for side, target, error, by_topic in sides
-        if target is not None and getattr(guarantee.certificates[0], side) is not None
-    }
+    promises = {}
+    for side, target in (("yes", guarantee.max_error_yes), ("no", guarantee.max_error_no)):
+        if target is not None and getattr(guarantee.certificates[0], side) is not None:
+            error_of = attrgetter(f"error_when_{side}")
+            above = tuple(topic for topic, of in topics.items() if (error_of(of) or 0.0) > target)
+            promises[side] = Promise(max_error=target, error=error_of(result), topics_above=above)
+    return promises

@@ -1,7 +1,7 @@
 """Each figure as a function of sums over rows, so that one product gives it for many resamples."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -94,8 +94,7 @@ def _ratio(part: Array, whole: Array | None = None) -> Tally:
 
 
 def _share(flags: Array) -> Tally:
-    ratio = _ratio(flags)
-    return Tally(ratio.table, ratio.figure, is_share=True)
+    return replace(_ratio(flags), is_share=True)
 
 
 def _macro_f1(members: Csr, outcomes: Outcomes, *, needs_rows: bool) -> Tally:

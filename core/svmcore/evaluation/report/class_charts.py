@@ -77,9 +77,8 @@ def _histogram(outcomes: Outcomes, spec: ModelSpec, prediction: Prediction) -> C
         "multiclass": ("wrong label", "right label"),
         "multilabel": ("topic absent", "topic present"),
     }.get(spec.task, spec.classes)
-    others = (
-        outcomes.members[:, 0] if spec.positive_label else ~events
-    )  # An unknown label is in neither class.
+    # An unknown label is in neither class.
+    others = outcomes.members[:, 0] if spec.positive_label else ~events
     sides = [scores[others], scores[events]]
     # A few wild scores would squeeze the rest into one bin.
     ends = np.array([np.quantile(side, [0.002, 0.998]) for side in sides if side.size])

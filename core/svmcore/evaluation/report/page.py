@@ -1,9 +1,7 @@
 """The report: what goes on the page, and writing it."""
 
 import os
-import secrets
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ from jinja2 import Environment, StrictUndefined
 
 from svmcore.answers.prediction import Prediction
 from svmcore.answers.tasks import ANSWERS_NO
+from svmcore.data.writers import replacing
 from svmcore.errors import InvalidFieldError
 from svmcore.evaluation.classification import Evaluation
 from svmcore.evaluation.outcomes import Outcomes
@@ -69,7 +68,12 @@ def write_report(
         charts=charts,
         details=details + closing,
     )
-    _replace(Path(path), page)
+    try:
+        with replacing(Path(path)) as partial:
+            partial.write_text(page, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        problem = f"cannot write {os.fspath(path)!r} ({error.strerror})"
+        raise InvalidFieldError("report", problem, "name a file in a folder that you can write to") from None
 
 
 def _facts(spec: ModelSpec, prediction: Prediction) -> Iterator[tuple[str, str]]:
@@ -104,16 +108,3 @@ def _warnings(
         yield "the certified bounds were replaced, so these answers carry no guarantee"
     if spec.training:
         yield from (f"in training: {warning}" for warning in spec.training.warnings)
-
-
-def _replace(path: Path, page: str) -> None:
-    temporary = path.parent / f".report-{secrets.token_hex(8)}.tmp"
-    try:
-        temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
-        temporary.replace(path)
-    except OSError as error:
-        problem = f"cannot write {str(path)!r} ({error.strerror})"
-        raise InvalidFieldError("report", problem, "name a file in a folder that you can write to") from None
-    finally:
-        with suppress(OSError):
-            temporary.unlink()

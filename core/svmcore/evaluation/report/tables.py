@@ -87,11 +87,7 @@ def unfamiliar(reasons: Array) -> Grid:
 def per_class(result: Evaluation, *, topics: bool) -> Grid:
     columns = {"precision": "precision", "recall": "recall", "f1": "F1", "break_even": "break-even"}
     if topics:
-        columns |= {
-            "coverage": "answered",
-            "error_when_yes": "error when yes",
-            "error_when_no": "error when no",
-        }
+        columns |= {key: FIGURES[key][0] for key in ("coverage", "error_when_yes", "error_when_no")}
     ranked = sorted(result.per_class.items(), key=lambda item: -item[1].rows)
     noun, hidden = "topic" if topics else "class", len(ranked) - MAX_CLASSES
     return Grid(
