@@ -53,10 +53,8 @@ class Expected:
         names = [name for name in (options.target, options.weight, options.id, *options.drop) if name]
         if layout is None:
             return cls(tuple(names))
-        widths = [len(order) for order in layout.column_orders()] or [
-            layout.feature_count + 1,
-            layout.feature_count,
-        ]
+        count = layout.feature_count
+        widths = [len(order) for order in layout.column_orders()] or [count + 1, count]
         return cls((*names, *(name for name, _ in layout.fields)), tuple(widths), not layout.fields)
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -75,12 +75,9 @@ def read_labelled(
 def _from_memory(
     data: Any, options: ReadOptions, spec: ModelSpec | None, labels: Any, weights: Any
 ) -> Labelled:
-    for option in fields(options):
-        if (
-            option.name not in _ALSO_IN_MEMORY + _ALSO_IN_TRAINING * (spec is None)
-            and getattr(options, option.name) != option.default
-        ):
-            raise InvalidFieldError(option.name, "it is for reading a file", "leave it out")
+    for name in options.given():
+        if name not in _ALSO_IN_MEMORY + _ALSO_IN_TRAINING * (spec is None):
+            raise InvalidFieldError(name, "it is for reading a file", "leave it out")
     if labels is not None and options.target is not None:
         raise InvalidFieldError("target", "the labels are given too", "give only one of the two")
     rows, recorded = as_rows(data), dict[str, Any]()

@@ -137,10 +137,8 @@ class _ModelReader:
                 else "it has no true labels"
             )
             raise DataFileError(self._source, None, problem, "add the column, or name it with --target")
-        chunk = replace(
-            chunk,
-            columns={name: [None] * count for name in features if name not in chunk.columns} | chunk.columns,
-        )
+        absent: dict[str, Cells] = {name: [None] * count for name in features if name not in chunk.columns}
+        chunk = replace(chunk, columns=absent | chunk.columns)
         with located(self._source, chunk.lines):
             columns, rows = self._typed(chunk, roles, features)
         dataset, present = _dataset(self._source, chunk, columns, rows, roles, self.targets, self._marks)

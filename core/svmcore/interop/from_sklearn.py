@@ -99,10 +99,6 @@ def _matrix(values: Any) -> Csr:
     return matrix.sorted_indices()
 
 
-def _labels(estimator: Any) -> tuple[str, ...]:
-    return class_names(estimator.classes_)
-
-
 def _kernel_machine(svm: Any) -> Foreign:
     name, columns = type(svm).__name__, _matrix(_fitted(svm, "_dual_coef_"))  # LIBSVM's own, in its sign.
     if not isinstance(svm.kernel, str):
@@ -125,7 +121,7 @@ def _kernel_machine(svm: Any) -> Foreign:
         return replace(found, task="one-class", classes=ONE_CLASS_LABELS)
     if type(svm) in (SVR, NuSVR):
         return found
-    labels = _labels(svm)
+    labels = class_names(svm.classes_)
     if columns.shape[0] != len(labels) - 1:
         raise _refusal(f"{name} with a class of weight 0", "leave that class's rows out, and fit it again")
     found = replace(
@@ -148,7 +144,7 @@ def _linear_machine(svm: Any) -> Foreign:
     )
     if type(svm) is LinearSVR:
         return found
-    labels = _labels(svm)
+    labels = class_names(svm.classes_)
     return replace(
         found, task="binary" if len(labels) == 2 else "multiclass", classes=labels, voting=ONE_VS_REST
     )
@@ -199,7 +195,11 @@ def _calibrated(wrapper: Any) -> Foreign:
     if (method := members[0].method) not in ("sigmoid", "isotonic"):
         raise _refusal(f"CalibratedClassifierCV's method {method!r}", "use sigmoid or isotonic")
     found, curves = _read(members[0].estimator), tuple(map(_curve, members[0].calibrators))
-    if found.classes != _labels(wrapper) or found.origin.threshold or (found.voting and found.voting.curves):
+    if (
+        found.classes != class_names(wrapper.classes_)
+        or found.origin.threshold
+        or (found.voting and found.voting.curves)
+    ):
         raise _refusal(
             "CalibratedClassifierCV around this estimator", "calibrate an SVM once, on all its classes"
         )
@@ -220,10 +220,10 @@ def _calibrated(wrapper: Any) -> Foreign:
 def _scores_pairs(estimator: Any) -> bool:
     if type(estimator) is Pipeline:
         return _scores_pairs(estimator.steps[-1][1])
-    if isinstance(estimator, BaseSearchCV | FrozenEstimator):
-        return _scores_pairs(
-            estimator.estimator if type(estimator) is FrozenEstimator else estimator.best_estimator_
-        )
+    if type(estimator) is FrozenEstimator:
+        return _scores_pairs(estimator.estimator)
+    if isinstance(estimator, BaseSearchCV):
+        return _scores_pairs(estimator.best_estimator_)
     return getattr(estimator, "decision_function_shape", None) == "ovo"
 
 

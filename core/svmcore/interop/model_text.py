@@ -128,23 +128,21 @@ class Header:
         return key in self._entries
 
     def line(self, key: str) -> int:
-        if key not in self._entries:
-            raise self._text.error(f"the header ends without {key}", line=self._end_line)
-        return self._entries[key][0]
+        return self._entry(key)[0]
 
     def error(self, key: str, problem: str, cure: str = _AGAIN) -> DataFileError:
         return self._text.error(f"{key}: {problem}", cure, self.line(key))
 
     def choice(self, key: str, choices: Collection[str]) -> str:
-        if (word := " ".join(self._words(key))) not in choices:
+        if (word := " ".join(self._entry(key)[1])) not in choices:
             raise self.error(key, f"{word[:40]!r} is not known", f"it must be one of {', '.join(choices)}")
         return word
 
     def numbers(self, key: str, count: int) -> FloatArray:
-        return self._text.numbers(self._words(key), count, key, self.line(key))
+        return self._text.numbers(self._entry(key)[1], count, key, self.line(key))
 
     def wholes(self, key: str, count: int) -> IntArray:
-        return self._text.wholes(self._words(key), count, key, self.line(key))
+        return self._text.wholes(self._entry(key)[1], count, key, self.line(key))
 
     def number(self, key: str) -> float:
         return float(self.numbers(key, 1)[0])
@@ -166,6 +164,7 @@ class Header:
             raise self.error("label", "a class is named twice")
         return labels
 
-    def _words(self, key: str) -> list[str]:
-        self.line(key)
-        return self._entries[key][1]
+    def _entry(self, key: str) -> tuple[int, list[str]]:
+        if key not in self._entries:
+            raise self._text.error(f"the header ends without {key}", line=self._end_line)
+        return self._entries[key]

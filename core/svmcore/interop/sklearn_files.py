@@ -49,10 +49,9 @@ def read_estimator_file(path: Source, *, pickled: bool) -> Foreign:
     with (
         open_bytes(path) as stream,
         seekable(path, stream) as file,
-        warnings.catch_warnings(record=True) as caught,
+        warnings.catch_warnings(record=True, action="always") as caught,
         library_errors(name, "a pickled estimator" if pickled else "an estimator saved by skops"),
     ):
-        warnings.simplefilter("always")
         found = read_estimator(joblib.load(file) if pickled else _load_skops(skops, name, file))
     for warning in caught:
         if isinstance(warning.message, InconsistentVersionWarning):

@@ -30,10 +30,10 @@ def write_libsvm(model: Model, path: Path) -> list[str]:
     spec, notes = model.spec, list[str]()
     _check(spec)
     base = 1 if model.scaling else spec.input.index_base  # svm-scale knows no index 0.
-    files = {path: chain(_header(spec), _body(model, base, notes))}
+    files: dict[Path, Iterable[str]] = {path: chain(_header(spec), _body(model, base, notes))}
     if model.scaling:
         check_destination(range_path(path), (), "output")
-        files[range_path(path)] = chain(range_lines(model.scaling))
+        files[range_path(path)] = range_lines(model.scaling)
         notes.append(f"rows must first go through: svm-scale -r {range_path(path)} (it keeps 6 digits)")
     elif range_path(path).exists():
         notes.append(f"this model takes unscaled rows, so {range_path(path)} is not its own")

@@ -108,13 +108,8 @@ class Model:
 
     def unfamiliar(self, rows: Any) -> BoolArray:
         """Which rows `predict` would give a reason."""
-        return np.array(
-            [
-                row in reasons
-                for scores, reasons in self._chunks(self.checked(rows), self._score)
-                for row in range(len(scores))
-            ]
-        )
+        chunks = self._chunks(self.checked(rows), self._score)
+        return np.array([row in reasons for scores, reasons in chunks for row in range(len(scores))])
 
     def features(self, rows: Any) -> Rows:
         """Raw rows as the kernel sees them."""

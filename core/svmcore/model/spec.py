@@ -232,10 +232,8 @@ class ModelSpec(Record):
         }[self.task]
         if count not in classes or len(set(self.classes)) != count:
             raise ValueError(f"a {self.task} model cannot have these {count} classes")
-        if (len(self.biases), len(self.bounds)) != (machines, bounds) or len(self.calibration) not in (
-            0,
-            machines,
-        ):
+        curves_fit = len(self.calibration) in (0, machines)
+        if (len(self.biases), len(self.bounds)) != (machines, bounds) or not curves_fit:
             raise ValueError(
                 f"this model has {machines} biases and calibrations, and {bounds} pairs of bounds"
             )

@@ -61,11 +61,7 @@ class BucketFolder(Folder):
         return list(self._list(Delimiter="/") if self.tree is None else self.tree)
 
     def lacks(self, file: str) -> bool:
-        try:
-            self._find(file)
-        except OSError as error:
-            return isinstance(error, FileNotFoundError)
-        return False
+        return self.stamp(file) == (errno.ENOENT,)
 
     def stamp(self, file: str) -> tuple[int | str, ...]:
         try:

@@ -229,12 +229,9 @@ class Rollouts:
     def _pointed(self, file: AliasFile, alias: str, version: int, earlier: Sequence[int]) -> AliasFile:
         if alias == DEFAULT_ALIAS:
             file = self._without_trials_of(file, version)
-        return file.model_copy(
-            update={
-                "aliases": file.aliases | {alias: version},
-                "earlier": file.earlier | {alias: tuple(earlier[-MAX_ROLLBACKS:])},
-            }
-        )
+        aliases = file.aliases | {alias: version}
+        trails = file.earlier | {alias: tuple(earlier[-MAX_ROLLBACKS:])}
+        return file.model_copy(update={"aliases": aliases, "earlier": trails})
 
     def _without_trials_of(self, file: AliasFile, default: int) -> AliasFile:
         if file.canary and file.canary.version == default:

@@ -93,9 +93,8 @@ def _logits(train: Rows, places: IntArray, class_count: int, test: Rows) -> Floa
     """Rows by classes: log probabilities, up to a constant in each row."""
     logits, present = np.zeros((test.shape[0], class_count)), np.unique(places)
     if present.size > 1:
-        with warnings.catch_warnings():
-            # Unscaled features can reach the limit, and the warning names options that users lack.
-            warnings.simplefilter("ignore", ConvergenceWarning)
+        # Unscaled features can reach the limit, and the warning names options that users lack.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             scores = LogisticRegression(max_iter=_MAX_ITERATIONS).fit(train, places).decision_function(test)
         logits[:, present[1] if present.size == 2 else present] = scores
     absent = np.setdiff1d(np.arange(class_count), present)

@@ -103,13 +103,10 @@ def train(
             warnings=(*warnings, *_warnings(examples, features, machines, options)),
         ),
     )
-    arrays = matrix_arrays("support_vectors", support.vectors) | matrix_arrays(
-        "coefficients", support.coefficients
-    )
-    arrays |= {
-        "coefficients.bounded": support.bounded,
-        "support_vectors.rows": examples.numbers[support.rows],
-    }
+    arrays = matrix_arrays("support_vectors", support.vectors)
+    arrays |= matrix_arrays("coefficients", support.coefficients)
+    arrays["coefficients.bounded"] = support.bounded
+    arrays["support_vectors.rows"] = examples.numbers[support.rows]
     if targets.task == "regression":
         arrays["support_vectors.targets"] = targets.values[support.rows]
     if isinstance(kernel, Precomputed):  # Without the features, nobody could compute these again.

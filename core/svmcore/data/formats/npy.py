@@ -4,7 +4,7 @@ import math
 import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import IO
+from typing import IO, Literal
 
 import numpy as np
 
@@ -44,14 +44,12 @@ class _Stored:
             else self._whole[first : first + count]
         )
 
-    def _read(self, shape: tuple[int, ...], order: str = "C") -> Array:
+    def _read(self, shape: tuple[int, ...], order: Literal["C", "F"] = "C") -> Array:
         size = math.prod(shape) * self.dtype.itemsize
         if size > MAX_EXPANDED_BYTES or math.prod(shape) > MAX_CELLS:
             problem = "too much of the array would have to be read at once"
             raise DataFileError(self._source, None, problem, "save it in C order, or as Parquet")
-        return np.frombuffer(self._stream.read(size), self.dtype).reshape(
-            shape, order="F" if order == "F" else "C"
-        )
+        return np.frombuffer(self._stream.read(size), self.dtype).reshape(shape, order=order)
 
 
 def npy_chunks(source: str, stream: IO[bytes], label_bytes: int = 0) -> Iterator[Chunk]:
@@ -79,14 +77,11 @@ def npz_chunks(source: str, archive: zipfile.ZipFile, options: ReadOptions) -> I
     rows = _first_of(
         (options.sheet,) if options.sheet else (*_ROW_NAMES, *others * (len(others) == 1)), others
     )
+    held = f"{source} holds the arrays {listed(arrays, 20)}"
     if rows is None:
-        raise InvalidFieldError(
-            "sheet", f"{source} holds the arrays {listed(arrays, 20)}", "name the one with the rows"
-        )
+        raise InvalidFieldError("sheet", held, "name the one with the rows")
     if labels is None and len(arrays) > 1 and not options.target:
-        raise InvalidFieldError(
-            "target", f"{source} holds the arrays {listed(arrays, 20)}", "name the one with the labels"
-        )
+        raise InvalidFieldError("target", held, "name the one with the labels")
     with archive.open(f"{rows}.npy") as stream:
         if labels is None:
             yield from npy_chunks(source, stream)

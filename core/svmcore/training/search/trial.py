@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,7 +54,7 @@ def run_trial(folds: Sequence[Fold], trial: Trial, workers: Workers) -> list[Out
     examples, held, options, fitter = fold.examples, fold.held, candidates[0], None
     last: Machines | None = None
     first_of_path: Machines | None = None
-    try:
+    with suppress(OutOfTime):
         for at, candidate in enumerate(candidates):
             check()
             new_path = at == 0 or (candidate.c or 0.0) < (candidates[at - 1].c or 0.0)
@@ -72,6 +73,4 @@ def run_trial(folds: Sequence[Fold], trial: Trial, workers: Workers) -> list[Out
                 )
             except InputError as error:
                 outcomes.append(error.with_traceback(None))  # Its frames would keep the kernel cache alive.
-    except OutOfTime:
-        pass
     return outcomes
