@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 import pytest
 
-from svmserve.cli.common import print_table, progress_bar
+from svmserve.cli.printing import print_table, progress_bar
 
 
 def test_version(run):
@@ -55,7 +55,7 @@ def test_progress_is_drawn_on_a_terminal_only(monkeypatch):
 
 
 def test_a_long_fit_writes_its_progress_to_a_log(run, rows_file, tmp_path, monkeypatch):
-    monkeypatch.setattr("svmserve.cli.common.PROGRESS_LINE_SECONDS", 0.0)
+    monkeypatch.setattr("svmserve.cli.printing.PROGRESS_LINE_SECONDS", 0.0)
 
     outcome = run("train", rows_file, "--name", "m", "--repo", tmp_path, "--json")
 

@@ -14,3 +14,8 @@ def listed(labels: Iterable[str], most: int = 6) -> str:
     """The first few of `labels`, quoted."""
     first = list(islice(labels, most + 1))
     return ", ".join(map(repr, first[:most])) + (", ..." if len(first) > most else "")
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that it cannot drive a terminal or fake a line."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,29 +1,17 @@
-"""What commands share: their options, and printing that keeps users' text plain text.
+"""The arguments and options that commands share.
 
 Every command module is imported to show `--help`, so each imports what is heavy inside its functions.
 """
 
-import json
-import sys
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import typer
-
-from svmcore.base.progress import Progress
-
-if TYPE_CHECKING:
-    from svmcore.store.repository import StoredModel
+from typer import Argument, Option
 
 DEFAULT_REPO = "models"
-PROGRESS_LINE_SECONDS = 10.0
 
 RepoOption = Annotated[
     str,
-    typer.Option(
+    Option(
         "--repo",
         envvar="SVMSERVE_REPO",
         metavar="DIR",
@@ -32,116 +20,20 @@ RepoOption = Annotated[
 ]
 WeightFileOption = Annotated[
     str | None,
-    typer.Option(
+    Option(
         "--weight-file", metavar="FILE", help="Each row's frequency, one on a line.", rich_help_panel="Data"
     ),
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="NAME, NAME@3 or NAME@alias.")]
+JsonOption = Annotated[bool, Option("--json", help="Print one JSON object.")]
+ModelArgument = Annotated[str, Argument(metavar="MODEL", help="NAME, NAME@3 or NAME@alias.")]
 DataArgument = Annotated[
     str,
-    typer.Argument(
+    Argument(
         metavar="DATA",
         help="CSV, JSON Lines, Parquet, xlsx, NumPy or LIBSVM, by path or URL; - is standard input.",
     ),
 ]
 TOption = Annotated[
     float | None,
-    typer.Option("--t", help="Answer yes above this score and no below minus it, not at the stored bounds."),
+    Option("--t", help="Answer yes above this score and no below minus it, not at the stored bounds."),
 ]
-
-
-def load_stored(repo: str, model: str) -> "StoredModel":
-    """The version that a MODEL argument means."""
-    from svmcore.store.reference import ModelRef
-    from svmcore.store.repository import Repository
-
-    repository, ref = Repository(repo), ModelRef.parse(model)
-    return repository.load(ref.name, repository.resolve(ref))
-
-
-def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that it cannot drive a terminal or fake a line."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def say(line: str = "") -> None:
-    """Print one line of a result to standard output."""
-    print(printable(line), flush=True)
-
-
-def note(line: str) -> None:
-    """Print one line to standard error."""
-    print(printable(line), file=sys.stderr, flush=True)
-
-
-def warn(*messages: str) -> None:
-    for message in messages:
-        note(f"warning: {message}")
-
-
-def print_json(value: Mapping[str, object]) -> None:
-    print(json.dumps(value, allow_nan=False), flush=True)
-
-
-def print_fields(fields: Mapping[str, object]) -> None:
-    """Print names and values in two columns."""
-    width = max(map(len, fields))
-    for name, value in fields.items():
-        say(f"{name:<{width}}  {value}")
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print aligned columns. No cell is wrapped or cut, so that the lines suit grep."""
-    from rich.cells import cell_len
-
-    lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
-        say("  ".join(cells).rstrip())
-
-
-def percent(share: float | None) -> str:
-    """A share from 0 to 1 for people; the share of no rows is a dash."""
-    return "-" if share is None else f"{share:.3%}"
-
-
-def timestamp(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
-
-
-def _progress_lines() -> Progress:
-    began = last = time.monotonic()
-
-    def report(stage: str, share: float) -> None:
-        nonlocal last
-        if (now := time.monotonic()) - last >= PROGRESS_LINE_SECONDS:
-            last = now
-            note(f"{stage}: {share:.0%} after {now - began:.0f} s")
-
-    return report
-
-
-@contextmanager
-def progress_bar() -> Iterator[Progress]:
-    """A `Progress` that draws a bar on standard error, which leaves no trace; or lines, if that is a log."""
-    if not sys.stderr.isatty():
-        yield _progress_lines()
-        return
-    from rich import progress
-    from rich.console import Console
-
-    with progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeElapsedColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-        refresh_per_second=4,
-    ) as bar:
-        task = bar.add_task("starting", total=1.0)
-        # A task that reaches its total stops its clock for good, and another stage may follow.
-        yield lambda stage, share: bar.update(task, description=printable(stage), completed=min(share, 0.999))

@@ -26,7 +26,7 @@ from svmserve.cli.commands.predict import predict
 from svmserve.cli.commands.rollouts import alias, canary, history, prune, rollback, shadow
 from svmserve.cli.commands.serve import serve
 from svmserve.cli.commands.train import train
-from svmserve.cli.common import note, say
+from svmserve.cli.printing import note, say
 
 EXIT_FAILURE = 1
 EXIT_BAD_INPUT = 2
@@ -45,20 +45,9 @@ app = typer.Typer(
     },
 )
 _NAMES = {"list_models": "list", "import_model": "import"}
+_MODELS = (train, predict, evaluate, calibrate, inspect, import_model, export, list_models)
 _ROLLOUTS = (compare, alias, rollback, canary, shadow, history, prune)
-for _command in (
-    train,
-    predict,
-    evaluate,
-    calibrate,
-    inspect,
-    import_model,
-    export,
-    list_models,
-    *_ROLLOUTS,
-    serve,
-    demo,
-):
+for _command in (*_MODELS, *_ROLLOUTS, serve, demo):
     app.command(_NAMES.get(_command.__name__), cls=Command)(_command)
 
 

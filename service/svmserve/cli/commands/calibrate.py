@@ -9,11 +9,10 @@ from svmserve.cli.common import (
     ModelArgument,
     RepoOption,
     WeightFileOption,
-    load_stored,
-    warn,
 )
 from svmserve.cli.flags.declared import with_flags
-from svmserve.cli.publishing import Publisher
+from svmserve.cli.printing import warn
+from svmserve.cli.versions import Publisher, load_stored
 
 
 @with_flags()

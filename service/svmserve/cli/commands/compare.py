@@ -14,19 +14,10 @@ from typer import Argument, Option
 
 from svmcore.data.options import ReadOptions
 from svmcore.errors import DataFileError, GateError, InputError, InvalidFieldError
-from svmserve.cli.common import (
-    DEFAULT_REPO,
-    DataArgument,
-    JsonOption,
-    RepoOption,
-    load_stored,
-    note,
-    print_json,
-    print_table,
-    say,
-    warn,
-)
+from svmserve.cli.common import DEFAULT_REPO, DataArgument, JsonOption, RepoOption
 from svmserve.cli.flags.declared import flag, with_flags
+from svmserve.cli.printing import note, print_json, print_table, say, warn
+from svmserve.cli.versions import load_stored
 
 if TYPE_CHECKING:
     from svmcore.base.arrays import IntArray

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from svmserve.cli.common import note, percent, print_table, progress_bar, say
+from svmserve.cli.printing import note, percent, print_table, progress_bar, say
 
 if TYPE_CHECKING:
     from svmcore.base.arrays import Array, FloatArray

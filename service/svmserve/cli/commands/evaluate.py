@@ -10,23 +10,10 @@ from svmcore.base.messages import listed
 from svmcore.data.options import ReadOptions
 from svmcore.errors import InvalidFieldError
 from svmcore.evaluation.figures import FIGURES
-from svmserve.cli.common import (
-    DEFAULT_REPO,
-    DataArgument,
-    JsonOption,
-    ModelArgument,
-    RepoOption,
-    TOption,
-    load_stored,
-    note,
-    percent,
-    print_json,
-    print_table,
-    say,
-    warn,
-)
+from svmserve.cli.common import DEFAULT_REPO, DataArgument, JsonOption, ModelArgument, RepoOption, TOption
 from svmserve.cli.flags.declared import with_flags
-from svmserve.cli.render.summary import describe_bounds
+from svmserve.cli.printing import note, percent, print_json, print_table, say, warn
+from svmserve.cli.versions import load_stored
 
 if TYPE_CHECKING:
     from svmcore.answers.decisions import Override
@@ -70,6 +57,7 @@ def evaluate(
     from svmcore.data.writers import check_destination
     from svmcore.evaluation.classification import Evaluation
     from svmcore.evaluation.promises import compare_promises
+    from svmserve.cli.render.summary import describe_bounds
 
     override = Override.of(t=t)
     if page:

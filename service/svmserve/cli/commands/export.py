@@ -5,16 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
-from svmserve.cli.common import (
-    DEFAULT_REPO,
-    JsonOption,
-    ModelArgument,
-    RepoOption,
-    load_stored,
-    print_json,
-    say,
-    warn,
-)
+from svmserve.cli.common import DEFAULT_REPO, JsonOption, ModelArgument, RepoOption
+from svmserve.cli.printing import print_json, say, warn
+from svmserve.cli.versions import load_stored
 
 
 def export(

@@ -1,49 +1,40 @@
 """`svmserve import`."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from svmserve.cli.common import DEFAULT_REPO, JsonOption, RepoOption, warn
-from svmserve.cli.publishing import Publisher
+from svmcore.base.options import File, LabelName, Options, option
+from svmserve.cli.common import DEFAULT_REPO, JsonOption, RepoOption
+from svmserve.cli.flags.declared import with_flags
+from svmserve.cli.printing import warn
+from svmserve.cli.versions import Publisher
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ImportOptions(Options):
+    """A field takes the name of `importing.import_model`'s argument."""
+
+    format: str | None = option(
+        None, "libsvm, liblinear, svmlight, skops or pickle. By default the content tells.", metavar="FORMAT"
+    )
+    range: File | None = option(None, "The svm-scale file of the training rows.")
+    features: int | None = option(None, "The width of a row, if more than the file shows.")
+    index_base: int | None = option(
+        None, "The first feature's index. The default is 0 if it occurs, else 1.", metavar="0|1"
+    )
+    task: str | None = option(None, "For SVMlight, whose files do not say.", metavar="classify|regress")
+    positive: LabelName | None = option(None, "The class that yes and the probability stand for.")
+    allow_pickle: bool = option(False, "Load a pickle or joblib file, which runs the code in it.")
+
+
+@with_flags()
 def import_model(
     file: Annotated[Path, Argument(metavar="FILE", help="A LIBSVM, LIBLINEAR, SVMlight or skops model.")],
     name: Annotated[str, Option("--name", metavar="NAME", help="The model that gets a new version.")],
-    format: Annotated[
-        str | None,
-        Option(
-            "--format",
-            metavar="FORMAT",
-            help="libsvm, liblinear, svmlight, skops or pickle. By default the content tells.",
-        ),
-    ] = None,
-    range: Annotated[
-        Path | None, Option("--range", metavar="FILE", help="The svm-scale file of the training rows.")
-    ] = None,
-    features: Annotated[
-        int | None, Option("--features", metavar="N", help="The width of a row, if more than the file shows.")
-    ] = None,
-    index_base: Annotated[
-        int | None,
-        Option(
-            "--index-base",
-            metavar="0|1",
-            help="The first feature's index. The default is 0 if it occurs, else 1.",
-        ),
-    ] = None,
-    task: Annotated[
-        str | None, Option("--task", metavar="classify|regress", help="For SVMlight, whose files do not say.")
-    ] = None,
-    positive: Annotated[
-        str | None,
-        Option("--positive", metavar="LABEL", help="The class that yes and the probability stand for."),
-    ] = None,
-    allow_pickle: Annotated[
-        bool, Option("--allow-pickle", help="Load a pickle or joblib file, which runs the code in it.")
-    ] = False,
+    options: ImportOptions,
     repo: RepoOption = DEFAULT_REPO,
     as_json: JsonOption = False,
 ) -> None:
@@ -51,15 +42,6 @@ def import_model(
     from svmcore.interop import importing
 
     publisher = Publisher(name, repo, as_json)
-    model = importing.import_model(
-        file,
-        format=format,
-        range=range,
-        features=features,
-        index_base=index_base,
-        task=task,
-        positive=positive,
-        allow_pickle=allow_pickle,
-    )
+    model = importing.import_model(file, **options.given())
     warn(*(model.spec.origin.notes if model.spec.origin else ()))
     publisher.publish(model, f"imported from {file}")

@@ -2,38 +2,25 @@
 
 from typing import Annotated
 
-import typer
+from typer import Option
 
-from svmserve.cli.common import (
-    DEFAULT_REPO,
-    JsonOption,
-    ModelArgument,
-    RepoOption,
-    load_stored,
-    print_json,
-    say,
-    timestamp,
-    warn,
-)
-from svmserve.cli.render.summary import print_summary, summary_json
+from svmserve.cli.common import DEFAULT_REPO, JsonOption, ModelArgument, RepoOption
+from svmserve.cli.printing import print_json, say, timestamp, warn
+from svmserve.cli.versions import load_stored
 
 
 def inspect(
     model: ModelArgument,
     labels: Annotated[
         list[str] | None,
-        typer.Option(
-            "--label", metavar="LABEL", help="Only this topic or class; give two classes for a pair."
-        ),
+        Option("--label", metavar="LABEL", help="Only this topic or class; give two classes for a pair."),
     ] = None,
     support_vectors: Annotated[
-        bool, typer.Option("--support-vectors", help="List every support vector, with its training row.")
+        bool, Option("--support-vectors", help="List every support vector, with its training row.")
     ] = False,
-    top: Annotated[
-        int, typer.Option("--top", metavar="N", help="How many violators and weights to show.")
-    ] = 10,
+    top: Annotated[int, Option("--top", metavar="N", help="How many violators and weights to show.")] = 10,
     confidence: Annotated[
-        float, typer.Option("--confidence", metavar="SHARE", help="Of the risk estimate: 1 - eta.")
+        float, Option("--confidence", metavar="SHARE", help="Of the risk estimate: 1 - eta.")
     ] = 0.95,
     repo: RepoOption = DEFAULT_REPO,
     as_json: JsonOption = False,
@@ -42,6 +29,7 @@ def inspect(
     stored = load_stored(repo, model)
     from svmcore.evaluation.diagnostics import diagnose, machine_numbers
     from svmserve.cli.render.diagnosis import diagnosis_json, print_diagnosis
+    from svmserve.cli.render.summary import print_summary, summary_json
 
     manifest, spec, training = stored.manifest, stored.model.spec, stored.model.spec.training
     chosen = machine_numbers(spec, labels or ())

@@ -4,16 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from svmcore.errors import SvmError
 from svmserve.cli.commands.rollouts import routing_json
-from svmserve.cli.common import (
-    DEFAULT_REPO,
-    JsonOption,
-    RepoOption,
-    note,
-    print_json,
-    print_table,
-    timestamp,
-    warn,
-)
+from svmserve.cli.common import DEFAULT_REPO, JsonOption, RepoOption
+from svmserve.cli.printing import note, print_json, print_table, timestamp, warn
 
 if TYPE_CHECKING:
     from svmcore.store.repository import Repository

@@ -14,20 +14,11 @@ from typer import Context, Option
 
 from svmcore.data.options import ReadOptions
 from svmcore.errors import InvalidFieldError
-from svmserve.cli.common import (
-    DEFAULT_REPO,
-    DataArgument,
-    JsonOption,
-    ModelArgument,
-    RepoOption,
-    TOption,
-    load_stored,
-    note,
-    print_json,
-    warn,
-)
+from svmserve.cli.common import DEFAULT_REPO, DataArgument, JsonOption, ModelArgument, RepoOption, TOption
 from svmserve.cli.flags.declared import flag, with_flags
 from svmserve.cli.flags.remote import CallOptions, refuse_without_server
+from svmserve.cli.printing import note, print_json, warn
+from svmserve.cli.versions import load_stored
 
 if TYPE_CHECKING:
     from svmcore.answers.explanation import Explanation
@@ -123,14 +114,8 @@ def predict(
         if output and kind:
             row_count = _write(output, kind, batches)
             if as_json:
-                print_json(
-                    {
-                        "name": version.name,
-                        "version": version.number,
-                        "rows": row_count,
-                        "output": str(output),
-                    }
-                )
+                written = {"rows": row_count, "output": str(output)}
+                print_json({"name": version.name, "version": version.number} | written)
             else:
                 note(f"Wrote {row_count:,} answers of {version.name}@{version.number} to {output}.")
         elif as_json:
@@ -249,10 +234,8 @@ def _reported(batches: Iterable[_Batch], data: str) -> Iterator["Answers"]:
 
     shown, empty = set[str](), True
     for answers, warnings in batches:
-        for warning in warnings:
-            if warning not in shown:
-                shown.add(warning)
-                warn(warning)
+        warn(*(one for one in dict.fromkeys(warnings) if one not in shown))
+        shown.update(warnings)
         empty = False
         yield answers
     if empty:

@@ -6,17 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Context, Option
 
 from svmcore.errors import InputError, InvalidFieldError
-from svmserve.cli.common import (
-    DEFAULT_REPO,
-    JsonOption,
-    RepoOption,
-    note,
-    print_json,
-    print_table,
-    say,
-    timestamp,
-    warn,
-)
+from svmserve.cli.common import DEFAULT_REPO, JsonOption, RepoOption
+from svmserve.cli.printing import note, print_json, print_table, say, timestamp, warn
 
 if TYPE_CHECKING:
     from svmcore.store.aliases import AliasFile, Change

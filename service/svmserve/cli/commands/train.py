@@ -4,17 +4,10 @@ from typing import Annotated
 
 from svmcore.data.options import ReadOptions
 from svmcore.training.options import TrainOptions
-from svmserve.cli.common import (
-    DEFAULT_REPO,
-    DataArgument,
-    JsonOption,
-    RepoOption,
-    WeightFileOption,
-    progress_bar,
-    warn,
-)
+from svmserve.cli.common import DEFAULT_REPO, DataArgument, JsonOption, RepoOption, WeightFileOption
 from svmserve.cli.flags.declared import flag, with_flags
-from svmserve.cli.publishing import Publisher
+from svmserve.cli.printing import progress_bar, warn
+from svmserve.cli.versions import Publisher
 
 _MOST_NEEDED = "name target task positive drop text kernel c class_weight tune max_error repo"
 

@@ -11,7 +11,7 @@ from svmcore.answers.tasks import LEARNS_CLASSES
 from svmcore.evaluation.diagnostics import Capacity, MachineDiagnosis, SupportVector, feature_space_dimension
 from svmcore.model.geometry import Geometry
 from svmcore.model.spec import ModelSpec
-from svmserve.cli.common import percent, print_fields, print_table, say
+from svmserve.cli.printing import percent, print_fields, print_table, say
 
 _MACHINES_SHOWN = 50
 _LARGEST_DIMENSION = 2**53  # Beyond this, JSON's numbers are not exact, and d no longer bounds anything.
@@ -88,18 +88,13 @@ def _geometry_fields(spec: ModelSpec, geometry: Geometry) -> dict[str, str]:
         f"of {mercer.rows} rows has eigenvalues from {mercer.smallest_eigenvalue:.3g} "
         f"to {mercer.largest_eigenvalue:.3g}"
     )
+    fields = {"Mercer check": check}
     if geometry.radius is None:
-        return {
-            "Mercer check": check,
-            "radius R": "none, and no VC or risk estimate: the kernel is indefinite",
-        }
+        return fields | {"radius R": "none, and no VC or risk estimate: the kernel is indefinite"}
     dimension = _dimension(spec)
     unbounded = "unknown" if spec.kernel.kind == "precomputed" else "infinite, or too large to matter"
-    return {
-        "Mercer check": check,
-        "radius R": f"{geometry.radius:.5g} in feature space, around {geometry.radius_rows:,} rows",
-        "dimension d": unbounded if dimension is None else _number(dimension),
-    }
+    fields["radius R"] = f"{geometry.radius:.5g} in feature space, around {geometry.radius_rows:,} rows"
+    return fields | {"dimension d": unbounded if dimension is None else _number(dimension)}
 
 
 def _estimates(capacity: Capacity | None) -> tuple[str, str]:

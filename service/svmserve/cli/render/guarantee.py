@@ -1,16 +1,12 @@
 """A model's guarantee, in plain words."""
 
-from typing import TYPE_CHECKING
-
 from svmcore.answers.tasks import ANSWERS_NO
-from svmserve.cli.common import print_table, say
-
-if TYPE_CHECKING:
-    from svmcore.model.guarantee import Certificate, Guarantee, Side
-    from svmcore.model.spec import ModelSpec
+from svmcore.model.guarantee import Certificate, Guarantee, Side
+from svmcore.model.spec import ModelSpec
+from svmserve.cli.printing import print_table, say
 
 
-def print_guarantee(spec: "ModelSpec") -> None:
+def print_guarantee(spec: ModelSpec) -> None:
     """Prints nothing for a model without one."""
     if (guarantee := spec.guarantee) is None:
         return
@@ -27,7 +23,7 @@ def print_guarantee(spec: "ModelSpec") -> None:
         _print_classes(guarantee.certificates[0])
 
 
-def _print_promise(answer: str, guarantee: "Guarantee", target: float | None, faultless: int | None) -> None:
+def _print_promise(answer: str, guarantee: Guarantee, target: float | None, faultless: int | None) -> None:
     if target is None:
         say(f"  The {answer} answers have no target: their bound stays at 0, and they carry no guarantee.")
         return
@@ -51,7 +47,7 @@ def _print_promise(answer: str, guarantee: "Guarantee", target: float | None, fa
         say(f"  At most {_stated(target)} {promise} (in the test, {_tested(sides[0], target)}).")
 
 
-def _print_classes(certificate: "Certificate") -> None:
+def _print_classes(certificate: Certificate) -> None:
     say(f"The model answered {certificate.coverage:.1%} of the test rows.")
     say(
         f"Always answering the commonest class would be right on {certificate.baseline_accuracy:.1%} of them."
@@ -65,7 +61,7 @@ def _print_classes(certificate: "Certificate") -> None:
     )
 
 
-def _print_topics(guarantee: "Guarantee") -> None:
+def _print_topics(guarantee: Guarantee) -> None:
     say("On the test rows; missed and unanswered are shares of the rows with the topic / without it:")
     lines = []
     for one in guarantee.certificates:
@@ -88,7 +84,7 @@ def _print_topics(guarantee: "Guarantee") -> None:
     )
 
 
-def _tested(side: "Side | None", target: float | None) -> str:
+def _tested(side: Side | None, target: float | None) -> str:
     if side is not None and (side.certified or target is None):
         return f"{side.wrong:,} of {side.answered:,}"
     return f"needs about {side.rows_needed:,} test rows" if side and side.rows_needed else "out of reach"

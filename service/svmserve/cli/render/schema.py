@@ -2,19 +2,16 @@
 
 from collections import Counter
 from datetime import date, timedelta
-from typing import TYPE_CHECKING
 
 from svmcore.base.messages import listed
-from svmserve.cli.common import print_table, say
-
-if TYPE_CHECKING:
-    from svmcore.features.schema import AnyField, Schema
+from svmcore.features.schema import AnyField, Schema
+from svmserve.cli.printing import print_table, say
 
 _SHOWN_FIELDS = 25
 _DATE_ORDERS = {"dmy": "day first", "mdy": "month first"}
 
 
-def schema_json(schema: "Schema") -> dict[str, object]:
+def schema_json(schema: Schema) -> dict[str, object]:
     """Without the vocabularies and the rare categories, which the manifest holds."""
     described = schema.model_dump(mode="json", exclude={"fields": {"__all__": {"words", "idf", "pooled"}}})
     for field, shown in zip(schema.fields, described["fields"], strict=True):
@@ -22,7 +19,7 @@ def schema_json(schema: "Schema") -> dict[str, object]:
     return described
 
 
-def print_schema(schema: "Schema") -> None:
+def print_schema(schema: Schema) -> None:
     """Of a wide table, the numeric fields are the first to be left out, as the least surprising."""
     shown = schema.fields
     if len(shown) > _SHOWN_FIELDS:
@@ -37,7 +34,7 @@ def print_schema(schema: "Schema") -> None:
         say(f"These are {len(shown)} of {len(schema.fields):,} columns ({counted}); --json has them all.")
 
 
-def _details(field: "AnyField") -> list[str]:
+def _details(field: AnyField) -> list[str]:
     if field.kind == "text":
         return ["tf-idf of its words"]
     if field.kind == "numeric":

@@ -1,19 +1,13 @@
 """How `train` and `inspect` show what tuning found."""
 
-from typing import TYPE_CHECKING
-
-from svmserve.cli.common import print_table, say
-
-if TYPE_CHECKING:
-    from svmcore.model.search import Search
+from svmcore.model.search import ERROR_METRICS, Search
+from svmserve.cli.printing import print_table, say
 
 _SHOWN_CELLS = 5
 
 
-def print_search(search: "Search") -> None:
+def print_search(search: Search) -> None:
     """The winner and its closest rivals. The JSON summary has every cell."""
-    from svmcore.model.search import ERROR_METRICS
-
     winner = search.winner
     if winner is None:
         say("The search ran out of time before it had scored a setting, so none was compared.")

@@ -4,18 +4,16 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from svmcore.answers.decisions import Bounds
 from svmcore.answers.tasks import ANSWERS_NO
-from svmserve.cli.common import percent, print_fields, print_table, say
+from svmcore.kernels.text import kernel_text
+from svmcore.model.model import Model
+from svmcore.model.spec import ModelSpec, TrainingRecord
+from svmserve.cli.printing import percent, print_fields, print_table, say
 from svmserve.cli.render.guarantee import print_guarantee
 from svmserve.cli.render.schema import print_schema, schema_json
 from svmserve.cli.render.search import print_search
-
-if TYPE_CHECKING:
-    from svmcore.answers.decisions import Bounds
-    from svmcore.model.model import Model
-    from svmcore.model.spec import ModelSpec, TrainingRecord
 
 _SHOWN_CLASSES = 6
 _POLICIES = {
@@ -25,7 +23,7 @@ _POLICIES = {
 }
 
 
-def summary_json(name: str, version: int, model: "Model") -> dict[str, object]:
+def summary_json(name: str, version: int, model: Model) -> dict[str, object]:
     spec = model.spec
     training = spec.training.model_dump(mode="json") if spec.training else {}
     if training.get("objective") is None:
@@ -49,9 +47,7 @@ def summary_json(name: str, version: int, model: "Model") -> dict[str, object]:
     }
 
 
-def print_summary(model: "Model", *, task_inferred: bool = False) -> None:
-    from svmcore.kernels.text import kernel_text
-
+def print_summary(model: Model, *, task_inferred: bool = False) -> None:
     spec, training = model.spec, model.spec.training
     schema = spec.input.table
     origin = f"from {len(schema.fields):,} columns" if schema else f"numbered from {spec.input.index_base}"
@@ -97,7 +93,7 @@ def print_summary(model: "Model", *, task_inferred: bool = False) -> None:
         say(f"With t = 0 this model all but never abstains. Set --t when you train or predict{certify}.")
 
 
-def describe_bounds(bounds: Sequence["Bounds"]) -> str:
+def describe_bounds(bounds: Sequence[Bounds]) -> str:
     """One pair of bounds, or each topic's. Empty for none."""
     if len(set(bounds)) != 1:
         return "each topic has its own bounds" if bounds else ""
@@ -106,11 +102,11 @@ def describe_bounds(bounds: Sequence["Bounds"]) -> str:
     return ", ".join([*answers, "otherwise don't know" if answers else "always don't know"])
 
 
-def _policy(spec: "ModelSpec") -> str:
+def _policy(spec: ModelSpec) -> str:
     return spec.unfamiliar.policy if spec.unfamiliar else "ignore"
 
 
-def _classes(spec: "ModelSpec") -> str:
+def _classes(spec: ModelSpec) -> str:
     if spec.task == "one-class":
         return "1 for an inlier, -1 for an outlier"
     rows = spec.training.class_rows if spec.training else {}
@@ -125,7 +121,7 @@ def _classes(spec: "ModelSpec") -> str:
     return f"{len(spec.classes):,} in all: {text}, ..." if many else text
 
 
-def _fit_fields(training: "TrainingRecord") -> dict[str, str | None]:
+def _fit_fields(training: TrainingRecord) -> dict[str, str | None]:
     given = {"C": training.c, "nu": training.nu, "epsilon": training.epsilon}
     parameters = [f"{name} = {value:g}" for name, value in given.items() if value is not None]
     costs = [f"{label} = {cost:.4g}" for label, cost in (training.class_weights or {}).items() if cost != 1.0]
@@ -139,7 +135,7 @@ def _fit_fields(training: "TrainingRecord") -> dict[str, str | None]:
     }
 
 
-def _answer_fields(spec: "ModelSpec") -> dict[str, str]:
+def _answer_fields(spec: ModelSpec) -> dict[str, str]:
     if spec.task == "regression":
         return {"intervals": f"{100 * spec.intervals.level:g}%" if spec.intervals else "none"}
     kinds = Counter(curve.kind for curve in spec.calibration or (spec.voting.curves if spec.voting else ()))

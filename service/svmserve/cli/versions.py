@@ -1,12 +1,21 @@
-"""How `train`, `calibrate` and `import` end: with a new version, and what they say about it."""
+"""The version that a command loads, or the one that it publishes and what it says about that."""
 
 from typing import TYPE_CHECKING
 
-from svmserve.cli.common import print_json, say, warn
-from svmserve.cli.render.summary import print_summary, summary_json
+from svmserve.cli.printing import print_json, say, warn
 
 if TYPE_CHECKING:
     from svmcore.model.model import Model
+    from svmcore.store.repository import StoredModel
+
+
+def load_stored(repo: str, model: str) -> "StoredModel":
+    """The version that a MODEL argument means."""
+    from svmcore.store.reference import ModelRef
+    from svmcore.store.repository import Repository
+
+    repository, ref = Repository(repo), ModelRef.parse(model)
+    return repository.load(ref.name, repository.resolve(ref))
 
 
 class Publisher:
@@ -25,6 +34,7 @@ class Publisher:
         """origin: where the model came from, for people. keys: the same, for JSON."""
         from svmcore import api
         from svmcore.store.reference import DEFAULT_ALIAS
+        from svmserve.cli.render.summary import print_summary, summary_json
 
         name, stable = self._name, self._stable
         version = api.publish(model, name, self._repo, warn=warn)

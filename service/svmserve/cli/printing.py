@@ -1,0 +1,95 @@
+"""Results, notes and progress, printed so that users' text stays plain text."""
+
+import json
+import sys
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from svmcore.base.messages import printable
+from svmcore.base.progress import Progress
+
+PROGRESS_LINE_SECONDS = 10.0
+
+
+def say(line: str = "") -> None:
+    """Print one line of a result to standard output."""
+    print(printable(line), flush=True)
+
+
+def note(line: str) -> None:
+    """Print one line to standard error."""
+    print(printable(line), file=sys.stderr, flush=True)
+
+
+def warn(*messages: str) -> None:
+    for message in messages:
+        note(f"warning: {message}")
+
+
+def print_json(value: Mapping[str, object]) -> None:
+    print(json.dumps(value, allow_nan=False), flush=True)
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    """Print names and values in two columns."""
+    width = max(map(len, fields))
+    for name, value in fields.items():
+        say(f"{name:<{width}}  {value}")
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print aligned columns. No cell is wrapped or cut, so that the lines suit grep."""
+    from rich.cells import cell_len
+
+    lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        say("  ".join(cells).rstrip())
+
+
+def percent(share: float | None) -> str:
+    """A share from 0 to 1 for people; the share of no rows is a dash."""
+    return "-" if share is None else f"{share:.3%}"
+
+
+def timestamp(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def _progress_lines() -> Progress:
+    began = last = time.monotonic()
+
+    def report(stage: str, share: float) -> None:
+        nonlocal last
+        if (now := time.monotonic()) - last >= PROGRESS_LINE_SECONDS:
+            last = now
+            note(f"{stage}: {share:.0%} after {now - began:.0f} s")
+
+    return report
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A `Progress` that draws a bar on standard error, which leaves no trace; or lines, if that is a log."""
+    if not sys.stderr.isatty():
+        yield _progress_lines()
+        return
+    from rich import progress
+    from rich.console import Console
+
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+    ) as bar:
+        task = bar.add_task("starting", total=1.0)
+        # A task that reaches its total stops its clock for good, and another stage may follow.
+        yield lambda stage, share: bar.update(task, description=printable(stage), completed=min(share, 0.999))
