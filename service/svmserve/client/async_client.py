@@ -14,10 +14,11 @@ from svmserve.client.base import BaseClient, check_batches, of_batch
 from svmserve.client.calls import ExplainOptions, PredictOptions
 from svmserve.client.channel import open_channel
 from svmserve.client.rows import count_rows
-from svmserve.client.steps import Done, Pause, Plan, Result, Send, advance, too_late
+from svmserve.client.steps import Done, Pause, Plan, Result, Send, advance
 from svmserve.v1 import prediction_pb2 as pb
 from svmserve.v1.prediction_pb2_grpc import PredictionServiceStub
 from svmserve.wire.answers import ServedPrediction
+from svmserve.wire.errors import too_late
 
 Batches: TypeAlias = AsyncIterable[Any] | Iterable[Any]
 

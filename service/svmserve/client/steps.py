@@ -14,7 +14,7 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 from google.protobuf.message import Message
 
 from svmcore.errors import InvalidFieldError, RepositoryError, SvmError
-from svmserve.wire.errors import BusyError, DeadlineError, UnavailableError
+from svmserve.wire.errors import BusyError, UnavailableError, too_late
 
 Result = TypeVar("Result")
 
@@ -57,10 +57,6 @@ def checked_timeout(timeout: float) -> float:
     if not (isinstance(timeout, Real) and timeout > 0):  # NaN fails this too.
         raise InvalidFieldError("timeout", f"got {timeout!r}", "use seconds above 0, or inf for no deadline")
     return float(timeout)
-
-
-def too_late(address: str) -> DeadlineError:
-    return DeadlineError(f"the server at {address} did not answer in time; allow more, or send fewer rows")
 
 
 class Budget:

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
+from svmcore.base.messages import printable
+
 _STANDARD = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime"}
 _BARE = re.compile(r"[\w.:/@+-]+", re.ASCII)
 
@@ -46,7 +48,7 @@ class _Formatter(logging.Formatter):
             return json.dumps(event | extra | event, default=str)  # Ours come first, and cannot be replaced.
         fields = "".join(f" {key}={_quoted(value)}" for key, value in extra.items())
         head = f"{time} {record.levelname} [{record.process}] {message}{fields}"
-        return "\n    ".join(map(_escaped, (head, *trace.splitlines())))
+        return "\n    ".join(map(printable, (head, *trace.splitlines())))
 
 
 def _frames(error: BaseException | None) -> Iterator[str]:
@@ -62,7 +64,3 @@ def _frames(error: BaseException | None) -> Iterator[str]:
 def _quoted(value: Any) -> str:
     text = str(value)
     return text if _BARE.fullmatch(text) else json.dumps(text, ensure_ascii=False)
-
-
-def _escaped(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,6 +1,7 @@
 """What Prometheus sees. Only the event loop touches it, so our own counts need no lock."""
 
 from collections.abc import Iterator
+from functools import partial
 from time import monotonic
 
 import numpy as np
@@ -21,6 +22,7 @@ SCORE_BUCKETS = (-8, -4, -2, -1.5, -1, -0.75, -0.5, -0.25, 0, 0.25, 0.5, 0.75, 1
 REASON_CODES = ("unseen_category", "out_of_range", "no_known_word", "missing_value", "far_from_support")
 PREDICT_METHOD = "Predict"
 
+_VERSION = ("model", "version")
 _SCORE_BUCKET_LABELS = (*(str(float(bound)) for bound in SCORE_BUCKETS[:-1]), "+Inf")
 _MOST_PENDING_ROWS = 512
 _LINGER_SECONDS = 600.0  # An unloaded version's series stay this long, so that their last counts are scraped.
@@ -98,47 +100,38 @@ class Metrics:
 
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
-        self._requests = Counter(
+        counter, gauge = partial(Counter, registry=registry), partial(Gauge, registry=registry)
+        self._requests = counter(
             "svmserve_requests_total",
             "Calls, and messages of streams, by gRPC status.",
-            ["model", "version", "method", "code"],
-            registry=registry,
+            [*_VERSION, "method", "code"],
         )
         self._durations = Histogram(
             "svmserve_request_duration_seconds",
             "Time from a request's arrival in the handler to its encoded answer.",
-            ["model", "version", "method"],
+            [*_VERSION, "method"],
             buckets=DURATION_BUCKETS,
             registry=registry,
         )
-        self._info = Gauge(
-            "svmserve_model_info",
-            "1 for each version that is loaded.",
-            ["model", "version", "task", "kernel"],
-            registry=registry,
+        self._info = gauge(
+            "svmserve_model_info", "1 for each version that is loaded.", [*_VERSION, "task", "kernel"]
         )
-        self._load_failures = Counter(
-            "svmserve_model_load_failures_total",
-            "Failed attempts to load a version.",
-            ["model", "version"],
-            registry=registry,
+        self._load_failures = counter(
+            "svmserve_model_load_failures_total", "Failed attempts to load a version.", _VERSION
         )
-        self._refusals = Counter(
-            "svmserve_refusals_total",
-            "Calls refused as too large, or while busy.",
-            ["reason"],
-            registry=registry,
+        self._refusals = counter(
+            "svmserve_refusals_total", "Calls refused as too large, or while busy.", ["reason"]
         )
         for reason in ("busy", "too_large"):
             self._refusals.labels(reason)
-        self.queued_seconds = Gauge(
-            "svmserve_queued_seconds", "The expected time of the work that is waiting.", registry=registry
+        self.queued_seconds = gauge(
+            "svmserve_queued_seconds", "The expected time of the work that is waiting."
         )
-        self.open_streams = Gauge("svmserve_open_streams", "Open PredictStream calls.", registry=registry)
-        self.repository_up = Gauge(
-            "svmserve_repository_up", "1 if the last look at the repository succeeded.", registry=registry
+        self.open_streams = gauge("svmserve_open_streams", "Open PredictStream calls.")
+        self.repository_up = gauge(
+            "svmserve_repository_up", "1 if the last look at the repository succeeded."
         )
-        Gauge("svmserve_workers", "Processes that serve.", registry=registry).set(1)
+        gauge("svmserve_workers", "Processes that serve.").set(1)
         self._versions: dict[tuple[str, str], VersionMetrics] = {}
         self._unloaded_at: dict[tuple[str, str], float] = {}
         self.unresolved = VersionMetrics(self._requests, self._durations, "", "")
@@ -178,20 +171,12 @@ class Metrics:
 
     def collect(self) -> Iterator[Metric]:
         """The answers' counts; the registry calls this at each scrape."""
-        decisions = CounterMetricFamily(
-            "svmserve_decisions_total",
-            "Rows, or row-topic pairs, by decision.",
-            labels=["model", "version", "decision"],
+        decisions = _counts("decisions", "Rows, or row-topic pairs, by decision.", "decision")
+        unfamiliar = _counts(
+            "unfamiliar_rows", "Rows that are unlike the training rows, by reason.", "reason"
         )
-        unfamiliar = CounterMetricFamily(
-            "svmserve_unfamiliar_rows_total",
-            "Rows that are unlike the training rows, by reason.",
-            labels=["model", "version", "reason"],
-        )
-        extra_fields = CounterMetricFamily(
-            "svmserve_extra_fields_total",
-            "Fields of records that were ignored, since the model does not take them.",
-            labels=["model", "version"],
+        extra_fields = _counts(
+            "extra_fields", "Fields of records that were ignored, since the model does not take them."
         )
         # Sample by sample, since the library leaves out the count and sum when a bucket is negative.
         scores = Metric("svmserve_score", "Scores of the rows, or row-topic pairs, answered.", "histogram")
@@ -209,3 +194,7 @@ class Metrics:
             scores.add_sample("svmserve_score_count", labels, totals[-1])
             scores.add_sample("svmserve_score_sum", labels, answers.score_sum)
         yield from (decisions, unfamiliar, extra_fields, scores)
+
+
+def _counts(name: str, text: str, *labels: str) -> CounterMetricFamily:
+    return CounterMetricFamily(f"svmserve_{name}_total", text, labels=[*_VERSION, *labels])

@@ -141,10 +141,12 @@ def decode_error(failed: grpc.RpcError | pb.Error, address: str) -> SvmError:
     if code is StatusCode.CANCELLED:  # What gRPC does to a call that arrives as the port closes.
         return UnavailableError(f"the server at {address} stopped before it answered; call again", code)
     if code is StatusCode.DEADLINE_EXCEEDED:
-        return DeadlineError(
-            f"the server at {address} did not answer in time; allow more, or send fewer rows"
-        )
+        return too_late(address)
     return ServerError(f"the call to {address} failed with {code.name}: {message}", code)
+
+
+def too_late(address: str) -> DeadlineError:
+    return DeadlineError(f"the server at {address} did not answer in time; allow more, or send fewer rows")
 
 
 def shortened(text: str) -> str:

@@ -12,7 +12,7 @@ from svmcore.rows.table import Table
 from svmserve.v1 import prediction_pb2 as pb
 from svmserve.wire.records import Batch, decode_records, encode_records, records_of
 
-MAX_REQUEST_ID_LENGTH = 256
+_MAX_KEY_LENGTH = 256
 _PIECE = 16_384
 _DOUBLE, _FLOAT = np.dtype("<f8"), np.dtype("<f4")
 
@@ -43,12 +43,11 @@ def encode_request(model: str, rows: Sendable, override: Override | None = None)
     return request
 
 
-def decode_request_id(request: RowsRequest) -> str:
-    request_id = request.request_id
-    if len(request_id) > MAX_REQUEST_ID_LENGTH:
-        cure = f"use at most {MAX_REQUEST_ID_LENGTH}"
-        raise InvalidFieldError("request_id", f"got {len(request_id)} characters", cure)
-    return request_id
+def checked_key(text: str, field: str) -> str:
+    """A request id or a routing key."""
+    if len(text) > _MAX_KEY_LENGTH:
+        raise InvalidFieldError(field, f"got {len(text)} characters", f"use at most {_MAX_KEY_LENGTH}")
+    return text
 
 
 def decode_override(request: pb.PredictRequest) -> Override | None:
@@ -111,11 +110,7 @@ def _decode_sparse(sparse: pb.SparseRows) -> Csr:
     indptr, indices, values = sparse.indptr, sparse.indices, sparse.values
     if len(indptr) < 2:
         raise InvalidFieldError("sparse.indptr", "it holds no rows", "give rows + 1 offsets, starting at 0")
-    return checked_csr(
-        _array(indptr, np.int32),
-        _array(indices, np.int32),
-        _array(values, np.float64),
-    )
+    return checked_csr(_array(indptr, np.int32), _array(indices, np.int32), _array(values, np.float64))
 
 
 def _array(repeated: Sequence[float], dtype: type[np.generic]) -> Array:

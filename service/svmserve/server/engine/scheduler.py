@@ -18,6 +18,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, TypeVar
 
+from svmserve.server.blocking import fulfil
 from svmserve.wire.errors import BusyError, DeadlineError
 
 Result = TypeVar("Result")
@@ -100,11 +101,7 @@ class Scheduler:
         with self._lock:
             self._turn = 1 - self._turn if self._lanes[1 - self._turn].steps else self._turn
             _, future, step = heapq.heappop(self._lanes[self._turn].steps)
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(step())
-            except Exception as error:
-                future.set_exception(error)
+        fulfil(future, step)
 
 
 class Ticket:

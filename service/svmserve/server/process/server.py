@@ -112,9 +112,8 @@ class Server:
         log.info(
             "stopping: calls in flight have %g s to finish", settings.drain_seconds + settings.grace_seconds
         )
-        await asyncio.sleep(
-            settings.drain_seconds
-        )  # A load balancer needs time to see that we are not ready.
+        # A load balancer needs time to see that we are not ready.
+        await asyncio.sleep(settings.drain_seconds)
         predictor.closing_at = monotonic() + _STREAM_GRACE_SHARE * settings.grace_seconds
 
     async def _predictor(self, stack: AsyncExitStack) -> Predictor:

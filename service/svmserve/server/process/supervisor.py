@@ -99,17 +99,13 @@ class _Supervisor:
             requests=requests,
             replaces=replaces,
         )
-        process = multiprocessing.get_context("spawn").Process(
-            target=_work, args=(assignment,)
-        )  # gRPC cannot fork.
+        # Spawned, since gRPC cannot fork.
+        process = multiprocessing.get_context("spawn").Process(target=_work, args=(assignment,))
         with orders, requests:
             process.start()
         log.info("started a worker", extra={"worker_pid": process.pid})
-        to_worker, from_worker, started = (
-            await Connection.open(our_orders),
-            await Connection.open(our_requests),
-            False,
-        )
+        to_worker, from_worker = await Connection.open(our_orders), await Connection.open(our_requests)
+        started = False
 
         async def respond(request: str) -> bytes | None:
             nonlocal started

@@ -12,7 +12,7 @@ from time import monotonic
 
 from prometheus_client import Gauge
 
-from svmcore.errors import InvalidFieldError, RepositoryError
+from svmcore.errors import RepositoryError
 from svmcore.store.reference import ModelRef
 from svmserve.server.blocking import in_daemon_thread
 from svmserve.server.metrics import Metrics
@@ -22,10 +22,9 @@ from svmserve.server.registry.sources import Found, source_of
 from svmserve.server.registry.versions import ModelVersions
 from svmserve.server.settings import Settings
 from svmserve.wire.errors import BusyError
+from svmserve.wire.requests import checked_key
 
 log = logging.getLogger(__name__)
-
-MAX_ROUTING_KEY_LENGTH = 256
 
 # Deleting or restoring a tree goes file by file, and for a while looks like pruning or like having no
 # aliases. So an absence is believed only once nothing else has gone, or come back, for this long.
@@ -86,9 +85,8 @@ class Models:
 
     def route(self, model: str, key: str | None) -> Route | None:
         """None if it is not loaded. A `key` of "" is split at random; None avoids the canary and shadow."""
-        if key and len(key) > MAX_ROUTING_KEY_LENGTH:
-            cure = f"use at most {MAX_ROUTING_KEY_LENGTH}"
-            raise InvalidFieldError("routing_key", f"got {len(key)} characters", cure)
+        if key:
+            checked_key(key, "routing_key")
         if model in self._demanded:
             self._demanded.move_to_end(model)
         return self.catalog.route(model, key)

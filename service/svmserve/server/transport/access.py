@@ -54,12 +54,10 @@ class Access:
         if self._tokens and not self._certificates:
             log.warning("tokens travel in clear text; give --tls-cert, unless a proxy provides TLS")
         async with asyncio.TaskGroup() as tasks:
-            if self._certificates:
-                tasks.create_task(
-                    _follow(self._certificates.refresh, "certificates", "the old ones stay in use")
-                )
-            if self._tokens:
-                tasks.create_task(_follow(self._tokens.refresh, "tokens", "only those that it holds get in"))
+            if certificates := self._certificates:
+                tasks.create_task(_follow(certificates.refresh, "certificates", "the old ones stay in use"))
+            if tokens := self._tokens:
+                tasks.create_task(_follow(tokens.refresh, "tokens", "only those that it holds get in"))
 
 
 class _Tokens:

@@ -15,8 +15,7 @@ from svmcore.errors import InvalidFieldError, InvalidRowError
 from svmcore.model.spec import InputSpec
 from svmcore.rows.cells import is_unicode, read_column, sent_cell
 from svmcore.rows.labels import is_number
-from svmserve.v1 import prediction_pb2 as pb
-from svmserve.wire.requests import decode_request_id
+from svmserve.wire.requests import checked_key
 
 PIECE = 8192
 """Long lists are converted this many values at a time, between which the event loop can have the GIL."""
@@ -38,7 +37,7 @@ def text_of(value: Any, field: str) -> str:
 
 
 def request_id_of(value: Any, field: str) -> str:
-    return decode_request_id(pb.PredictRequest(request_id=text_of(value, field)))
+    return checked_key(text_of(value, field), "request_id")
 
 
 def override_of(settings: Mapping[str, Any]) -> Override | None:

@@ -18,7 +18,7 @@ from svmserve.v1 import prediction_pb2 as pb
 from svmserve.wire.answers import encode_response
 from svmserve.wire.errors import BusyError, DrainingError, Failure, UnauthenticatedError
 from svmserve.wire.explanations import encode_explanation
-from svmserve.wire.requests import RowsRequest, count_rows, decode_override, decode_request_id, decode_rows
+from svmserve.wire.requests import RowsRequest, checked_key, count_rows, decode_override, decode_rows
 
 SERVICE_NAME: str = pb.DESCRIPTOR.services_by_name["PredictionService"].full_name
 _STREAM_METHOD = "PredictStream"
@@ -41,7 +41,7 @@ class PredictionService:
         return grpc.method_handlers_generic_handler(SERVICE_NAME, methods)
 
     async def _predict(self, call: Call, request: pb.PredictRequest, size: int) -> pb.PredictResponse:
-        call.request_id = request_id = decode_request_id(request)
+        call.request_id = request_id = checked_key(request.request_id, "request_id")
         stored = await call.resolve(request.model, request.routing_key)
         return await call.predict(
             self._payload(request, size, stored),
@@ -84,7 +84,7 @@ class PredictionService:
         return pb.PredictStreamResponse(response=response, request_id=call.request_id)
 
     async def _explain(self, call: Call, request: pb.ExplainRequest, size: int) -> pb.ExplainResponse:
-        call.request_id = request_id = decode_request_id(request)
+        call.request_id = request_id = checked_key(request.request_id, "request_id")
         stored = await call.resolve(request.model, request.routing_key)
 
         def encode(explanations: list[Explanation]) -> pb.ExplainResponse:

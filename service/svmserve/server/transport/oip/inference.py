@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 from svmcore import __version__
@@ -119,9 +120,5 @@ def _payload(request: InferRequest, spec: InputSpec, max_text_length: int) -> Pa
         decode = partial(signature.decode_matrix, first, spec)
         return Payload(row_count, request.byte_count, not request.packed, decode)
     names = spec.table.names if spec.table else ()
-    return Payload(
-        first.shape[0],
-        request.byte_count,
-        True,
-        lambda: signature.decode_fields([first, *request.inputs], names, max_text_length),
-    )
+    decode = partial(signature.decode_fields, chain([first], request.inputs), names, max_text_length)
+    return Payload(first.shape[0], request.byte_count, True, decode)

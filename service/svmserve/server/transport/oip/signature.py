@@ -1,7 +1,7 @@
 """How a model's rows and answers map to named tensors."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -78,8 +78,9 @@ def decode_matrix(tensor: Tensor, spec: InputSpec) -> Batch:
     return Batch(tensor.numbers().reshape(-1, spec.column_count))
 
 
-def decode_fields(tensors: Sequence[Tensor], names: Sequence[str], max_text_length: int) -> Batch:
+def decode_fields(inputs: Iterable[Tensor], names: Sequence[str], max_text_length: int) -> Batch:
     """Tensors that are no field of the model are counted, and not read."""
+    tensors = list(inputs)
     row_count = tensors[0].shape[0]
     by_name: dict[str, Tensor] = {}
     for tensor in tensors:
