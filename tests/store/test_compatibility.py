@@ -15,6 +15,11 @@ def table(*fields, **options):
     return {"input": InputSpec(feature_count=schema.width, scale="none", table=schema)}
 
 
+def spelled(**spelling):
+    schema = Schema(fields=[NumericField(name="a", fill=0, **spelling)])
+    return {"input": InputSpec(feature_count=1, scale="none", table=schema)}
+
+
 def matrix(width, index_base=1):
     return {"input": InputSpec(feature_count=width, index_base=index_base, scale="none")}
 
@@ -31,6 +36,10 @@ def matrix(width, index_base=1):
         (table("a", "b"), table("a"), "from 2 to 1"),
         (table("a", "b"), matrix(2), "no longer takes records"),
         (table("a", missing=("-200",)), table("a"), "'-200' as missing"),
+        (spelled(decimal=","), spelled(decimal="."), "decimal mark of 'a'"),
+        (spelled(decimal=","), spelled(), "decimal mark of 'a'"),
+        (spelled(decimal="."), spelled(), None),
+        (spelled(unit="$"), spelled(unit="€"), "from $ to €"),
         (matrix(2), table("a", "B"), "no longer takes dense"),
         (matrix(3), matrix(4), "from 3 to 4"),
         (matrix(3), matrix(3, 0), "index base"),

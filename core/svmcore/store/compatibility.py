@@ -34,6 +34,11 @@ def _of_records(old: Schema | None, new: Schema | None) -> Iterator[str]:
             yield f"the field {name!r} changes from {was.kind} to {field.kind}"
         elif was.kind == "date" and field.kind == "date" and was.order not in (None, field.order):
             yield f"the dates of {name!r} are no longer read as {was.order}"
+        elif was.kind == "numeric" and field.kind == "numeric":
+            if was.decimal and was.decimal != field.decimal and "," in (was.decimal, field.decimal):
+                yield f"the decimal mark of {name!r} is no longer {was.decimal!r}"
+            if was.unit and field.unit not in ("", was.unit):
+                yield f"the unit of {name!r} changes from {was.unit} to {field.unit}"
     if added:
         yield f"it requires new fields: {listed(added)}"
     if lost := [mark for mark in old.missing if mark not in new.missing]:
