@@ -86,7 +86,8 @@ def test_every_public_name_resolves():
 def test_a_table_in_any_form_trains_and_predicts_as_its_file(form, from_file):
     (wanted, path), data = from_file, FORMS[form](COLUMNS)
     model = svmcore.train(data, target="fate")
-    assert model.spec.input == wanted.spec.input
+    unspelled = {"table": {"fields": {"__all__": {"decimal"}}}}  # Typed numbers show no decimal mark.
+    assert model.spec.input.model_dump(exclude=unspelled) == wanted.spec.input.model_dump(exclude=unspelled)
     assert_allclose(model.predict(data).scores, wanted.predict(COLUMNS).scores, atol=1e-9)
     assert svmcore.evaluate(model, data).accuracy == svmcore.evaluate(wanted, path).accuracy > 0.7
 

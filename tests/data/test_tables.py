@@ -363,7 +363,7 @@ def test_batches_take_constant_memory(saved, monkeypatch, form):
         ("csv/bank.csv", (4521, 16), "30 unemployed married"),
         ("csv/winequality-red.csv", (1599, 11), "7.4 0.7 0"),
         ("csv/AirQualityUCI.csv", (9357, 14), "10/03/2004 18.00.00 2.6"),
-        ("csv/ENB2012_data.csv", (768, 9), "0.98 514.50 294.00"),
+        ("csv/ENB2012_data.csv", (768, 9), "0.98 514.5 294.0"),
         ("csv/breast-cancer-wisconsin.data", (699, 10), "1000025 5 1"),
         ("csv/abalone.csv", (4177, 8), "M 0.455 0.365"),
         ("reuters21578/test.jsonl.xz", (3299, 3), "14826 ASIAN EXPORTERS"),

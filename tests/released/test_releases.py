@@ -23,6 +23,13 @@ def _no_settings_from_the_shell():
         yield
 
 
+# Wrong results, each with the question that the release answered rightly. In memory, it took SPAM for no Spam.
+CORRECTED = {
+    ("evaluate", name): f"{name}, in a file"
+    for name in ("spam: spellings of labels", "spam-cased: spellings of labels")
+}
+
+
 @pytest.fixture(scope="module", params=sorted(path.name for path in HERE.glob("v[0-9]*")))
 def release(request):
     return HERE / request.param
@@ -62,6 +69,8 @@ def assert_same_answers(release, way, server=None):
         if way in ways
     ]
     assert cases
+    by_name = {case["name"]: then for case, then in cases}
+    cases = [(case, by_name.get(CORRECTED.get((way, case["name"])), then)) for case, then in cases]
     assert_none(
         [
             difference

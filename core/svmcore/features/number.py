@@ -22,7 +22,7 @@ class NumberEncoder:
     def __call__(self, cell: Any) -> Encoded:
         value = self._value(cell)
         if value is None and self._field.required:
-            raise CellError("it is missing", "give a number, since this imported model cannot fill it in")
+            raise CellError("it has no value", "give a number, since this imported model cannot fill it in")
         return self._absent if value is None else ((self._start,), (value,), "")
 
     def at_once(self, cells: Cells) -> tuple[tuple[Array, Array, Array], list[int]]:

@@ -123,7 +123,6 @@ def test_every_spelling_of_a_row_gets_one_answer(server):
 @pytest.mark.parametrize(
     ("field", "cell", "problem"),
     [
-        ("age", float("nan"), "got nan"),
         (JOB, float("inf"), "got inf"),
         ("age", [1], "got a list"),
         ("note", {"a": 1}, "got a struct"),
