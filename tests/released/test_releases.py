@@ -23,7 +23,7 @@ def _no_settings_from_the_shell():
         yield
 
 
-# Wrong results, each with the question that the release answered rightly. In memory, it took SPAM for no Spam.
+# Wrong results, each with a question that the release got right. In memory, it took SPAM for no Spam.
 CORRECTED = {
     ("evaluate", name): f"{name}, in a file"
     for name in ("spam: spellings of labels", "spam-cased: spellings of labels")

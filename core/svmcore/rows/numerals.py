@@ -123,17 +123,17 @@ def plain_floats(cells: Cells, mark: str) -> FloatArray | None:
     """The column at once, if it holds only finite numbers, bare or with this decimal mark, and blanks."""
     try:
         if not isinstance(cells, np.ndarray):
-            if (kinds := set(map(type, cells))) == {str}:
+            if cells and type(cells[0]) is str:
                 if (lines := "\n".join(cells)).encode().translate(None, _PLAIN_BYTES + mark.encode()):
                     return None
                 texts = cells if mark == "." else (cell.replace(mark, ".") for cell in cells)
-                blanks = "\n\n" in f"\n{lines}\n"
-                cells = list(map(float, (text or "nan" for text in texts) if blanks else texts))
-            elif not kinds <= {float, int, type(None)}:
+                blanks = "\n\n" in lines or "" in (cells[0], cells[-1])
+                cells = np.fromiter(map(float, (text or "nan" for text in texts) if blanks else texts), float)
+            elif not set(map(type, cells)) <= {float, int, type(None)}:
                 return None
         elif cells.dtype.kind not in "fiu":
             return None
         values = np.asarray(cells, np.float64)
-    except (ValueError, OverflowError):
+    except (ValueError, OverflowError, TypeError):
         return None
     return None if np.isinf(values).any() else values

@@ -63,6 +63,11 @@ def mostly_numerals(cells: Cells, marks: Marks) -> bool:
     return words <= _MOST_WORDS * min(len(cells), _SAMPLE)
 
 
+def proved_marks(cells: Cells) -> set[str]:
+    """The decimal marks that some cell needs."""
+    return set(_evidence(_numerals(cells)).proofs)
+
+
 def settle_numbers(
     name: str, cells: Cells, dialect: Dialect, stored: Spelling | None = None, earlier: Spelling | None = None
 ) -> Spelling:
@@ -139,15 +144,14 @@ class SpellingReader:
         maybe = [name for name in (*others, target) if name and mostly_numerals(columns[name], self.marks)]
         for name in (*sure, *maybe) if self.dialect.stated is None else ():
             cells, dialect = columns[name], self.dialect
-            proofs = _evidence(_numerals(cells[:_SAMPLE])).proofs or _evidence(_numerals(cells)).proofs
+            proofs = proved_marks(cells[:_SAMPLE]) or proved_marks(cells)
             stored = (fields.get(name) or Spelling()).decimal
-            changed = proofs.keys() - {stored} if name in fields else set()
-            agreed = proofs.keys() & {stored}
+            changed = proofs - {stored} if name in fields else set()
             self.dialect = replace(
                 dialect,
                 shown=dialect.shown.union(proofs),
                 changed=dialect.changed | changed,
-                agreed=dialect.agreed | agreed,
+                agreed=dialect.agreed | (proofs & {stored}),
             )
         typed = {name: self.numbers(name, columns[name], stored) for name, stored in sure.items()}
         if target in maybe:
@@ -203,6 +207,8 @@ def _numerals(cells: Cells) -> dict[str, Numeral]:
         lines = "\n".join(cells)
     except TypeError:
         lines = "\n".join([cell for cell in cells if type(cell) is str])
+    if lines.isascii() and not lines.encode().translate(None, b"-0123456789\n") and "-\n" not in f"{lines}\n":
+        return {}
     examples = (shape.search(lines) for mark, shapes in _SHAPES.items() if mark in lines for shape in shapes)
     texts = dict.fromkeys([*(found[0] for found in examples if found), *_OTHER_SHAPE.findall(lines)])
     return {text: numeral for text in texts if (numeral := parse_numeral(text))}

@@ -17,7 +17,7 @@ from svmcore.rows.cells import CellError, Marks, is_real, read_column, truth_val
 from svmcore.rows.dates import Order, to_days, to_moment
 from svmcore.rows.labels import is_number, normal_mark
 from svmcore.rows.numerals import is_numeral, plain_floats, plain_number, read_numbers
-from svmcore.rows.spelling import percent_warning, settle_numbers
+from svmcore.rows.spelling import percent_warning, proved_marks, settle_numbers
 from svmcore.rows.table import Cells, Dialect, Table
 from svmcore.training.examples import Column
 from svmcore.training.options import TrainOptions
@@ -98,7 +98,9 @@ def _settled(
     maybe_numbers = stated == "numeric" or not (stated or _holds_codes(cells, marks))
     for mark in ".," * maybe_numbers:  # The usual column needs no look at each cell.
         if (values := plain_floats(cells, mark)) is not None:
-            if (spelling := settle_numbers(name, cells, dialect)).decimal in (None, mark):
+            few = cells[:_SAMPLE]  # If they prove the mark, no other plain cell can gainsay it.
+            telling = few if dialect.stated in (None, mark) and mark in proved_marks(few) else cells
+            if (spelling := settle_numbers(name, telling, dialect)).decimal in (None, mark):
                 values = read_numbers(name, values, marks, spelling)
                 column = Column(name=name, kind="numeric", spelling=spelling)
                 return None if np.isnan(values).all() else (column, values)
