@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from svmcore.data import source
-from svmcore.data.chunks import CHUNK_BYTES, Expected
+from svmcore.data.chunks import CHUNK_BYTES, Reading
 from svmcore.data.files import ReadOptions, read_for_training
 from svmcore.data.formats.opening import open_file
 from svmcore.data.writers import write_csv
@@ -30,7 +30,7 @@ def read(tmp_path):
 
 
 def chunks_of(path):
-    with open_file(path, ReadOptions(), Expected()) as chunks:
+    with open_file(Reading(path, ReadOptions())) as chunks:
         yield from chunks
 
 

@@ -1,20 +1,19 @@
 """What every table reader gives: a run of rows, as named columns of raw cells."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import iadd
-from typing import Any, Self, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from svmcore.base.arrays import Array, IntArray
+from svmcore.base.arrays import IntArray
 from svmcore.data.options import Layout, ReadOptions
+from svmcore.data.source import ContentError, Source, source_name
 from svmcore.errors import DataFileError
 from svmcore.features.schema import MAX_FIELDS
-
-Cells: TypeAlias = list[Any] | Array
-"""Trimmed text, or typed values. In an array of floats, NaN is a missing value."""
+from svmcore.rows.table import Cells
 
 CHUNK_ROWS, CHUNK_CELLS, CHUNK_CHARS = 4096, 2**18, 2**21
 CHUNK_BYTES = 2**24
@@ -26,6 +25,7 @@ MAX_CELLS = 2**29
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Chunk:
     columns: dict[str, Cells]
+    """Trimmed text, or typed values."""
     lines: IntArray
     named: bool = True
     """False if the columns are merely numbered from 1."""
@@ -35,33 +35,38 @@ class Chunk:
     """Whether the file looks European, so that `1.234` alone may be a whole number."""
     target: str | None = None
     """The column of labels, in a format that keeps them apart."""
-    warnings: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Expected:
-    """What is known of the columns before the file is read. It helps to find the header."""
+class Reading:
+    """One pass over a file: what is known of it beforehand, which helps to find its header, and warnings."""
 
-    names: tuple[str, ...] = ()
-    widths: tuple[int, ...] = ()
-    """The numbers of columns that a file without a header may have. Empty in training."""
-    by_position: bool = False
-    """Whether the model takes columns by their order, so that one more would shift the rest."""
+    def __init__(self, path: Source, options: ReadOptions, layout: Layout | None = None) -> None:
+        self.path, self.name, self.options = path, source_name(path), options
+        self.columns = [name for name in (options.target, options.weight, options.id, *options.drop) if name]
+        self.widths: list[int] = []
+        """The numbers of columns that a file without a header may have. Empty in training."""
+        self.by_position = layout is not None and not layout.fields
+        """Whether the model takes columns by their order, so that one more would shift the rest."""
+        if layout is not None:
+            count = layout.feature_count
+            self.columns += [name for name, _ in layout.fields]
+            self.widths = [len(order) for order in layout.column_orders()] or [count + 1, count]
+        self._warnings: dict[str, None] = {}
+        self._told = 0
 
-    @classmethod
-    def of(cls, options: ReadOptions, layout: Layout | None = None) -> Self:
-        names = [name for name in (options.target, options.weight, options.id, *options.drop) if name]
-        if layout is None:
-            return cls(tuple(names))
-        count = layout.feature_count
-        widths = [len(order) for order in layout.column_orders()] or [count + 1, count]
-        return cls((*names, *(name for name, _ in layout.fields)), tuple(widths), not layout.fields)
+    def warn(self, *warnings: str) -> None:
+        self._warnings |= dict.fromkeys(warnings)
+
+    def new_warnings(self) -> tuple[str, ...]:
+        """Each comes once, however often it was given."""
+        told, self._told = self._told, len(self._warnings)
+        return tuple(self._warnings)[told:]
 
 
-def rows_per_chunk(source: str, width: int, row_bytes: float = 0) -> int:
+def rows_per_chunk(width: int, row_bytes: float = 0) -> int:
     if width > MAX_FIELDS:
         problem = f"it has more than {MAX_FIELDS:,} columns"
-        raise DataFileError(source, None, problem, "write data as wide as this in LIBSVM text")
+        raise ContentError(problem, "write data as wide as this in LIBSVM text")
     return max(1, min(CHUNK_ROWS, CHUNK_CELLS // max(width, 1), int(CHUNK_BYTES / max(row_bytes, 1))))
 
 
@@ -69,7 +74,7 @@ def no_rows(source: str) -> DataFileError:
     return DataFileError(source, None, "the file has no rows", "give a table with at least one row of data")
 
 
-def joined(source: str, chunks: Iterable[Chunk]) -> Chunk:
+def joined(chunks: Iterable[Chunk]) -> Chunk:
     """A whole file. A column that first appears in a later chunk goes first, so that the last stays last."""
     parts, count = [], 0
     names: dict[str, None] = {}
@@ -77,11 +82,9 @@ def joined(source: str, chunks: Iterable[Chunk]) -> Chunk:
         parts.append(chunk)
         names = dict.fromkeys(name for name in chunk.columns if name not in names) | names
         count += chunk.lines.size
-        rows_per_chunk(source, len(names))
+        rows_per_chunk(len(names))
         if count * len(names) > MAX_CELLS:
-            raise DataFileError(
-                source, None, f"it has more than {MAX_CELLS:,} cells", "use a sample of its rows"
-            )
+            raise ContentError(f"it has more than {MAX_CELLS:,} cells", "use a sample of its rows")
     columns: dict[str, Cells] = {}
     for name in names:
         pieces: list[Any] = [
@@ -91,12 +94,10 @@ def joined(source: str, chunks: Iterable[Chunk]) -> Chunk:
             columns[name] = np.concatenate(pieces)
         else:
             columns[name] = reduce(iadd, map(as_list, pieces), [])
-    lines = np.concatenate([part.lines for part in parts])
-    warnings = [one for part in parts for one in part.warnings]
-    return replace(parts[0], columns=columns, lines=lines, warnings=tuple(warnings))
+    return replace(parts[0], columns=columns, lines=np.concatenate([part.lines for part in parts]))
 
 
-def as_list(cells: Cells) -> list[Any]:
+def as_list(cells: Cells) -> Sequence[Any]:
     return cells.tolist() if isinstance(cells, np.ndarray) else cells
 
 

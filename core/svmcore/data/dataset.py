@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from svmcore.base.arrays import Csr, FloatArray, IntArray
 from svmcore.data.options import IndexBase
-from svmcore.data.source import naming_errors
+from svmcore.data.source import ContentError, in_file, naming_errors
 from svmcore.errors import DataFileError, InvalidRowError
 from svmcore.rows.table import Table
 
@@ -77,7 +77,7 @@ class Dataset:
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
         """Give errors about these rows the file's name and, if one row is at fault, its line."""
-        with naming_errors(self.source), located(self.source, self.lines):
+        with naming_errors(self.source), in_file(self.source), located(self.lines):
             yield
 
 
@@ -89,10 +89,9 @@ class SparseDataset(Dataset):
 
 
 @contextmanager
-def located(source: str, lines: IntArray) -> Iterator[None]:
+def located(lines: IntArray) -> Iterator[None]:
     """Give an error about a row that row's line."""
     try:
         yield
     except InvalidRowError as error:
-        problem = f"{error.field}: {error.problem}"
-        raise DataFileError(source, int(lines[error.row]), problem, error.cure) from None
+        raise ContentError(f"{error.field}: {error.problem}", error.cure, int(lines[error.row])) from None

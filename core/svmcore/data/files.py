@@ -2,20 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from svmcore.base.arrays import FloatArray
 from svmcore.base.messages import listed
-from svmcore.data.chunks import Expected, joined
+from svmcore.data.chunks import Reading, joined
 from svmcore.data.dataset import Dataset
 from svmcore.data.formats.libsvm import libsvm_batches, read_libsvm
 from svmcore.data.formats.opening import LibsvmText, open_file
-from svmcore.data.formats.precomputed import gram_matrix, kernel_rows
-from svmcore.data.options import Layout, ReadOptions
-from svmcore.data.source import Source, source_name, text_blocks
-from svmcore.data.tables import model_datasets, training_dataset
+from svmcore.data.formats.precomputed import gram_matrix, kernel_rows, with_serials
+from svmcore.data.options import IndexBase, Layout, ReadOptions
+from svmcore.data.source import ContentError, Source, source_name, text_blocks
+from svmcore.data.tables import ModelReader, training_dataset
 from svmcore.data.targets import TargetReader
 from svmcore.errors import DataFileError, InvalidFieldError
 from svmcore.model.spec import ModelSpec
@@ -58,9 +57,9 @@ def read_cells(path: Source, options: ReadOptions) -> Dataset:
     """A whole file. Pass `labels_for(options.task)` and `weights` to training, and show `warnings`."""
     if options.precomputed and options.index_base == 0:
         raise InvalidFieldError("index_base", "precomputed kernel values count from 1", "leave it out")
-    with open_file(path, options, Expected.of(options)) as content:
+    with open_file(reading := Reading(path, options)) as content:
         if not isinstance(content, LibsvmText):
-            return training_dataset(source_name(path), content, options)
+            return training_dataset(content, reading)
         sparse = read_libsvm(
             path, index_base=0 if options.precomputed else options.index_base, blocks=content.blocks
         )
@@ -89,18 +88,19 @@ def batches_for_model(
 def _for_model(
     path: Source, layout: Layout, options: ReadOptions, *, labelled: bool, whole: bool
 ) -> Iterator[Dataset]:
-    name = source_name(path)
-    with open_file(path, options, Expected.of(options, layout)) as content:
+    with open_file(reading := Reading(path, options, layout)) as content:
         if not isinstance(content, LibsvmText):
-            chunks = iter([joined(name, content)]) if whole else content
-            yield from model_datasets(name, chunks, layout, options, labelled=labelled)
+            reader = ModelReader(reading, layout, labelled=labelled)
+            for dataset in reader.datasets([joined(content)] if whole else content):
+                yield replace(dataset, index_base=layout.index_base, warnings=reading.new_warnings())
             return
         if named := [field for field, kind in layout.fields if kind != "numeric"]:
             problem = f"this is LIBSVM text, but the model has fields that are not numbers: {listed(named)}"
-            raise DataFileError(name, None, problem, "give a table, such as a CSV file")
-        base, any_serial = (0, True) if layout.precomputed else (layout.index_base, False)
-        reading: dict[str, Any] = {"index_base": base, "any_serial": any_serial, "blocks": content.blocks}
-        for batch in [read_libsvm(path, **reading)] if whole else libsvm_batches(path, **reading):
+            raise ContentError(problem, "give a table, such as a CSV file")
+        base: IndexBase = 0 if layout.precomputed else layout.index_base
+        blocks = with_serials(content.blocks) if layout.precomputed else content.blocks
+        batches = libsvm_batches(path, index_base=base, blocks=blocks)
+        for batch in [read_libsvm(path, index_base=base, blocks=blocks)] if whole else batches:
             if layout.fields and (beyond := batch.rows.indices >= len(layout.fields)).any():
                 row = int(np.searchsorted(batch.rows.indptr, beyond.argmax(), side="right")) - 1
                 cure = f"number them from {base}, in the order of the training file"
@@ -120,7 +120,7 @@ def _with_labels_mapped(dataset: Dataset, options: ReadOptions) -> Dataset:
 
 def _without_unlabelled(dataset: Dataset, known: tuple[str, ...] | None) -> Dataset:
     """Leaves out LIBSVM rows labelled `?` or the like. Training, with no `known`, weighs them 0."""
-    targets = TargetReader(dataset.source, multilabel=True, known=known or ())
+    targets = TargetReader(multilabel=True, known=known or ())
     _, present = targets.read(dataset.labels.tolist(), dataset.lines)
     if present.all() or not present.any():
         return dataset

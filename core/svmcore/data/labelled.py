@@ -81,7 +81,7 @@ def _from_memory(
     if labels is not None and options.target is not None:
         raise InvalidFieldError("target", "the labels are given too", "give only one of the two")
     rows, recorded = as_rows(data), dict[str, Any]()
-    schema = spec.input.table if spec else None
+    task, classes, schema = (spec.task, spec.classes, spec.input.table) if spec else (options.task, (), None)
     if isinstance(rows, Table):
         target = options.target or (schema.target if schema and labels is None else None)
         taken = [rows.find(name, "drop") for name in options.drop]
@@ -92,11 +92,7 @@ def _from_memory(
             replace(rows.dialect, stated=options.decimal or rows.dialect.stated), Marks(missing)
         )
         features = rows.without(filter(None, (*taken, target, weight)))
-        numbered = (
-            options.task != "multilabel"
-            if spec is None
-            else spec.task != "multilabel" and all(map(is_number, spec.classes))
-        )
+        numbered = task != "multilabel" and all(map(is_number, classes))
         columns = reader.typed(
             rows.columns, {}, others=features.columns, target=target if numbered else None, weight=weight
         )
@@ -110,7 +106,7 @@ def _from_memory(
         for name, column in (("target", options.target), ("weights", options.weight), ("drop", options.drop)):
             if column:
                 raise InvalidFieldError(name, "a matrix has no named columns", "give a table, or the values")
-    if labels is None and (options.task if spec is None else spec.task) != "one-class":
+    if labels is None and task != "one-class":
         raise InvalidFieldError("labels", "there are none", "give them, or name their column with target")
     try:
         weights = None if weights is None else np.asarray(weights, np.float64)

@@ -34,6 +34,22 @@ def source_name(source: Source) -> str:
     return "standard input" if source == "-" else shown(source)
 
 
+class ContentError(InputError):
+    """A fault in a file, from a reader that need not know which file. `in_file` names it."""
+
+    def __init__(self, problem: str, cure: str, line: int | None = None) -> None:
+        super().__init__(problem, cure, line)
+        self.problem, self.cure, self.line = problem, cure, line
+
+
+@contextmanager
+def in_file(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except ContentError as error:
+        raise DataFileError(source_name(source), error.line, error.problem, error.cure) from None
+
+
 @contextmanager
 def naming_errors(source: Source) -> Iterator[None]:
     """Put the file's name before errors about its content. Errors about options pass unchanged."""
@@ -48,18 +64,17 @@ def naming_errors(source: Source) -> Iterator[None]:
 
 @contextmanager
 def open_bytes(source: Source) -> Iterator[io.BufferedReader]:
-    """The decompressed bytes. A fault in reading them is a `DataFileError`."""
-    name = source_name(source)
-    with _on_this_machine(os.fspath(source), name) as path:
-        with read_errors(name):
+    """The decompressed bytes. A fault in reading them, or in their content, is a `DataFileError`."""
+    with in_file(source), _on_this_machine(os.fspath(source)) as path:
+        with read_errors():
             file = xopen(path, "rb", threads=0)
-        stream: io.BufferedReader[Any] = io.BufferedReader(_NamedReader(file, name, path), 2**16)
+        stream: io.BufferedReader[Any] = io.BufferedReader(_NamedReader(file, path), 2**16)
         with file, stream:
             yield stream
 
 
 @contextmanager
-def _on_this_machine(location: str, name: str) -> Iterator[str]:
+def _on_this_machine(location: str) -> Iterator[str]:
     """A URL is fetched whole, so that every reader works on it, and a broken transfer shows at once."""
     if not is_url(location):
         yield location
@@ -67,13 +82,13 @@ def _on_this_machine(location: str, name: str) -> Iterator[str]:
     system, path = file_system(location)
     with tempfile.TemporaryDirectory(prefix="svmserve-") as folder:
         copy = str(Path(folder, "copy"))
-        with read_errors(name), os_errors(location):
+        with read_errors(), os_errors(location):
             system.get_file(path, copy)
         yield copy
 
 
 @contextmanager
-def seekable(source: Source, stream: io.BufferedReader) -> Iterator[IO[bytes]]:
+def seekable(stream: io.BufferedReader) -> Iterator[IO[bytes]]:
     """For formats that are read from their end: the file itself if it is plain, or else a temporary copy."""
     path = cast(_NamedReader, stream.raw).path
     if path != "-" and Path(path).is_file():
@@ -85,7 +100,7 @@ def seekable(source: Source, stream: io.BufferedReader) -> Iterator[IO[bytes]]:
         while block := stream.read(2**20):
             if copy.tell() >= MAX_EXPANDED_BYTES:
                 problem = f"it expands to more than {MAX_EXPANDED_BYTES:,} bytes"
-                raise DataFileError(source_name(source), None, problem, "give the path of a plain file")
+                raise ContentError(problem, "give the path of a plain file")
             copy.write(block)
         copy.seek(0)
         yield copy
@@ -94,10 +109,10 @@ def seekable(source: Source, stream: io.BufferedReader) -> Iterator[IO[bytes]]:
 def text_blocks(source: Source) -> Blocks:
     """`decoded`, for a UTF-8 file."""
     with open_bytes(source) as stream:
-        yield from decoded(stream, source_name(source), "utf-8")
+        yield from decoded(stream, "utf-8")
 
 
-def decoded(stream: io.BufferedReader, name: str, encoding: str) -> Blocks:
+def decoded(stream: io.BufferedReader, encoding: str) -> Blocks:
     """Every line end reads as a newline. Bytes that are not text become a mark that `NOT_TEXT` finds.
 
     The caller decides about those: they do no harm in a comment.
@@ -107,35 +122,35 @@ def decoded(stream: io.BufferedReader, name: str, encoding: str) -> Blocks:
         try:
             start, rest = file.read(BLOCK_CHARS), file.readline(MAX_LINE_CHARS)
         except UnicodeError:  # UTF-16 and UTF-32 insist on a byte order mark.
-            raise not_text(name, line, encoding) from None
+            raise not_text(line, encoding) from None
         if not start:
             return
         if len(rest) == MAX_LINE_CHARS:
             problem = f"the line is longer than {MAX_LINE_CHARS:,} characters"
-            raise DataFileError(name, line + start.count("\n"), problem, "write one row on each line")
+            raise ContentError(problem, "write one row on each line", line + start.count("\n"))
         text = (start + rest).replace("\N{BYTE ORDER MARK}", "")  # Joined files have one at each joint.
         yield line, text
         line += text.count("\n")
 
 
-def only_text(blocks: Blocks, name: str, encoding: str) -> Blocks:
+def only_text(blocks: Blocks, encoding: str) -> Blocks:
     for line, text in blocks:
         if ("\0" in text or "\udcff" in text) and (found := NOT_TEXT.search(text)):  # `in` is far quicker.
             line += text.count("\n", 0, found.start())
             if found[0] == "\0":
                 cure = "remove it, or if the file is UTF-16 use --encoding utf-16-le"
-                raise DataFileError(name, line, "it holds a NUL character, which text does not", cure)
-            raise not_text(name, line, encoding)
+                raise ContentError("it holds a NUL character, which text does not", cure, line)
+            raise not_text(line, encoding)
         yield line, text
 
 
-def not_text(name: str, line: int, encoding: str) -> DataFileError:
+def not_text(line: int, encoding: str) -> ContentError:
     cure = "name its encoding with --encoding, such as cp1252 or utf-16, or save it as UTF-8"
-    return DataFileError(name, line, f"this is not {encoding.upper()} text", cure)
+    return ContentError(f"this is not {encoding.upper()} text", cure, line)
 
 
 @contextmanager
-def library_errors(name: str, kind: str) -> Iterator[None]:
+def library_errors(kind: str) -> Iterator[None]:
     """Around a library that reads a binary format. On a damaged file, those raise errors of any type."""
     try:
         yield
@@ -143,27 +158,25 @@ def library_errors(name: str, kind: str) -> Iterator[None]:
         raise
     except Exception as error:
         problem = f"it cannot be read as {kind} ({str(error)[:200]!r})"
-        raise DataFileError(
-            name, None, problem, "it is cut short, damaged or misnamed, so save it again"
-        ) from None
+        raise ContentError(problem, "it is cut short, damaged or misnamed, so save it again") from None
 
 
 class _NamedReader(io.RawIOBase):
-    def __init__(self, file: IO[bytes], name: str, path: str) -> None:
-        self._file, self._name, self.path = file, name, path
+    def __init__(self, file: IO[bytes], path: str) -> None:
+        self._file, self.path = file, path
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with read_errors(self._name):
+        with read_errors():
             block = self._file.read(len(buffer))
         buffer[: len(block)] = block
         return len(block)
 
 
 @contextmanager
-def read_errors(name: str) -> Iterator[None]:
+def read_errors() -> Iterator[None]:
     try:
         yield
     except (MemoryError, SvmError):
@@ -171,7 +184,7 @@ def read_errors(name: str) -> Iterator[None]:
     except Exception as error:  # Each decompressor has errors of its own, with no common base.
         if isinstance(error, OSError) and error.strerror:
             problem = error.strerror[0].lower() + error.strerror[1:]
-            raise DataFileError(name, None, problem, "give a file that you can read") from None
+            raise ContentError(problem, "give a file that you can read") from None
         problem = f"it cannot be decompressed ({error})"
         cure = "it is cut short, damaged or misnamed, so copy or compress it again"
-        raise DataFileError(name, None, problem, cure) from None
+        raise ContentError(problem, cure) from None

@@ -1,18 +1,20 @@
 """A file's target column, as labels, with an account of the rows that have none."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from svmcore.base.arrays import BoolArray, IntArray
 from svmcore.base.messages import listed, shown
-from svmcore.data.chunks import Cells
 from svmcore.data.dataset import Labels
-from svmcore.errors import DataFileError, InvalidRowError
+from svmcore.data.source import ContentError
+from svmcore.errors import InvalidRowError
 from svmcore.rows.labels import LabelReader, cell_text
+from svmcore.rows.table import Cells
 
 
-def texts(cells: Cells) -> list[Any]:
+def texts(cells: Cells) -> Sequence[Any]:
     """The cells, with those of an array as text. Only NumPy knows that a float32 0.1 is not 0.10000000149."""
     return [cell_text(cell) for cell in cells] if isinstance(cells, np.ndarray) else cells
 
@@ -20,9 +22,9 @@ def texts(cells: Cells) -> list[Any]:
 class TargetReader:
     """Reads a file's labels batch by batch, and counts the rows that have none."""
 
-    def __init__(self, source: str, *, multilabel: bool, **reading: Any) -> None:
+    def __init__(self, *, multilabel: bool, **reading: Any) -> None:
         """reading: the other arguments of `LabelReader`."""
-        self._source, self._nothing = source, () if multilabel else ""
+        self._nothing = () if multilabel else ""
         self._reader = LabelReader(multilabel=multilabel, **reading)
         self._absent_count, self._first_absent = 0, 0
 
@@ -31,14 +33,14 @@ class TargetReader:
         try:
             labels = self._reader.read(texts(cells))
         except InvalidRowError as error:
-            raise DataFileError(self._source, int(lines[error.row]), error.problem, error.cure) from None
+            raise ContentError(error.problem, error.cure, int(lines[error.row])) from None
         present = np.array([label is not None for label in labels], np.bool_)
         if not present.all():
             self._first_absent = self._first_absent or int(lines[present.argmin()])
             self._absent_count += int((~present).sum())
         return np.fromiter((label or self._nothing for label in labels), np.object_, len(labels)), present
 
-    def warnings(self, column: str = "") -> tuple[str, ...]:
+    def warnings(self, column: str | None = None) -> tuple[str, ...]:
         if not (count := self._absent_count):
             return ()
         rows = "1 row has" if count == 1 else f"{count:,} rows have"

@@ -12,19 +12,18 @@ import numpy as np
 
 from svmcore.answers.prediction import Prediction
 from svmcore.base.messages import listed, shown
-from svmcore.data.chunks import Chunk, Expected, joined
+from svmcore.data.chunks import Chunk, Reading, joined
 from svmcore.data.dataset import located
 from svmcore.data.formats.opening import LibsvmText, open_file
-from svmcore.data.options import ReadOptions
-from svmcore.data.source import Source, source_name, text_blocks
-from svmcore.data.targets import TargetReader, texts
+from svmcore.data.options import Layout, ReadOptions
+from svmcore.data.source import ContentError, Source, in_file, source_name, text_blocks
+from svmcore.data.tables import Roles, TableReader
+from svmcore.data.targets import texts
 from svmcore.errors import DataFileError
 from svmcore.feedback.log_format import FILE_PREFIX, FILE_SUFFIX, restored
 from svmcore.model.spec import ModelSpec
-from svmcore.rows.cells import Marks
 from svmcore.rows.labels import canonical_label, cell_text, is_number
-from svmcore.rows.spelling import SpellingReader
-from svmcore.rows.table import Dialect, Table, matching_name
+from svmcore.rows.table import Table, matching_name
 from svmcore.store.repository import StoredModel
 
 _Key: TypeAlias = tuple[str, int]
@@ -59,7 +58,8 @@ def join_labels(folder: Path, labels: Source, stored: StoredModel, options: Read
     spec, source = stored.model.spec, source_name(labels)
     counts = Counter(dict.fromkeys(("logged_answers", "matched", *_REMARKS), 0))
     files = _log_files(folder)
-    truths, has_rows, warnings = _read_labels(labels, spec, options, counts)
+    with in_file(labels):
+        truths, has_rows, warnings = _read_labels(labels, spec, options, counts)
     answers: dict[_Key, dict[str, Any] | None] = {}
     elsewhere: set[_Key] = set()
     for logged_key, version, record in _records(files, counts):
@@ -149,23 +149,16 @@ def _read_labels(
     path: Source, spec: ModelSpec, options: ReadOptions, counts: Counter[str]
 ) -> tuple[dict[_Key, tuple[Any, int]], bool, tuple[str, ...]]:
     """Each row's label and its line, whether the file numbers the rows, and warnings."""
-    source = source_name(path)
-    options = replace(options, header=options.header is not False)
-    with open_file(path, options, Expected(("request_id",))) as content:
+    reading = Reading(path, replace(options, header=options.header is not False))
+    with open_file(reading) as content:
         if isinstance(content, LibsvmText):
-            raise DataFileError(source, None, "it has no request ids", _FORM)
-        chunk = joined(source, content)
-    id_column, row_column, target = _columns(source, chunk, spec, options.target)
-    cells, multilabel = chunk.columns[target], spec.task == "multilabel"
-    missing = (*(spec.input.table.missing if spec.input.table else ()), *options.missing)
-    numbers = SpellingReader(Dialect(options.decimal, chunk.dots_may_group), Marks(missing))
-    if not multilabel and all(map(is_number, spec.classes)):
-        with located(source, chunk.lines):
-            cells = numbers.typed(chunk.columns, {}, target=target)[target]
-    targets = TargetReader(
-        source, multilabel=multilabel, missing=missing, label_map=options.label_map, known=spec.classes
-    )
-    labels, present = targets.read(cells, chunk.lines)
+            raise ContentError("it has no request ids", _FORM)
+        chunk = joined(content)
+    id_column, row_column, target = _columns(chunk, spec, options.target)
+    reader = TableReader(reading, Layout.of(spec), multilabel=spec.task == "multilabel")
+    with located(chunk.lines):
+        labels, present = reader.targets.read(reader.typed(chunk, Roles(target), {})[target], chunk.lines)
+    reading.warn(*reader.spelling.warnings, *reader.targets.warnings(target))
     ids = texts(chunk.columns[id_column])
     rows = ["0"] * len(ids) if row_column is None else texts(chunk.columns[row_column])
     truths: dict[_Key, tuple[Any, int]] = {}
@@ -173,12 +166,12 @@ def _read_labels(
     for at in np.flatnonzero(present).tolist():
         request, row, line = cell_text(ids[at]), canonical_label(cell_text(rows[at])), int(chunk.lines[at])
         if not request:
-            raise DataFileError(source, line, "the request_id is empty", "give the id that the caller sent")
+            raise ContentError("the request_id is empty", "give the id that the caller sent", line)
         if not (row.isascii() and row.isdigit() and len(row) < 10):
-            raise DataFileError(source, line, f"the row is {shown(row)}", "count a request's rows from 0")
+            raise ContentError(f"the row is {shown(row)}", "count a request's rows from 0", line)
         if spec.task == "regression" and not is_number(labels[at]):
-            raise DataFileError(source, line, f"the label is {shown(labels[at])}", "give a finite number")
-        label = tuple(sorted(labels[at])) if multilabel else labels[at]
+            raise ContentError(f"the label is {shown(labels[at])}", "give a finite number", line)
+        label = tuple(sorted(labels[at])) if spec.task == "multilabel" else labels[at]
         if (key := (request, int(row))) not in truths:
             truths[key] = label, line
         elif truths[key][0] == label:
@@ -187,15 +180,15 @@ def _read_labels(
             conflicts.add(key)
     counts["conflicting_labels"] = len(conflicts)
     truths = {key: truth for key, truth in truths.items() if key not in conflicts}
-    return truths, row_column is not None, (*chunk.warnings, *numbers.warnings, *targets.warnings(target))
+    return truths, row_column is not None, reading.new_warnings()
 
 
-def _columns(source: str, chunk: Chunk, spec: ModelSpec, target: str | None) -> tuple[str, str | None, str]:
+def _columns(chunk: Chunk, spec: ModelSpec, target: str | None) -> tuple[str, str | None, str]:
     """Those of the request id, the row and the label."""
     names = list(chunk.columns)
     request, row = matching_name("request_id", names), matching_name("row", names)
     if request is None:
-        raise DataFileError(source, None, f"it has no column 'request_id', only {listed(names)}", _FORM)
+        raise ContentError(f"it has no column 'request_id', only {listed(names)}", _FORM)
     if target is not None:
         return request, row, Table(chunk.columns, chunk.lines.size).find(target, "target")
     others = [name for name in names if name not in (request, row)]
@@ -203,4 +196,4 @@ def _columns(source: str, chunk: Chunk, spec: ModelSpec, target: str | None) -> 
     for wanted in (spec.input.table and spec.input.table.target, "label", len(others) == 1 and others[0]):
         if wanted and (found := matching_name(wanted, others)):
             return request, row, found
-    raise DataFileError(source, None, f"which of {listed(names)} holds the labels?", "name it with --target")
+    raise ContentError(f"which of {listed(names)} holds the labels?", "name it with --target")

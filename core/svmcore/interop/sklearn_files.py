@@ -10,8 +10,7 @@ from sklearn import metrics, model_selection
 from sklearn.exceptions import InconsistentVersionWarning
 
 from svmcore.base.extras import optional_module
-from svmcore.data.source import MAX_EXPANDED_BYTES, Source, library_errors, open_bytes, seekable, source_name
-from svmcore.errors import DataFileError
+from svmcore.data.source import MAX_EXPANDED_BYTES, ContentError, Source, library_errors, open_bytes, seekable
 from svmcore.interop.foreign import Foreign
 from svmcore.interop.from_sklearn import read_estimator
 
@@ -45,14 +44,14 @@ _ALLOWED = (
 
 def read_estimator_file(path: Source, *, pickled: bool) -> Foreign:
     """The caller has the user's consent if the file is `pickled`."""
-    name, skops = source_name(path), None if pickled else optional_module("skops.io", "skops")
+    skops = None if pickled else optional_module("skops.io", "skops")
     with (
         open_bytes(path) as stream,
-        seekable(path, stream) as file,
+        seekable(stream) as file,
         warnings.catch_warnings(record=True, action="always") as caught,
-        library_errors(name, "a pickled estimator" if pickled else "an estimator saved by skops"),
+        library_errors("a pickled estimator" if pickled else "an estimator saved by skops"),
     ):
-        found = read_estimator(joblib.load(file) if pickled else _load_skops(skops, name, file))
+        found = read_estimator(joblib.load(file) if pickled else _load_skops(skops, file))
     for warning in caught:
         if isinstance(warning.message, InconsistentVersionWarning):
             versions = warning.message.original_sklearn_version, warning.message.current_sklearn_version
@@ -62,13 +61,13 @@ def read_estimator_file(path: Source, *, pickled: bool) -> Foreign:
     return found
 
 
-def _load_skops(skops: Any, name: str, file: IO[bytes]) -> Any:
+def _load_skops(skops: Any, file: IO[bytes]) -> Any:
     content = file.read()
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_EXPANDED_BYTES:
             problem = f"it expands to more than {MAX_EXPANDED_BYTES:,} bytes"
-            raise DataFileError(name, None, problem, "save the estimator alone")
+            raise ContentError(problem, "save the estimator alone")
     if strangers := sorted(set(skops.get_untrusted_types(data=content)) - set(_ALLOWED)):
         problem = f"it holds types that are not trusted: {', '.join(one[:100] for one in strangers[:6])}"
-        raise DataFileError(name, None, problem, "save it without them; of a search, save best_estimator_")
+        raise ContentError(problem, "save it without them; of a search, save best_estimator_")
     return skops.loads(content, trusted=list(_ALLOWED))

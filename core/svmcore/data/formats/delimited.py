@@ -5,17 +5,15 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.util import find_spec, module_from_spec
 from itertools import chain, islice
 from typing import Any
 
-from svmcore.data.chunks import MAX_CELL_CHARS, Chunk, Expected
+from svmcore.data.chunks import MAX_CELL_CHARS, Chunk, Reading
 from svmcore.data.formats.grid import grid_chunks
 from svmcore.data.formats.header import Row
-from svmcore.data.options import ReadOptions
-from svmcore.data.source import Blocks
-from svmcore.errors import DataFileError
+from svmcore.data.source import Blocks, ContentError
 from svmcore.rows.numerals import is_numeral
 
 _DELIMITERS = "\t;|, "  # In order of preference: the later ones are commoner inside cells.
@@ -43,7 +41,7 @@ class _Dialect:
     quote: str | None = '"'
     escape: str | None = None
 
-    def rows(self, source: str, blocks: Blocks, skipped: int) -> Iterator[Row]:
+    def rows(self, blocks: Blocks, skipped: int) -> Iterator[Row]:
         marks = {*_MAY_PAD, self.quote or " ", self.escape or " "} - {self.delimiter}
         padded_until = 0  # Trimming costs as much as parsing, and a file of numbers seldom needs it.
 
@@ -73,9 +71,7 @@ class _Dialect:
             problem = "a quote is left open, or has text right after it"
             if "limit" in str(error):
                 problem = f"a quote is left open, or a cell is longer than {MAX_CELL_CHARS:,} characters"
-            raise DataFileError(
-                source, line, problem, 'quote the whole cell, and write a quote in it as ""'
-            ) from None
+            raise ContentError(problem, 'quote the whole cell, and write a quote in it as ""', line) from None
 
     def _unpadded(self, text: str) -> str:
         """Without the blanks at which the strict parser would stop."""
@@ -97,17 +93,15 @@ class _Fit:
     parses: bool
 
 
-def delimited_chunks(
-    source: str, blocks: Blocks, options: ReadOptions, expected: Expected
-) -> Iterator[Chunk]:
-    first = next(blocks)
+def delimited_chunks(blocks: Blocks, reading: Reading) -> Iterator[Chunk]:
+    first, options = next(blocks), reading.options
     hint = _EXCEL_HINT.match(first[1])
     skipped = max(options.skip_rows or 0, bool(hint))
     delimiter = options.delimiter or (hint[1] if hint and hint[1] != '"' else None)
     dialect = _best_dialect(first[1], skipped, delimiter)
-    rows = dialect.rows(source, chain([first], blocks), skipped)
-    for chunk in grid_chunks(source, rows, options, expected, separator=dialect.delimiter):
-        yield replace(chunk, dots_may_group=dialect.delimiter == ";")
+    yield from grid_chunks(
+        dialect.rows(chain([first], blocks), skipped), reading, separator=dialect.delimiter
+    )
 
 
 def _best_dialect(text: str, skipped: int, delimiter: str | None) -> _Dialect:
@@ -146,8 +140,8 @@ def _best_quoting(text: str, skipped: int, delimiter: str) -> _Fit:
 
 def _fit(dialect: _Dialect, text: str, skipped: int) -> _Fit:
     rows, parses = [], False
-    with suppress(DataFileError):
-        for _, cells in islice(dialect.rows("", iter([(1, text)]), skipped), _SAMPLE_ROWS):
+    with suppress(ContentError):
+        for _, cells in islice(dialect.rows(iter([(1, text)]), skipped), _SAMPLE_ROWS):
             if any(cells):
                 rows.append(cells)
         parses = True

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from svmcore.base.messages import shown
-from svmcore.data.chunks import CHUNK_CHARS, Cells, Chunk, Expected, rows_per_chunk
+from svmcore.data.chunks import CHUNK_CHARS, Chunk, Reading, rows_per_chunk
 from svmcore.data.formats.header import Row, find_start, spills_past, used_width, usual_length
-from svmcore.data.options import ReadOptions
-from svmcore.errors import DataFileError
+from svmcore.data.source import ContentError
 
 _SAMPLE_ROWS = 1000
 _TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
@@ -21,25 +20,18 @@ _RAGGED_CURE = (
 )
 
 
-def grid_chunks(
-    source: str,
-    rows: Iterator[Row],
-    options: ReadOptions,
-    expected: Expected,
-    *,
-    separator: str | None = None,
-) -> Iterator[Chunk]:
+def grid_chunks(rows: Iterator[Row], reading: Reading, *, separator: str | None = None) -> Iterator[Chunk]:
     """Without a `separator` it is a worksheet, in which the cells that a short row lacks are empty."""
     padded = separator is None
     rows = (row for row in rows if row[1] and (row[1][0] != "" or row[1].count("") < len(row[1])))
     sample = list(_take(rows, _SAMPLE_ROWS, 4 * CHUNK_CHARS))
     if not sample:
         return
-    rows_per_chunk(source, longest := max(len(cells) for _, cells in sample))
+    rows_per_chunk(longest := max(len(cells) for _, cells in sample))
     if padded:
         sample = [(line, cells + [""] * (longest - len(cells))) for line, cells in sample]
-    start = find_start(source, sample, options, expected)
-    header, body = sample[start.at][1] if start.is_header else [], sample[start.at + start.is_header :]
+    start, has_header = find_start(sample, reading)
+    header, body = sample[start][1] if has_header else [], sample[start + has_header :]
     if not body:
         return
     if header[:1] == ["#"] and len(header) == usual_length(body) + 1:  # As numpy.savetxt writes it.
@@ -47,50 +39,51 @@ def grid_chunks(
     named = used_width(header)
     spills = not padded and 0 < named < len(header) and spills_past([cells for _, cells in body]) == named
     places = (
-        _named_places(source, sample[start.at], body, expected)
-        if header
-        else _numbered_places(body, expected, padded)
+        _named_places(sample[start], body, reading) if header else _numbered_places(body, reading, padded)
     )
-    width, warnings, spilled = max(places.values()) + 1, start.warnings, False
+    width, spilled = max(places.values()) + 1, False
     unused = [at for at in sorted(set(range(width)) - set(places.values())) if not header or header[at] == ""]
     rows = chain(body, rows)
     del sample, body
     for first in rows:  # No row outlives its turn, which spares the garbage collector most of its work.
         lines: list[int] = []
         flat: list[Any] = []
-        for line, cells in _take(chain([first], rows), rows_per_chunk(source, width), CHUNK_CHARS):
+        for line, cells in _take(chain([first], rows), rows_per_chunk(width), CHUNK_CHARS):
             if len(cells) != width:
                 if spills and width < (used := used_width(cells)) <= len(header):
                     cells[width - 1 :] = [f"{separator} ".join(cells[width - 1 : used])]
                     note = f"line {line} has cells past the last column, {shown(header[width - 1])}"
-                    warnings += (f"{note}; in such rows they are read as part of it",) * (not spilled)
+                    if not spilled:
+                        reading.warn(f"{note}; in such rows they are read as part of it")
                     spilled = True
-                _fit_to_width(source, line, cells, width, padded)
+                _fit_to_width(line, cells, width, padded)
             if header and cells[0] == header[0] and cells == header[:width]:  # Joined files repeat it.
                 continue
             for at in unused:
                 if cells[at] != "":
                     problem = f"{shown(cells[at])} stands in a column that has no name, and was empty so far"
-                    raise DataFileError(source, line, problem, "name the column, or delete the cell")
+                    raise ContentError(problem, "name the column, or delete the cell", line)
             lines.append(line)
             flat += cells
         if lines:
             word = str(next(cell for cell in flat[-width:] if cell != ""))
             if word.lower().rstrip(":") in _TOTALS:
-                note = f"line {lines[-1]} begins with {shown(word)}"
-                warnings += (f"{note}; delete it if it is a total, not data",)
-            columns: dict[str, Cells] = {name: flat[at::width] for name, at in places.items()}
+                reading.warn(
+                    f"line {lines[-1]} begins with {shown(word)}; delete it if it is a total, not data"
+                )
             yield Chunk(
-                columns=columns, lines=np.array(lines, np.int64), named=bool(header), warnings=warnings
+                columns={name: flat[at::width] for name, at in places.items()},
+                lines=np.array(lines, np.int64),
+                named=bool(header),
+                dots_may_group=separator == ";",
             )
-            warnings = ()
 
 
-def _fit_to_width(source: str, line: int, cells: list[Any], width: int, padded: bool) -> None:
+def _fit_to_width(line: int, cells: list[Any], width: int, padded: bool) -> None:
     if (len(cells) < width and not padded) or used_width(cells) > width:
         count = max(used_width(cells), min(len(cells), width))
         problem = f"the row has {count:,} cell{'s' * (count != 1)}, but the table has {width:,} columns"
-        raise DataFileError(source, line, f"{problem} (it begins {shown(cells[0])})", _RAGGED_CURE)
+        raise ContentError(f"{problem} (it begins {shown(cells[0])})", _RAGGED_CURE, line)
     cells[:] = cells[:width] + [""] * (width - len(cells))
 
 
@@ -106,7 +99,7 @@ def _take(rows: Iterator[Row], most: int, chars: int) -> Iterator[Row]:
             break
 
 
-def _named_places(source: str, header: Row, body: list[Row], expected: Expected) -> dict[str, int]:
+def _named_places(header: Row, body: list[Row], reading: Reading) -> dict[str, int]:
     line, cells = header
     names = {at: _name(cell) for at, cell in enumerate(cells[: used_width(cells)])}
     if names[0].startswith("# ") and " " not in names[0][2:]:
@@ -118,11 +111,9 @@ def _named_places(source: str, header: Row, body: list[Row], expected: Expected)
             del names[at]
     for name, count in Counter(names.values()).items():
         if count > 1 and (
-            not expected.widths or not expected.names or name.lower() in map(str.lower, expected.names)
+            not reading.widths or not reading.columns or name.lower() in map(str.lower, reading.columns)
         ):
-            raise DataFileError(
-                source, line, f"{count} columns are named {shown(name)}", "give each its own name"
-            )
+            raise ContentError(f"{count} columns are named {shown(name)}", "give each its own name", line)
     return {name: at for at, name in names.items()}
 
 
@@ -130,11 +121,11 @@ def _name(cell: Any) -> str:
     return " ".join(str(cell).split())
 
 
-def _numbered_places(body: list[Row], expected: Expected, padded: bool) -> dict[str, int]:
+def _numbered_places(body: list[Row], reading: Reading, padded: bool) -> dict[str, int]:
     length = usual_length(body)
     rows = [cells for _, cells in body if len(cells) == length]
     first = min(next(at for at, cell in enumerate(row) if cell != "") for row in rows) if padded else 0
     used = max(map(used_width, rows))
     # Empty last columns are only spare separators, unless the model has columns there.
-    end = next((first + width for width in expected.widths if used <= first + width <= length), used)
+    end = next((first + width for width in reading.widths if used <= first + width <= length), used)
     return {str(at - first + 1): at for at in range(first, end)}

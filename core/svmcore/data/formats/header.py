@@ -2,14 +2,12 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeAlias
 
 from svmcore.base.messages import shown
-from svmcore.data.chunks import Expected
-from svmcore.data.options import ReadOptions
-from svmcore.errors import DataFileError
+from svmcore.data.chunks import Reading
+from svmcore.data.source import ContentError
 from svmcore.rows.labels import USUAL_MISSING, is_number
 from svmcore.rows.numerals import is_numeral
 from svmcore.rows.table import normal_text
@@ -19,14 +17,6 @@ Row: TypeAlias = tuple[int, list[Any]]
 
 _MAX_TITLE_ROWS, _ROWS_COMPARED, _COLUMNS_COMPARED = 50, 200, 500
 _DATE_OR_TIME = re.compile(r"\d+[-/.:]\d+[-/.:\d T+Z]*")
-
-
-@dataclass(frozen=True, slots=True)
-class Start:
-    at: int
-    """The place, in the sample, of the header, or else of the first row of data."""
-    is_header: bool
-    warnings: tuple[str, ...] = ()
 
 
 def used_width(cells: list[Any]) -> int:
@@ -57,35 +47,30 @@ def spills_past(rows: list[list[Any]]) -> int | None:
     return width if is_longest and is_prose and not _holds_values(last) else None
 
 
-def find_start(source: str, sample: list[Row], options: ReadOptions, expected: Expected) -> Start:
-    """`sample` is the first rows that are not blank."""
-    rows = [cells for _, cells in sample]
+def find_start(sample: list[Row], reading: Reading) -> tuple[int, bool]:
+    """The place of the table's first row among the first that are not blank, and whether it is a header."""
+    rows, options = [cells for _, cells in sample], reading.options
     top = rows[: _MAX_TITLE_ROWS + 1 if options.skip_rows is None else 1]
-    warnings = []
-    at = None if options.header is False else _row_with_names(top, expected)
+    at = None if options.header is False else _row_with_names(top, reading)
     is_header = at is not None
     if at is None:
         at = _first_full_row(top, sample)
-        is_header = _holds_names(source, sample[at:], expected) if options.header is None else options.header
+        is_header = _holds_names(sample[at:], reading) if options.header is None else options.header
         if not is_header:  # Now a thin row may be data, so only a lone remark is a title.
             at = next(place for place, row in enumerate(top) if place == at or not _is_remark(row))
         elif options.header is None and not any(map(_is_word, rows[at])):
-            warnings.append(
-                f"line {sample[at][0]} is read as a header; if it is a row of data, use --no-header"
-            )
+            reading.warn(f"line {sample[at][0]} is read as a header; if it is a row of data, use --no-header")
     if is_header and options.header is None:
-        _refuse_second_header(source, sample[at:])
+        _refuse_second_header(sample[at:])
     if at:
         lines = f"line {sample[0][0]} is" if at == 1 else f"lines {sample[0][0]} to {sample[at - 1][0]} are"
-        warnings.append(f"{lines} skipped as a title: {shown(next(cell for cell in rows[0] if cell != ''))}")
-    return Start(at, is_header, tuple(warnings))
+        reading.warn(f"{lines} skipped as a title: {shown(next(cell for cell in rows[0] if cell != ''))}")
+    return at, is_header
 
 
-def _row_with_names(top: list[list[Any]], expected: Expected) -> int | None:
+def _row_with_names(top: list[list[Any]], reading: Reading) -> int | None:
     """A model's fields say which row is the header. Numbers cannot, since data holds them too."""
-    wanted = (
-        {normal_text(name) for name in expected.names if not is_numeral(name)} if expected.widths else set()
-    )
+    wanted = {normal_text(name) for name in reading.columns if reading.widths and not is_numeral(name)}
     found = [len(wanted.intersection(normal_text(str(cell)) for cell in row)) for row in top]
     return found.index(max(found)) if 2 * max(found) > len(wanted) else None
 
@@ -112,11 +97,11 @@ def _is_remark(row: list[Any]) -> bool:
     return (len(row) - row.count("") == 1 and _is_word(row[0])) or str(row[0]).startswith(("# ", "% "))
 
 
-def _holds_names(source: str, sample: list[Row], expected: Expected) -> bool:
+def _holds_names(sample: list[Row], reading: Reading) -> bool:
     line, first = sample[0]
     columns = _columns_below(first, sample[1:])
     if not columns:
-        return not expected.widths and not any(map(_is_value, first))
+        return not reading.widths and not any(map(_is_value, first))
     over_values = [top for top, cells in columns if _holds_values(cells)]
     words, values = sum(map(_is_word, over_values)), [top for top in over_values if _is_value(top)]
     over_words = [(top, cells) for top, cells in columns if _is_word(top) and not _holds_values(cells)]
@@ -137,16 +122,16 @@ def _holds_names(source: str, sample: list[Row], expected: Expected) -> bool:
     if (words or names_a_category) and _rise(values):  # A spectrum's wavelengths, beside `class`.
         return True
     if words and not any(
-        normal_text(str(top)) in map(normal_text, expected.names) for top in first if _is_word(top)
+        normal_text(str(top)) in map(normal_text, reading.columns) for top in first if _is_word(top)
     ):
         problem = (
             "the row has both words and numbers above columns of numbers, so it may or may not be a header"
         )
-        raise DataFileError(source, line, problem, "say which with --header or --no-header")
-    return bool(words) or any(_is_word(top) and top in expected.names for top in first)
+        raise ContentError(problem, "say which with --header or --no-header", line)
+    return bool(words) or any(_is_word(top) and top in reading.columns for top in first)
 
 
-def _refuse_second_header(source: str, sample: list[Row]) -> None:
+def _refuse_second_header(sample: list[Row]) -> None:
     if len(sample) < 5 or sample[1][1] == sample[0][1]:
         return
     line, second = sample[1]
@@ -155,12 +140,8 @@ def _refuse_second_header(source: str, sample: list[Row]) -> None:
     least = 2 if any(cell != "" and cell not in over_values for cell in second) else 1
     if sum(map(_is_word, over_values)) >= least and not any(map(_is_value, over_values)):
         problem = "the row has only words above the columns of numbers, like a second header"
-        raise DataFileError(
-            source,
-            line,
-            problem,
-            f"delete it if it holds units; if it holds the names, use --skip-rows {line - 1}",
-        )
+        cure = f"delete it if it holds units; if it holds the names, use --skip-rows {line - 1}"
+        raise ContentError(problem, cure, line)
 
 
 def _columns_below(first: list[Any], sample: list[Row]) -> list[tuple[Any, list[Any]]]:

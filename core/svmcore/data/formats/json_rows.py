@@ -10,41 +10,40 @@ from typing import Any
 import numpy as np
 
 from svmcore.base.messages import shown
-from svmcore.data.chunks import CHUNK_CHARS, MAX_CELL_CHARS, Cells, Chunk, rows_per_chunk, trimmed
-from svmcore.data.source import Blocks
-from svmcore.errors import DataFileError
-from svmcore.rows.table import normal_text
+from svmcore.data.chunks import CHUNK_CHARS, MAX_CELL_CHARS, Chunk, rows_per_chunk, trimmed
+from svmcore.data.source import Blocks, ContentError
+from svmcore.rows.table import Cells, normal_text
 
 _MANY_KEYS, _MANY_ROWS = 1000, 100
 _BETWEEN = re.compile(r"[\s,]*")
 _FORM = 'write one JSON object on each line, like {"age": 41, "job": "nurse"}'
 
 
-def json_chunks(source: str, blocks: Blocks) -> Iterator[Chunk]:
+def json_chunks(blocks: Blocks) -> Iterator[Chunk]:
     spellings: dict[str, str] = {}
     records: list[dict[str, Any]] = []
     names: Counter[str] = Counter()
     lines: list[int] = []
     chars = 0
-    for count, (line, record, size) in enumerate(_objects(source, blocks), 1):
+    for count, (line, record, size) in enumerate(_objects(blocks), 1):
         if not record.keys() <= names.keys():
             record = _respelled(record, spellings)
         names.update(record.keys())
         records.append(record)
         lines.append(line)
         chars += size
-        if chars >= CHUNK_CHARS or len(records) >= rows_per_chunk(source, len(names)):
+        if chars >= CHUNK_CHARS or len(records) >= rows_per_chunk(len(names)):
             if len(names) > _MANY_KEYS and count > _MANY_ROWS and median(names.values()) <= 2:
                 problem = (
                     f"the rows keep bringing new keys, {len(names):,} so far, and each would be a column"
                 )
                 cure = "give every row the same keys, or write sparse rows as LIBSVM text"
-                raise DataFileError(source, line, problem, cure)
+                raise ContentError(problem, cure, line)
             yield _chunk(records, lines, names)
             records, lines, chars = [], [], 0
     for key, cell in records[0].items() if len(records) == 1 and lines[0] == 1 else ():
         if isinstance(cell, list) and cell and isinstance(cell[0], dict):
-            raise DataFileError(source, 1, f"the rows are inside the key {shown(key)}", _FORM)
+            raise ContentError(f"the rows are inside the key {shown(key)}", _FORM, 1)
     if records:
         yield _chunk(records, lines, names)
 
@@ -63,7 +62,7 @@ def _chunk(records: list[dict[str, Any]], lines: list[int], names: Iterable[str]
     return Chunk(columns=columns, lines=np.array(lines, np.int64), keyed=True)
 
 
-def _objects(source: str, blocks: Blocks) -> Iterator[tuple[int, dict[str, Any], int]]:
+def _objects(blocks: Blocks) -> Iterator[tuple[int, dict[str, Any], int]]:
     """Each object's line, the object, and the length of its text."""
     decode = json.JSONDecoder(object_pairs_hook=_without_repeats).raw_decode
     text, line, in_array = "", 1, False
@@ -79,28 +78,24 @@ def _objects(source: str, blocks: Blocks) -> Iterator[tuple[int, dict[str, Any],
                 continue
             if text[at] != "{":
                 found = text[at : at + 50].partition("\n")[0]
-                raise DataFileError(source, line, f"{shown(found)} is not a JSON object", _FORM)
+                raise ContentError(f"{shown(found)} is not a JSON object", _FORM, line)
             try:
                 record, end = decode(text, at)
             except json.JSONDecodeError as error:
                 if error.pos == len(text):  # The object goes on in the next block.
                     break
-                raise DataFileError(
-                    source, line, f"the object is not valid JSON ({error.msg})", _FORM
-                ) from None
+                raise ContentError(f"the object is not valid JSON ({error.msg})", _FORM, line) from None
             except RecursionError:
-                raise DataFileError(source, line, "the object is nested too deeply", _FORM) from None
+                raise ContentError("the object is nested too deeply", _FORM, line) from None
             except ValueError as error:
-                raise DataFileError(source, line, str(error).partition(";")[0], _FORM) from None
+                raise ContentError(str(error).partition(";")[0], _FORM, line) from None
             yield line, record, end - at
             line, at = line + text.count("\n", at, end), end
         text = text[at:]
         if len(text) > MAX_CELL_CHARS:
-            raise DataFileError(
-                source, line, f"the object is longer than {MAX_CELL_CHARS:,} characters", _FORM
-            )
+            raise ContentError(f"the object is longer than {MAX_CELL_CHARS:,} characters", _FORM, line)
     if text or in_array:
-        raise DataFileError(source, line, "the file ends inside an object or array", "copy or write it again")
+        raise ContentError("the file ends inside an object or array", "copy or write it again", line)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

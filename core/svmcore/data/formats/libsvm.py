@@ -4,40 +4,44 @@ import re
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import starmap
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from svmcore.base.arrays import MAX_FEATURES, Array, Csr, FloatArray, IntArray
+from svmcore.base.messages import shown
 from svmcore.data.dataset import SparseDataset
 from svmcore.data.options import IndexBase
-from svmcore.data.source import NOT_TEXT, Blocks, Source, not_text, source_name, text_blocks
-from svmcore.errors import DataFileError
+from svmcore.data.source import (
+    NOT_TEXT,
+    Blocks,
+    ContentError,
+    Source,
+    in_file,
+    not_text,
+    source_name,
+    text_blocks,
+)
 from svmcore.rows.labels import canonical_label, is_number
 
 # Only a # that starts a word or follows a digit: `C#` is a label, and `1.#INF` must not be read as 1.
 _COMMENT = re.compile(r"#(?<![^\s0-9]#).*")
 _ROW_ID = re.compile(r"[qs]id:[0-9]+")
-_ANY_SERIAL = re.compile(r"0:\?(?<!\S0:\?)(?!\S)")
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
-_SHOWN_CHARS = 40
 _ROW_FORM = "write each row as `label index:value index:value ...`"
 _TABLE_CURE = f"if this is a CSV or another table, use --format; if not, {_ROW_FORM}"
 
 
 def read_libsvm(
-    path: Source,
-    *,
-    index_base: IndexBase | None = None,
-    any_serial: bool = False,
-    blocks: Blocks | None = None,
+    path: Source, *, index_base: IndexBase | None = None, blocks: Blocks | None = None
 ) -> SparseDataset:
     """A whole file. Without `index_base`, indices count from 0 if index 0 occurs, and from 1 if not."""
     # These grow in place, where joining the batches at the end would hold everything twice.
     values, indices, indptr, lines = array("d"), array("i"), array("q", [0]), array("q")
     labels: list[str] = []
-    for batch in libsvm_batches(path, index_base=index_base or 0, any_serial=any_serial, blocks=blocks):
+    for batch in libsvm_batches(path, index_base=index_base or 0, blocks=blocks):
         indptr.frombytes((batch.rows.indptr[1:].astype(np.int64) + len(values)).tobytes())
         values.frombytes(batch.rows.data.tobytes())
         indices.frombytes(batch.rows.indices.astype(np.intc, copy=False).tobytes())
@@ -57,39 +61,37 @@ def read_libsvm(
 
 
 def libsvm_batches(
-    path: Source, *, index_base: IndexBase, any_serial: bool = False, blocks: Blocks | None = None
+    path: Source, *, index_base: IndexBase, blocks: Blocks | None = None
 ) -> Iterator[SparseDataset]:
     """A file in batches of bounded size, each as wide as its own largest index needs.
 
-    any_serial: read `0:?`, which LIBSVM's manual shows in test rows for a precomputed kernel, as `0:0`.
     blocks: the file's text, if it is open already.
     """
     source, empty = source_name(path), True
-    for first_line, text in blocks or text_blocks(path):
-        block = _Block.split(source, first_line, _ANY_SERIAL.sub("0:0", text) if any_serial else text)
-        if not block.labels:
-            continue
+    with in_file(path):
+        for block in starmap(_Block.split, blocks or text_blocks(path)):
+            if not block.labels:
+                continue
+            if empty:
+                block.check_is_libsvm()
+                empty = False
+            labels, rows, lines = block.canonical_labels(), block.rows(index_base), block.lines
+            yield SparseDataset(rows=rows, labels=labels, index_base=index_base, source=source, lines=lines)
         if empty:
-            block.check_is_libsvm()
-            empty = False
-        labels, rows = block.canonical_labels(), block.rows(index_base)
-        yield SparseDataset(rows=rows, labels=labels, index_base=index_base, source=source, lines=block.lines)
-    if empty:
-        raise DataFileError(source, None, "the file has no rows", _ROW_FORM)
+            raise ContentError("the file has no rows", _ROW_FORM)
 
 
 @dataclass(frozen=True, slots=True)
 class _Block:
     """Lines cut into words. Row i has `labels[i]` and `entries[indptr[i]:indptr[i + 1]]`."""
 
-    source: str
     lines: IntArray
     labels: list[str]
     entries: list[str]
     indptr: IntArray
 
     @classmethod
-    def split(cls, source: str, first_line: int, text: str) -> "_Block":
+    def split(cls, first_line: int, text: str) -> "_Block":
         lines, labels, indptr = [], [], [0]
         entries: list[str] = []
         has_row_ids = "id:" in text
@@ -101,7 +103,7 @@ class _Block:
                     del words[0]
                 entries += words
                 indptr.append(len(entries))
-        return cls(source, np.array(lines, np.int64), labels, entries, np.array(indptr, np.int64))
+        return cls(np.array(lines, np.int64), labels, entries, np.array(indptr, np.int64))
 
     def check_is_libsvm(self) -> None:
         """A CSV's lines would pass for lists of labels with no features, and so for rows of zeros."""
@@ -136,16 +138,15 @@ class _Block:
             raise self._entry_error(at, *_why_unsound(indices[at], values[at], indices[at - 1], index_base))
         return _csr(values.copy(), (indices - index_base).astype(np.int32), self.indptr)
 
-    def _entry_error(self, at: int, problem: str, cure: str) -> DataFileError:
+    def _entry_error(self, at: int, problem: str, cure: str) -> ContentError:
         row = int(np.searchsorted(self.indptr, at, side="right")) - 1
         return self._error(row, self.entries[at], problem, cure)
 
-    def _error(self, row: int, word: str, problem: str, cure: str) -> DataFileError:
+    def _error(self, row: int, word: str, problem: str, cure: str) -> ContentError:
         line = int(self.lines[row])
         if NOT_TEXT.search(word):
-            return not_text(self.source, line, "utf-8")
-        shown = repr(word[:_SHOWN_CHARS]) + ("..." if len(word) > _SHOWN_CHARS else "")
-        return DataFileError(self.source, line, f"{shown} {problem}", cure)
+            return not_text(line, "utf-8")
+        return ContentError(f"{shown(word)} {problem}", cure, line)
 
 
 def _parse(entries: list[str]) -> FloatArray:

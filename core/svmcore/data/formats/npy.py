@@ -10,11 +10,10 @@ import numpy as np
 
 from svmcore.base.arrays import Array
 from svmcore.base.messages import listed
-from svmcore.data.chunks import MAX_CELLS, Cells, Chunk, rows_per_chunk, trimmed
-from svmcore.data.options import ReadOptions
-from svmcore.data.source import MAX_EXPANDED_BYTES, library_errors
-from svmcore.errors import DataFileError, InvalidFieldError
-from svmcore.rows.table import matching_name
+from svmcore.data.chunks import MAX_CELLS, Chunk, Reading, rows_per_chunk, trimmed
+from svmcore.data.source import MAX_EXPANDED_BYTES, ContentError, library_errors
+from svmcore.errors import InvalidFieldError
+from svmcore.rows.table import Cells, matching_name
 
 _ROW_NAMES = ("x", "features", "rows", "data", "arr_0")
 _LABEL_NAMES = ("y", "labels", "label", "target", "targets", "arr_1")
@@ -23,16 +22,16 @@ _LABEL_NAMES = ("y", "labels", "label", "target", "targets", "arr_1")
 class _Stored:
     """An array in a stream. `numpy.load` would hold all of it at once."""
 
-    def __init__(self, source: str, stream: IO[bytes]) -> None:
+    def __init__(self, stream: IO[bytes]) -> None:
         old = np.lib.format.read_magic(stream) == (1, 0)
         read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
         self.shape, by_column, self.dtype = read_header(stream)
         if self.dtype.hasobject:
             cure = "save numbers or text, as with array.astype(float), or use Parquet"
-            raise DataFileError(source, None, "it holds pickled objects, which could run code", cure)
+            raise ContentError("it holds pickled objects, which could run code", cure)
         if len(self.shape) not in ((1,) if self.dtype.names else (1, 2)):
-            raise DataFileError(source, None, f"the array has the shape {self.shape}", "save rows by columns")
-        self._source, self._stream, self._left = source, stream, self.shape[0]
+            raise ContentError(f"the array has the shape {self.shape}", "save rows by columns")
+        self._stream, self._left = stream, self.shape[0]
         self._whole = self._read(self.shape, "F") if by_column else None
 
     def take(self, most: int) -> Array:
@@ -48,17 +47,17 @@ class _Stored:
         size = math.prod(shape) * self.dtype.itemsize
         if size > MAX_EXPANDED_BYTES or math.prod(shape) > MAX_CELLS:
             problem = "too much of the array would have to be read at once"
-            raise DataFileError(self._source, None, problem, "save it in C order, or as Parquet")
+            raise ContentError(problem, "save it in C order, or as Parquet")
         return np.frombuffer(self._stream.read(size), self.dtype).reshape(shape, order=order)
 
 
-def npy_chunks(source: str, stream: IO[bytes], label_bytes: int = 0) -> Iterator[Chunk]:
+def npy_chunks(stream: IO[bytes], label_bytes: int = 0) -> Iterator[Chunk]:
     """A matrix's columns are numbered from 1. A structured array's have their names."""
-    with library_errors(source, "a NumPy array"):
-        stored = _Stored(source, stream)
+    with library_errors("a NumPy array"):
+        stored = _Stored(stream)
         names = stored.dtype.names
         width = math.prod(stored.shape[1:])
-        size = rows_per_chunk(source, len(names or ()) or width, width * stored.dtype.itemsize + label_bytes)
+        size = rows_per_chunk(len(names or ()) or width, width * stored.dtype.itemsize + label_bytes)
         for first in range(0, stored.shape[0] if all(stored.shape) else 0, size):
             rows = stored.take(size)
             parts = [rows[name] for name in names] if names else list(rows.reshape(len(rows), -1).T)
@@ -66,33 +65,33 @@ def npy_chunks(source: str, stream: IO[bytes], label_bytes: int = 0) -> Iterator
             yield Chunk(columns=columns, lines=np.arange(len(rows)) + first + 1, named=bool(names))
 
 
-def npz_chunks(source: str, archive: zipfile.ZipFile, options: ReadOptions) -> Iterator[Chunk]:
+def npz_chunks(archive: zipfile.ZipFile, reading: Reading) -> Iterator[Chunk]:
     """The rows are the array `X`, and the labels `y`. The options `sheet` and `target` name others."""
-    arrays = [member.removesuffix(".npy") for member in archive.namelist()]
+    arrays, options = [member.removesuffix(".npy") for member in archive.namelist()], reading.options
     if "indptr" in arrays or {"row", "col"} <= set(arrays):
         cure = "save it as LIBSVM text, with scikit-learn's dump_svmlight_file"
-        raise DataFileError(source, None, "this is a SciPy sparse matrix", cure)
+        raise ContentError("this is a SciPy sparse matrix", cure)
     labels = _first_of((options.target,) if options.target else _LABEL_NAMES, arrays)
     others = [name for name in arrays if name != labels]
     rows = _first_of(
         (options.sheet,) if options.sheet else (*_ROW_NAMES, *others * (len(others) == 1)), others
     )
-    held = f"{source} holds the arrays {listed(arrays, 20)}"
+    held = f"{reading.name} holds the arrays {listed(arrays, 20)}"
     if rows is None:
         raise InvalidFieldError("sheet", held, "name the one with the rows")
     if labels is None and len(arrays) > 1 and not options.target:
         raise InvalidFieldError("target", held, "name the one with the labels")
     with archive.open(f"{rows}.npy") as stream:
         if labels is None:
-            yield from npy_chunks(source, stream)
+            yield from npy_chunks(stream)
             return
         with archive.open(f"{labels}.npy") as label_stream:
-            stored, count = _Stored(source, label_stream), _Stored(source, stream).shape[0]
+            stored, count = _Stored(label_stream), _Stored(stream).shape[0]
             if stored.shape not in ((count,), (count, 1)):
                 problem = f"{labels!r} has the shape {stored.shape}, for {count:,} rows"
-                raise DataFileError(source, None, problem, "give one label for each row")
+                raise ContentError(problem, "give one label for each row")
             stream.seek(0)
-            for chunk in npy_chunks(source, stream, stored.dtype.itemsize):
+            for chunk in npy_chunks(stream, stored.dtype.itemsize):
                 cells = _cells(stored.take(chunk.lines.size).ravel())
                 yield replace(chunk, columns=chunk.columns | {labels: cells}, target=labels)
 

@@ -3,26 +3,28 @@
 import re
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from io import BufferedReader
 from itertools import chain
 from pathlib import PurePath
 from typing import IO
 
 from svmcore.base.messages import listed
-from svmcore.data.chunks import Cells, Chunk, Expected, no_rows
+from svmcore.data.chunks import Chunk, Reading, no_rows
 from svmcore.data.formats.delimited import delimited_chunks
 from svmcore.data.formats.json_rows import json_chunks
 from svmcore.data.formats.npy import npy_chunks, npz_chunks
 from svmcore.data.formats.parquet import parquet_chunks
 from svmcore.data.formats.partitions import Partition, partitions_of
 from svmcore.data.formats.workbook import workbook_chunks
-from svmcore.data.options import Format, ReadOptions
+from svmcore.data.options import Format
 from svmcore.data.source import (
     MAX_EXPANDED_BYTES,
     Blocks,
-    Source,
+    ContentError,
     decoded,
+    in_file,
     library_errors,
     only_text,
     open_bytes,
@@ -51,58 +53,57 @@ class LibsvmText:
 
 
 @contextmanager
-def open_file(
-    path: Source, options: ReadOptions, expected: Expected
-) -> Iterator[LibsvmText | Iterator[Chunk]]:
-    """The file is opened once, since it may be a pipe. A table has at least one chunk, and none is empty."""
-    name = source_name(path)
-    if isinstance(path, Partition):  # It alone may have no rows, as writers leave some.
-        yield _partition_chunks(path, expected)
-        return
-    if partitions := partitions_of(path):
-        yield _some(name, _table_chunks(partitions, expected))
-        return
-    chosen = options.format or _format_by_extension(name)
-    with open_bytes(path) as stream:
-        signature = stream.peek(8)[:8]
-        if signature.startswith(b"\x93NUMPY"):
-            yield _some(name, npy_chunks(name, stream))
-        elif signature.startswith(b"PAR1") and not signature[4:].isalnum():
-            with seekable(path, stream) as file:
-                yield _some(name, parquet_chunks(name, file))
-        elif signature.startswith(b"PK\x03\x04"):
-            with seekable(path, stream) as file:
-                yield _some(name, _archive_chunks(name, file, options, expected))
-        elif signature.startswith(b"\xd0\xcf\x11\xe0"):
-            problem = "this is an old .xls workbook, or one with a password"
-            raise DataFileError(name, None, problem, "save it as .xlsx or CSV, with no password")
-        elif chosen in ("parquet", "xlsx", "numpy"):
-            problem = f"it does not begin as {chosen} files do"
-            raise DataFileError(name, None, problem, "save it again, or name its true format with --format")
+def open_file(reading: Reading) -> Iterator[LibsvmText | Iterator[Chunk]]:
+    """The file is opened once, since it may be a pipe. A table has at least one chunk, and none is empty.
+
+    A `ContentError` in the block gets the file's name.
+    """
+    with in_file(path := reading.path), ExitStack() as stack:
+        if isinstance(path, Partition):  # It alone may have no rows, as writers leave some.
+            yield _partition_chunks(path, reading)
+        elif partitions := partitions_of(path):
+            yield _some(reading.name, _table_chunks(partitions, reading))
         else:
-            yield _text_content(name, decoded(stream, name, options.encoding), chosen, options, expected)
+            content = _content(stack.enter_context(open_bytes(path)), reading, stack)
+            yield content if isinstance(content, LibsvmText) else _some(reading.name, content)
 
 
-def _partition_chunks(partition: Partition, expected: Expected) -> Iterator[Chunk]:
-    name = source_name(partition)
-    keys = [pair for pair in partition.columns if not expected.by_position or pair[0] in expected.names]
+def _content(stream: BufferedReader, reading: Reading, stack: ExitStack) -> LibsvmText | Iterator[Chunk]:
+    signature, chosen = stream.peek(8)[:8], reading.options.format or _format_by_extension(reading.name)
+    if signature.startswith(b"\x93NUMPY"):
+        return npy_chunks(stream)
+    if signature.startswith(b"PAR1") and not signature[4:].isalnum():
+        return parquet_chunks(stack.enter_context(seekable(stream)))
+    if signature.startswith(b"PK\x03\x04"):
+        return _archive_chunks(stack.enter_context(seekable(stream)), reading)
+    if signature.startswith(b"\xd0\xcf\x11\xe0"):
+        problem = "this is an old .xls workbook, or one with a password"
+        raise ContentError(problem, "save it as .xlsx or CSV, with no password")
+    if chosen in ("parquet", "xlsx", "numpy"):
+        problem = f"it does not begin as {chosen} files do"
+        raise ContentError(problem, "save it again, or name its true format with --format")
+    return _text_content(decoded(stream, reading.options.encoding), chosen, reading)
+
+
+def _partition_chunks(partition: Partition, reading: Reading) -> Iterator[Chunk]:
+    keys = [pair for pair in partition.columns if not reading.by_position or pair[0] in reading.columns]
     with open_bytes(partition) as stream:
         if not stream.peek(4).startswith(b"PAR1"):
             cure = "a folder is read as one table of Parquet files, so move it out or give one file"
-            raise DataFileError(name, None, "this is not a Parquet file", cure)
-        with seekable(partition, stream) as file:
-            for chunk in parquet_chunks(name, file):
+            raise ContentError("this is not a Parquet file", cure)
+        with seekable(stream) as file:
+            for chunk in parquet_chunks(file):
                 # The folders' columns go first, so that the last column stays the default target.
-                above: dict[str, Cells] = {key: [value] * chunk.lines.size for key, value in keys}
+                above = {key: [value] * chunk.lines.size for key, value in keys}
                 if chunk.lines.size:
-                    yield replace(chunk, columns=above | chunk.columns)
+                    yield replace(chunk, columns={**above, **chunk.columns})
 
 
-def _table_chunks(partitions: list[Partition], expected: Expected) -> Iterator[Chunk]:
+def _table_chunks(partitions: list[Partition], reading: Reading) -> Iterator[Chunk]:
     """Rows are numbered through the whole table."""
     names, before, count = set[str](), 0, 0
     for partition in partitions:
-        for chunk in _partition_chunks(partition, expected):
+        for chunk in _partition_chunks(partition, reading):
             if odd := (names := names or set(chunk.columns)) ^ set(chunk.columns):
                 problem = f"its columns differ from those of the files before it, in {listed(sorted(odd))}"
                 raise DataFileError(source_name(partition), None, problem, "give every file the same columns")
@@ -116,29 +117,23 @@ def _format_by_extension(name: str) -> Format | None:
     return _EXTENSIONS.get(PurePath(path.stem).suffix if path.suffix in _COMPRESSED else path.suffix)
 
 
-def _text_content(
-    name: str, blocks: Blocks, chosen: Format | None, options: ReadOptions, expected: Expected
-) -> LibsvmText | Iterator[Chunk]:
-    first = next(blocks, (1, ""))
+def _text_content(blocks: Blocks, chosen: Format | None, reading: Reading) -> LibsvmText | Iterator[Chunk]:
+    first, options = next(blocks, (1, "")), reading.options
     blocks = chain([first], blocks)
     if not options.skip_rows and _ARFF.match(first[1]):
-        raise _arff_refusal(name, blocks)
+        raise _arff_refusal(blocks)
     chosen = chosen or ("csv" if options.delimiter else _format_by_content(first[1]))
     if chosen == "libsvm":
         for option in ("target", "drop", "weight", "id"):
             if getattr(options, option):
-                raise InvalidFieldError(
-                    option, f"{name} is LIBSVM text, which has no named columns", "leave it out"
-                )
+                problem = f"{reading.name} is LIBSVM text, which has no named columns"
+                raise InvalidFieldError(option, problem, "leave it out")
         return LibsvmText(blocks)
-    blocks = only_text(blocks, name, options.encoding)
-    return _some(
-        name,
-        json_chunks(name, blocks) if chosen == "jsonl" else delimited_chunks(name, blocks, options, expected),
-    )
+    blocks = only_text(blocks, options.encoding)
+    return json_chunks(blocks) if chosen == "jsonl" else delimited_chunks(blocks, reading)
 
 
-def _arff_refusal(name: str, blocks: Blocks) -> DataFileError:
+def _arff_refusal(blocks: Blocks) -> ContentError:
     cure = "save it as CSV, as Weka's Explorer can"
     for line, text in blocks:
         if found := _ARFF_DATA.search(text):
@@ -146,7 +141,7 @@ def _arff_refusal(name: str, blocks: Blocks) -> DataFileError:
             if not re.search(r"^[ \t]*\{", text[found.end() :], re.MULTILINE):  # Sparse rows are no table.
                 cure += f", or read its rows without their names: --skip-rows {skipped} --no-header"
             break
-    return DataFileError(name, None, "this is an ARFF file, a format that is not read", cure)
+    return ContentError("this is an ARFF file, a format that is not read", cure)
 
 
 def _format_by_content(text: str) -> Format:
@@ -162,18 +157,18 @@ def _format_by_content(text: str) -> Format:
     return "libsvm" if 2 * (with_pairs + lone_words) >= len(telling) else "csv"
 
 
-def _archive_chunks(name: str, file: IO[bytes], options: ReadOptions, expected: Expected) -> Iterator[Chunk]:
-    with library_errors(name, "xlsx or npz"), zipfile.ZipFile(file) as archive:
+def _archive_chunks(file: IO[bytes], reading: Reading) -> Iterator[Chunk]:
+    with library_errors("xlsx or npz"), zipfile.ZipFile(file) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_EXPANDED_BYTES:
             problem = f"it expands to more than {MAX_EXPANDED_BYTES:,} bytes"
-            raise DataFileError(name, None, problem, "save it as Parquet or CSV")
+            raise ContentError(problem, "save it as Parquet or CSV")
         if all(member.endswith(".npy") for member in archive.namelist()):
-            yield from npz_chunks(name, archive, options)
+            yield from npz_chunks(archive, reading)
         elif "xl/workbook.xml" in archive.namelist():
-            yield from workbook_chunks(name, file, archive, options, expected)
+            yield from workbook_chunks(file, archive, reading)
         else:
             problem = "this is a zip archive, but no xlsx workbook or npz file"
-            raise DataFileError(name, None, problem, "unpack it, or save it as .xlsx or CSV")
+            raise ContentError(problem, "unpack it, or save it as .xlsx or CSV")
 
 
 def _some(name: str, chunks: Iterator[Chunk]) -> Iterator[Chunk]:

@@ -6,25 +6,23 @@ from typing import IO, Any
 import numpy as np
 
 from svmcore.base.messages import shown
-from svmcore.data.chunks import Cells, Chunk, rows_per_chunk, trimmed
-from svmcore.data.source import library_errors
-from svmcore.errors import DataFileError
+from svmcore.data.chunks import Chunk, rows_per_chunk, trimmed
+from svmcore.data.source import ContentError, library_errors
+from svmcore.rows.table import Cells
 
 _PANDAS_INDEX = "__index_level_"
 _SMALL_BYTES, _USUAL_PAGE_BYTES = 2**10, 2**20
 
 
-def parquet_chunks(source: str, file: IO[bytes]) -> Iterator[Chunk]:
+def parquet_chunks(file: IO[bytes]) -> Iterator[Chunk]:
     from pyarrow.parquet import ParquetFile
 
-    with library_errors(source, "Parquet"), ParquetFile(file, buffer_size=2**16, pre_buffer=False) as table:
+    with library_errors("Parquet"), ParquetFile(file, buffer_size=2**16, pre_buffer=False) as table:
         names, first = table.schema_arrow.names, 1
-        size = rows_per_chunk(source, len(names), _row_bytes(file, table.metadata))
+        size = rows_per_chunk(len(names), _row_bytes(file, table.metadata))
         if len({name.strip() for name in names}) < len(names):
             repeated = next(name for name in names if [one.strip() for one in names].count(name.strip()) > 1)
-            raise DataFileError(
-                source, None, f"two columns are named {shown(repeated)}", "give each its own name"
-            )
+            raise ContentError(f"two columns are named {shown(repeated)}", "give each its own name")
         for batch in table.iter_batches(size, use_threads=False):
             columns = {
                 name.strip(): _cells(column)

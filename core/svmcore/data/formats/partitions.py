@@ -6,8 +6,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from svmcore.base.urls import file_system, is_url, is_web, os_errors
-from svmcore.data.source import Source, read_errors, source_name
-from svmcore.errors import DataFileError
+from svmcore.data.source import ContentError, Source, in_file, read_errors
 
 MAX_PARTITIONS = 1_000_000
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -29,20 +28,17 @@ def partitions_of(source: Source) -> list[Partition] | None:
     """The files of a folder, in the order of their paths. None if `source` is no folder."""
     if isinstance(source, Partition):
         return None
-    location, name = os.fspath(source), source_name(source)
-    with read_errors(name):
-        files = _files_below(location)
-    if files is None:
-        return None
-    # Writers keep their notes, such as _SUCCESS and checksums, under such names.
-    files = sorted(one for one in files if not any(map(_is_hidden, one.split("/"))))
-    if not files:
-        raise DataFileError(
-            name, None, "the folder holds no files", "give a file, or a folder of Parquet files"
-        )
-    if len(files) > MAX_PARTITIONS:
-        problem = f"the folder holds more than {MAX_PARTITIONS:,} files"
-        raise DataFileError(name, None, problem, "give one of the folders inside")
+    location = os.fspath(source)
+    with in_file(source), read_errors():
+        if (files := _files_below(location)) is None:
+            return None
+        # Writers keep their notes, such as _SUCCESS and checksums, under such names.
+        files = sorted(one for one in files if not any(map(_is_hidden, one.split("/"))))
+        if not files:
+            raise ContentError("the folder holds no files", "give a file, or a folder of Parquet files")
+        if len(files) > MAX_PARTITIONS:
+            problem = f"the folder holds more than {MAX_PARTITIONS:,} files"
+            raise ContentError(problem, "give one of the folders inside")
     return [Partition(f"{location.rstrip('/')}/{file}", _columns(file)) for file in files]
 
 

@@ -1,13 +1,21 @@
 """LIBSVM's layout for a precomputed kernel: `label 0:serial 1:K(x, x_1) ... n:K(x, x_n)`."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 
 from svmcore.base.arrays import with_width
 from svmcore.data.dataset import SparseDataset
+from svmcore.data.source import Blocks
 
+_ANY_SERIAL = re.compile(r"0:\?(?<!\S0:\?)(?!\S)")
 _FORM = "write each row as `label 0:serial 1:K(x,x_1) ... n:K(x,x_n)`, for all n training rows"
+
+
+def with_serials(blocks: Blocks) -> Blocks:
+    """With `0:0` for the `0:?` that LIBSVM's manual shows in test rows."""
+    return ((line, _ANY_SERIAL.sub("0:0", text)) for line, text in blocks)
 
 
 def kernel_rows(dataset: SparseDataset, width: int) -> SparseDataset:

@@ -5,17 +5,15 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
 from itertools import islice
 from typing import IO, Any
 
 from svmcore.base.messages import listed, shown
-from svmcore.data.chunks import Chunk, Expected
+from svmcore.data.chunks import Chunk, Reading
 from svmcore.data.formats.grid import grid_chunks
 from svmcore.data.formats.header import Row
-from svmcore.data.options import ReadOptions
-from svmcore.data.source import MAX_LINE_CHARS
-from svmcore.errors import DataFileError, InvalidFieldError
+from svmcore.data.source import MAX_LINE_CHARS, ContentError
+from svmcore.errors import InvalidFieldError
 from svmcore.rows.table import matching_name
 
 MAX_WORKBOOK_BYTES, MAX_SHEET_ROWS = 2**30, 2**20
@@ -24,28 +22,24 @@ _NO_RESULT = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^<]*(?:</f>)?(?:
 _MERGED_DOWN = re.compile(rb'<mergeCell ref="([A-Z]+(\d+):[A-Z]+(?!\2")\d+)"')
 
 
-def workbook_chunks(
-    source: str, file: IO[bytes], archive: zipfile.ZipFile, options: ReadOptions, expected: Expected
-) -> Iterator[Chunk]:
+def workbook_chunks(file: IO[bytes], archive: zipfile.ZipFile, reading: Reading) -> Iterator[Chunk]:
     from openpyxl import load_workbook
 
     if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
         problem = f"the workbook expands to more than {MAX_WORKBOOK_BYTES:,} bytes"
-        raise DataFileError(source, None, problem, "save the sheet as CSV")
+        raise ContentError(problem, "save the sheet as CSV")
     with warnings.catch_warnings(action="ignore"):  # They are about styles and the like.
         book = load_workbook(file, read_only=True, data_only=True, keep_links=False)
     with closing(book):
-        sheet = _chosen_sheet(source, book.worksheets, options.sheet)
-        notes = _hidden_gaps(source, archive, sheet)
-        for chunk in grid_chunks(source, _rows(source, sheet, options.skip_rows or 0), options, expected):
-            yield replace(chunk, warnings=chunk.warnings + notes)
-            notes = ()
+        sheet = _chosen_sheet(reading.name, book.worksheets, reading.options.sheet)
+        reading.warn(*_hidden_gaps(archive, sheet))
+        yield from grid_chunks(_rows(sheet, reading.options.skip_rows or 0), reading)
 
 
 def _chosen_sheet(source: str, sheets: list[Any], wanted: str | None) -> Any:
     titles = {sheet.title: sheet for sheet in sheets}
     if wanted is None:
-        filled = [one for one in sheets if one.sheet_state == "visible" and _holds_a_table(source, one)]
+        filled = [one for one in sheets if one.sheet_state == "visible" and _holds_a_table(one)]
         if len(filled) > 1:
             problem = f"{source} has the sheets {listed([sheet.title for sheet in filled], 20)}"
             raise InvalidFieldError("sheet", problem, "name the one to read")
@@ -59,29 +53,27 @@ def _chosen_sheet(source: str, sheets: list[Any], wanted: str | None) -> Any:
     )
 
 
-def _holds_a_table(source: str, sheet: Any) -> bool:
+def _holds_a_table(sheet: Any) -> bool:
     """Notes fill one cell of a row."""
-    rows = islice(_rows(source, sheet, 0), 100)
+    rows = islice(_rows(sheet, 0), 100)
     return sum(len(cells) - cells.count("") > 1 for _, cells in rows) > 1
 
 
-def _rows(source: str, sheet: Any, skipped: int) -> Iterator[Row]:
+def _rows(sheet: Any, skipped: int) -> Iterator[Row]:
     sheet.reset_dimensions()  # Some programs state a wrong size.
     for line, values in enumerate(sheet.iter_rows(min_row=skipped + 1, values_only=True), skipped + 1):
         if line > MAX_SHEET_ROWS:
-            raise DataFileError(
-                source, None, f"the sheet has more than {MAX_SHEET_ROWS:,} rows", "save it as CSV"
-            )
+            raise ContentError(f"the sheet has more than {MAX_SHEET_ROWS:,} rows", "save it as CSV")
         if sum(len(value) for value in values if type(value) is str) > MAX_LINE_CHARS:  # Cells share texts.
             problem = f"the row is longer than {MAX_LINE_CHARS:,} characters"
-            raise DataFileError(source, line, problem, "shorten its texts")
+            raise ContentError(problem, "shorten its texts", line)
         cells = ["" if value is None else value.strip() if type(value) is str else value for value in values]
         while cells and cells[-1] == "":
             cells.pop()
         yield line, cells
 
 
-def _hidden_gaps(source: str, archive: zipfile.ZipFile, sheet: Any) -> tuple[str, ...]:
+def _hidden_gaps(archive: zipfile.ZipFile, sheet: Any) -> tuple[str, ...]:
     """Refuse formulas with no result, and warn of merged cells: a person sees values in both."""
     with archive.open(sheet._worksheet_path) as xml:
         text = b""
@@ -89,9 +81,7 @@ def _hidden_gaps(source: str, archive: zipfile.ZipFile, sheet: Any) -> tuple[str
             text = text[-(2**14) :] + block
             if b"<f" in text and (found := _NO_RESULT.search(text)):
                 problem = f"the formula in cell {found[1].decode()} has no saved result"
-                raise DataFileError(
-                    source, None, problem, "open the file in a spreadsheet program and save it"
-                )
+                raise ContentError(problem, "open the file in a spreadsheet program and save it")
             if found := _MERGED_DOWN.search(text):
                 return (f"the cells {found[1].decode()} are merged, and only the first has the value",)
     return ()
