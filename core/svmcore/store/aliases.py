@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import AwareDatetime, ConfigDict, Field, ValidationError
 
 from svmcore.base.record import Record
-from svmcore.store.documents import MAX_DOCUMENT_BYTES, damaged, first_fault, parse_document, read_file
+from svmcore.store.documents import damaged, first_fault, read_document
 from svmcore.store.folder import Folder
 from svmcore.store.reference import ALIAS_PATTERN, MAX_VERSION
 
@@ -67,8 +67,7 @@ def read_aliases(folder: Folder) -> tuple[AliasFile, bytes | None]:
     """The file, and its content for `Folder.replace`. Damage is an error: to ignore it deploys the newest."""
     if folder.lacks(ALIASES_FILE):
         return AliasFile(aliases={}), None
-    content = read_file(folder, ALIASES_FILE, MAX_DOCUMENT_BYTES)
-    document = parse_document(folder, ALIASES_FILE, content, ALIASES_FORMAT_VERSION)
+    document, content = read_document(folder, ALIASES_FILE, ALIASES_FORMAT_VERSION)
     try:
         return AliasFile.model_validate(document), content
     except ValidationError as error:

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from svmcore.base.urls import file_system, os_errors, shown
 from svmcore.errors import InvalidFieldError
-from svmcore.store.folder import ABANDONED_AFTER_SECONDS, Folder
-from svmcore.store.manifest import MANIFEST_FILE
+from svmcore.store.folder import ABANDONED_AFTER_SECONDS, MANIFEST_FILE, Folder
 from svmcore.store.reference import parse_version
 
 CHANGED_FILE = ".changed"
@@ -65,9 +64,10 @@ class BucketFolder(Folder):
 
     def stamp(self, file: str) -> tuple[int | str, ...]:
         try:
-            return self._find(file)[:2]
+            found = self._head(file) if self.tree is None else self.tree.get(file)
         except OSError as error:
             return (error.errno or 0,)
+        return found[:2] if isinstance(found, _Object) else (errno.ENOENT,)
 
     def listed(self) -> "BucketFolder":
         return self if self.tree is not None else replace(self, tree=self._list())
@@ -151,12 +151,6 @@ class BucketFolder(Folder):
         except (FileExistsError, FileNotFoundError):
             return False
         return True
-
-    def _find(self, file: str) -> _Object:
-        found = self._head(file) if self.tree is None else self.tree.get(file)
-        if not isinstance(found, _Object):
-            raise FileNotFoundError(errno.ENOENT, "No such file", self.locate(file))
-        return found
 
     def _head(self, file: str) -> _Object:
         answer = self._call("head_object", file)

@@ -28,8 +28,9 @@ def read_file(folder: Folder, file: str, limit: int) -> bytes:
         raise DamagedModelError(f"{folder.locate(file)} cannot be read: {error.strerror}; {cure}") from None
 
 
-def parse_document(folder: Folder, file: str, content: bytes, newest_format: int) -> dict[str, Any]:
-    """A JSON object whose `format_version` this release reads. Nothing else in it is looked at."""
+def read_document(folder: Folder, file: str, newest_format: int) -> tuple[dict[str, Any], bytes]:
+    """A JSON object whose `format_version` this release reads, and its bytes. Nothing else is looked at."""
+    content = read_file(folder, file, MAX_DOCUMENT_BYTES)
     try:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:
@@ -42,7 +43,7 @@ def parse_document(folder: Folder, file: str, content: bytes, newest_format: int
             f"{folder.locate(file)} has format version {reprlib.repr(version)}, which is newer than this "
             f"release reads (up to {newest_format}); upgrade svmserve"
         )
-    return dict(document)
+    return document, content
 
 
 def first_fault(error: ValidationError) -> str:

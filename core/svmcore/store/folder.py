@@ -9,6 +9,7 @@ from typing import TypeAlias
 Location: TypeAlias = str | os.PathLike[str]
 """A folder's path, or s3://BUCKET/PREFIX."""
 
+MANIFEST_FILE = "manifest.json"
 ABANDONED_AFTER_SECONDS = 3600
 
 

@@ -1,28 +1,23 @@
 """One version's folder: a model to two files, and back. Nothing that is read is ever run."""
 
 import hashlib
-from collections.abc import Mapping
+import json
+import re
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any
 
 import safetensors.numpy
-from pydantic import ValidationError
+from pydantic import AwareDatetime, Field, ValidationError
 from safetensors import SafetensorError
 
 from svmcore import __version__
-from svmcore.errors import DamagedModelError, ModelNotFoundError, SvmError, TooLargeError
-from svmcore.store.documents import MAX_DOCUMENT_BYTES, damaged, first_fault, read_file
-from svmcore.store.folder import Folder, Location
-from svmcore.store.manifest import (
-    FORMAT_VERSION,
-    MANIFEST_FILE,
-    MAX_ARRAYS_BYTES,
-    ArrayLayout,
-    ArraysFile,
-    Manifest,
-    encode_manifest,
-    read_manifest,
-)
+from svmcore.base.messages import listed
+from svmcore.base.record import Record
+from svmcore.errors import DamagedModelError, ModelNotFoundError, NewerFormatError, SvmError, TooLargeError
+from svmcore.model.spec import ModelSpec
+from svmcore.store.documents import MAX_DOCUMENT_BYTES, damaged, first_fault, read_document, read_file
+from svmcore.store.folder import MANIFEST_FILE, Folder, Location
 from svmcore.store.opening import open_folder
 from svmcore.store.self_test import SelfTest
 
@@ -31,6 +26,40 @@ if TYPE_CHECKING:
     from svmcore.model.model import Model
 
 ARRAYS_FILE = "arrays.safetensors"
+FORMAT_VERSION = 1
+MAX_ARRAYS_BYTES = 32 * 2**30
+
+_READABLE_ARRAY = re.compile(
+    r"(support_vectors|coefficients)(\.(indptr|indices|values))?"
+    r"|support_vectors\.(rows|targets)|coefficients\.(bounded|scores)"
+    r"|scale\.(columns|origin|factor)|familiar\.(columns|limits)"
+    r"|(drift|info)\..+"  # These change no answer, so unknown ones can be skipped.
+)
+
+
+class ArrayLayout(Record):
+    dtype: str
+    shape: tuple[int, ...]
+
+
+class ArraysFile(Record):
+    """What arrays.safetensors must be."""
+
+    size_bytes: int = Field(ge=0, le=MAX_ARRAYS_BYTES)
+    sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+    layout: dict[str, ArrayLayout]
+
+
+class Manifest(Record):
+    """It holds neither name nor version, so that a version's folder can be copied or mounted anywhere."""
+
+    format_version: int
+    created: AwareDatetime
+    writer_version: str
+    """The release of svmserve that wrote it."""
+    model: ModelSpec
+    arrays: ArraysFile
+    self_test: SelfTest
 
 
 def encode_model(model: "Model") -> dict[str, bytes]:
@@ -41,20 +70,16 @@ def encode_model(model: "Model") -> dict[str, bytes]:
         self_test = SelfTest.of(model)
     except ValidationError as error:
         raise DamagedModelError(f"the model cannot score its own rows ({first_fault(error)})") from None
-    manifest = encode_manifest(
-        Manifest(
-            format_version=FORMAT_VERSION,
-            created=datetime.now(UTC).replace(microsecond=0),
-            writer_version=__version__,
-            model=model.spec,
-            arrays=ArraysFile(
-                size_bytes=len(arrays),
-                sha256=hashlib.sha256(arrays).hexdigest(),
-                layout=_layout(model.arrays),
-            ),
-            self_test=self_test,
-        )
-    )
+    digest = hashlib.sha256(arrays).hexdigest()
+    document = Manifest(
+        format_version=FORMAT_VERSION,
+        created=datetime.now(UTC).replace(microsecond=0),
+        writer_version=__version__,
+        model=model.spec,
+        arrays=ArraysFile(size_bytes=len(arrays), sha256=digest, layout=_layout(model.arrays)),
+        self_test=self_test,
+    ).used_parts()
+    manifest = f"{json.dumps({**document, 'checksum': _checksum(document)}, indent=2)}\n".encode()
     _check_size(MANIFEST_FILE, manifest, MAX_DOCUMENT_BYTES)
     return {ARRAYS_FILE: arrays, MANIFEST_FILE: manifest}
 
@@ -65,6 +90,26 @@ def read_model(directory: Location) -> "Model":
     if folder.lacks(MANIFEST_FILE):
         raise ModelNotFoundError(f"{folder} has no {MANIFEST_FILE}; give one version's folder, REPO/NAME/3")
     return load_model(folder, read_manifest(folder))
+
+
+def read_manifest(folder: Folder) -> Manifest:
+    """The checked manifest of one version's folder."""
+    document, _ = read_document(folder, MANIFEST_FILE, FORMAT_VERSION)
+    stated = document.pop("checksum", None)
+    try:
+        if stated != _checksum(document):
+            raise damaged(folder, MANIFEST_FILE, "its content does not match its checksum")
+        manifest = Manifest.model_validate(document)
+    except RecursionError:
+        raise damaged(folder, MANIFEST_FILE, "it is nested too deeply") from None
+    except ValidationError as error:
+        # The checksum holds, so its writer meant these parts, and other faults may only follow from them.
+        if parts := list(dict.fromkeys(_unknown_parts(error))):
+            raise _needs_newer_release(folder, parts) from None
+        raise damaged(folder, MANIFEST_FILE, first_fault(error)) from None
+    if parts := [f"arrays.{name}" for name in manifest.arrays.layout if not _READABLE_ARRAY.fullmatch(name)]:
+        raise _needs_newer_release(folder, parts)
+    return manifest
 
 
 def load_model(folder: Folder, manifest: Manifest) -> "Model":
@@ -109,3 +154,28 @@ def _check_size(file: str, content: bytes, limit: int) -> None:
             f"the model's {file} would have {len(content):,} bytes, and the limit is {limit:,}; "
             "train on fewer rows or features"
         )
+
+
+def _unknown_parts(error: ValidationError) -> Iterator[str]:
+    """Each unknown field as its path, and each unknown kind or choice as PATH=VALUE."""
+    for fault in error.errors(include_url=False):
+        # A location also holds places in lists, and the members of a union, such as literal['imported'].
+        path = ".".join(step for step in fault["loc"] if isinstance(step, str) and "[" not in step)
+        if fault["type"] == "extra_forbidden":
+            yield path
+        elif fault["type"] == "literal_error":
+            yield f"{path}={fault['input']}"
+        elif fault["type"] == "union_tag_invalid":
+            yield f"{path}={fault['ctx']['tag']}"
+
+
+def _needs_newer_release(folder: Folder, parts: list[str]) -> NewerFormatError:
+    return NewerFormatError(
+        f"{folder.locate(MANIFEST_FILE)} needs what this release lacks: {listed(parts, 20)}; "
+        "upgrade svmserve here, or train the model without that"
+    )
+
+
+def _checksum(document: Mapping[str, Any]) -> str:
+    """Of the JSON as found, not of a `Manifest`, to which a later release may add fields with defaults."""
+    return hashlib.sha256(json.dumps(document, sort_keys=True, separators=(",", ":")).encode()).hexdigest()

@@ -78,15 +78,12 @@ class LocalFolder(Folder):
         # Not tempfile.mkdtemp: its mode of 0700 would hide the model from a server run by another user.
         staging = _hidden(self.path, "partial")
         with ExitStack() as undo:
-            try:
-                _make(staging, staging.mkdir, undo)
-                for name, content in files.items():
-                    _write(staging / name, content)
-                _sync(staging)
-                staging.rename(self.path)
-            except BaseException:
-                shutil.rmtree(staging, ignore_errors=True)
-                raise
+            _make(staging, staging.mkdir, undo)
+            undo.callback(shutil.rmtree, staging, ignore_errors=True)
+            for name, content in files.items():
+                _write(staging / name, content)
+            _sync(staging)
+            staging.rename(self.path)
             undo.pop_all()
         _sync(self.path.parent)
 

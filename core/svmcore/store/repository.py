@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING
 
 from svmcore.errors import InvalidFieldError, ModelNotFoundError, RepositoryError
 from svmcore.store.aliases import ALIASES_FILE, AliasFile, encode_aliases, read_aliases
-from svmcore.store.folder import Folder, Location
-from svmcore.store.format import encode_model, load_model
-from svmcore.store.manifest import MANIFEST_FILE, Manifest, read_manifest
+from svmcore.store.folder import MANIFEST_FILE, Folder, Location
+from svmcore.store.format import Manifest, encode_model, load_model, read_manifest
 from svmcore.store.opening import open_folder
 from svmcore.store.reference import (
     DEFAULT_ALIAS,

@@ -12,13 +12,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from svmcore.errors import (
-    DamagedModelError,
-    GateError,
-    InputError,
-    InvalidFieldError,
-    ModelNotFoundError,
-)
+from svmcore.errors import DamagedModelError, GateError, InputError, InvalidFieldError, ModelNotFoundError
 from svmcore.store.aliases import AliasFile, Canary, Change
 from svmcore.store.compatibility import breaking_changes, describe_breaks
 from svmcore.store.reference import DEFAULT_ALIAS, ModelRef, check_alias, default_version

@@ -26,15 +26,6 @@ class SparseRows(Record):
     indices: tuple[int, ...]
     values: tuple[float, ...]
 
-    @classmethod
-    def of(cls, rows: "Csr") -> Self:
-        return cls(
-            column_count=rows.shape[1],
-            indptr=rows.indptr.tolist(),
-            indices=rows.indices.tolist(),
-            values=rows.data.tolist(),
-        )
-
     def rows(self) -> "Csr":
         import numpy as np  # Here, since listing manifests needs neither NumPy's nor SciPy's import time.
 
@@ -56,11 +47,6 @@ class RecordRows(Record):
         if any(len(cells) != self.row_count for cells in self.columns.values()):
             raise ValueError("every column has a cell for each row")
         return self
-
-    @classmethod
-    def of(cls, rows: "Table") -> Self:
-        columns = {name: tuple(cells) for name, cells in rows.columns.items()}
-        return cls(row_count=rows.row_count, columns=columns)
 
     def rows(self) -> "Table":
         from svmcore.rows.table import Table
@@ -86,11 +72,15 @@ class SelfTest(Record):
         from svmcore.rows.table import Table
 
         rows = model.probe_rows()
-        return cls(
-            inputs=RecordRows.of(rows) if isinstance(rows, Table) else SparseRows.of(rows),
-            scores=model.scores(rows).tolist(),
-            magnitudes=model.score_magnitudes(rows).tolist(),
-        )
+        inputs: SparseRows | RecordRows
+        if isinstance(rows, Table):
+            columns = {name: tuple(cells) for name, cells in rows.columns.items()}
+            inputs = RecordRows(row_count=rows.row_count, columns=columns)
+        else:
+            indptr, indices, values = rows.indptr.tolist(), rows.indices.tolist(), rows.data.tolist()
+            inputs = SparseRows(column_count=rows.shape[1], indptr=indptr, indices=indices, values=values)
+        scores, magnitudes = model.scores(rows).tolist(), model.score_magnitudes(rows).tolist()
+        return cls(inputs=inputs, scores=scores, magnitudes=magnitudes)
 
     def check(self, model: "Model") -> None:
         """Raise DamagedModelError unless `model` gives the recorded scores."""

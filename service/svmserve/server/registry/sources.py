@@ -9,9 +9,8 @@ from typing import TypeAlias
 from svmcore.base.urls import is_url
 from svmcore.errors import DamagedModelError, ModelNotFoundError
 from svmcore.store.aliases import ALIASES_FILE
-from svmcore.store.folder import Folder, Location
-from svmcore.store.format import ARRAYS_FILE, load_model
-from svmcore.store.manifest import MANIFEST_FILE, read_manifest
+from svmcore.store.folder import MANIFEST_FILE, Folder, Location
+from svmcore.store.format import ARRAYS_FILE, load_model, read_manifest
 from svmcore.store.opening import open_folder
 from svmcore.store.reference import check_name, is_name, parse_version
 from svmcore.store.repository import Repository, StoredModel
