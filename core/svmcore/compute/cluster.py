@@ -17,7 +17,7 @@ from typing import Any
 from distributed import Client, KilledWorker, SchedulerPlugin, WorkerPlugin, get_worker
 
 from svmcore import __version__
-from svmcore.compute.workers import Item, Result, SerialWorkers, Shared, Stopped, Value, Workers
+from svmcore.compute.workers import Item, Result, Shared, Stopped, Value, Workers
 from svmcore.errors import InvalidFieldError, SvmError
 
 _CONNECT_SECONDS, _WORKER_SECONDS = 10, 60
@@ -26,6 +26,8 @@ _TASKS_AHEAD = 4  # For each thread of the cluster: enough to keep it busy, whil
 
 class Cluster(Workers):
     """`map` still runs on this machine's `threads`."""
+
+    remote = True
 
     def __init__(self, address: str, threads: int) -> None:
         try:
@@ -46,10 +48,6 @@ class Cluster(Workers):
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self._client.close()  # Upon which `_Tidy` takes the data off the workers.
         super().__exit__(kind, error, trace)
-
-    @property
-    def remote(self) -> bool:
-        return True
 
     @property
     def slots(self) -> int:
@@ -147,6 +145,6 @@ def _run(plugin: str, build: bytes, call: bytes) -> Any:
     data: Any = get_worker().plugins[plugin]
     task, item = pickle.loads(call)
     try:
-        return task(data.value(build), item, SerialWorkers(data.check))
+        return task(data.value(build), item, Workers(1, data.check))
     except SvmError as error:  # A user's mistake is a result; a worker would log it as its own fault.
         return error.with_traceback(None)

@@ -29,9 +29,13 @@ class Shared(Generic[Value]):
 
 
 class Workers:
-    def __init__(self, threads: int, stop: threading.Event | None = None) -> None:
-        self.threads = threads
-        self._stop = stop or threading.Event()
+    remote = False
+    """Whether `spread` runs its tasks on other machines."""
+
+    def __init__(self, threads: int, check: Callable[[], None] | None = None) -> None:
+        """check: for one thread inside a task. Only this stops it, so its failures leave others running."""
+        self.threads, self._outer_check = threads, check
+        self._stop = threading.Event()
         self._pool = ThreadPoolExecutor(threads - 1, "svmcore") if threads > 1 else None
 
     def __enter__(self) -> Self:
@@ -45,22 +49,19 @@ class Workers:
             raise KeyboardInterrupt from None
 
     @property
-    def remote(self) -> bool:
-        """Whether `spread` runs its tasks on other machines."""
-        return False
-
-    @property
     def slots(self) -> int:
         """How many tasks of `spread` run at once."""
         return self.threads
 
     def alone(self) -> "Workers":
         """One thread, for use inside a task. It stops when these workers do."""
-        return Workers(1, self._stop)
+        return Workers(1, self.check)
 
     def check(self) -> None:
         """Long tasks call this often."""
-        if self._stop.is_set():
+        if self._outer_check is not None:
+            self._outer_check()
+        elif self._stop.is_set():
             raise Stopped
 
     def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -92,20 +93,6 @@ class Workers:
     ) -> Iterator[Result]:
         """As `map`, for tasks that may leave this machine. Each gets one thread of its own to work with."""
         return iter(self.map(lambda item: task(shared.value, item, self.alone()), items))
-
-
-class SerialWorkers(Workers):
-    """One thread that only `check` stops, so that a failure inside one task leaves the others running."""
-
-    def __init__(self, check: Callable[[], None]) -> None:
-        super().__init__(1)
-        self._check = check
-
-    def alone(self) -> Workers:
-        return self
-
-    def check(self) -> None:
-        self._check()
 
 
 def available_cpus() -> int:

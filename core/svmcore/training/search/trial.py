@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from svmcore.base.arrays import Array
-from svmcore.compute.workers import SerialWorkers, Workers
+from svmcore.compute.workers import Workers
 from svmcore.errors import InputError
 from svmcore.training.machines.fitter import Fitter, Machines
 from svmcore.training.machines.problems import Setting
@@ -61,7 +61,7 @@ def run_trial(folds: Sequence[Fold], trial: Trial, workers: Workers) -> list[Out
             try:
                 if fitter is None:
                     rows, kernel = fold.prepared(options)
-                    fitter = Fitter(examples, rows, kernel, options, SerialWorkers(check), included=~held)
+                    fitter = Fitter(examples, rows, kernel, options, Workers(1, check), included=~held)
                 setting = Setting.of(candidate, examples.targets.task)
                 near = first_of_path if new_path else last
                 patience = max(_LEAST_STEPS, _STEPS_PER_ROW * len(examples))
