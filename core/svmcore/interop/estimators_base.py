@@ -21,7 +21,8 @@ from svmcore.base.stored import matrix_arrays
 from svmcore.compute.workers import Workers, available_cpus
 from svmcore.errors import InvalidFieldError
 from svmcore.features.schema import MAX_FIELDS, NumericField, Schema
-from svmcore.kernels.spec import Kernel, Linear, Polynomial, Precomputed, Rbf, Tanh
+from svmcore.interop.foreign import kernel_of
+from svmcore.kernels.spec import Kernel, Linear, Precomputed
 from svmcore.model.model import Model
 from svmcore.model.spec import Calibration, InputSpec, ModelSpec, StoredBounds, Voting
 from svmcore.training.examples import Examples, checked_weights
@@ -208,9 +209,7 @@ class BaseSvm(BaseEstimator):  # type: ignore[misc]
             gamma = 1.0 / X.shape[1] if self.gamma == "auto" else float(self.gamma)
         if not 0.0 < gamma < math.inf:
             raise InvalidFieldError("X", "its variance is beyond float64", "scale the features")
-        if self.kernel == "poly":
-            return Polynomial(gamma=gamma, degree=int(self.degree), coef0=float(self.coef0))
-        return Rbf(gamma=gamma) if self.kernel == "rbf" else Tanh(gamma=gamma, coef0=float(self.coef0))
+        return kernel_of(self.kernel, gamma=gamma, degree=int(self.degree), coef0=float(self.coef0))
 
     def _schema(self, rows: Rows) -> Schema | None:
         """A frame's column names become the fields of the served model."""

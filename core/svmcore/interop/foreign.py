@@ -1,5 +1,6 @@
 """Another tool's model in one common form, and the one way from that to a `Model`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -32,9 +33,7 @@ from svmcore.model.voting import pairs
 from svmcore.rows.labels import canonical_label, class_named, is_number
 from svmcore.store.documents import first_fault
 
-ONE_CLASS_LABELS = ("-1", "1")
 LIBSVM_VOTING = Voting(ties="first")
-ONE_VS_REST = Voting(strategy="one-vs-rest", ties="first")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -42,14 +41,14 @@ class Foreign:
     """Machines in our sign, s = sum(coefficient K) + b. The fields are as in `ModelSpec` and `Model`."""
 
     origin: Origin
-    task: Task
+    task: Task = "regression"
     classes: tuple[str, ...] = ()
     kernel: Kernel
     vectors: Csr
     """As wide as the model."""
     coefficients: Csr
     biases: FloatArray
-    voting: Voting | None = None
+    voting: Voting = LIBSVM_VOTING
     zero_is_positive: bool = False
     calibration: tuple[Calibration, ...] = ()
     intervals: Intervals | None = None
@@ -57,6 +56,33 @@ class Foreign:
     scaling: Scaling | None = None
     names: tuple[str, ...] = ()
     """Of the columns, if the source knew them."""
+    scores_pairs: bool = False
+    """Whether the source gives a score for each pair of classes, and not for each class."""
+
+    @classmethod
+    def linear(cls, origin: Origin, weights: FloatArray | Csr, biases: FloatArray) -> "Foreign":
+        """From a row of weights for each machine."""
+        return cls(
+            origin=origin,
+            kernel=kernel_of("linear"),
+            vectors=sparse.csr_array(weights),
+            coefficients=sparse.eye_array(weights.shape[0], format="csr"),
+            biases=biases,
+            voting=Voting(strategy="one-vs-rest", ties="first"),
+        )
+
+    def classifying(self, labels: tuple[str, ...], *, first_is_positive: bool = True) -> "Foreign":
+        if len(labels) != 2:
+            return replace(self, task="multiclass", classes=labels)
+        return replace(self, task="binary", classes=labels[::-1] if first_is_positive else labels)
+
+    def one_class(self) -> "Foreign":
+        return replace(self, task="one-class", classes=("-1", "1"))
+
+    def with_platt(self, a: Iterable[float], b: Iterable[float]) -> "Foreign":
+        """With curves in Platt's form, 1 / (1 + exp(a s + b))."""
+        curves = (Sigmoid(slope=-slope, intercept=-cut) for slope, cut in zip(a, b, strict=True))
+        return replace(self, calibration=tuple(curves))
 
     def noting(self, note: str) -> "Foreign":
         return replace(self, origin=self.origin.model_copy(update={"notes": (*self.origin.notes, note)}))
@@ -136,19 +162,6 @@ def checked_width(width: int) -> int:
     return width
 
 
-def classifier(labels: tuple[str, ...]) -> dict[str, Any]:
-    """`task` and `classes`, if a positive score of two classes speaks for the first of `labels`."""
-    if len(labels) == 2:
-        return {"task": "binary", "classes": labels[::-1]}
-    return {"task": "multiclass", "classes": labels}
-
-
-def weight_vectors(weights: FloatArray | Csr) -> dict[str, Any]:
-    """`kernel`, `vectors` and `coefficients` of linear machines, from a row of weights for each."""
-    identity = sparse.eye_array(weights.shape[0], format="csr")
-    return {"kernel": kernel_of("linear"), "vectors": sparse.csr_array(weights), "coefficients": identity}
-
-
 def unit_vectors(rows: IntArray, width: int) -> Csr:
     """A precomputed kernel's support vectors, from their places in the training data."""
     return sparse.csr_array((np.ones(rows.size), (np.arange(rows.size), rows)), shape=(rows.size, width))
@@ -177,11 +190,6 @@ def pair_coefficients(columns: FloatArray, counts: IntArray) -> Csr:
     own = np.repeat(np.arange(counts.size), counts)[vectors]
     entries = columns[vectors, slots], (machine[own, slots + (slots >= own)], vectors)
     return sparse.csr_array(entries, shape=(first.size, len(columns)))
-
-
-def platt_curves(a: FloatArray, b: FloatArray) -> tuple[Calibration, ...]:
-    """From Platt's form, 1 / (1 + exp(a s + b))."""
-    return tuple(Sigmoid(slope=-slope, intercept=-cut) for slope, cut in zip(a, b, strict=True))
 
 
 def _mirrored(curve: Calibration) -> Calibration:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from svmcore.interop.foreign import ONE_CLASS_LABELS, ONE_VS_REST, Foreign, classifier, weight_vectors
+from svmcore.interop.foreign import Foreign
 from svmcore.interop.model_text import Header, ModelText
 from svmcore.model.spec import Origin, Sigmoid
 
@@ -32,13 +32,12 @@ def read_liblinear_model(text: ModelText) -> Foreign:
     for line in text.exactly(width + (bias >= 0.0), "lines of weights"):
         values.frombytes(text.numbers(line.split(), columns, "weights").tobytes())
     weights = np.asarray(values).reshape(-1, columns).T[:machines]
-    found = Foreign(
-        origin=Origin(format="liblinear", kind=solver, weights_only=True),
-        task="regression",
-        **weight_vectors(weights[:, :width]),
-        biases=(bias * weights[:, width] if bias >= 0.0 else np.zeros(machines)) - rho,
-        calibration=(Sigmoid(slope=1.0, intercept=0.0),) * machines * (solver in _LOGISTIC),
+    biases = (bias * weights[:, width] if bias >= 0.0 else np.zeros(machines)) - rho
+    found = Foreign.linear(
+        Origin(format="liblinear", kind=solver, weights_only=True), weights[:, :width], biases
     )
+    if solver in _LOGISTIC:
+        found = replace(found, calibration=(Sigmoid(slope=1.0, intercept=0.0),) * machines)
     if solver == "ONECLASS_SVM":
-        return replace(found, task="one-class", classes=ONE_CLASS_LABELS)
-    return replace(found, **classifier(labels), voting=ONE_VS_REST) if labels else found
+        return found.one_class()
+    return found.classifying(labels) if labels else found

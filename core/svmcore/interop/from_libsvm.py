@@ -8,17 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from svmcore.base.arrays import Csr, IntArray
-from svmcore.interop.foreign import (
-    LIBSVM_VOTING,
-    ONE_CLASS_LABELS,
-    Foreign,
-    checked_width,
-    classifier,
-    kernel_of,
-    pair_coefficients,
-    platt_curves,
-    unit_vectors,
-)
+from svmcore.interop.foreign import Foreign, checked_width, kernel_of, pair_coefficients, unit_vectors
 from svmcore.interop.model_text import Header, ModelText
 from svmcore.model.spec import Intervals, Isotonic, Origin
 
@@ -59,7 +49,6 @@ def read_libsvm_model(text: ModelText, index_base: Literal[0, 1] | None) -> Fore
         vectors, base = _serials(text, vectors, lines), 1
     found = Foreign(
         origin=Origin(format="libsvm", kind=svm_type),
-        task="regression",
         kernel=kernel,
         vectors=vectors,
         coefficients=sparse.csr_array(columns.T) if counts is None else pair_coefficients(columns, counts),
@@ -67,14 +56,12 @@ def read_libsvm_model(text: ModelText, index_base: Literal[0, 1] | None) -> Fore
         index_base=base,
     )
     if labels:
-        found = replace(found, **classifier(labels), voting=LIBSVM_VOTING)
-        if "probA" not in header and "probB" not in header:
-            return found
-        curves = platt_curves(header.numbers("probA", machines), header.numbers("probB", machines))
-        return replace(found, calibration=curves)
+        if "probA" in header or "probB" in header:
+            found = found.with_platt(header.numbers("probA", machines), header.numbers("probB", machines))
+        return found.classifying(labels)
     if svm_type == "one_class":
         steps = (_density_steps(header),) if "prob_density_marks" in header else ()
-        return replace(found, task="one-class", classes=ONE_CLASS_LABELS, calibration=steps)
+        return replace(found.one_class(), calibration=steps)
     if "probA" not in header:
         return found
     if (scale := header.number("probA")) < 0.0:

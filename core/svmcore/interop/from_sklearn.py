@@ -16,19 +16,7 @@ from svmcore.base.arrays import Csr, FloatArray
 from svmcore.errors import InputError
 from svmcore.features.scaling import Scaling
 from svmcore.features.schema import MAX_FIELDS
-from svmcore.interop.foreign import (
-    LIBSVM_VOTING,
-    ONE_CLASS_LABELS,
-    ONE_VS_REST,
-    Foreign,
-    class_names,
-    classifier,
-    kernel_of,
-    pair_coefficients,
-    platt_curves,
-    unit_vectors,
-    weight_vectors,
-)
+from svmcore.interop.foreign import Foreign, class_names, kernel_of, pair_coefficients, unit_vectors
 from svmcore.model.model import Model
 from svmcore.model.spec import Calibration, Isotonic, Origin, Sigmoid, Voting
 
@@ -111,43 +99,34 @@ def _kernel_machine(svm: Any) -> Foreign:
         )
     found = Foreign(
         origin=Origin(format="scikit-learn", kind=name),
-        task="regression",
         kernel=kernel_of(svm.kernel, gamma=float(svm._gamma), degree=svm.degree, coef0=svm.coef0),
         vectors=vectors,
         coefficients=columns if columns.shape[1] else sparse.csr_array((1, 0)),
         biases=np.array(svm._intercept_, np.float64),
     )
     if type(svm) is OneClassSVM:
-        return replace(found, task="one-class", classes=ONE_CLASS_LABELS)
+        return found.one_class()
     if type(svm) in (SVR, NuSVR):
         return found
     labels = class_names(svm.classes_)
     if columns.shape[0] != len(labels) - 1:
         raise _refusal(f"{name} with a class of weight 0", "leave that class's rows out, and fit it again")
     found = replace(
-        found,
-        **classifier(labels),
+        found.classifying(labels),
         coefficients=pair_coefficients(columns.toarray().T, svm._n_support),
-        voting=Voting() if svm.break_ties else LIBSVM_VOTING,
-        calibration=platt_curves(getattr(svm, "_probA", np.empty(0)), getattr(svm, "_probB", np.empty(0))),
-    )
+        voting=Voting() if svm.break_ties else found.voting,
+        scores_pairs=svm.decision_function_shape == "ovo",
+    ).with_platt(getattr(svm, "_probA", ()), getattr(svm, "_probB", ()))
     return found.reversed() if found.task == "binary" else found
 
 
 def _linear_machine(svm: Any) -> Foreign:
     weights = _matrix(_fitted(svm, "coef_"))
-    found = Foreign(
-        origin=Origin(format="scikit-learn", kind=type(svm).__name__, weights_only=True),
-        task="regression",
-        **weight_vectors(weights),
-        biases=np.zeros(weights.shape[0]) + svm.intercept_,
-    )
+    origin = Origin(format="scikit-learn", kind=type(svm).__name__, weights_only=True)
+    found = Foreign.linear(origin, weights, np.zeros(weights.shape[0]) + svm.intercept_)
     if type(svm) is LinearSVR:
         return found
-    labels = class_names(svm.classes_)
-    return replace(
-        found, task="binary" if len(labels) == 2 else "multiclass", classes=labels, voting=ONE_VS_REST
-    )
+    return found.classifying(class_names(svm.classes_), first_is_positive=False)
 
 
 def _after_step(found: Foreign, name: str, step: Any) -> Foreign:
@@ -195,16 +174,12 @@ def _calibrated(wrapper: Any) -> Foreign:
     if (method := members[0].method) not in ("sigmoid", "isotonic"):
         raise _refusal(f"CalibratedClassifierCV's method {method!r}", "use sigmoid or isotonic")
     found, curves = _read(members[0].estimator), tuple(map(_curve, members[0].calibrators))
-    if (
-        found.classes != class_names(wrapper.classes_)
-        or found.origin.threshold
-        or (found.voting and found.voting.curves)
-    ):
+    if found.classes != class_names(wrapper.classes_) or found.origin.threshold or found.voting.curves:
         raise _refusal(
             "CalibratedClassifierCV around this estimator", "calibrate an SVM once, on all its classes"
         )
-    if found.task == "multiclass" and found.voting:
-        if _scores_pairs(members[0].estimator):
+    if found.task == "multiclass":
+        if found.scores_pairs:
             raise _refusal("a calibrated decision_function_shape='ovo'", "use 'ovr'")
         return replace(found, calibration=(), voting=found.voting.model_copy(update={"curves": curves}))
     threshold, curve = _centred(curves[0])
@@ -215,16 +190,6 @@ def _calibrated(wrapper: Any) -> Foreign:
         calibration=(curve,),
         zero_is_positive=False,
     ).noting(f"scores are the SVM's minus {threshold:.6g}, so that 0 is where the calibrated label changes")
-
-
-def _scores_pairs(estimator: Any) -> bool:
-    if type(estimator) is Pipeline:
-        return _scores_pairs(estimator.steps[-1][1])
-    if type(estimator) is FrozenEstimator:
-        return _scores_pairs(estimator.estimator)
-    if isinstance(estimator, BaseSearchCV):
-        return _scores_pairs(estimator.best_estimator_)
-    return getattr(estimator, "decision_function_shape", None) == "ovo"
 
 
 def _curve(calibrator: Any) -> Calibration:

@@ -43,15 +43,13 @@ def read_svmlight_model(text: ModelText, task: str | None) -> Foreign:
         raise InvalidFieldError("task", f"got {task!r}", "use classify or regress")
     found = Foreign(
         origin=Origin(format="svmlight", kind=version.split()[-1][:20]),
-        task="regression" if task == "regress" else "binary",
-        classes=() if task == "regress" else ("-1", "1"),
         kernel=kernel,
         vectors=vectors,
         coefficients=sparse.csr_array(columns.T),
         biases=np.array([0.0 - threshold]),
     ).widened(max(width, 1))
     if task is None:
-        return found.noting(
+        found = found.noting(
             "SVMlight records no task, so this is taken to classify; if not, use --task regress"
         )
-    return found
+    return found if task == "regress" else found.classifying(("1", "-1"))

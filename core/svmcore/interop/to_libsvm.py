@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +29,7 @@ def write_libsvm(model: Model, path: Path) -> list[str]:
     spec, notes = model.spec, list[str]()
     _check(spec)
     base = 1 if model.scaling else spec.input.index_base  # svm-scale knows no index 0.
-    files: dict[Path, Iterable[str]] = {path: chain(_header(spec), _body(model, base, notes))}
+    files: dict[Path, Iterable[str]] = {path: _model_lines(model, base, notes)}
     if model.scaling:
         check_destination(range_path(path), (), "output")
         files[range_path(path)] = range_lines(model.scaling)
@@ -58,17 +57,14 @@ def _check(spec: ModelSpec) -> None:
             raise InvalidFieldError("format", f"libsvm cannot hold {what}", "use onnx")
 
 
-def _header(spec: ModelSpec) -> Iterator[str]:
+def _model_lines(model: Model, base: int, notes: list[str]) -> Iterator[str]:
     """A nu machine predicts as its C or epsilon twin does."""
+    spec, classifies = model.spec, model.spec.task in ("binary", "multiclass")
     name, parameters = _KERNEL_NAMES[spec.kernel.kind]
     yield "svm_type " + {"regression": "epsilon_svr", "one-class": "one_class"}.get(spec.task, "c_svc")
     yield f"kernel_type {name}"
     yield from (f"{key} {getattr(spec.kernel, key)!r}" for key in parameters)
     yield f"nr_class {len(spec.classes) or 2}"
-
-
-def _body(model: Model, base: int, notes: list[str]) -> Iterator[str]:
-    spec, classifies = model.spec, model.spec.task in ("binary", "multiclass")
     vectors, columns, counts = _by_class(model) if classifies else _single(model)
     yield f"total_sv {vectors.size}"
     yield "rho " + _numbers(0.0 - bias for bias in spec.biases[: None if classifies else 1])
