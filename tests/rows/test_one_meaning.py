@@ -58,6 +58,7 @@ DOTS, WHOLE, DOLLARS = "x;y / 8.5;a / 1.25;b", "x;y / 8;a / 12;b", "x;y / $1,000
         (GROUPED, "8,669", 8.669),
         (GROUPED, 8.669, 8.669),
         (GROUPED, "1.234.567,5 €", 1234567.5),
+        (GROUPED, "2.5", "text with a decimal comma"),
         (COMMAS, "2.5", 2.5),
         (COMMAS, "8.669", "could be 8.669 or 8669"),
         (DOTS, "8.669", 8.669),
@@ -257,3 +258,57 @@ def test_rows_from_read_for_training_hold_numbers_that_any_reader_takes(saved):
 
     assert list(dataset.rows.columns["x"][:2]) == [8669, -2.5]
     assert value(model, "1,500") == 1.5
+
+
+@pytest.mark.parametrize("categories", ["+ -", "none mild", "NA None EU"])
+def test_a_blank_is_no_category_unless_pandas_could_have_made_it_of_just_one(fit, categories):
+    model = fit(" / ".join(["x,y", *(f"{one},{at}" for at, one in enumerate(categories.split()))]))
+    assert model.predict({"x": None}).reasons[0] == "missing_value: x"
+
+
+def test_a_mark_with_a_decimal_comma_is_missing_in_every_form(fit, saved):
+    model = fit("x;y / 1,5;a / 2,5;b / 2,5;b / -9,9;a", missing="-9,9", scale="none")
+    unmarked = fit("x;y / 1,5;a / 2,5;b / 2,5;b", scale="none")
+
+    assert model.spec.input.table.fields[0].flags_missing
+    assert value(model, "-9,9") == value(model, -9.9) == 2.5
+    assert from_file(unmarked, saved("x;z / -9,9;1"), missing=("-9,9",)).tolist() == [[2.5]]
+
+
+def test_a_later_target_takes_the_decimal_comma_of_training(fit, saved):
+    lines = "x,y / 1.000,100.000 / 2.000,200.000 / 3.000,300.000"
+    model = fit(lines, decimal=",", task="regress", C=1e6)
+    expected = svmcore.evaluate(model, {"x": [1e3, 2e3, 3e3], "y": [1e5, 2e5, 3e5]}).rmse
+
+    for rows in (saved(lines), pd.read_csv(saved(lines), dtype=str)):
+        assert svmcore.evaluate(model, rows).rmse == expected
+
+
+def test_a_timestamp_that_fits_in_both_units_is_refused(fit):
+    model = fit("day,y / 1945-01-01,a / 2004-01-01,b")
+    with pytest.raises(InputError, match="give a date"):
+        model.predict({"day": 1036800000})  # 13 January 1970, or 9 November 2002.
+
+
+def test_one_column_never_stands_for_two_whose_names_differ_by_case(fit, saved):
+    model = fit("T,t,Y,y / 1,9,1,0 / 9,1,0,1")
+
+    with pytest.raises(InputError, match="no column 'T'"):
+        model.predict(pd.DataFrame({"t": [1], "Y": [1]}))
+    with pytest.raises(InputError, match="lacks the column 'T'"):
+        from_file(model, saved("t,Y / 1,1"))
+    with pytest.raises(InputError, match="no column 'y' of true labels"):
+        svmcore.evaluate(model, saved("T,t,Y / 1,9,1"))
+
+
+def test_columns_that_pandas_numbers_from_0_do_not_slip_by_one(fit, saved, tmp_path):
+    model = fit(lines := "1,9,0 / 1,8,0 / 9,1,1")
+    frame, expected = pd.read_csv(saved(lines), header=None), from_file(model, saved(lines))
+    frame.to_json(tmp_path / "rows.jsonl", orient="records", lines=True)
+
+    assert_array_equal(from_file(model, tmp_path / "rows.jsonl"), expected)
+    for rows in (frame, frame.to_dict("records")):
+        with pytest.raises(InputError, match="numbered from 0"):
+            model.predict(rows)
+    frame.columns += 1
+    assert_array_equal(model.features(frame), expected)

@@ -93,8 +93,14 @@ def _from_memory(
         )
         features = rows.without(filter(None, (*taken, target, weight)))
         numbered = task != "multilabel" and all(map(is_number, classes))
+        trained = [one.spelling for one in (schema.fields if schema else ()) if one.kind == "numeric"]
         columns = reader.typed(
-            rows.columns, {}, others=features.columns, target=target if numbered else None, weight=weight
+            rows.columns,
+            {},
+            others=features.columns,
+            target=target if numbered else None,
+            weight=weight,
+            trained=trained,
         )
         labels = _without_marks(columns[target], missing, spec) if target else labels
         rows, weights = replace(features, dialect=reader.dialect), columns[weight] if weight else weights

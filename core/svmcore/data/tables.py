@@ -18,7 +18,7 @@ from svmcore.rows.cells import Marks
 from svmcore.rows.labels import LabelReader, cell_text, holds_lists, is_number, may_be_topics
 from svmcore.rows.numerals import Spelling, read_numbers
 from svmcore.rows.spelling import SpellingReader, mostly_numerals
-from svmcore.rows.table import Cells, Dialect, Table, matching_name
+from svmcore.rows.table import Cells, Dialect, Table, matching_name, matching_names
 
 _TARGET_NAMES = ("label", "target", "class", "y")
 
@@ -195,7 +195,10 @@ class ModelReader(TableReader):
         """With the training file's names, if either file had no header."""
         orders = self._layout.column_orders()
         had_header = orders[0] != tuple(str(at + 1) for at in range(len(orders[0])))
-        if chunk.named and (had_header or (chunk.keyed and chunk.columns.keys() & set(orders[0]))):
+        keyed = chunk.keyed and (
+            "0" not in chunk.columns or orders[0][-1] in chunk.columns
+        )  # Not pandas' numbers.
+        if chunk.named and (had_header or (keyed and chunk.columns.keys() & set(orders[0]))):
             return chunk
         if chunk.named and set(orders[-1]) <= chunk.columns.keys() <= {*orders[0], self._options.id}:
             return chunk
@@ -215,9 +218,11 @@ class ModelReader(TableReader):
     def _fields(self, chunk: Chunk) -> tuple[Roles, list[str]]:
         """The roles, and the file's name for each of the model's fields."""
         roles = _roles(chunk, replace(self._options, drop=()))
+        fields = [field for field, _ in self._layout.fields]
+        *names, target = matching_names([*fields, self._layout.target or ""], chunk.columns)
         if roles.target is None and self._layout.target is not None:
-            roles = replace(roles, target=matching_name(self._layout.target, chunk.columns))
-        found = {field: matching_name(field, chunk.columns) for field, _ in self._layout.fields}
+            roles = replace(roles, target=target)
+        found = dict(zip(fields, names, strict=True))
         if absent := [field for field, name in found.items() if name is None]:
             if not chunk.keyed or len(absent) == len(found):
                 problem = f"it lacks the column{'s' * (len(absent) > 1)} {listed(absent)}"

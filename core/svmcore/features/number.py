@@ -7,15 +7,15 @@ import numpy as np
 from svmcore.base.arrays import Array
 from svmcore.features.encoding import MISSING_VALUE, Encoded
 from svmcore.features.schema import NumericField
-from svmcore.rows.cells import CellError, Marks, read_column, truth_value
-from svmcore.rows.numerals import plain_floats, to_number
+from svmcore.rows.cells import CellError, Marks, read_column, truth_value, wrong_kind
+from svmcore.rows.numerals import parse_numeral, plain_floats, to_number
 from svmcore.rows.table import Cells
 
 
 class NumberEncoder:
     def __init__(self, field: NumericField, start: int, missing: tuple[str, ...]) -> None:
         self._field, self._start, self._spelling = field, start, field.spelling
-        self._marks = Marks(missing + field.stray_words)
+        self._marks = Marks(missing + field.stray_words, field.decimal)
         reason = "" if field.flags_missing else MISSING_VALUE
         self._absent: Encoded = range(start, start + field.width), (field.fill, 1.0)[: field.width], reason
 
@@ -43,8 +43,12 @@ class NumberEncoder:
 
     def _value(self, cell: Any) -> float | None:
         try:
-            return to_number(cell, self._marks, self._spelling)
+            value = to_number(cell, self._marks, self._spelling)
         except CellError:  # A column of 0 and 1 has one of them for its median, which an age has not.
             if self._field.fill not in (0.0, 1.0) or (truth := truth_value(cell)) is None:
                 raise
             return truth
+        numeral = self._field.grouped and value and isinstance(cell, str) and parse_numeral(cell)
+        if numeral and "," not in numeral.readings:  # Whoever writes 2.5 would have their 8.669 misread.
+            raise wrong_kind(cell, "a number, or text with a decimal comma as in training")
+        return value

@@ -19,7 +19,7 @@ from svmcore.features.number import NumberEncoder
 from svmcore.features.schema import AnyField, CategoricalField, DateField, NumericField, Schema, TextField
 from svmcore.features.words import text_encoder
 from svmcore.rows.cells import Marks, read_column
-from svmcore.rows.table import Table
+from svmcore.rows.table import Table, matching_names
 
 _ENCODERS: dict[str, Any] = {
     "numeric": NumberEncoder,
@@ -36,15 +36,14 @@ class Pipeline:
     """Immutable, and safe to share between threads."""
 
     def __init__(self, schema: Schema) -> None:
-        self.schema, self._width = schema, schema.width
+        self.schema, self._width, self._names = schema, schema.width, set(schema.names)
         self._encoders = [
             (field.name, field.kind, _ENCODERS[field.kind](field, start, schema.missing))
             for field, (start, _) in zip(schema.fields, schema.spans().values(), strict=True)
         ]
         self._dense = self._width <= _DENSE_WIDTH_PER_FIELD * len(schema.fields)
-        self._is_identity = (
-            schema.takes_matrices and self._width == len(schema.fields) and not Marks(schema.missing).numbers
-        )
+        marked = Marks(schema.missing, ",").numbers
+        self._is_identity = schema.takes_matrices and self._width == len(schema.fields) and not marked
 
     def encode(self, inputs: Table | Rows) -> tuple[Rows, dict[int, str]]:
         """The rows, and the reasons why some are unfamiliar. A matrix has a column per field, and no NaN."""
@@ -53,13 +52,18 @@ class Pipeline:
                 return inputs, {}
             inputs = self._table_of(inputs)
         count, given, parts = inputs.row_count, inputs.columns, []
+        self.schema.check_keys(given)
+        if not given.keys() >= self._names:
+            found = dict(zip(names := self.schema.names, matching_names(names, given), strict=True))
+            spare = inputs.without(filter(None, found.values()))  # A column is never two fields.
+            given = {name: given[key or spare.find(name)] for name, key in found.items()}
         rows: list[int] = []
         columns: list[int] = []
         values: list[float] = []
         words: dict[int, tuple[list[int], list[float]]] = {}
         faults: list[tuple[int, str, str]] = []
         for name, kind, encoder in self._encoders:
-            cells = given[name if name in given else inputs.find(name)]
+            cells = given[name]
             if kind == "numeric" and count >= _BULK_ROWS:
                 entries, blanks = encoder.at_once(cells)
                 parts.append(entries)

@@ -1,11 +1,13 @@
 """The fields that a model takes, with all that encoding them needs. The manifest holds this as JSON."""
 
+from collections.abc import Iterable
 from itertools import accumulate
 from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
 from svmcore.base.record import Record
+from svmcore.errors import InvalidFieldError
 from svmcore.rows.dates import Order
 from svmcore.rows.numerals import DecimalMark, Spelling
 
@@ -136,6 +138,14 @@ class Schema(Record):
     def takes_matrices(self) -> bool:
         """Whether rows may also come as numbers, one column per field."""
         return all(field.kind == "numeric" for field in self.fields)
+
+    def check_keys(self, keys: Iterable[object]) -> None:
+        """A file without a header numbers its columns from 1, and pandas from 0: each field would slip."""
+        columns = self.file_columns
+        numbered = columns[:1] == ("1",) and columns[-1] == str(len(columns)) and "0" not in columns
+        if numbered and "0" in (names := set(map(str, keys))) and columns[-1] not in names:
+            problem = "they are numbered from 0, but those of the training file from 1"
+            raise InvalidFieldError("columns", problem, "add 1 to each name")
 
     def spans(self) -> dict[str, tuple[int, int]]:
         """Each field's columns [first, end) among the encoded ones."""

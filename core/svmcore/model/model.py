@@ -141,6 +141,9 @@ class Model:
         if schema is None and is_frame(rows):
             rows = by_position(as_rows(rows))
         elif not isinstance(rows, Table):
+            first = rows[0] if isinstance(rows, list | tuple) and rows else rows
+            if schema and isinstance(first, dict):
+                schema.check_keys(first)
             rows = as_rows(rows, schema.names if schema else None)
         if isinstance(rows, Table):
             if schema is None:

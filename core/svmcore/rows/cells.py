@@ -26,12 +26,13 @@ class CellError(Exception):
 
 
 class Marks:
-    """The spellings of a missing value. A number matches however it is written."""
+    """The spellings of a missing value. A number matches however it is written, with a dot or `decimal`."""
 
-    def __init__(self, extra: Iterable[str] = ()) -> None:
+    def __init__(self, extra: Iterable[str] = (), decimal: str | None = None) -> None:
         self.stated = frozenset(map(normal_mark, extra))
         self.words = USUAL_MISSING | self.stated
-        self.numbers = frozenset(float(word) for word in self.words if is_number(word))
+        dotted = (word.replace(decimal or ".", ".") for word in self.words)
+        self.numbers = frozenset(map(float, filter(is_number, dotted)))
 
     def cover(self, cell: Any) -> bool:
         if isinstance(cell, str):

@@ -65,8 +65,9 @@ def timestamp_days(cell: Any, first_day: float, last_day: float) -> float | None
     if not (is_real(cell) or (isinstance(cell, str) and is_number(cell.strip()))) or len(str(cell)) > 40:
         return None
     reach, readings = max(last_day - first_day, _LEAST_REACH_DAYS), [float(cell) / n for n in _TICKS_PER_DAY]
-    # Any small number, 20241399 too, would land in the early 1970s, so that is no evidence.
-    fitting = [days for days in readings if first_day - reach <= days <= last_day + reach and abs(days) > 31]
+    # Any small number, 20241399 too, would land near 1970, so that counts only if training's dates span it.
+    near = [days for days in readings if first_day - reach <= days <= last_day + reach]
+    fitting = [days for days in near if abs(days) > 31 or first_day <= days <= last_day]
     return fitting[0] if len(fitting) == 1 and abs(readings[0]) > 1200 else None
 
 

@@ -13,7 +13,15 @@ from svmcore.base.messages import shown
 from svmcore.errors import InvalidRowError
 from svmcore.rows.cells import Marks, read_column
 from svmcore.rows.dates import Order, date_readings, to_moment
-from svmcore.rows.numerals import Numeral, Spelling, is_numeral, parse_numeral, plain_floats, plain_number
+from svmcore.rows.numerals import (
+    Numeral,
+    Spelling,
+    is_numeral,
+    parse_numeral,
+    plain_floats,
+    plain_number,
+    read_numbers,
+)
 from svmcore.rows.table import Cells, Dialect
 
 # Nearly all cells are of these few shapes, and one example of a shape tells as much as all of them.
@@ -135,12 +143,16 @@ class SpellingReader:
         others: Iterable[str] = (),
         target: str | None = None,
         weight: str | None = None,
+        trained: Iterable[Spelling] = (),
     ) -> dict[str, Any]:
         """`columns`, with the numeric `fields`, the weights and a target of numbers read.
 
         fields: each with the spelling that training found. others: columns that may show the decimal mark.
+        trained: those of a model's other fields. The fields' decimal comma holds for target and weights too.
         """
-        sure = {**fields, **({weight: None} if weight else {})}
+        found = {one.decimal for one in (*fields.values(), *trained) if one and one.decimal}
+        usual = Spelling(",", True) if found == {","} else None
+        sure = {**fields, **({weight: usual} if weight else {})}
         maybe = [name for name in (*others, target) if name and mostly_numerals(columns[name], self.marks)]
         for name in (*sure, *maybe) if self.dialect.stated is None else ():
             cells, dialect = columns[name], self.dialect
@@ -155,7 +167,7 @@ class SpellingReader:
             )
         typed = {name: self.numbers(name, columns[name], stored) for name, stored in sure.items()}
         if target in maybe:
-            typed[target] = self.numbers(target, columns[target], text=True)
+            typed[target] = self.numbers(target, columns[target], usual, text=True)
         return {**columns, **typed}
 
     def numbers(
@@ -170,7 +182,7 @@ class SpellingReader:
             return cells
         if (values := plain_floats(cells, "." if text else spelling.decimal or ".")) is not None:
             if not text:
-                return values
+                return read_numbers(name, values, Marks(self.marks.stated, spelling.decimal), spelling)
             if not spelling.grouped:
                 return cells
 

@@ -94,6 +94,8 @@ def _encode_cell(value: Value, cell: Any) -> None:
         value.bool_value = bool(cell)
     elif isinstance(cell, numbers.Integral) and abs(int(cell)) <= _LARGEST_EXACT_INTEGER:
         value.number_value = int(cell)
+    elif isinstance(cell, Decimal) and abs(float(cell)) < _LARGEST_EXACT_INTEGER:
+        value.number_value = float(cell)  # As text, 8.669 would be read by the training file's spelling.
     elif isinstance(cell, numbers.Integral | Decimal | date | time | np.datetime64):
         value.string_value = str(cell)  # Every digit, or ISO 8601.
     elif isinstance(cell, Mapping):  # No model reads inside these two, but an extra field may hold them.

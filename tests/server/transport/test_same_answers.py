@@ -5,6 +5,7 @@ import io
 import json
 from contextlib import closing, redirect_stderr, redirect_stdout
 from datetime import date, timedelta
+from decimal import Decimal
 from http.client import HTTPConnection
 
 import numpy as np
@@ -83,6 +84,9 @@ def folder(tmp_path_factory):
     svmcore.publish(
         svmcore.train({"p": [1, 2, 3], "q": [5, 7, 8]}, [0, 1, 1], warn=lambda _: None), "n", folder / "repo"
     )
+    for name, text in (("grouped", "x;y\n8.669;a\n2,5;b\n"), ("numbered", "1,9,0\n9,1,1\n")):
+        (folder / "train.csv").write_text(text)
+        svmcore.publish(svmcore.train(folder / "train.csv", warn=lambda _: None), name, folder / "repo")
     return folder
 
 
@@ -197,3 +201,14 @@ def test_nan_in_a_matrix_is_a_missing_value_on_every_transport(server, folder):
 
     assert [served.scores[0], plain["score"], *outputs[0]["data"]] == [expected] * 3
     assert served.reasons[0] == plain["reason"] == "missing_value: q"
+
+
+def test_a_decimal_is_sent_as_the_number_that_it_is(server):
+    assert server.client.predict("grouped", {"x": [Decimal("8.669"), "8.669"]}).labels.tolist() == ["b", "a"]
+
+
+def test_columns_numbered_from_0_are_refused_every_way_but_in_a_file(server, folder):
+    for way, ask in ways(server, folder, "numbered", Untidy(0), [{"0": "1", "1": "9", "2": "0"}]).items():
+        if way not in ("csv", "json lines", "parquet", "csv to a server"):
+            with pytest.raises(InputError, match="numbered from 0"):
+                ask()

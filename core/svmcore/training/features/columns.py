@@ -101,7 +101,7 @@ def _settled(
             few = cells[:_SAMPLE]  # If they prove the mark, no other plain cell can gainsay it.
             telling = few if dialect.stated in (None, mark) and mark in proved_marks(few) else cells
             if (spelling := settle_numbers(name, telling, dialect)).decimal in (None, mark):
-                values = read_numbers(name, values, marks, spelling)
+                values = read_numbers(name, values, Marks(options.missing, spelling.decimal), spelling)
                 column = Column(name=name, kind="numeric", spelling=spelling)
                 return None if np.isnan(values).all() else (column, values)
             break
@@ -148,7 +148,7 @@ def _numbers(
     stray = Counter({cell: count for cell, count in counts.items() if not is_read(cell)})
     words = _strays(name, "numbers", stray, counts, warn)
     column = Column(name=name, kind="numeric", spelling=spelling, stray_words=words)
-    return column, read_numbers(name, known, Marks(missing + words), spelling)
+    return column, read_numbers(name, known, Marks(missing + words, spelling.decimal), spelling)
 
 
 def _numeral(cell: Any) -> None:

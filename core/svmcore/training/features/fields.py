@@ -123,6 +123,9 @@ def _categorical(column: Column, cells: Any, weights: FloatArray, marks: Marks) 
     least = _RARE_CATEGORY_ROWS if rows >= _MANY_ROWS else 0
     kept = min(MAX_CATEGORIES, sum(total >= least for total in totals.values()))
     surprise = sum(total for total in totals.values() if total <= 1.0) / max(rows, 1.0)
+    blanked = {to_category(word) for word in {"NA", "None"}.intersection(cells)} & {
+        *ranked[: kept + MAX_POOLED]
+    }
     field = CategoricalField(
         name=column.name,
         categories=tuple(sorted(ranked[:kept])),
@@ -130,7 +133,7 @@ def _categorical(column: Column, cells: Any, weights: FloatArray, marks: Marks) 
         flags_missing=flags_missing,
         takes_numbers=column.takes_numbers,
         by_number=column.takes_numbers and any(numbers_of(category)[0] for category in ranked),
-        blank_as=next((one for one in ranked[: kept + MAX_POOLED] if one in values), None),
+        blank_as=blanked.pop() if len(blanked) == 1 else None,
     )
     return field, 1.0 if len(ranked) > kept + MAX_POOLED else surprise
 

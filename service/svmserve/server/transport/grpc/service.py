@@ -103,6 +103,8 @@ class PredictionService:
     def _payload(self, request: RowsRequest, size: int, stored: StoredModel) -> Payload:
         schema, parsed = stored.model.spec.input.table, request.HasField("records")
         names = schema.names if schema and parsed else ()
+        if schema and parsed and request.records.rows:
+            schema.check_keys(request.records.rows[0].fields)
         decode = partial(decode_rows, request, names, self._predictor.settings.max_text_length)
         return Payload(count_rows(request), size, parsed, decode)
 

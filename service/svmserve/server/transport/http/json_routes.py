@@ -78,6 +78,7 @@ def _payload(body: Body, spec: InputSpec, max_text_length: int) -> Payload:
     elif spec.table is None:
         raise InvalidFieldError("records", "this model's features have no names", "send rows")
     else:
+        spec.table.check_keys(rows[0] if isinstance(rows[0], dict) else ())
         decode = partial(_decode_records, rows, spec.table.names, max_text_length)
     return Payload(len(rows), body.byte_count, True, decode)
 

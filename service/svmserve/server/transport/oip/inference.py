@@ -119,6 +119,5 @@ def _payload(request: InferRequest, spec: InputSpec, max_text_length: int) -> Pa
         row_count = signature.matrix_row_count(first, spec.column_count)
         decode = partial(signature.decode_matrix, first, spec)
         return Payload(row_count, request.byte_count, not request.packed, decode)
-    names = spec.table.names if spec.table else ()
-    decode = partial(signature.decode_fields, chain([first], request.inputs), names, max_text_length)
+    decode = partial(signature.decode_fields, chain([first], request.inputs), spec, max_text_length)
     return Payload(first.shape[0], request.byte_count, True, decode)

@@ -1,7 +1,7 @@
 """How a model's rows and answers map to named tensors."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -78,7 +78,7 @@ def decode_matrix(tensor: Tensor, spec: InputSpec) -> Batch:
     return Batch(tensor.numbers().reshape(-1, spec.column_count))
 
 
-def decode_fields(inputs: Iterable[Tensor], names: Sequence[str], max_text_length: int) -> Batch:
+def decode_fields(inputs: Iterable[Tensor], spec: InputSpec, max_text_length: int) -> Batch:
     """Tensors that are no field of the model are counted, and not read."""
     tensors = list(inputs)
     row_count = tensors[0].shape[0]
@@ -86,6 +86,9 @@ def decode_fields(inputs: Iterable[Tensor], names: Sequence[str], max_text_lengt
     for tensor in tensors:
         if by_name.setdefault(tensor.name, tensor) is not tensor:
             raise InvalidFieldError(input_field(tensor.name), "it is given twice", "send it once")
+    names = spec.table.names if spec.table else ()
+    if spec.table:
+        spec.table.check_keys(by_name)
     columns: Mapping[str, Any] = {
         name: _column(by_name[spelling], row_count, max_text_length)
         for name, spelling in zip(names, field_keys(names, by_name, 0), strict=True)
