@@ -312,3 +312,9 @@ def test_columns_that_pandas_numbers_from_0_do_not_slip_by_one(fit, saved, tmp_p
             model.predict(rows)
     frame.columns += 1
     assert_array_equal(model.features(frame), expected)
+
+
+@pytest.mark.parametrize("mark", ";\t|")
+def test_a_decimal_comma_in_the_first_column_is_no_separator(saved, mark):
+    lines = "x;p;q;y / 0,5;a;b;yes / 10,75;c;d;no".replace(";", mark)
+    assert list(read_for_training(saved(lines, 6)).rows.columns["x"][:2]) == [0.5, 10.75]

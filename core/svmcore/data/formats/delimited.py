@@ -91,6 +91,8 @@ class _Fit:
     numerals: float
     """The share of the cells that are numbers."""
     parses: bool
+    comma_numerals: bool = False
+    """Whether some of those numbers hold a comma."""
 
 
 def delimited_chunks(blocks: Blocks, reading: Reading) -> Iterator[Chunk]:
@@ -109,6 +111,8 @@ def _best_dialect(text: str, skipped: int, delimiter: str | None) -> _Dialect:
     if delimiter:
         return fits[0].dialect
     *marks, blanks = fits
+    if any(fit.comma_numerals and fit.evenness >= marks[-1].evenness for fit in marks[:-1]):
+        marks.pop()  # Cut at its comma, `1,5;a;b` would be half numbers.
     best = max(fit.evenness for fit in marks)
     # Words have blanks between them too, so those part the cells only on strong evidence.
     if blanks.evenness > 0.6 and (
@@ -157,4 +161,5 @@ def _fit(dialect: _Dialect, text: str, skipped: int) -> _Fit:
         )
     )
     evenness = count / (len(rows) - max(titles - 1, 0) * (count > 1))
-    return _Fit(dialect, evenness, sum(map(is_numeral, sample)) / len(sample), parses)
+    numerals = list(filter(is_numeral, sample))
+    return _Fit(dialect, evenness, len(numerals) / len(sample), parses, "," in "".join(numerals))
