@@ -18,7 +18,8 @@ from rich.table import Table as Printed
 from xopen import xopen
 
 from svmcore.answers.prediction import Prediction
-from svmcore.evaluation.classification import Evaluation, evaluate_topics
+from svmcore.evaluation.classification import Evaluation, evaluate_outcomes
+from svmcore.evaluation.outcomes import Outcomes
 from svmcore.rows.table import Table
 from svmcore.training.options import TrainOptions
 from svmcore.training.train import train
@@ -76,14 +77,14 @@ def among(topics: Sequence[str], prediction: Prediction, labels: list[list[str]]
         name: column[:, places] for name, column in prediction.columns().items() if np.ndim(column) == 2
     }
     kept = [[topic for topic in own if topic in topics] for own in labels]
-    return evaluate_topics(replace(prediction, classes=tuple(topics), **columns), kept)
+    return evaluate_outcomes(Outcomes.of_topics(replace(prediction, classes=tuple(topics), **columns), kept))
 
 
 def measure(options: TrainOptions, training: Split, test: Split) -> dict[str, str]:
     began = time.perf_counter()
     model = train(training.articles, training.topics, options)
     seconds, prediction = time.perf_counter() - began, model.predict(test.articles)
-    whole = evaluate_topics(prediction, test.topics)
+    whole = evaluate_outcomes(Outcomes.of_topics(prediction, test.topics))
     shared = among([topic for topic, of in whole.per_class.items() if of.rows], prediction, test.topics)
     shares = {f"break-even, {topic}": whole.per_class[topic].break_even for topic in DUMAIS} | {
         "break-even, top ten": among(list(DUMAIS), prediction, test.topics).break_even,

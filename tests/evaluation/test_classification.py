@@ -7,8 +7,9 @@ from sklearn.metrics import precision_recall_curve
 from svmcore.answers.decisions import decide
 from svmcore.answers.prediction import Prediction
 from svmcore.errors import InputError
-from svmcore.evaluation.classification import evaluate_classes
+from svmcore.evaluation.classification import evaluate_outcomes
 from svmcore.evaluation.counts import break_even_hits
+from svmcore.evaluation.outcomes import Outcomes
 
 
 def measure(scores, labels, *, t=0.0, probabilities=None):
@@ -19,7 +20,7 @@ def measure(scores, labels, *, t=0.0, probabilities=None):
         scores=scores,
         probabilities=None if probabilities is None else np.array(probabilities),
     )
-    return evaluate_classes(prediction, list(labels), ("n", "p"))
+    return evaluate_outcomes(Outcomes.of_classes(prediction, list(labels), ("n", "p")))
 
 
 def test_every_figure_of_a_worked_example():

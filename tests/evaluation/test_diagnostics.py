@@ -33,16 +33,14 @@ def only(model, labels=(), **options):
 def assert_matches_libsvm(machine, oracle, kernel, numbers, slack, bound):
     coefficients, rows = oracle.dual_coef_[0], numbers[oracle.support_]
     at_bound = np.abs(coefficients) > bound - 1e-9
-    assert {v.training_row: v.bounded for v in machine.support_vectors} == dict(
-        zip(rows, at_bound, strict=True)
-    )
+    assert {v.row - 1: v.bounded for v in machine.support_vectors} == dict(zip(rows, at_bound, strict=True))
     squared = coefficients @ kernel_matrix(kernel, ROWS[rows], ROWS[rows]) @ coefficients
     # LIBSVM caches kernel values in float32.
     assert (machine.weight_norm**2, machine.total_slack) == pytest.approx(
         (squared, slack.clip(0).sum()), rel=1e-3
     )
     assert machine.inside_margin_count == np.count_nonzero(slack > 1e-4)
-    assert [v.training_row for v in machine.violators] == numbers[np.argsort(-slack)[:3]].tolist()
+    assert [v.row - 1 for v in machine.violators] == numbers[np.argsort(-slack)[:3]].tolist()
 
 
 def test_a_pair_of_classes_matches_libsvm():
@@ -54,7 +52,7 @@ def test_a_pair_of_classes_matches_libsvm():
 
     assert_matches_libsvm(machine, oracle, model.spec.kernel, numbers, slack, 2)
     assert (machine.classes, machine.rows, machine.misclassified_count) == (("0", "2"), 40, (slack > 1).sum())
-    assert all(vector.label == str(CLASSES[vector.training_row]) for vector in machine.support_vectors)
+    assert all(vector.label == str(CLASSES[vector.row - 1]) for vector in machine.support_vectors)
     assert machine_numbers(model.spec, ["2"]) == [1, 2]
 
 
@@ -98,7 +96,7 @@ def test_a_rectangle_has_the_closed_form_margin_radius_and_estimates():
     machine = only(model)
 
     assert (machine.margin, model.spec.training.geometry.radius) == pytest.approx((3, 5), rel=1e-4)
-    assert (machine.top_weights[0].index, machine.top_weights[0].weight) == (0, pytest.approx(1 / 3))
+    assert (machine.top_weights[0].feature, machine.top_weights[0].weight) == (1, pytest.approx(1 / 3))
     assert (machine.total_slack, machine.bounded_count, machine.violators) == (0, 0, ())
     assert machine.capacity.vc_dimension == 3  # ceil(25 / 9) is 3, which d = 2 caps.
     assert machine.capacity.risk_bound == pytest.approx(

@@ -10,7 +10,8 @@ from sklearn import metrics
 from svmcore.answers.decisions import decide
 from svmcore.answers.prediction import Prediction
 from svmcore.errors import InputError
-from svmcore.evaluation.classification import evaluate_classes, evaluate_topics
+from svmcore.evaluation.classification import evaluate_outcomes
+from svmcore.evaluation.outcomes import Outcomes
 from svmcore.evaluation.regression import evaluate_regression
 
 NAMES = np.array(list("abcd"), dtype=object)
@@ -58,7 +59,7 @@ def test_multiclass(seed):
         class_probabilities=chances,
     )
 
-    result = evaluate_classes(answers, list(truth), tuple(NAMES))
+    result = evaluate_outcomes(Outcomes.of_classes(answers, list(truth), tuple(NAMES)))
 
     assert_per_class(result, truth, given)
     assert_break_even(result, members, scores)
@@ -74,7 +75,9 @@ def test_multilabel(seed):
     members = rng.random((200, 4)) < 0.3
     scores = rng.normal(size=(200, 4)) + 2 * members - 1
 
-    result = evaluate_topics(topic_answers(scores), [list(NAMES[row]) for row in members])
+    result = evaluate_outcomes(
+        Outcomes.of_topics(topic_answers(scores), [list(NAMES[row]) for row in members])
+    )
 
     assert_per_class(result, members, scores >= 0)
     assert_break_even(result, members, scores)
@@ -89,16 +92,16 @@ def test_multilabel(seed):
 
 def test_unknown_topics_are_misses_and_absent_ones_leave_the_macro_average():
     scores = np.array([[1.0, -1, -1, -1], [-1, 1, -1, -1], [1, -1, 1, -1]])
-    result = evaluate_topics(topic_answers(scores), [["a", "a"], ["b", "z"], ["a"]])
+    result = evaluate_outcomes(Outcomes.of_topics(topic_answers(scores), [["a", "a"], ["b", "z"], ["a"]]))
     assert (result.accuracy, result.macro_f1, result.break_even) == (1 / 3, 1, 3 / 4)
     assert result.micro_f1 == 6 / 8  # Three hits, the false c and the missed z.
     assert "1 of 4 row-topic pairs ('z')" in result.warnings[0]
     with pytest.raises(InputError, match="--map-label"):
-        evaluate_topics(topic_answers(scores), [["A"], ["B"], []])
+        evaluate_outcomes(Outcomes.of_topics(topic_answers(scores), [["A"], ["B"], []]))
 
 
 def test_a_file_with_no_topics_has_no_recall():
-    result = evaluate_topics(topic_answers(-np.ones((2, 4))), [[], []])
+    result = evaluate_outcomes(Outcomes.of_topics(topic_answers(-np.ones((2, 4))), [[], []]))
     assert (result.accuracy, result.micro_f1, result.macro_f1, result.break_even) == (1, None, None, None)
 
 

@@ -1,11 +1,10 @@
 """How well a classifier's answers match the true labels. A share of no rows is None."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
-from svmcore.answers.prediction import Prediction
-from svmcore.base.arrays import FloatArray
-from svmcore.evaluation.counts import Retrieval, check_unknown, decision_shares, mean
+import numpy as np
+
+from svmcore.evaluation.counts import break_even_hits, check_unknown, decision_shares, mean, share
 from svmcore.evaluation.outcomes import Outcomes
 
 
@@ -54,57 +53,43 @@ class Evaluation:
     warnings: tuple[str, ...]
 
 
-def evaluate_classes(prediction: Prediction, labels: Sequence[str], classes: Sequence[str]) -> Evaluation:
-    """For one label a row. Two `classes` are the negative label, then the positive."""
-    outcomes = Outcomes.of_classes(prediction, labels, classes)
-    warnings = check_unknown((label for _, label in outcomes.unknown), len(labels), "rows", classes)
-    counts, known = _retrievals(outcomes), outcomes.members.any(axis=1)
-    per_class = {
-        label: ClassMetrics(rows=count.rows, **count.shares())
-        for label, count in zip(classes, counts, strict=True)
-    }
-    losses = {name: by_row[known] for name, by_row in outcomes.class_losses().items()}
-    f1s = [of.f1 for of in per_class.values() if of.f1 is not None]
-    return _evaluation(outcomes, counts, per_class, losses, f1s, warnings)
-
-
-def evaluate_topics(prediction: Prediction, labels: Sequence[Sequence[str]]) -> Evaluation:
-    """For any number of topics a row. `macro_f1` is over the model's topics that have rows here."""
-    outcomes, topics = Outcomes.of_topics(prediction, labels), prediction.classes
-    pair_count = int(outcomes.members.sum()) + len(outcomes.unknown)
-    warnings = check_unknown((topic for _, topic in outcomes.unknown), pair_count, "row-topic pairs", topics)
-    counts = _retrievals(outcomes)
-    shares = map(decision_shares, outcomes.by_row(outcomes.decisions).T, outcomes.by_row(outcomes.wrong).T)
-    per_class: dict[str, ClassMetrics] = {
-        topic: TopicMetrics(rows=count.rows, **count.shares(), **decided)
-        for topic, count, decided in zip(topics, counts, shares, strict=True)
-    }
-    f1s = [of.f1 or 0.0 for of in per_class.values() if of.rows]
-    return _evaluation(outcomes, counts, per_class, outcomes.topic_losses(), f1s, warnings)
-
-
-def _retrievals(outcomes: Outcomes) -> list[Retrieval]:
-    return list(map(Retrieval.of, outcomes.members.T, outcomes.selected.T, outcomes.class_scores.T))
-
-
-def _evaluation(
-    outcomes: Outcomes,
-    counts: list[Retrieval],
-    per_class: dict[str, ClassMetrics],
-    losses: dict[str, FloatArray],
-    f1s: list[float],
-    warnings: tuple[str, ...],
-) -> Evaluation:
-    micro = Retrieval.pooled(counts, len(outcomes.unknown)).shares()
+def evaluate_outcomes(outcomes: Outcomes) -> Evaluation:
+    """With topics, `macro_f1` is over those of the model that have rows here."""
+    classes, members, selected = outcomes.classes, outcomes.members, outcomes.selected
+    rows, given, hits = (of.sum(axis=0).tolist() for of in (members, selected, members & selected))
+    even_hits = list(map(break_even_hits, outcomes.class_scores.T, members.T))
+    label_count = sum(rows) + len(outcomes.unknown)  # Those that the model could not give are misses.
+    noun = "row-topic pairs" if outcomes.multilabel else "rows"
+    warnings = check_unknown((label for _, label in outcomes.unknown), label_count, noun, classes)
+    micro = _class_metrics(label_count, sum(given), sum(hits), sum(even_hits))
+    metrics = list(map(_class_metrics, rows, given, hits, even_hits))
+    if outcomes.multilabel:
+        decided = map(
+            decision_shares, *(outcomes.by_row(of).T for of in (outcomes.decisions, outcomes.wrong))
+        )
+        metrics = [TopicMetrics(**asdict(of), **own) for of, own in zip(metrics, decided, strict=True)]
+    losses, counted = outcomes.losses(np.full(len(classes), True))
     return Evaluation(
-        rows=len(outcomes.members),
+        rows=len(members),
         accuracy=float(outcomes.exact().mean()),
         **decision_shares(outcomes.decisions, outcomes.wrong),
-        log_loss=mean(losses.get("log_loss", ())),
-        brier=mean(losses.get("brier", ())),
-        micro_f1=micro["f1"],
-        macro_f1=mean(f1s),
-        break_even=micro["break_even"],
-        per_class=per_class,
+        log_loss=mean(losses["log_loss"][counted]) if losses else None,
+        brier=mean(losses["brier"][counted]) if losses else None,
+        micro_f1=micro.f1,
+        macro_f1=mean(
+            [of.f1 for of in metrics if of.f1 is not None and (of.rows or not outcomes.multilabel)]
+        ),
+        break_even=micro.break_even,
+        per_class=dict(zip(classes, metrics, strict=True)),
         warnings=warnings,
+    )
+
+
+def _class_metrics(rows: int, selected: int, hits: int, even_hits: float) -> ClassMetrics:
+    return ClassMetrics(
+        rows=rows,
+        precision=share(hits, selected),
+        recall=share(hits, rows),
+        f1=share(2 * hits, rows + selected),
+        break_even=share(even_hits, rows),
     )

@@ -14,7 +14,8 @@ from svmcore.answers.prediction import Prediction, differing_rows, task_of
 from svmcore.base.arrays import IntArray
 from svmcore.errors import InputError, InvalidFieldError
 from svmcore.evaluation import paired
-from svmcore.evaluation.tallies import Tally, class_tallies, topic_tallies, value_tallies
+from svmcore.evaluation.outcomes import Outcomes
+from svmcore.evaluation.tallies import Tally, label_tallies, value_tallies
 from svmcore.model.spec import ModelSpec
 from svmcore.rows.labels import read_labels
 
@@ -136,12 +137,9 @@ def compare(
 
 
 def _tallies(side: Answered, other: ModelSpec) -> dict[str, Tally]:
-    truth = read_labels(side.labels, side.spec.task, side.spec.classes)
-    if side.spec.task == "multilabel":
-        return topic_tallies(side.prediction, truth, other.classes)
     if side.spec.task == "regression":
-        return value_tallies(side.prediction, truth)
-    return class_tallies(side.prediction, truth, side.spec.classes, other.classes)
+        return value_tallies(side.prediction, read_labels(side.labels, side.spec.task, ()))
+    return label_tallies(Outcomes.of(side.prediction, side.labels, side.spec), other.classes)
 
 
 def _bootstrap(

@@ -3,8 +3,6 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -16,43 +14,6 @@ from svmcore.rows.labels import canonical_label
 from svmcore.rows.table import normal_text
 
 _MAPPINGS_SHOWN = 12
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Retrieval:
-    """One class or topic against the rest, by the labels that every row is given."""
-
-    rows: int
-    selected: int
-    hits: int
-    break_even_hits: float
-
-    @classmethod
-    def of(cls, members: BoolArray, selected: BoolArray, scores: FloatArray) -> Self:
-        return cls(
-            rows=int(members.sum()),
-            selected=int(selected.sum()),
-            hits=int((members & selected).sum()),
-            break_even_hits=break_even_hits(scores, members),
-        )
-
-    @classmethod
-    def pooled(cls, parts: Sequence["Retrieval"], unknown: int) -> Self:
-        """For micro-averages. The `unknown` labels, which no model could give, are misses."""
-        return cls(
-            rows=sum(part.rows for part in parts) + unknown,
-            selected=sum(part.selected for part in parts),
-            hits=sum(part.hits for part in parts),
-            break_even_hits=sum(part.break_even_hits for part in parts),
-        )
-
-    def shares(self) -> dict[str, float | None]:
-        return {
-            "precision": share(self.hits, self.selected),
-            "recall": share(self.hits, self.rows),
-            "f1": share(2 * self.hits, self.rows + self.selected),
-            "break_even": share(self.break_even_hits, self.rows),
-        }
 
 
 def decision_shares(decisions: Array, wrong: BoolArray) -> dict[str, float | None]:

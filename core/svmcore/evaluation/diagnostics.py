@@ -1,6 +1,7 @@
 """What a model's own arrays say about each machine: its margin, its slack and its capacity.
 
-Only a support vector at its bound has slack, so none of this needs the training data.
+Only a support vector at its bound has slack, so none of this needs the training data. As on the
+command line, rows count from 1, and unnamed features from the model's index base.
 """
 
 import math
@@ -27,9 +28,8 @@ _LEAST_SLACK = 1e-3  # The usual stopping tolerance: below it, an unmarked suppo
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SupportVector:
-    index: int
-    training_row: int | None
-    """From 0."""
+    row: int | None
+    """In the training data."""
     label: str | None
     """Its class in the training data; for a topic, `present` or `absent`."""
     coefficient: float
@@ -40,10 +40,7 @@ class SupportVector:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Weight:
-    index: int
-    """The column, from 0."""
-    name: str | None
-    """None without a schema."""
+    feature: str | int
     weight: float
     """On the scaled feature."""
 
@@ -184,8 +181,7 @@ class _Reader:
         def described(places: IntArray) -> tuple[SupportVector, ...]:
             return tuple(
                 SupportVector(
-                    index=int(vectors[at]),
-                    training_row=None if self._numbers is None else int(self._numbers[vectors[at]]),
+                    row=None if self._numbers is None else int(self._numbers[vectors[at]]) + 1,
                     label=sides[int(coefficients[at] < 0.0)],
                     coefficient=float(coefficients[at]),
                     bounded=None if bounded is None else bool(bounded[at]),
@@ -273,9 +269,9 @@ class _Reader:
     def _top_weights(self, machine: int, top: int) -> tuple[Weight, ...]:
         if not isinstance(self._spec.kernel, Linear):
             return ()
-        w = linear_weights(self._model, machine)
+        w, base = linear_weights(self._model, machine), self._spec.input.index_base
+        places = largest(w.data, top)
         return tuple(
-            Weight(index=column, name=feature_name(self._model, column), weight=float(w.data[at]))
-            for at in largest(w.data, top)
-            for column in [int(w.indices[at])]
+            Weight(feature=feature_name(self._model, column) or column + base, weight=weight)
+            for column, weight in zip(w.indices[places].tolist(), w.data[places].tolist(), strict=True)
         )

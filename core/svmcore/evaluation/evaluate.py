@@ -5,7 +5,8 @@ from typing import Any
 
 from svmcore.answers.prediction import Prediction
 from svmcore.errors import InvalidFieldError
-from svmcore.evaluation.classification import Evaluation, evaluate_classes, evaluate_topics
+from svmcore.evaluation.classification import Evaluation, evaluate_outcomes
+from svmcore.evaluation.outcomes import Outcomes
 from svmcore.evaluation.regression import RegressionEvaluation, evaluate_regression
 from svmcore.model.spec import ModelSpec
 from svmcore.rows.labels import read_labels
@@ -17,9 +18,6 @@ def evaluate(
     """Measure a model's answers against the true `labels`, given as for training."""
     if len(labels) != len(prediction):
         raise InvalidFieldError("labels", f"got {len(labels)} for {len(prediction)} rows", "give one per row")
-    truth = read_labels(labels, spec.task, spec.classes)
-    if spec.task == "multilabel":
-        return evaluate_topics(prediction, truth)
     if spec.task == "regression":
-        return evaluate_regression(prediction, truth)
-    return evaluate_classes(prediction, truth, spec.classes)
+        return evaluate_regression(prediction, read_labels(labels, spec.task, ()))
+    return evaluate_outcomes(Outcomes.of(prediction, labels, spec))

@@ -42,21 +42,20 @@ def measure_file(
     whole: Dataset | None = None,
 ) -> Measured:
     """`warn` gets the reader's warnings. `whole` is the file, if it has been read already."""
-    batches = [whole] if whole else batches_for_model(source, Layout.of(model.spec), options, labelled=True)
+    spec = model.spec
+    batches = [whole] if whole else batches_for_model(source, Layout.of(spec), options, labelled=True)
     labels: list[Any] = []
     ids: list[str] = []
     parts, lines = [], array("q")
     for batch in batches:
         for warning in batch.warnings:
             warn(warning)
-        labels.extend(own := batch.labels_for(model.spec.task))
+        labels.extend(own := batch.labels_for(spec.task))
         with batch.locating_errors():
-            read_labels(
-                own, model.spec.task, model.spec.classes
-            )  # Refuses a bad one while its line is known.
+            read_labels(own, spec.task, spec.classes)  # Refuses a bad one while its line is known.
             parts.append(model.predict(batch.rows, override))
         lines.extend(batch.lines.tolist())
         ids += batch.ids or ()
     with naming_errors(source):
         prediction = Prediction.concatenate(parts)
-        return Measured.of(model.spec, prediction, labels, lines=lines, ids=ids, target=batch.target)
+        return Measured.of(spec, prediction, labels, lines=lines, ids=ids, target=batch.target)

@@ -19,6 +19,8 @@ _LEAST_CHANCE = np.finfo(np.float64).eps
 class Outcomes:
     """The flat arrays have an entry per decision: a row, or for multilabel a row-topic pair."""
 
+    classes: Sequence[str]
+    multilabel: bool
     class_scores: FloatArray
     """Rows by classes."""
     members: BoolArray
@@ -58,6 +60,8 @@ class Outcomes:
             class_scores = np.column_stack([-scores, scores])
             class_chances = None if chances is None else np.column_stack([1.0 - chances, chances])
         return cls(
+            classes=classes,
+            multilabel=False,
             class_scores=class_scores,
             members=truth[:, None] == np.arange(count),
             selected=given[:, None] == np.arange(count),
@@ -85,6 +89,8 @@ class Outcomes:
             members[row, [codes[topic] for topic in own if topic in codes]] = True
             unknown += [(row, topic) for topic in dict.fromkeys(own) if topic not in codes]
         return cls(
+            classes=prediction.classes,
+            multilabel=True,
             class_scores=scores,
             members=members,
             selected=selected,
@@ -108,21 +114,18 @@ class Outcomes:
         exact[[row for row, _ in self.unknown]] = False
         return exact
 
-    def class_losses(self) -> dict[str, FloatArray]:
-        """Meaningless for a row of unknown label. With more than two classes, Brier's runs from 0 to 2."""
-        if (chances := self.class_probabilities) is None:
-            return {}
-        squares = ((chances - self.members) ** 2).sum(axis=1) / (2.0 if chances.shape[1] == 2 else 1.0)
-        return {"log_loss": _log_loss((chances * self.members).sum(axis=1)), "brier": squares}
+    def losses(self, among: BoolArray) -> tuple[dict[str, FloatArray], BoolArray]:
+        """Each row's losses, and the rows that count: those whose class is `among` the chosen.
 
-    def topic_losses(self, topics: BoolArray | None = None) -> dict[str, FloatArray]:
-        """Each row's mean over `topics`."""
-        if (chances := self.class_probabilities) is None:
-            return {}
-        of_truth = np.where(self.members, chances, 1.0 - chances)
-        of_truth = of_truth if topics is None else of_truth[:, topics]
-        return {"log_loss": _log_loss(of_truth).mean(axis=1), "brier": ((1.0 - of_truth) ** 2).mean(axis=1)}
-
-
-def _log_loss(of_truth: FloatArray) -> FloatArray:
-    return np.asarray(-np.log(of_truth.clip(min=_LEAST_CHANCE)))
+        With topics all rows count, by their mean over the chosen. With over two classes, Brier's runs to 2.
+        """
+        counted = np.asarray(self.members[:, among].any(axis=1) | self.multilabel)
+        if (chances := self.class_probabilities) is None or (self.multilabel and not among.any()):
+            return {}, counted
+        if self.multilabel:
+            of_truth = np.where(self.members, chances, 1.0 - chances)[:, among]
+            squares = ((1.0 - of_truth) ** 2).mean(axis=1)
+        else:
+            of_truth = (chances * self.members).sum(axis=1, keepdims=True)
+            squares = ((chances - self.members) ** 2).sum(axis=1) / (2.0 if chances.shape[1] == 2 else 1.0)
+        return {"log_loss": -np.log(of_truth.clip(min=_LEAST_CHANCE)).mean(axis=1), "brier": squares}, counted

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from svmcore.answers.decisions import Decision
 from svmcore.answers.prediction import Prediction
-from svmcore.base.arrays import Array, Csr, FloatArray
+from svmcore.base.arrays import Array, FloatArray
 from svmcore.evaluation.outcomes import Outcomes
 
 
@@ -41,47 +41,24 @@ def value_tallies(prediction: Prediction, truth: FloatArray) -> dict[str, Tally]
     return tallies
 
 
-def class_tallies(
-    prediction: Prediction, truth: Sequence[str], classes: Sequence[str], other_classes: Sequence[str]
-) -> dict[str, Tally]:
-    """Macro F1 is over the classes that either model knows, and losses over those that both know."""
-    outcomes = Outcomes.of_classes(prediction, truth, classes)
-    members = _members([(one,) for one in truth], classes, other_classes)
-    answered = outcomes.decisions != Decision.DONT_KNOW.value
-    shared = np.asarray(outcomes.members[:, np.isin(classes, other_classes)].any(axis=1))
-    return {
-        "accuracy": _share(outcomes.exact()),
-        "macro_f1": _macro_f1(members, outcomes, needs_rows=False),
-        "coverage": _share(answered),
-        "error_when_answered": _ratio(answered & outcomes.wrong, answered),
-    } | {name: _ratio(by_row * shared, shared) for name, by_row in outcomes.class_losses().items()}
+def label_tallies(outcomes: Outcomes, other_classes: Sequence[str]) -> dict[str, Tally]:
+    """Macro F1 is over the classes that either model knows, and losses over those that both know.
 
-
-def topic_tallies(
-    prediction: Prediction, truth: Sequence[Sequence[str]], other_topics: Sequence[str]
-) -> dict[str, Tally]:
-    """As `class_tallies`. A row's topics stay together in a resample, since they are not independent."""
-    outcomes, topics = Outcomes.of_topics(prediction, truth), prediction.classes
+    A row's topics stay together in a resample, since they are not independent.
+    """
+    accuracy, macro_f1 = _share(outcomes.exact()), _macro_f1(outcomes, other_classes)
     answered = outcomes.by_row(outcomes.decisions) != Decision.DONT_KNOW.value
-    wrong, shared = outcomes.by_row(outcomes.wrong), np.isin(topics, other_topics)
-    hits = (outcomes.members & outcomes.selected).sum(axis=1)
-    sizes = np.array([len(set(row)) for row in truth]) + outcomes.selected.sum(axis=1)
-    losses = outcomes.topic_losses(shared) if shared.any() else {}
-    return {
-        "micro_f1": _ratio(2 * hits, sizes),
-        "macro_f1": _macro_f1(_members(truth, topics, other_topics), outcomes, needs_rows=True),
-        "accuracy": _share(outcomes.exact()),
-        "coverage": _ratio(answered.mean(axis=1)),
-        "error_when_answered": _ratio((answered & wrong).sum(axis=1), answered.sum(axis=1)),
-    } | {name: _ratio(by_row) for name, by_row in losses.items()}
-
-
-def _members(rows: Sequence[Sequence[str]], classes: Sequence[str], others: Sequence[str]) -> Csr:
-    """Rows by `classes`, and then by the `others` that are not among them."""
-    codes = {label: code for code, label in enumerate(dict.fromkeys((*classes, *others)))}
-    pairs = [(row, codes[label]) for row, own in enumerate(rows) for label in set(own) if label in codes]
-    places = np.array(pairs, np.int64).reshape(-1, 2).T
-    return sparse.csr_array((np.ones(len(pairs)), tuple(places)), shape=(len(rows), len(codes)))
+    tallies = {"accuracy": accuracy, "macro_f1": macro_f1, "coverage": _share(answered[:, 0])}
+    if outcomes.multilabel:
+        sizes = outcomes.members.sum(axis=1) + outcomes.selected.sum(axis=1)
+        sizes += np.bincount(np.array([row for row, _ in outcomes.unknown], np.int64), minlength=sizes.size)
+        micro_f1 = _ratio(2 * (outcomes.members & outcomes.selected).sum(axis=1), sizes)
+        coverage = _ratio(answered.mean(axis=1))
+        tallies = {"micro_f1": micro_f1, "macro_f1": macro_f1, "accuracy": accuracy, "coverage": coverage}
+    mistakes = (answered & outcomes.by_row(outcomes.wrong)).sum(axis=1)
+    tallies["error_when_answered"] = _ratio(mistakes, answered.sum(axis=1))
+    losses, counted = outcomes.losses(np.isin(outcomes.classes, other_classes))
+    return tallies | {name: _ratio(by_row * counted, counted) for name, by_row in losses.items()}
 
 
 def _divide(part: FloatArray, whole: Array) -> FloatArray:
@@ -97,13 +74,17 @@ def _share(flags: Array) -> Tally:
     return replace(_ratio(flags), is_share=True)
 
 
-def _macro_f1(members: Csr, outcomes: Outcomes, *, needs_rows: bool) -> Tally:
-    given = sparse.csr_array(outcomes.selected)
-    given.resize(members.shape)
+def _macro_f1(outcomes: Outcomes, other_classes: Sequence[str]) -> Tally:
+    codes = {label: code for code, label in enumerate(dict.fromkeys((*outcomes.classes, *other_classes)))}
+    padding = (0, 0), (0, len(codes) - len(outcomes.classes))
+    members, given = np.pad(outcomes.members, padding), np.pad(outcomes.selected, padding)
+    for row, label in outcomes.unknown:
+        if label in codes:
+            members[row, codes[label]] = True
 
     def figure(sums: FloatArray) -> FloatArray:
         hits, rows, selected = np.split(sums, 3, axis=1)
-        counted = (rows if needs_rows else rows + selected) > 0
+        counted = (rows if outcomes.multilabel else rows + selected) > 0
         return _divide((2.0 * hits / (rows + selected).clip(min=1.0)).sum(axis=1), counted.sum(axis=1))
 
-    return Tally(sparse.hstack([members.multiply(given), members, given], "csr", np.float64), figure)
+    return Tally(sparse.csr_array(np.hstack([members & given, members, given])).astype(float), figure)

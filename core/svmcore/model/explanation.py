@@ -1,6 +1,7 @@
 """What weighs most in a row's score."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -55,37 +56,32 @@ def explain(
     check_count(count)
     spec, rows = model.spec, model.checked(rows)
     wanted = None if label is None else class_number(spec, "label", label)
-    subjects: list[_Subject] = []
-    scores: list[float] = []
-    for chunk in model.score_chunks(rows):
-        found = _subjects(spec, chunk, wanted)
-        subjects += found
-        scores += [one.of(row) for one, row in zip(found, chunk, strict=True)]
     # Rows are taken a machine at a time, so that its weights or coefficients are gathered once.
-    places_of: dict[_Subject, list[int]] = {}
-    for place, subject in enumerate(subjects):
-        places_of.setdefault(subject, []).append(place)
+    scores_of: dict[_Subject, dict[int, float]] = {}
+    chunks = (zip(_subjects(spec, chunk, wanted), chunk, strict=True) for chunk in model.score_chunks(rows))
+    for place, (subject, by_machine) in enumerate(chain.from_iterable(chunks)):
+        scores_of.setdefault(subject, {})[place] = subject.of(by_machine)
     explanations: dict[int, Explanation] = {}
     linear = spec.kernel.kind == "linear"
-    for subject, places in places_of.items():
-        own = rows if len(places) == len(subjects) else rows[np.array(places)]
+    for subject, scores in scores_of.items():
+        own = rows if len(scores_of) == 1 else rows[np.array(list(scores))]
         bias = subject.of(spec.biases)
         all_parts: Iterator[tuple[Any, ...]] = (
             _feature_parts(model, own, subject, count)
             if linear
             else _support_vector_parts(model, own, subject, count, values)
         )
-        for place, parts in zip(places, all_parts, strict=True):
+        for (place, score), parts in zip(scores.items(), all_parts, strict=True):
             explanations[place] = Explanation(
                 positive_label=subject.positive_label,
                 negative_label=subject.negative_label,
-                score=scores[place],
+                score=score,
                 bias=bias,
-                remainder=scores[place] - bias - sum(part.contribution for part in parts),
+                remainder=score - bias - sum(part.contribution for part in parts),
                 support_vectors=() if linear else parts,
                 features=parts if linear else (),
             )
-    return [explanations[place] for place in range(len(subjects))]
+    return [explanations[place] for place in range(len(explanations))]
 
 
 def most_values(model: Model) -> int:

@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = BLUE, RED, *_ = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"
 INK, GREY, BAND = "#1f2933", "#7b8794", "#f7e8b0"
-PERCENT = FuncFormatter(lambda share, _: f"{100 * share:.4g}%")
+_PERCENT = FuncFormatter(lambda share, _: f"{100 * share:.4g}%")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,8 +34,8 @@ class Chart:
     keys: Sequence[Key]
 
 
-def new_axes(x_label: str, y_label: str) -> Axes:
-    """Without pyplot, so that no window or global figure is made."""
+def new_axes(x_label: str, y_label: str, percent: str = "") -> Axes:
+    """Without pyplot, so that no window or global figure is made. `percent` is "x", "y" or "xy"."""
     axes = Figure(figsize=(5.4, 3.7), layout="constrained").add_subplot()
     axes.set_xlabel(x_label, color=INK)
     axes.set_ylabel(y_label, color=INK)
@@ -44,16 +44,8 @@ def new_axes(x_label: str, y_label: str) -> Axes:
     axes.tick_params(which="both", color=GREY, labelcolor=INK, labelsize=9)
     axes.grid(color="#e8ebef", linewidth=0.8)
     axes.set_axisbelow(True)
-    return axes
-
-
-def share_axes(x_label: str, y_label: str) -> Axes:
-    """Both axes from 0 to 100%, with the diagonal."""
-    axes = new_axes(x_label, y_label)
-    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-    axes.xaxis.set_major_formatter(PERCENT)
-    axes.yaxis.set_major_formatter(PERCENT)
-    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle="--")
+    for name in percent:
+        getattr(axes, f"{name}axis").set_major_formatter(_PERCENT)
     return axes
 
 

@@ -3,24 +3,13 @@
 from collections.abc import Iterator
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from svmcore.answers.prediction import Prediction
 from svmcore.answers.tasks import ANSWERS_NO
 from svmcore.evaluation.classification import Evaluation
 from svmcore.evaluation.outcomes import Outcomes
-from svmcore.evaluation.report.charts import (
-    BAND,
-    BLUE,
-    COLOURS,
-    INK,
-    PERCENT,
-    RED,
-    Chart,
-    Key,
-    finish,
-    new_axes,
-    share_axes,
-)
+from svmcore.evaluation.report.charts import BAND, BLUE, COLOURS, GREY, INK, RED, Chart, Key, finish, new_axes
 from svmcore.evaluation.report.curves import Abstention, Ranking, Reliability
 from svmcore.model.spec import ModelSpec
 
@@ -50,7 +39,7 @@ def _unit(spec: ModelSpec) -> str:
 def _error_against_coverage(outcomes: Outcomes, spec: ModelSpec, result: Evaluation) -> Chart:
     strengths = np.abs(outcomes.scores) if spec.task in ANSWERS_NO else outcomes.scores
     abstention = Abstention(strengths, outcomes.wrong)
-    axes = new_axes(f"coverage: {_unit(spec)} answered", "error when answered")
+    axes = new_axes(f"coverage: {_unit(spec)} answered", "error when answered", percent="xy")
     axes.plot(*abstention.at(abstention.steps())[1:], color=BLUE)
     keys = []
     for t, coverage, error in zip(*abstention.at(_MARKED_T), strict=True):
@@ -63,8 +52,6 @@ def _error_against_coverage(outcomes: Outcomes, spec: ModelSpec, result: Evaluat
         detail = f"answers {result.coverage:.1%}, {error:.2%} wrong"
         keys.append(Key(colour=RED, text="as evaluated", detail=detail))
     axes.set(xlim=(0.0, 1.02), ylim=(0.0, max(axes.get_ylim()[1], 1e-3)))
-    axes.xaxis.set_major_formatter(PERCENT)
-    axes.yaxis.set_major_formatter(PERCENT)
     caption = "Raising t moves left along the curve: more scores become don't know."
     if spec.guarantee:
         caption += " Certified bounds differ by side, so their point need not lie on it."
@@ -120,8 +107,16 @@ def _rankings(outcomes: Outcomes, spec: ModelSpec) -> list[tuple[str, str, Ranki
     return [(name, colour, ranking) for name, colour, ranking in found if ranking]
 
 
+def _share_axes(x_label: str, y_label: str) -> Axes:
+    """Both axes from 0 to 100%, with the diagonal."""
+    axes = new_axes(x_label, y_label, percent="xy")
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle="--")
+    return axes
+
+
 def _precision_recall(rankings: list[tuple[str, str, Ranking]], scope: str) -> Chart:
-    axes, keys = share_axes("recall", "precision"), []
+    axes, keys = _share_axes("recall", "precision"), []
     for name, colour, of in rankings:
         found = of.recall > 0.0
         recall, precision = of.recall[found], of.precision[found]
@@ -134,7 +129,7 @@ def _precision_recall(rankings: list[tuple[str, str, Ranking]], scope: str) -> C
 
 
 def _roc(rankings: list[tuple[str, str, Ranking]], scope: str) -> Chart:
-    axes, keys = share_axes("false positive rate", "true positive rate"), []
+    axes, keys = _share_axes("false positive rate", "true positive rate"), []
     for name, colour, of in rankings:
         axes.plot(np.r_[0.0, of.false_positive_rate], np.r_[0.0, of.recall], color=colour)
         keys.append(Key(colour=colour, text=name, detail=f"AUC {of.auc:.4f}"))
@@ -143,7 +138,7 @@ def _roc(rankings: list[tuple[str, str, Ranking]], scope: str) -> Chart:
 
 def _reliability(bins: Reliability, spec: ModelSpec) -> Chart:
     event = {"multiclass": "label", "multilabel": "topic"}.get(spec.task, "positive class")
-    axes = share_axes(f"stated probability of the {event}", "observed frequency")
+    axes = _share_axes(f"stated probability of the {event}", "observed frequency")
     axes.vlines(bins.predicted, bins.low, bins.high, color=BLUE, alpha=0.35, linewidth=3)
     axes.plot(bins.predicted, bins.observed, "o-", color=BLUE, markersize=5)
     caption = "Well calibrated probabilities lie on the diagonal. Ten equal bins, with 95% intervals."

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from svmcore.answers.prediction import Prediction
 from svmcore.base.arrays import BoolArray, FloatArray
 from svmcore.errors import InputError
-from svmcore.evaluation.report.charts import BLUE, GREY, INK, PERCENT, RED, Chart, Key, finish, new_axes
+from svmcore.evaluation.report.charts import BLUE, GREY, INK, RED, Chart, Key, finish, new_axes
 from svmcore.model.spec import ModelSpec
 
 _MOST_DOTS, _HISTOGRAM_BINS, _GROUPS = 4000, 50, 10
@@ -69,12 +69,11 @@ def _dots(axes: Axes, x: FloatArray, y: FloatArray, inside: BoolArray | None, sh
 
 def _interval_coverage(values: FloatArray, inside: BoolArray, level: float) -> Chart:
     groups = np.array_split(np.argsort(values), min(_GROUPS, values.size))
-    axes = new_axes("predicted value", "true values inside their interval")
+    axes = new_axes("predicted value", "true values inside their interval", percent="y")
     axes.axhline(level, color=GREY, linestyle="--")
     centres, shares = [np.median(values[rows]) for rows in groups], [inside[rows].mean() for rows in groups]
     axes.plot(centres, shares, "o-", color=BLUE, markersize=5)
     axes.set_ylim(0.0, 1.03)
     axes.locator_params(axis="x", nbins=6)
-    axes.yaxis.set_major_formatter(PERCENT)
     keys = [Key(colour=GREY, text="stated level", detail=f"{100 * level:g}%")]
     return finish(axes, "Interval coverage", "The rows in equal groups, by predicted value.", keys)

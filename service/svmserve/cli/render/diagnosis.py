@@ -1,11 +1,7 @@
-"""How `inspect` shows a model's diagnostics, to people and in JSON.
-
-As elsewhere on the command line, rows count from 1, and unnamed features from the model's index base.
-"""
+"""How `inspect` shows a model's diagnostics, to people and in JSON."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
 
 from svmcore.answers.tasks import LEARNS_CLASSES
 from svmcore.evaluation.diagnostics import Capacity, MachineDiagnosis, SupportVector, feature_space_dimension
@@ -22,7 +18,7 @@ def diagnosis_json(spec: ModelSpec, machines: Sequence[MachineDiagnosis]) -> dic
     return {
         **(geometry.model_dump() if geometry else dict.fromkeys(Geometry.model_fields)),
         "feature_space_dimension": _dimension(spec),
-        "machines": [_machine_json(machine, spec.input.index_base) for machine in machines],
+        "machines": list(map(asdict, machines)),
     }
 
 
@@ -52,25 +48,6 @@ def _geometry(spec: ModelSpec) -> Geometry | None:
 def _dimension(spec: ModelSpec) -> int | None:
     dimension = feature_space_dimension(spec.kernel, spec.input.feature_count)
     return dimension if dimension is not None and dimension <= _LARGEST_DIMENSION else None
-
-
-def _row_number(vector: SupportVector) -> int | None:
-    return None if vector.training_row is None else vector.training_row + 1
-
-
-def _machine_json(machine: MachineDiagnosis, index_base: int) -> dict[str, Any]:
-    def vector_json(vector: SupportVector) -> dict[str, Any]:
-        shown = {key: value for key, value in asdict(vector).items() if key not in ("index", "training_row")}
-        return {"row": _row_number(vector)} | shown
-
-    vectors = machine.support_vectors
-    return asdict(machine) | {
-        "violators": list(map(vector_json, machine.violators)),
-        "top_weights": [
-            {"feature": w.name or w.index + index_base, "weight": w.weight} for w in machine.top_weights
-        ],
-        "support_vectors": None if vectors is None else list(map(vector_json, vectors)),
-    }
 
 
 def _number(value: float | None) -> str:
@@ -135,11 +112,7 @@ def _print_machine(spec: ModelSpec, machine: MachineDiagnosis) -> None:
     if machine.top_weights:
         say()
         say("The largest weights, on scaled features:")
-        base = spec.input.index_base
-        print_table(
-            ("feature", "weight"),
-            ((w.name or w.index + base, f"{w.weight:+.5g}") for w in machine.top_weights),
-        )
+        print_table(("feature", "weight"), ((w.feature, f"{w.weight:+.5g}") for w in machine.top_weights))
 
 
 def _print_overview(spec: ModelSpec, machines: Sequence[MachineDiagnosis]) -> None:
@@ -173,7 +146,7 @@ def _print_vectors(
         (
             (
                 _name(machine),
-                _row_number(vector) or "-",
+                vector.row or "-",
                 "-" if vector.label is None else vector.label,
                 states[vector.bounded],
                 *map(_number, (vector.coefficient, vector.score, vector.slack)),
