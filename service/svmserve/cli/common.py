@@ -3,28 +3,22 @@
 Every command module is imported to show `--help`, so each imports what is heavy inside its functions.
 """
 
-from typing import Annotated
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-DEFAULT_REPO = "models"
+from svmcore.base.options import Options, option
 
-RepoOption = Annotated[
-    str,
-    Option(
-        "--repo",
-        envvar="SVMSERVE_REPO",
-        metavar="DIR",
-        help="The model repository: a folder, or s3://BUCKET/PREFIX.",
-    ),
-]
+if TYPE_CHECKING:
+    from svmcore.store.repository import Repository, StoredModel
+
 WeightFileOption = Annotated[
     str | None,
     Option(
         "--weight-file", metavar="FILE", help="Each row's frequency, one on a line.", rich_help_panel="Data"
     ),
 ]
-JsonOption = Annotated[bool, Option("--json", help="Print one JSON object.")]
 ModelArgument = Annotated[str, Argument(metavar="MODEL", help="NAME, NAME@3 or NAME@alias.")]
 DataArgument = Annotated[
     str,
@@ -37,3 +31,26 @@ TOption = Annotated[
     float | None,
     Option("--t", help="Answer yes above this score and no below minus it, not at the stored bounds."),
 ]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CommonOptions(Options):
+    repo: str = option(
+        "models",
+        "The model repository: a folder, or s3://BUCKET/PREFIX.",
+        metavar="DIR",
+        variable="SVMSERVE_REPO",
+    )
+    as_json: bool = option(False, "Print one JSON object.", flag="--json")
+
+    def repository(self) -> "Repository":
+        from svmcore.store.repository import Repository
+
+        return Repository(self.repo)
+
+    def load(self, model: str) -> "StoredModel":
+        """The version that a MODEL argument means."""
+        from svmcore.store.reference import ModelRef
+
+        repository, ref = self.repository(), ModelRef.parse(model)
+        return repository.load(ref.name, repository.resolve(ref))

@@ -2,17 +2,10 @@
 
 from svmcore.data.options import ReadOptions
 from svmcore.training.options import AnswerOptions
-from svmserve.cli.common import (
-    DEFAULT_REPO,
-    DataArgument,
-    JsonOption,
-    ModelArgument,
-    RepoOption,
-    WeightFileOption,
-)
+from svmserve.cli.common import CommonOptions, DataArgument, ModelArgument, WeightFileOption
 from svmserve.cli.flags.declared import with_flags
 from svmserve.cli.printing import warn
-from svmserve.cli.versions import Publisher, load_stored
+from svmserve.cli.publishing import Publisher
 
 
 @with_flags()
@@ -21,9 +14,8 @@ def calibrate(
     data: DataArgument,
     reading: ReadOptions,
     options: AnswerOptions,
+    common: CommonOptions,
     weights: WeightFileOption = None,
-    repo: RepoOption = DEFAULT_REPO,
-    as_json: JsonOption = False,
 ) -> None:
     """Refit probabilities, bounds or intervals on fresh rows, and publish the next version.
 
@@ -32,8 +24,8 @@ def calibrate(
     from svmcore import api
     from svmcore.data.labelled import read_labelled
 
-    stored = load_stored(repo, model)
-    publisher = Publisher(stored.name, repo, as_json)
+    stored = common.load(model)
+    publisher = Publisher(stored.name, common)
     fresh = read_labelled(data, reading, spec=stored.model.spec, weight_file=weights, warn=warn)
     publisher.publish(
         api.calibrate(stored.model, fresh, warn=warn, **options.given()),

@@ -14,10 +14,9 @@ from typer import Argument, Option
 
 from svmcore.data.options import ReadOptions
 from svmcore.errors import DataFileError, GateError, InputError, InvalidFieldError
-from svmserve.cli.common import DEFAULT_REPO, DataArgument, JsonOption, RepoOption
+from svmserve.cli.common import CommonOptions, DataArgument
 from svmserve.cli.flags.declared import flag, with_flags
 from svmserve.cli.printing import note, print_json, print_table, say, warn
-from svmserve.cli.versions import load_stored
 
 if TYPE_CHECKING:
     from svmcore.base.arrays import IntArray
@@ -50,8 +49,7 @@ def compare(
     ] = None,
     *,
     options: ReadOptions,
-    repo: RepoOption = DEFAULT_REPO,
-    as_json: JsonOption = False,
+    common: CommonOptions,
 ) -> None:
     """Test two models on the same labelled rows, and gate a promotion."""
     from svmcore.data.writers import check_destination, output_format
@@ -64,7 +62,7 @@ def compare(
         if output_format(flips, "flips") == "parquet":
             raise InvalidFieldError("flips", "they are written as text", "end the name in .csv or .jsonl")
         check_destination(flips, [data], "flips")
-    stored = load_stored(repo, baseline), load_stored(repo, candidate)
+    stored = common.load(baseline), common.load(candidate)
     titles = [f"{one.name}@{one.version}" for one in stored]
     if titles[0] == titles[1]:
         warn(f"both are {titles[0]}; without the alias stable, a bare name means the highest version")
@@ -80,12 +78,14 @@ def compare(
     differences = comparison.compare(old, new, confidence=confidence, seed=seed)
     verdict = gate.judge(differences) if gate else None
     flipped = comparison.flipped_rows(old.prediction, new.prediction)
-    shown = list(_flips(old, new, flipped[:show]))
+    shown = [_flip(old, new, row) for row in flipped[:show]]
     if flips:
         _write_flips(flips, old, new, flipped)
         note(f"Wrote {flipped.size:,} flips to {flips}.")
-    failure = _failure(verdict, breaks_callers=bool(breaks) and not force) if verdict else None
-    if as_json:
+    failure = _worst_case(verdict) if verdict and not verdict.passed else None
+    if verdict and verdict.passed and breaks and not force:
+        failure = "it breaks the baseline's callers; add --force if they are ready"
+    if common.as_json:
         sides = zip(("baseline", "candidate"), stored, strict=True)
         print_json(
             {side: {"name": one.name, "version": one.version} for side, one in sides}
@@ -141,19 +141,14 @@ def _check_paired(old: "Measured", new: "Measured") -> None:
         )
 
 
-def _flip(old: "Measured", new: "Measured", row: int, truth: Any) -> dict[str, Any]:
+def _flip(old: "Measured", new: "Measured", row: int) -> dict[str, Any]:
     from svmcore.evaluation.comparison import answer_at
 
     flip: dict[str, Any] = {"line": old.lines[row]} | ({"id": old.ids[row]} if old.ids else {})
-    flip["truth"] = list(truth) if isinstance(truth, tuple) else truth
+    flip["truth"] = list(truth) if isinstance(truth := old.labels[row], tuple) else truth
     for side, of in (("baseline", old), ("candidate", new)):
         flip |= {f"{side}_{key}": value for key, value in answer_at(of.prediction, row).items()}
     return flip
-
-
-def _flips(old: "Measured", new: "Measured", rows: "IntArray") -> Iterator[dict[str, Any]]:
-    labels = old.labels
-    return (_flip(old, new, row, labels[row]) for row in rows.tolist())
 
 
 def _write_flips(path: Path, old: "Measured", new: "Measured", rows: "IntArray") -> None:
@@ -162,11 +157,11 @@ def _write_flips(path: Path, old: "Measured", new: "Measured", rows: "IntArray")
     from svmcore.data.writers import output_format, write_csv, write_lines
 
     if output_format(path, "flips") == "jsonl":
-        write_lines(path, map(json.dumps, _flips(old, new, rows)))
+        write_lines(path, (json.dumps(_flip(old, new, row)) for row in rows))
         return
-    keys = list(_flip(old, new, 0, None))
+    keys = list(_flip(old, new, 0))
     pieces = np.array_split(rows, 1 + rows.size // _FLIPS_AT_ONCE)  # At least one, for the header.
-    batches = (list(_flips(old, new, piece)) for piece in pieces)
+    batches = ([_flip(old, new, row) for row in piece] for piece in pieces)
     write_csv(
         path, ({key: np.array([_text(one[key]) for one in of], object) for key in keys} for of in batches)
     )
@@ -217,9 +212,3 @@ def _worst_case(verdict: "Verdict") -> str:
     return (
         f"{verdict.metric} may be worse by up to {verdict.worst_loss:.4g}; the margin is {verdict.margin:g}"
     )
-
-
-def _failure(verdict: "Verdict", *, breaks_callers: bool) -> str | None:
-    if not verdict.passed:
-        return _worst_case(verdict)
-    return "it breaks the baseline's callers; add --force if they are ready" if breaks_callers else None

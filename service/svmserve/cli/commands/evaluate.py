@@ -10,10 +10,9 @@ from svmcore.base.messages import listed
 from svmcore.data.options import ReadOptions
 from svmcore.errors import InvalidFieldError
 from svmcore.evaluation.figures import FIGURES
-from svmserve.cli.common import DEFAULT_REPO, DataArgument, JsonOption, ModelArgument, RepoOption, TOption
+from svmserve.cli.common import CommonOptions, DataArgument, ModelArgument, TOption
 from svmserve.cli.flags.declared import with_flags
 from svmserve.cli.printing import note, percent, print_json, print_table, say, warn
-from svmserve.cli.versions import load_stored
 
 if TYPE_CHECKING:
     from svmcore.answers.decisions import Override
@@ -49,8 +48,7 @@ def evaluate(
     ] = None,
     *,
     options: ReadOptions,
-    repo: RepoOption = DEFAULT_REPO,
-    as_json: JsonOption = False,
+    common: CommonOptions,
 ) -> None:
     """Measure a model on labelled rows."""
     from svmcore.answers.decisions import Override
@@ -65,7 +63,7 @@ def evaluate(
     if decision_log and (override or baseline):
         problem = "the log holds answers that were already given, without their features"
         raise InvalidFieldError("t" if override else "baseline", problem, "leave it out, or --decision-log")
-    stored = load_stored(repo, model)
+    stored = common.load(model)
     spec = stored.model.spec
     other = joined = None
     if decision_log:
@@ -112,7 +110,7 @@ def evaluate(
         report["decision_log"] = joined
     if other:
         report["baseline"] = asdict(other)
-    if as_json:
+    if common.as_json:
         print_json(report)
         return
     positive = f", positive class {spec.positive_label}" if spec.positive_label else ""

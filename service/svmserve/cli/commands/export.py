@@ -5,11 +5,12 @@ from typing import Annotated
 
 from typer import Option
 
-from svmserve.cli.common import DEFAULT_REPO, JsonOption, ModelArgument, RepoOption
+from svmserve.cli.common import CommonOptions, ModelArgument
+from svmserve.cli.flags.declared import with_flags
 from svmserve.cli.printing import print_json, say, warn
-from svmserve.cli.versions import load_stored
 
 
+@with_flags()
 def export(
     model: ModelArgument,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write.")],
@@ -19,19 +20,19 @@ def export(
             "--format", metavar="libsvm|onnx", help="The default is onnx if FILE ends so, or else libsvm."
         ),
     ] = None,
-    repo: RepoOption = DEFAULT_REPO,
-    as_json: JsonOption = False,
+    *,
+    common: CommonOptions,
 ) -> None:
     """Write a model as a LIBSVM file, with its range file, or as ONNX; and say what is not carried."""
     from svmcore.interop.exporting import export_format, export_model
     from svmcore.interop.to_libsvm import range_path
 
     format = export_format(output, format)
-    stored = load_stored(repo, model)
+    stored = common.load(model)
     notes = export_model(stored.model, output, format)
     files = [str(output), *[str(range_path(output))] * (format == "libsvm" and bool(stored.model.scaling))]
     warn(*notes)
-    if as_json:
+    if common.as_json:
         print_json(
             {"name": stored.name, "version": stored.version, "format": format, "files": files, "notes": notes}
         )

@@ -7,10 +7,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from svmcore.base.options import File, LabelName, Options, option
-from svmserve.cli.common import DEFAULT_REPO, JsonOption, RepoOption
+from svmserve.cli.common import CommonOptions
 from svmserve.cli.flags.declared import with_flags
 from svmserve.cli.printing import warn
-from svmserve.cli.versions import Publisher
+from svmserve.cli.publishing import Publisher
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -35,13 +35,12 @@ def import_model(
     file: Annotated[Path, Argument(metavar="FILE", help="A LIBSVM, LIBLINEAR, SVMlight or skops model.")],
     name: Annotated[str, Option("--name", metavar="NAME", help="The model that gets a new version.")],
     options: ImportOptions,
-    repo: RepoOption = DEFAULT_REPO,
-    as_json: JsonOption = False,
+    common: CommonOptions,
 ) -> None:
     """Publish a model that LIBSVM, LIBLINEAR, SVMlight or scikit-learn trained."""
     from svmcore.interop import importing
 
-    publisher = Publisher(name, repo, as_json)
+    publisher = Publisher(name, common)
     model = importing.import_model(file, **options.given())
     warn(*(model.spec.origin.notes if model.spec.origin else ()))
     publisher.publish(model, f"imported from {file}")

@@ -4,11 +4,12 @@ from typing import Annotated
 
 from typer import Option
 
-from svmserve.cli.common import DEFAULT_REPO, JsonOption, ModelArgument, RepoOption
+from svmserve.cli.common import CommonOptions, ModelArgument
+from svmserve.cli.flags.declared import with_flags
 from svmserve.cli.printing import print_json, say, timestamp, warn
-from svmserve.cli.versions import load_stored
 
 
+@with_flags()
 def inspect(
     model: ModelArgument,
     labels: Annotated[
@@ -22,11 +23,11 @@ def inspect(
     confidence: Annotated[
         float, Option("--confidence", metavar="SHARE", help="Of the risk estimate: 1 - eta.")
     ] = 0.95,
-    repo: RepoOption = DEFAULT_REPO,
-    as_json: JsonOption = False,
+    *,
+    common: CommonOptions,
 ) -> None:
     """Check a model's files, describe it, and diagnose its machines: margin, slack and suspect rows."""
-    stored = load_stored(repo, model)
+    stored = common.load(model)
     from svmcore.evaluation.diagnostics import diagnose, machine_numbers
     from svmserve.cli.render.diagnosis import diagnosis_json, print_diagnosis
     from svmserve.cli.render.summary import print_summary, summary_json
@@ -35,7 +36,7 @@ def inspect(
     chosen = machine_numbers(spec, labels or ())
     machines = diagnose(stored.model, chosen, top=top, confidence=confidence, list_all=support_vectors)
     warn(*(training.warnings if training else ()))
-    if as_json:
+    if common.as_json:
         origin = manifest.model_dump(include={"format_version", "writer_version"})
         origin["created"] = timestamp(manifest.created)
         origin["diagnostics"] = diagnosis_json(spec, list(machines))

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from svmcore.errors import SvmError
 from svmserve.cli.commands.rollouts import routing_json
-from svmserve.cli.common import DEFAULT_REPO, JsonOption, RepoOption
+from svmserve.cli.common import CommonOptions
+from svmserve.cli.flags.declared import with_flags
 from svmserve.cli.printing import note, print_json, print_table, timestamp, warn
 
 if TYPE_CHECKING:
@@ -13,19 +14,18 @@ if TYPE_CHECKING:
 _COLUMNS = ("task", "kernel", "features", "rows", "created")
 
 
-def list_models(repo: RepoOption = DEFAULT_REPO, as_json: JsonOption = False) -> None:
+@with_flags()
+def list_models(common: CommonOptions) -> None:
     """List the repository's models and versions."""
-    from svmcore.store.repository import Repository
-
-    repository = Repository(repo)
+    repository = common.repository()
     models = [_model(repository, name) for name in repository.names()]
-    if as_json:
+    if common.as_json:
         print_json({"models": models})
     elif models:
         rows = (_row(model, version) for model in models for version in model["versions"])
         print_table(("model", "default", "aliases", *_COLUMNS, "trial"), rows)
     else:
-        note(f"The repository {repo} holds no models. Train one, or name another with --repo.")
+        note(f"The repository {common.repo} holds no models. Train one, or name another with --repo.")
 
 
 def _model(repository: "Repository", name: str) -> dict[str, Any]:

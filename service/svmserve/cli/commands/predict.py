@@ -4,21 +4,20 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeAlias, cast
+from typing import TYPE_CHECKING, Annotated, NamedTuple, cast
 
 from typer import Context, Option
 
 from svmcore.data.options import ReadOptions
 from svmcore.errors import InvalidFieldError
-from svmserve.cli.common import DEFAULT_REPO, DataArgument, JsonOption, ModelArgument, RepoOption, TOption
+from svmserve.cli.common import CommonOptions, DataArgument, ModelArgument, TOption
 from svmserve.cli.flags.declared import flag, with_flags
 from svmserve.cli.flags.remote import CallOptions, refuse_without_server
 from svmserve.cli.printing import note, print_json, warn
-from svmserve.cli.versions import load_stored
 
 if TYPE_CHECKING:
     from svmcore.answers.explanation import Explanation
@@ -34,8 +33,6 @@ if TYPE_CHECKING:
     from svmserve.v1.prediction_pb2 import ModelInfo
 
 _EXPLAINED_ROWS = 128  # At a time, since each may have thousands of parts.
-_Batch: TypeAlias = tuple["Answers", tuple[str, ...]]
-"""With the warnings about its rows."""
 
 
 class _Version(NamedTuple):
@@ -77,8 +74,7 @@ def predict(
     *,
     options: ReadOptions,
     call: CallOptions,
-    repo: RepoOption = DEFAULT_REPO,
-    as_json: JsonOption = False,
+    common: CommonOptions,
 ) -> None:
     """Answer each row of a file, in order, with a line of JSON or in another file."""
     from svmcore.compute.opening import open_workers
@@ -95,30 +91,30 @@ def predict(
     if server is not None and scheduler is not None:
         raise InvalidFieldError("scheduler", "its workers score the rows themselves", "leave out --server")
     with ExitStack() as stack:
-        reader = _Reader(options, asked if explain else None)
+        read = partial(_answers, options, asked if explain else None)
         if server is None:
             refuse_without_server(context)
-            stored = load_stored(repo, model)
+            stored = common.load(model)
             version = _offline(t, stored)
         else:
             version = stack.enter_context(_served(server, call, model, t))
         files: Sequence[Source] = partitions_of(data) or [data]
         if scheduler is None:
-            found = chain.from_iterable(reader.answers(version, file) for file in files)
+            found = chain.from_iterable(read(version, file) for file in files)
         else:
             files = _for_workers(files)
             workers = stack.enter_context(open_workers(1, scheduler))
             shared = Shared(version, stored, partial(_offline, t))
-            found = chain.from_iterable(workers.spread(reader.all_answers, shared, files))
+            found = chain.from_iterable(workers.spread(partial(_all_answers, read), shared, files))
         batches = _reported(found, data)
         if output and kind:
             row_count = _write(output, kind, batches)
-            if as_json:
+            if common.as_json:
                 written = {"rows": row_count, "output": str(output)}
                 print_json({"name": version.name, "version": version.number} | written)
             else:
                 note(f"Wrote {row_count:,} answers of {version.name}@{version.number} to {output}.")
-        elif as_json:
+        elif common.as_json:
             _print_one_object(version, batches)
         else:
             for answers in batches:
@@ -180,36 +176,34 @@ def _layout(info: "ModelInfo") -> "Layout":
     )
 
 
-@dataclass(frozen=True, slots=True)
-class _Reader:
-    options: ReadOptions
-    explaining: Mapping[str, object] | None
-    """The arguments of `explain`, if it is asked for."""
+def _answers(
+    options: ReadOptions, explaining: Mapping[str, object] | None, version: _Version, file: "Source"
+) -> Iterator["Answers"]:
+    """explaining: the arguments of `explain`, if it is asked for."""
+    from svmcore.data.files import batches_for_model
+    from svmserve.cli.render.answers import Answers, explanation_object
 
-    def answers(self, version: _Version, file: "Source") -> Iterator[_Batch]:
-        from svmcore.data.files import batches_for_model
-        from svmserve.cli.render.answers import Answers, explanation_object
+    for batch in batches_for_model(file, version.layout, options):
+        with batch.locating_errors():
+            prediction = version.predict(batch.rows)
+        explanations = None
+        if explaining is not None:
+            pieces = (batch.rows[at : at + _EXPLAINED_ROWS] for at in range(0, len(batch), _EXPLAINED_ROWS))
+            found = chain.from_iterable(map(partial(version.explain, **explaining), pieces))
+            explanations = (explanation_object(why, version.layout.index_base) for why in found)
+        yield Answers(prediction, options.id, batch.ids, explanations, batch.warnings)
 
-        for batch in batches_for_model(file, version.layout, self.options):
-            with batch.locating_errors():
-                prediction = version.predict(batch.rows)
-            explanations = None
-            if self.explaining is not None:
-                pieces = (
-                    batch.rows[at : at + _EXPLAINED_ROWS] for at in range(0, len(batch), _EXPLAINED_ROWS)
-                )
-                found = chain.from_iterable(map(partial(version.explain, **self.explaining), pieces))
-                explanations = (explanation_object(why, version.layout.index_base) for why in found)
-            yield Answers(prediction, self.options.id, batch.ids, explanations), batch.warnings
 
-    def all_answers(self, version: _Version, file: "Source", workers: "Workers") -> list[_Batch]:
-        """`answers`, in a form that can come back from a cluster."""
-        batches = []
-        for answers, warnings in self.answers(version, file):
-            workers.check()
-            whole = answers.explanations and iter(list(answers.explanations))
-            batches.append((replace(answers, explanations=whole), warnings))
-        return batches
+def _all_answers(
+    read: Callable[..., Iterator["Answers"]], version: _Version, file: "Source", workers: "Workers"
+) -> list["Answers"]:
+    """What `read` gives, in a form that can come back from a cluster."""
+    batches = []
+    for answers in read(version, file):
+        workers.check()
+        whole = answers.explanations and iter(list(answers.explanations))
+        batches.append(replace(answers, explanations=whole))
+    return batches
 
 
 def _for_workers(files: "Sequence[Source]") -> "list[Source]":
@@ -227,15 +221,15 @@ def _for_workers(files: "Sequence[Source]") -> "list[Source]":
     ]
 
 
-def _reported(batches: Iterable[_Batch], data: str) -> Iterator["Answers"]:
+def _reported(batches: Iterable["Answers"], data: str) -> Iterator["Answers"]:
     """Shows each warning once, though every partition may give it."""
     from svmcore.data.chunks import no_rows
     from svmcore.data.source import source_name
 
     shown, empty = set[str](), True
-    for answers, warnings in batches:
-        warn(*(one for one in dict.fromkeys(warnings) if one not in shown))
-        shown.update(warnings)
+    for answers in batches:
+        warn(*(one for one in dict.fromkeys(answers.warnings) if one not in shown))
+        shown.update(answers.warnings)
         empty = False
         yield answers
     if empty:

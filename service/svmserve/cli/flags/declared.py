@@ -27,7 +27,7 @@ def _with_flags(command: _Command, leading: Sequence[str]) -> _Command:
     own = signature(command).parameters.values()
     classes = {one.name: kind for one in own if isclass(kind := one.annotation) and issubclass(kind, Options)}
     declared = [(kind, one) for kind in classes.values() for one in fields(kind) if _has_flag(command, one)]
-    declared.sort(key=lambda pair: (None, *get_args(Section)).index(declaration(pair[1]).section))
+    declared.sort(key=lambda pair: (*get_args(Section), None).index(declaration(pair[1]).section))
 
     @wraps(command)
     def run(**values: Any) -> None:

@@ -22,6 +22,7 @@ class Answers:
     id_column: str | None
     ids: list[str] | None
     explanations: Iterator[dict[str, Any]] | None
+    warnings: tuple[str, ...]
 
     def lines(self) -> Iterator[str]:
         fields = answer_fields(self.prediction)
