@@ -116,14 +116,14 @@ class Metrics:
         self._info = gauge(
             "svmserve_model_info", "1 for each version that is loaded.", [*_VERSION, "task", "kernel"]
         )
-        self._load_failures = counter(
+        self.load_failures = counter(
             "svmserve_model_load_failures_total", "Failed attempts to load a version.", _VERSION
         )
-        self._refusals = counter(
+        self.refusals = counter(
             "svmserve_refusals_total", "Calls refused as too large, or while busy.", ["reason"]
         )
         for reason in ("busy", "too_large"):
-            self._refusals.labels(reason)
+            self.refusals.labels(reason)
         self.queued_seconds = gauge(
             "svmserve_queued_seconds", "The expected time of the work that is waiting."
         )
@@ -160,14 +160,8 @@ class Metrics:
                 self._requests.remove_by_labels(old.labels)
                 self._durations.remove_by_labels(old.labels)
 
-    def count_refusal(self, reason: str) -> None:
-        self._refusals.labels(reason.lower()).inc()
-
     async def scrape(self) -> bytes:
         return generate_latest(self.registry)
-
-    def count_load_failure(self, name: str, version: int | None) -> None:
-        self._load_failures.labels(name, version or "").inc()
 
     def collect(self) -> Iterator[Metric]:
         """The answers' counts; the registry calls this at each scrape."""

@@ -1,6 +1,6 @@
 """`ExplainRequest` and `Explanation`."""
 
-from dataclasses import asdict
+from typing import Any
 
 from svmcore.answers.explanation import Explanation, FeaturePart, SupportVectorPart
 from svmcore.errors import TooLargeError
@@ -9,6 +9,10 @@ from svmserve.wire.answers import MAX_RESPONSE_CELLS
 from svmserve.wire.requests import Sendable, encode_rows
 
 MAX_RESPONSE_PARTS = 50_000
+_FIELDS = {
+    kind: [(field.name, field.has_presence) for field in kind.DESCRIPTOR.fields]
+    for kind in (pb.Explanation, pb.SupportVectorPart, pb.FeaturePart)
+}
 
 
 def encode_explain_request(model: str, rows: Sendable, count: int, label: str | None) -> pb.ExplainRequest:
@@ -26,59 +30,34 @@ def check_explanation_size(row_count: int, part_count: int, values_per_part: int
 
 
 def encode_explanation(explanation: Explanation) -> pb.Explanation:
-    return pb.Explanation(
-        positive_label=explanation.positive_label,
-        negative_label=explanation.negative_label,
-        score=explanation.score,
-        bias=explanation.bias,
-        remainder=explanation.remainder,
-        support_vectors=map(_encode_support_vector, explanation.support_vectors),
-        features=map(asdict, explanation.features),
-    )
+    vectors = list(map(_members, explanation.support_vectors))
+    for part in vectors:
+        if (row := part["values"]) is not None:
+            part["values"] = pb.SparseRows(indptr=[0, len(row)], indices=list(row), values=row.values())
+    parts = {"support_vectors": vectors, "features": map(_members, explanation.features)}
+    return pb.Explanation(**_members(explanation) | parts)
 
 
 def decode_explanation(message: pb.Explanation) -> Explanation:
-    return Explanation(
-        positive_label=message.positive_label if message.HasField("positive_label") else None,
-        negative_label=message.negative_label if message.HasField("negative_label") else None,
-        score=message.score,
-        bias=message.bias,
-        remainder=message.remainder,
-        support_vectors=tuple(map(_decode_support_vector, message.support_vectors)),
-        features=tuple(
-            FeaturePart(
-                index=part.index,
-                name=part.name if part.HasField("name") else None,
-                weight=part.weight,
-                scaled_value=part.scaled_value,
-                contribution=part.contribution,
-            )
-            for part in message.features
-        ),
-    )
+    vectors = list(map(_fields, message.support_vectors))
+    for part in vectors:
+        if (row := part["values"]) is not None:
+            part["values"] = dict(zip(row.indices, row.values, strict=True))
+    parts = {
+        "support_vectors": tuple(SupportVectorPart(**part) for part in vectors),
+        "features": tuple(FeaturePart(**_fields(part)) for part in message.features),
+    }
+    return Explanation(**_fields(message) | parts)
 
 
-def _encode_support_vector(part: SupportVectorPart) -> pb.SupportVectorPart:
-    row = part.values
-    return pb.SupportVectorPart(
-        index=part.index,
-        training_row=part.training_row,
-        coefficient=part.coefficient,
-        kernel_value=part.kernel_value,
-        contribution=part.contribution,
-        values=None
-        if row is None
-        else pb.SparseRows(indptr=[0, len(row)], indices=list(row), values=row.values()),
-    )
+def _members(record: Any) -> dict[str, Any]:
+    """An explanation and its parts have the same fields as their messages."""
+    return {name: getattr(record, name) for name in record.__slots__}
 
 
-def _decode_support_vector(part: pb.SupportVectorPart) -> SupportVectorPart:
-    row = part.values
-    return SupportVectorPart(
-        index=part.index,
-        training_row=part.training_row if part.HasField("training_row") else None,
-        coefficient=part.coefficient,
-        kernel_value=part.kernel_value,
-        contribution=part.contribution,
-        values=dict(zip(row.indices, row.values, strict=True)) if part.HasField("values") else None,
-    )
+def _fields(message: Any) -> dict[str, Any]:
+    """With None for an optional field that is not set."""
+    return {
+        name: None if optional and not message.HasField(name) else getattr(message, name)
+        for name, optional in _FIELDS[type(message)]
+    }

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
-from google.protobuf.struct_pb2 import NULL_VALUE, Struct, Value
+from google.protobuf.struct_pb2 import NULL_VALUE, Value
 
 from svmcore.base.arrays import Rows
 from svmcore.errors import InvalidRowError
@@ -71,13 +71,10 @@ def records_of(table: Table) -> Iterator[dict[str, Any]]:
 
 def encode_records(message: pb.Records, records: Iterable[Mapping[str, Any]]) -> None:
     for row, record in enumerate(records):
-        _encode_record(message.rows.add(), record, row)
-
-
-def _encode_record(message: Struct, record: Mapping[str, Any], row: int) -> None:
-    for name, cell in record.items():
+        fields = message.rows.add().fields
         try:
-            _encode_cell(message.fields[str(name)], cell)
+            for name, cell in record.items():
+                _encode_cell(fields[str(name)], cell)
         except (TypeError, ValueError):  # The second: text that is not Unicode.
             raise InvalidRowError(row, f"field {name!r}", f"got {reprlib.repr(cell)}", SCALAR_CURE) from None
 

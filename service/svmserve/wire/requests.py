@@ -13,7 +13,8 @@ from svmserve.v1 import prediction_pb2 as pb
 from svmserve.wire.records import Batch, decode_records, encode_records, records_of
 
 _MAX_KEY_LENGTH = 256
-_PIECE = 16_384
+PIECE = 8192
+"""Long lists are converted this many values at a time, between which the event loop can have the GIL."""
 _DOUBLE, _FLOAT = np.dtype("<f8"), np.dtype("<f4")
 
 RowsRequest: TypeAlias = pb.PredictRequest | pb.ExplainRequest
@@ -33,13 +34,9 @@ def encode_rows(request: RowsRequest, rows: Sendable) -> None:
 
 
 def encode_request(model: str, rows: Sendable, override: Override | None = None) -> pb.PredictRequest:
-    request = pb.PredictRequest(model=model)
+    above, below = (override.yes_above, override.no_below) if override else (None, None)
+    request = pb.PredictRequest(model=model, yes_above=above, no_below=below)
     encode_rows(request, rows)
-    if override is not None:
-        if override.yes_above is not None:
-            request.yes_above = override.yes_above
-        if override.no_below is not None:
-            request.no_below = override.no_below
     return request
 
 
@@ -97,7 +94,7 @@ def _decode_dense(dense: pb.DenseRows) -> FloatArray:
         raise InvalidFieldError("dense.column_count", f"got {width}", "give the number of features in a row")
     if values:
         _check_whole_rows("values", len(values), width, "numbers")
-        return _array(values, np.float64).reshape(-1, width)
+        return to_array(values, np.float64).reshape(-1, width)
     field, packed, dtype = (
         ("float64_bytes", doubles, _DOUBLE) if doubles else ("float32_bytes", floats, _FLOAT)
     )
@@ -110,14 +107,13 @@ def _decode_sparse(sparse: pb.SparseRows) -> Csr:
     indptr, indices, values = sparse.indptr, sparse.indices, sparse.values
     if len(indptr) < 2:
         raise InvalidFieldError("sparse.indptr", "it holds no rows", "give rows + 1 offsets, starting at 0")
-    return checked_csr(_array(indptr, np.int32), _array(indices, np.int32), _array(values, np.float64))
+    return checked_csr(to_array(indptr, np.int32), to_array(indices, np.int32), to_array(values, np.float64))
 
 
-def _array(repeated: Sequence[float], dtype: type[np.generic]) -> Array:
-    """In pieces, between which the event loop can have the GIL."""
+def to_array(repeated: Sequence[float], dtype: type[np.generic]) -> Array:
     out = np.empty(len(repeated), dtype)
-    for at in range(0, out.size, _PIECE):
-        out[at : at + _PIECE] = repeated[at : at + _PIECE]
+    for at in range(0, out.size, PIECE):
+        out[at : at + PIECE] = repeated[at : at + PIECE]
     return out
 
 

@@ -28,7 +28,8 @@ from svmcore.training.options import AnswerOptions, TrainOptions
 from svmcore.training.recalibration import calibrate
 from svmcore.training.train import train
 from svmserve.cli.main import main
-from svmserve.server.registry.catalog import Route, Served
+from svmserve.server.registry.catalog import Route
+from svmserve.server.registry.versions import Served
 from svmserve.server.settings import Settings
 from svmserve.server.watch import watcher as watching
 

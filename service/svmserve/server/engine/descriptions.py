@@ -8,7 +8,8 @@ from svmcore.kernels.spec import Composite, Kernel
 from svmcore.kernels.text import kernel_text
 from svmcore.model.guarantee import Guarantee, Side
 from svmcore.store.repository import StoredModel
-from svmserve.server.registry.catalog import Entry
+from svmserve.server.registry.models import Models
+from svmserve.server.registry.versions import ModelVersions
 from svmserve.v1 import prediction_pb2 as pb
 from svmserve.wire.errors import shortened
 
@@ -124,7 +125,11 @@ def _side(side: Side) -> pb.SideOutcome:
     )
 
 
-def describe_name(entry: Entry) -> pb.ModelListing:
+def describe_names(models: Models) -> pb.ListModelsResponse:
+    return pb.ListModelsResponse(models=[_listing(models.versions[name]) for name in sorted(models.versions)])
+
+
+def _listing(entry: ModelVersions) -> pb.ModelListing:
     default, canary, shadow, pointers = entry.default, entry.canary, entry.shadow, entry.pointers
     return pb.ModelListing(
         name=entry.name,
@@ -138,7 +143,7 @@ def describe_name(entry: Entry) -> pb.ModelListing:
     )
 
 
-def _status(entry: Entry, version: int) -> pb.VersionStatus:
+def _status(entry: ModelVersions, version: int) -> pb.VersionStatus:
     error = shortened(entry.failed.get(version, ""))
     absent = pb.VERSION_STATE_FAILED if error else pb.VERSION_STATE_NOT_LOADED
     state = pb.VERSION_STATE_READY if version in entry.loaded else absent

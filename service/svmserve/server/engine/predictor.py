@@ -18,6 +18,7 @@ from svmcore.answers.decisions import Override
 from svmcore.answers.explanation import Explanation, check_count
 from svmcore.answers.prediction import Prediction
 from svmcore.base.arrays import Rows
+from svmcore.compute.workers import available_cpus
 from svmcore.errors import InvalidRowError, TooLargeError
 from svmcore.model.explanation import explain, most_values
 from svmcore.model.model import Model
@@ -45,6 +46,8 @@ _WORK_PER_ROW = 5000  # Checking, deciding and encoding, whatever the model.
 _WORK_PER_CLASS = 1000
 _WORK_PER_BYTE, _WORK_PER_PARSED_BYTE = 3, 300
 _WORK_PER_PART = 50_000  # The Python objects of an explanation.
+_QUEUED_MESSAGES = 8  # Waiting requests may hold this many times the largest message.
+LOADING = "loading models"
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
@@ -66,14 +69,24 @@ class Payload:
 class Predictor:
     """Lives on the event loop."""
 
-    def __init__(
-        self, settings: Settings, models: Models, metrics: Metrics, scheduler: Scheduler, watch: Watch
-    ) -> None:
-        self.settings, self.models, self.metrics = settings, models, metrics
-        self.scheduler, self.watch = scheduler, watch
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self.settings, self.metrics = settings, metrics
+        self.models, self.watch = Models(settings, metrics), Watch(settings, metrics.registry)
+        self.scheduler = Scheduler(
+            settings.threads or max(1, available_cpus() // settings.workers),
+            settings.max_queue_seconds,
+            settings.max_bulk_queue_seconds,
+            _QUEUED_MESSAGES * settings.max_message_bytes,
+        )
+        metrics.queued_seconds.set_function(lambda: self.scheduler.queued_seconds)
+        self.phase: str | None = LOADING
+        """None between loading and stopping."""
         self.paces: WeakKeyDictionary[Model, Pace] = WeakKeyDictionary()
         self.closing_at = math.inf
         """When a server that is stopping takes no more messages from open streams."""
+
+    def why_not_ready(self) -> str | None:
+        return self.phase or (None if self.models.ready else "no model is loaded")
 
     def call(self, method: str, seconds_left: float | None = None) -> "Call":
         return Call(self, method, seconds_left)
@@ -187,7 +200,7 @@ class Call:
             failure = Failure.of(error)
             code = failure.code.name
             if failure.code is StatusCode.RESOURCE_EXHAUSTED:
-                self._predictor.metrics.count_refusal(failure.reason)
+                self._predictor.metrics.refusals.labels(failure.reason.lower()).inc()
             elif failure.code is StatusCode.INTERNAL:
                 log.error("%s failed", self._method, exc_info=error, extra={"request_id": self.request_id})
         seconds = now - self._started

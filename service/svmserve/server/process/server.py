@@ -2,10 +2,9 @@
 
 import asyncio
 import logging
-import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import AsyncExitStack, asynccontextmanager, closing
-from dataclasses import dataclass
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from functools import partial
 from time import monotonic
 from typing import Any, Self
 
@@ -15,12 +14,10 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from threadpoolctl import threadpool_limits
 
-from svmcore.compute.workers import available_cpus
 from svmserve.server.engine.predictor import Predictor
-from svmserve.server.engine.scheduler import Scheduler
 from svmserve.server.metrics import Metrics
+from svmserve.server.process.control import GONE, Assignment, Connection
 from svmserve.server.process.ports import address_text, bind_grpc, listen
-from svmserve.server.registry.models import Models
 from svmserve.server.settings import Settings
 from svmserve.server.transport.access import Access
 from svmserve.server.transport.grpc.service import SERVICE_NAME, PredictionService
@@ -28,24 +25,11 @@ from svmserve.server.transport.http_routes import http_app
 from svmserve.server.transport.oip import messages as oip
 from svmserve.server.transport.oip.grpc_service import InferenceService
 from svmserve.server.transport.reflection import GuardedReflection
-from svmserve.server.watch.watcher import Watch
 
 log = logging.getLogger(__name__)
 
-_LOADING = "loading models"
-_QUEUED_MESSAGES = 8  # Waiting requests may hold this many times the largest message.
+_SERVICES = PredictionService, InferenceService
 _STREAM_GRACE_SHARE = 0.8  # The rest of the grace is for the message that a stream has just taken.
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Team:
-    """What a server that is one of several workers shares with them."""
-
-    http_listener: socket.socket
-    others_serve: bool
-    """Then it takes no HTTP connection until it is loaded, so that readiness does not flicker."""
-    scrape: Callable[[], Awaitable[bytes]]
-    started: Callable[[], Awaitable[None]]
 
 
 class Server:
@@ -54,59 +38,59 @@ class Server:
     grpc_address: str
     http_address: str
 
-    def __init__(self, settings: Settings, team: Team | None = None) -> None:
+    def __init__(self, settings: Settings, team: Assignment | None = None) -> None:
+        """team: if it is one of a supervisor's workers."""
         self._settings, self._team = settings, team
         self.metrics, self._access = Metrics(), Access(settings)
-        self._models = Models(settings, self.metrics)
+        self._predictor = Predictor(settings, self.metrics)
         self._health = health.aio.HealthServicer()
-        self._phase: str | None = _LOADING
-
-    def why_not_ready(self) -> str | None:
-        return self._phase or (None if self._models.ready else "no model is loaded")
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
-        settings, team = self._settings, self._team
+        settings, team, predictor = self._settings, self._team, self._predictor
+        supervisor = await Connection.open(team.requests) if team else None
+        credentials = self._access.certificates.grpc_credentials() if self._access.certificates else None
         async with AsyncExitStack() as stack:  # Unwound in reverse: HTTP answers until gRPC has drained.
-            predictor = await self._predictor(stack)
-            start_http = await self._http_server(stack, predictor)
-            server = self._grpc_server(predictor)
+            stack.enter_context(predictor.watch)
+            stack.enter_context(closing(predictor.scheduler))
+            start_http = await self._http_server(stack, supervisor)
+            server = self._grpc_server()
             stack.push_async_callback(server.stop, settings.grace_seconds)
-            if not (team and team.others_serve):
+            # Beside others that serve, it takes no HTTP connection until loaded, lest readiness flicker.
+            if not (team and team.replaces):
                 await start_http()
             if team is None:  # A caller who comes early then waits in the socket's queue, instead of failing.
-                self.grpc_address = bind_grpc(
-                    server, settings.host, settings.port, self._access.grpc_credentials()
-                )
+                self.grpc_address = bind_grpc(server, settings.host, settings.port, credentials)
                 log.info("listening: grpc=%s http=%s", self.grpc_address, self.http_address)
 
-            await self._models.load()
+            await predictor.models.load()
             # Our threads are the parallelism. This comes after loading, which is what brings BLAS in.
             stack.enter_context(threadpool_limits(1, "blas"))
-            self._phase = None
+            predictor.phase = None
             await self._publish_readiness()
-            for job in (self._models.follow(self._publish_readiness), self._access.follow()):
+            for job in (predictor.models.follow(self._publish_readiness), self._access.follow()):
                 _run_in_background(stack, job)
             if team is not None:
-                credentials = self._access.grpc_credentials()
                 self.grpc_address = bind_grpc(server, settings.host, settings.port, credentials, shared=True)
             await server.start()
-            if team is not None:
-                await (start_http() if team.others_serve else asyncio.sleep(0))
-                await team.started()
-            log.info("ready" if self._models.ready else "not ready: no model is loaded yet")
+            if team and supervisor:
+                await (start_http() if team.replaces else asyncio.sleep(0))
+                with suppress(*GONE):
+                    await supervisor.ask("started")
+            log.info("ready" if predictor.models.ready else "not ready: no model is loaded yet")
             try:
                 yield self
             finally:
-                await self._drain(predictor)
+                await self._drain()
 
     async def _publish_readiness(self) -> None:
         states = health_pb2.HealthCheckResponse
+        state = states.NOT_SERVING if self._predictor.why_not_ready() else states.SERVING
         for service in (health.OVERALL_HEALTH, SERVICE_NAME, oip.SERVICE_NAME):
-            await self._health.set(service, states.NOT_SERVING if self.why_not_ready() else states.SERVING)
+            await self._health.set(service, state)
 
-    async def _drain(self, predictor: Predictor) -> None:
-        self._phase = "stopping"
+    async def _drain(self) -> None:
+        self._predictor.phase = "stopping"
         await self._health.enter_graceful_shutdown()
         settings = self._settings
         log.info(
@@ -114,33 +98,19 @@ class Server:
         )
         # A load balancer needs time to see that we are not ready.
         await asyncio.sleep(settings.drain_seconds)
-        predictor.closing_at = monotonic() + _STREAM_GRACE_SHARE * settings.grace_seconds
-
-    async def _predictor(self, stack: AsyncExitStack) -> Predictor:
-        settings = self._settings
-        scheduler = Scheduler(
-            settings.threads or max(1, available_cpus() // settings.workers),
-            settings.max_queue_seconds,
-            settings.max_bulk_queue_seconds,
-            _QUEUED_MESSAGES * settings.max_message_bytes,
-        )
-        watch = stack.enter_context(Watch(settings, self.metrics.registry))
-        stack.enter_context(closing(scheduler))
-        self.metrics.queued_seconds.set_function(lambda: scheduler.queued_seconds)
-        return Predictor(settings, self._models, self.metrics, scheduler, watch)
+        self._predictor.closing_at = monotonic() + _STREAM_GRACE_SHARE * settings.grace_seconds
 
     async def _http_server(
-        self, stack: AsyncExitStack, predictor: Predictor
+        self, stack: AsyncExitStack, supervisor: Connection | None
     ) -> Callable[[], Awaitable[None]]:
         """Bind the HTTP port, and return what starts to answer on it."""
         settings, team = self._settings, self._team
         listener = team.http_listener if team else listen(settings.host, settings.http_port, "--http-port")
         stack.enter_context(listener)
         self.http_address = address_text(*listener.getsockname()[:2])
-        scrape = team.scrape if team else self.metrics.scrape
-        app = http_app(predictor, self._access, scrape, self.why_not_ready, lambda: self._phase == _LOADING)
+        scrape = partial(supervisor.ask, "scrape") if supervisor else self.metrics.scrape
         runner = web.AppRunner(
-            app,
+            http_app(self._predictor, self._access, scrape),
             access_log=None,
             shutdown_timeout=settings.grace_seconds,
             handler_cancellation=True,  # Work stops for a caller who hangs up.
@@ -148,15 +118,13 @@ class Server:
         )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
-        return web.SockSite(runner, listener, ssl_context=self._access.ssl_context()).start
+        context = self._access.certificates.ssl_context() if self._access.certificates else None
+        return web.SockSite(runner, listener, ssl_context=context).start
 
-    def _grpc_server(self, predictor: Predictor) -> grpc.aio.Server:
+    def _grpc_server(self) -> grpc.aio.Server:
         settings = self._settings
         server = grpc.aio.server(
-            handlers=[
-                PredictionService(predictor, self._access).handler(),
-                InferenceService(predictor, self._access, self.why_not_ready).handler(),
-            ],
+            handlers=[kind(self._predictor, self._access).handler() for kind in _SERVICES],
             options=[
                 ("grpc.max_receive_message_length", settings.max_message_bytes),
                 # gRPC inflates a message before it checks the size, so a small one could take gigabytes.

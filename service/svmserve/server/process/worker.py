@@ -4,12 +4,11 @@ import asyncio
 import logging
 import signal
 from contextlib import suppress
-from functools import partial
 
 from prometheus_client import Metric
 
-from svmserve.server.process.control import GONE, Assignment, Connection
-from svmserve.server.process.server import Server, Team
+from svmserve.server.process.control import Assignment, Connection
+from svmserve.server.process.server import Server
 from svmserve.server.process.setup import stop_signalled
 from svmserve.server.settings import Settings
 
@@ -24,19 +23,8 @@ async def serve_alone(settings: Settings) -> None:
 async def serve_as_worker(assignment: Assignment) -> None:
     # A service manager may signal the whole group, after which the supervisor passes the order on too.
     stop = stop_signalled(second_signal=signal.SIG_IGN)
-    orders, requests = await Connection.open(assignment.orders), await Connection.open(assignment.requests)
-
-    async def started() -> None:
-        with suppress(*GONE):
-            await requests.ask("started")
-
-    team = Team(
-        http_listener=assignment.http_listener,
-        others_serve=assignment.replaces,
-        scrape=partial(requests.ask, "scrape"),
-        started=started,
-    )
-    server = Server(assignment.settings, team)
+    orders = await Connection.open(assignment.orders)
+    server = Server(assignment.settings, assignment)
 
     async def obey(order: str) -> list[Metric] | None:
         if order == "stop":

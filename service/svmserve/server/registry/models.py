@@ -12,14 +12,14 @@ from time import monotonic
 
 from prometheus_client import Gauge
 
-from svmcore.errors import RepositoryError
+from svmcore.errors import InvalidFieldError, RepositoryError
 from svmcore.store.reference import ModelRef
 from svmserve.server.blocking import in_daemon_thread
 from svmserve.server.metrics import Metrics
-from svmserve.server.registry.catalog import Catalog, Route, Served, parse_model
+from svmserve.server.registry.catalog import Catalog, Route, version_to_load
 from svmserve.server.registry.loader import Loader
 from svmserve.server.registry.sources import Found, source_of
-from svmserve.server.registry.versions import ModelVersions
+from svmserve.server.registry.versions import ModelVersions, Served
 from svmserve.server.settings import Settings
 from svmserve.wire.errors import BusyError
 from svmserve.wire.requests import checked_key
@@ -38,10 +38,10 @@ _MOST_WAITING_CALLS = 1024
 
 class Models:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
-        self.catalog = Catalog()
+        self._catalog = Catalog()
         self._settings, self._metrics, self._source = settings, metrics, source_of(settings)
         self._loader = Loader(self._source, settings)
-        self._versions: dict[str, ModelVersions] = {}
+        self.versions: dict[str, ModelVersions] = {}
         self._found: dict[str, Found] = {}
         self._outage = ""
         self._settles_at = self._restored_at = self._looked_at = 0.0
@@ -56,11 +56,11 @@ class Models:
             "svmserve_failing_versions",
             "Versions whose files do not load now, and names whose aliases cannot be followed.",
             registry=metrics.registry,
-        ).set_function(lambda: sum(len(one.failed) + bool(one.error) for one in self._versions.values()))
+        ).set_function(lambda: sum(len(one.failed) + bool(one.error) for one in self.versions.values()))
 
     @property
     def ready(self) -> bool:
-        return any(entry.loaded for entry in self.catalog.entries.values())
+        return bool(self._catalog.routes)
 
     async def load(self) -> None:
         """The first pass. It ends when all that should be loaded has been tried."""
@@ -89,15 +89,17 @@ class Models:
             checked_key(key, "routing_key")
         if model in self._demanded:
             self._demanded.move_to_end(model)
-        return self.catalog.route(model, key)
+        return self._catalog.route(model, key)
 
     async def fetch(self, model: str, key: str | None) -> Route:
         """As `route`, but wait for the version to load, or raise the reason why it cannot be served."""
-        ref = parse_model(model)
+        if not model:
+            raise InvalidFieldError("model", "it is empty", "write NAME, NAME@3 or NAME@stable")
+        ref = ModelRef.parse(model)
         if self._may_be_new(ref):
             await self._look_early()
         while (route := self.route(model, key)) is None:
-            version = self.catalog.version_to_load(ref)
+            version = version_to_load(ref, self.versions.get(ref.name))
             served = await self._wait_for_load(ref.name, version, by_number=ref.version is not None)
             if served is not None and ref.version is not None:
                 return Route(served)
@@ -117,7 +119,7 @@ class Models:
 
     def _may_be_new(self, ref: ModelRef) -> bool:
         """Whether a trainer, or a replica that looked later, may have told the caller of this version."""
-        versions = self._versions.get(ref.name)
+        versions = self.versions.get(ref.name)
         if versions is None or ref.version is None or self._outage:
             return False
         return 0 < ref.version - max(versions.present, default=0) <= _EARLY_VERSIONS
@@ -142,7 +144,7 @@ class Models:
         return self._looking
 
     async def _scan(self) -> None:
-        watched = {name: versions.watched for name, versions in self._versions.items()}
+        watched = {name: versions.watched for name, versions in self.versions.items()}
         try:
             found = await in_daemon_thread(partial(self._source.scan, self._found, watched))
             if not self.ready or any(one.versions for one in found.values()):
@@ -178,13 +180,13 @@ class Models:
             self._restored_at = 0.0
         self._outage, settled = "", now >= max(self._settles_at, self._restored_at)
         self._metrics.repository_up.set(1)
-        for name in sorted(found.keys() | self._versions.keys()):
+        for name in sorted(found.keys() | self.versions.keys()):
             if settled and name not in found:
                 self._remove(name)
                 continue
-            if (versions := self._versions.get(name)) is None:
+            if (versions := self.versions.get(name)) is None:
                 has_aliases = self._settings.model_dir is None
-                versions = self._versions[name] = ModelVersions(
+                versions = self.versions[name] = ModelVersions(
                     name, self._metrics, expects_stable=has_aliases
                 )
             versions.see(found.get(name, Found()), earlier.get(name, Found()), settled=settled)
@@ -196,21 +198,20 @@ class Models:
             (one := found.get(name)) is not None
             and versions.loaded.keys() <= one.versions
             and (one.pointers is not None or not (versions.pointers and versions.pointers.versions))
-            for name, versions in self._versions.items()
+            for name, versions in self.versions.items()
         )
 
     def _remove(self, name: str) -> None:
-        self._versions.pop(name).clear()
-        self.catalog.drop(name)
+        self.versions.pop(name).clear()
+        self._catalog.drop(name)
         self._changed.set()
 
     def _arrange(self, versions: ModelVersions) -> None:
         name = versions.name
         demanded = {version for other, version in self._demanded.values() if other == name}
-        entry, wanted = versions.arrange(demanded, self._settings.keep_versions)
-        earlier = self.catalog.entries.get(name)
-        self.catalog.put(entry)
-        if earlier is None or earlier.loaded.keys() != entry.loaded.keys():
+        was_ready, wanted = self.ready, versions.arrange(demanded, self._settings.keep_versions)
+        self._catalog.put(versions)
+        if self.ready != was_ready:
             self._changed.set()
         loads, named = self._loads[name], versions.pointers.versions if versions.pointers else []
         for version in wanted:
@@ -229,15 +230,15 @@ class Models:
                 attempt = await in_daemon_thread(partial(self._loader.attempt, name, version))
         finally:
             del self._loads[name][version]
-        if (versions := self._versions.get(name)) is None:
+        if (versions := self.versions.get(name)) is None:
             return None
         served = versions.record(version, attempt)
         if served is not None and on_demand:
             self._demanded[f"{name}@{version}"] = name, version
         if len(self._demanded) > self._settings.on_demand_versions:
             _, (other, _) = self._demanded.popitem(last=False)
-            if other in self._versions:
-                self._arrange(self._versions[other])
+            if other in self.versions:
+                self._arrange(self.versions[other])
         self._arrange(versions)
         return served
 

@@ -2,18 +2,27 @@
 
 import logging
 from collections.abc import Set
+from dataclasses import dataclass
 from time import monotonic
 
 from svmcore.store.reference import DEFAULT_ALIAS
-from svmserve.server.metrics import Metrics
-from svmserve.server.registry.catalog import Entry, Served
+from svmcore.store.repository import StoredModel
+from svmserve.server.metrics import Metrics, VersionMetrics
 from svmserve.server.registry.loader import Attempt
-from svmserve.server.registry.policy import Situation, plan
+from svmserve.server.registry.policy import BARE, Situation, plan
 from svmserve.server.registry.sources import Found, Pointers, Stamp
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 300.0  # A lack of memory or a failed read passes without any file changing.
+
+
+@dataclass(frozen=True, slots=True)
+class Served:
+    """A warm version. A request that holds it keeps it alive."""
+
+    stored: StoredModel
+    metrics: VersionMetrics
 
 
 class ModelVersions:
@@ -23,15 +32,28 @@ class ModelVersions:
         self.pointers: Pointers | None = None
         self.loaded: dict[int, Served] = {}
         self.failed: dict[int, str] = {}
+        self.answering: dict[str, int] = {}
         self.error = ""
+        """What is wrong with the name's folder or aliases."""
         self._stamps: dict[int, Stamp] = {}
         """Of each loaded or failed version, when it was last tried."""
         self._retry_at: dict[int, float] = {}
         self._changed: set[int] = set()
         self._gone: set[int] = set()
         """Listed, but not there when they were loaded. The next look must check them."""
-        self._answering: dict[str, int] = {}
         self._unreadable, self._warned = "", not expects_stable
+
+    @property
+    def default(self) -> Served | None:
+        return self.loaded.get(self.answering.get(BARE, 0))
+
+    @property
+    def canary(self) -> Served | None:
+        return self.loaded.get(self.pointers.canary or 0) if self.pointers and self.default else None
+
+    @property
+    def shadow(self) -> Served | None:
+        return self.loaded.get(self.pointers.shadow or 0) if self.pointers and self.default else None
 
     @property
     def watched(self) -> frozenset[int]:
@@ -68,7 +90,7 @@ class ModelVersions:
         if attempt.stored is None:
             self.failed[version], self._retry_at[version] = attempt.error, monotonic() + _RETRY_SECONDS
             if is_news:
-                self._metrics.count_load_failure(self.name, version)
+                self._metrics.load_failures.labels(self.name, version).inc()
                 log.error("cannot load %s@%d: %s", self.name, version, attempt.error)
             return None
         self._forget_failure(version)
@@ -77,8 +99,8 @@ class ModelVersions:
             log.info("loaded %s@%d", self.name, version)
         return self.loaded[version]
 
-    def arrange(self, demanded: Set[int], keep_versions: int) -> tuple[Entry, list[int]]:
-        """Let go of what is not needed. Returns what to serve now, and the versions to load."""
+    def arrange(self, demanded: Set[int], keep_versions: int) -> list[int]:
+        """Let go of what is not needed. Returns the versions to load."""
         situation = Situation(
             present=self.present,
             pointers=self.pointers,
@@ -86,24 +108,15 @@ class ModelVersions:
             failed=self.failed.keys(),
             changed=self._changed,
             demanded=demanded,
-            answering=self._answering,
+            answering=self.answering,
         )
         decided = plan(situation, keep_versions)
-        for alias, version in decided.answering.items() - self._answering.items():
+        for alias, version in decided.answering.items() - self.answering.items():
             log.info("%s is answered by version %d", f"{self.name}@{alias}".rstrip("@"), version)
-        self._answering = dict(decided.answering)
+        self.answering = dict(decided.answering)
         self._keep_only(decided.keep)
         self._report()
-        entry = Entry(
-            name=self.name,
-            present=frozenset(self.present),
-            loaded=dict(self.loaded),
-            failed=dict(self.failed),
-            pointers=self.pointers,
-            answering=decided.answering,
-            error=self.error,
-        )
-        return entry, decided.load
+        return decided.load
 
     def clear(self) -> None:
         """The name has been removed."""
@@ -137,7 +150,7 @@ class ModelVersions:
             if version is not None and version not in self.present
         )
         if error and error != self.error:
-            self._metrics.count_load_failure(self.name, None)
+            self._metrics.load_failures.labels(self.name, "").inc()
             log.error("cannot follow %s: %s", self.name, error)
         self.error = error
         if self.pointers and DEFAULT_ALIAS not in pointers.aliases and self.loaded and not self._warned:

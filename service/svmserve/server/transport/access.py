@@ -4,12 +4,9 @@ import asyncio
 import hashlib
 import hmac
 import logging
-import ssl
 import time
 from collections.abc import Callable
 from pathlib import Path
-
-import grpc
 
 from svmcore.errors import InvalidFieldError
 from svmserve.server.blocking import in_daemon_thread
@@ -28,16 +25,9 @@ _TOKEN_FLAG = "--token-file"
 class Access:
     def __init__(self, settings: Settings) -> None:
         cert, key = settings.tls_cert, settings.tls_key
-        self._certificates = Certificates(cert, key, settings.tls_client_ca) if cert and key else None
+        self.certificates = Certificates(cert, key, settings.tls_client_ca) if cert and key else None
         self._tokens = _Tokens(settings.token_file) if settings.token_file else None
         self.needs_token = self._tokens is not None
-
-    def grpc_credentials(self) -> grpc.ServerCredentials | None:
-        return self._certificates.grpc_credentials() if self._certificates else None
-
-    def ssl_context(self) -> ssl.SSLContext | None:
-        """It verifies a client's certificate but does not demand one: a route that needs one must check."""
-        return self._certificates.ssl_context() if self._certificates else None
 
     def check_token(self, authorization: str | None) -> None:
         """Raise unless the value of an Authorization header lets its caller in."""
@@ -51,10 +41,10 @@ class Access:
 
     async def follow(self) -> None:
         """Take up changes to the files, until cancelled."""
-        if self._tokens and not self._certificates:
+        if self._tokens and not self.certificates:
             log.warning("tokens travel in clear text; give --tls-cert, unless a proxy provides TLS")
         async with asyncio.TaskGroup() as tasks:
-            if certificates := self._certificates:
+            if certificates := self.certificates:
                 tasks.create_task(_follow(certificates.refresh, "certificates", "the old ones stay in use"))
             if tokens := self._tokens:
                 tasks.create_task(_follow(tokens.refresh, "tokens", "only those that it holds get in"))

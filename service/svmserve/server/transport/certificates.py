@@ -48,6 +48,8 @@ class Certificates:
         )
 
     def ssl_context(self) -> ssl.SSLContext:
+        """It verifies a client's certificate but does not demand one: a route that needs one must check."""
+
         def use_current(connection: ssl.SSLSocket | ssl.SSLObject, name: str | None, _: object) -> None:
             connection.context = self._context
 

@@ -14,13 +14,7 @@ from svmserve.server.transport.http.json_routes import JsonRoutes
 from svmserve.server.transport.oip.rest import InferenceRoutes
 
 
-def http_app(
-    predictor: Predictor,
-    access: Access,
-    scrape: Callable[[], Awaitable[bytes]],
-    why_not_ready: Callable[[], str | None],
-    is_loading: Callable[[], bool],
-) -> web.Application:
+def http_app(predictor: Predictor, access: Access, scrape: Callable[[], Awaitable[bytes]]) -> web.Application:
     async def metrics(request: web.Request) -> web.Response:
         text = await asyncio.shield(scrape())  # A caller's hang-up must not cut short the workers' exchange.
         # Never OpenMetrics, which forbids the sum of a histogram with negative buckets.
@@ -30,13 +24,13 @@ def http_app(
         return web.Response(text="ok\n")
 
     async def readyz(request: web.Request) -> web.Response:
-        if (reason := why_not_ready()) is None:
+        if (reason := predictor.why_not_ready()) is None:
             return web.Response(text="ready\n")
         return web.Response(status=503, text=f"not ready: {reason}\n")
 
-    app, calls = web.Application(middlewares=[_unrouted_as_json]), HttpCalls(predictor, access, is_loading)
+    app, calls = web.Application(middlewares=[_unrouted_as_json]), HttpCalls(predictor, access)
     app.add_routes([web.get("/metrics", metrics), web.get("/healthz", healthz), web.get("/readyz", readyz)])
-    app.add_routes(InferenceRoutes(predictor, calls, why_not_ready).routes())
+    app.add_routes(InferenceRoutes(predictor, calls).routes())
     app.add_routes(JsonRoutes(predictor, calls).routes())
     return app
 

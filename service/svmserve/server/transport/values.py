@@ -15,10 +15,8 @@ from svmcore.errors import InvalidFieldError, InvalidRowError
 from svmcore.model.spec import InputSpec
 from svmcore.rows.cells import is_unicode, read_column, sent_cell
 from svmcore.rows.labels import is_number
-from svmserve.wire.requests import checked_key
+from svmserve.wire.requests import PIECE, checked_key, to_array
 
-PIECE = 8192
-"""Long lists are converted this many values at a time, between which the event loop can have the GIL."""
 NUMBERS: frozenset[type] = frozenset({int, float, NoneType})
 BOUNDS = ("t", "yes_above", "no_below")
 
@@ -73,13 +71,10 @@ def flattened(rows: Sequence[Any], width: int, field: str) -> list[Any]:
 
 def floats(values: Sequence[Any], field: str) -> FloatArray:
     """Null becomes NaN."""
-    out = np.empty(len(values))
     try:
-        for at in range(0, out.size, PIECE):
-            out[at : at + PIECE] = values[at : at + PIECE]
+        return to_array(values, np.float64)
     except OverflowError:
         raise InvalidFieldError(field, "an integer is past 1e308", "send finite numbers") from None
-    return out
 
 
 def check_takes_matrix(spec: InputSpec, field: str, instead: str) -> None:

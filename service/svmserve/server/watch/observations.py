@@ -29,6 +29,8 @@ class Observation(NamedTuple):
     prediction: Prediction
     time: float
     row_count: int
+    byte_count: int
+    """The memory that it holds while it waits."""
 
     def take(self, positions: Array) -> "Observation":
         columns: dict[str, Any] = {name: one[positions] for name, one in self.prediction.columns().items()}

@@ -9,7 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Metric
@@ -21,14 +21,12 @@ from svmcore.model.drift import Reference
 from svmcore.model.model import Model
 from svmcore.rows.table import Table
 from svmcore.store.repository import StoredModel
+from svmserve.server.registry.catalog import Route
 from svmserve.server.settings import Settings
 from svmserve.server.watch.decision_log import DecisionLog
 from svmserve.server.watch.drift import DriftWindow
 from svmserve.server.watch.observations import Allowance, Observation
 from svmserve.server.watch.shadow import Comparison
-
-if TYPE_CHECKING:
-    from svmserve.server.registry.catalog import Route
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +68,7 @@ class Watch:
         if settings.decision_log is not None:
             files = settings.decision_log_files + settings.workers
             self._log = DecisionLog(settings.decision_log, settings.decision_log_mib * 2**20, files)
-        self._queue: deque[tuple[Observation, int]] = deque()
+        self._queue: deque[Observation] = deque()
         # The event loop alone counts what goes in, and the thread what comes out, so neither needs a lock.
         self._rows_in = self._rows_out = self._bytes_in = self._bytes_out = 0
         self._dropped: defaultdict[tuple[str, int, int | None], int] = defaultdict(int)
@@ -94,7 +92,7 @@ class Watch:
 
     def observe(
         self,
-        route: "Route",
+        route: Route,
         request_id: str,
         rows: Table | Rows,
         override: Override | None,
@@ -117,8 +115,8 @@ class Watch:
             return
         self._rows_in += count
         self._bytes_in += size
-        seen = Observation(stored, shadow, request_id, rows, override, prediction, time.time(), count)
-        self._queue.append((seen, size))
+        seen = Observation(stored, shadow, request_id, rows, override, prediction, time.time(), count, size)
+        self._queue.append(seen)
 
     def _run(self) -> None:
         stopping = False
@@ -134,10 +132,10 @@ class Watch:
     def _drain(self) -> None:
         taken = [self._queue.popleft() for _ in range(len(self._queue))]
         try:
-            self._work_through([one for one, _ in taken])
+            self._work_through(taken)
         finally:
-            self._rows_out += sum(one.row_count for one, _ in taken)
-            self._bytes_out += sum(size for _, size in taken)
+            self._rows_out += sum(one.row_count for one in taken)
+            self._bytes_out += sum(one.byte_count for one in taken)
 
     def _work_through(self, observations: list[Observation]) -> None:
         if self._log:

@@ -9,7 +9,7 @@ import grpc
 
 from svmcore.answers.explanation import DEFAULT_COUNT, Explanation
 from svmcore.store.repository import StoredModel
-from svmserve.server.engine.descriptions import describe_name, describe_version
+from svmserve.server.engine.descriptions import describe_names, describe_version
 from svmserve.server.engine.predictor import Call, Payload, Predictor
 from svmserve.server.metrics import PREDICT_METHOD
 from svmserve.server.transport.access import Access
@@ -88,7 +88,7 @@ class PredictionService:
         stored = await call.resolve(request.model, request.routing_key)
 
         def encode(explanations: list[Explanation]) -> pb.ExplainResponse:
-            encoded = [encode_explanation(explanation) for explanation in explanations]
+            encoded = map(encode_explanation, explanations)
             return pb.ExplainResponse(
                 model=stored.name, version=stored.version, request_id=request_id, explanations=encoded
             )
@@ -115,6 +115,4 @@ class PredictionService:
     async def _list_models(
         self, call: Call, request: pb.ListModelsRequest, size: int
     ) -> pb.ListModelsResponse:
-        return pb.ListModelsResponse(
-            models=map(describe_name, self._predictor.models.catalog.entries.values())
-        )
+        return describe_names(self._predictor.models)

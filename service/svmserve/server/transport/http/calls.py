@@ -10,7 +10,7 @@ from aiohttp.typedefs import Handler
 from grpc import StatusCode
 
 from svmcore.errors import RepositoryError
-from svmserve.server.engine.predictor import Call, Predictor
+from svmserve.server.engine.predictor import LOADING, Call, Predictor
 from svmserve.server.transport.access import Access
 from svmserve.server.transport.http.bodies import Bodies
 from svmserve.wire.errors import Failure, UnauthenticatedError
@@ -33,8 +33,8 @@ _HEADERS = {
 
 
 class HttpCalls:
-    def __init__(self, predictor: Predictor, access: Access, is_loading: Callable[[], bool]) -> None:
-        self._predictor, self._access, self._is_loading = predictor, access, is_loading
+    def __init__(self, predictor: Predictor, access: Access) -> None:
+        self._predictor, self._access = predictor, access
         self.bodies = Bodies(predictor.settings, predictor.scheduler)
 
     def handler(self, method: str, answer: Callable[[Call, web.Request], Awaitable[web.Response]]) -> Handler:
@@ -44,7 +44,7 @@ class HttpCalls:
             try:
                 with self._predictor.call(method) as call:
                     self._authorise(request)
-                    if self._is_loading():  # Or a model that is on its way would be called unknown.
+                    if self._predictor.phase == LOADING:  # Or a model on its way would be called unknown.
                         raise RepositoryError("the server is loading its models; retry after a pause")
                     return await answer(call, request)
             except Exception as error:

@@ -13,7 +13,7 @@ from svmcore.answers.prediction import Prediction
 from svmcore.errors import InvalidFieldError, InvalidRowError
 from svmcore.model.spec import InputSpec
 from svmcore.rows.table import Table
-from svmserve.server.engine.descriptions import describe_name, describe_version
+from svmserve.server.engine.descriptions import describe_names, describe_version
 from svmserve.server.engine.predictor import Call, Payload, Predictor
 from svmserve.server.transport import values as cells
 from svmserve.server.transport.http.bodies import Body
@@ -35,8 +35,7 @@ class JsonRoutes:
         yield web.post("/v1/models/{model}/predict", guarded("HttpPredict", self._predict))
 
     async def _list_models(self, call: Call, request: web.Request) -> web.Response:
-        entries = self._predictor.models.catalog.entries.values()
-        return web.json_response({"models": [_as_json(describe_name(entry)) for entry in entries]})
+        return web.json_response(_as_json(describe_names(self._predictor.models)))
 
     async def _get_model(self, call: Call, request: web.Request) -> web.Response:
         stored = await call.resolve(request.match_info["model"], routed=False)

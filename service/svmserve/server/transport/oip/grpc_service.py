@@ -1,6 +1,6 @@
 """`inference.GRPCInferenceService` on the predictor."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -14,14 +14,14 @@ from svmserve.server.transport.grpc.calls import Context, unary
 from svmserve.server.transport.oip import inference
 from svmserve.server.transport.oip.messages import SERVICE_NAME, message_class
 from svmserve.server.transport.oip.tensors import DATATYPES, Tensor, datatype_of, input_field, packed
-from svmserve.server.transport.values import PIECE
+from svmserve.wire.requests import PIECE
 
 _InferResponse = message_class("ModelInferResponse")
 
 
 class InferenceService:
-    def __init__(self, predictor: Predictor, access: Access, why_not_ready: Callable[[], str | None]) -> None:
-        self._predictor, self._access, self._why_not_ready = predictor, access, why_not_ready
+    def __init__(self, predictor: Predictor, access: Access) -> None:
+        self._predictor, self._access = predictor, access
 
     def handler(self) -> grpc.GenericRpcHandler:
         guarded = {
@@ -43,7 +43,8 @@ class InferenceService:
         return message_class("ServerLiveResponse")(live=True).SerializeToString()
 
     async def _ready(self, content: bytes, context: Context) -> Any:
-        return message_class("ServerReadyResponse")(ready=not self._why_not_ready()).SerializeToString()
+        ready = not self._predictor.why_not_ready()
+        return message_class("ServerReadyResponse")(ready=ready).SerializeToString()
 
     async def _server_metadata(self, call: Call, request: Any, size: int) -> Any:
         return message_class("ServerMetadataResponse")(**inference.server_metadata())
@@ -51,7 +52,7 @@ class InferenceService:
     async def _model_ready(self, call: Call, request: Any, size: int) -> Any:
         try:
             await call.resolve(inference.model_of(request.name, request.version), routed=False)
-            ready = not self._why_not_ready()
+            ready = not self._predictor.why_not_ready()
         except (ModelNotFoundError, DamagedModelError, RepositoryError):  # Clients poll this in a loop.
             ready = False
         return message_class("ModelReadyResponse")(ready=ready)

@@ -58,7 +58,7 @@ def server_metadata() -> dict[str, Any]:
 
 async def model_metadata(predictor: Predictor, call: Call, model: str) -> dict[str, Any]:
     stored = await call.resolve(model, routed=False)
-    spec, entry = stored.model.spec, predictor.models.catalog.entries.get(stored.name)
+    spec, entry = stored.model.spec, predictor.models.versions.get(stored.name)
     others = {*entry.loaded, *(entry.present - entry.failed.keys())} if entry else set()
     return {
         "name": stored.name,

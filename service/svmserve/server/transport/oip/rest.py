@@ -1,7 +1,7 @@
 """The protocol's REST routes, with the binary tensor extension."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -13,17 +13,16 @@ from svmserve.server.engine.predictor import Call, Predictor
 from svmserve.server.transport.http.calls import HttpCalls, with_list
 from svmserve.server.transport.oip import inference
 from svmserve.server.transport.oip.tensors import Tensor, datatype_of, input_field, packed
-from svmserve.server.transport.values import PIECE, text_of, wrong
+from svmserve.server.transport.values import text_of, wrong
 from svmserve.wire.errors import DrainingError
+from svmserve.wire.requests import PIECE
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 
 
 class InferenceRoutes:
-    def __init__(
-        self, predictor: Predictor, calls: HttpCalls, why_not_ready: Callable[[], str | None]
-    ) -> None:
-        self._predictor, self._calls, self._why_not_ready = predictor, calls, why_not_ready
+    def __init__(self, predictor: Predictor, calls: HttpCalls) -> None:
+        self._predictor, self._calls = predictor, calls
 
     def routes(self) -> Iterator[web.RouteDef]:
         guarded = self._calls.handler
@@ -40,7 +39,7 @@ class InferenceRoutes:
         return web.json_response({"live": True})
 
     async def _ready(self, request: web.Request) -> web.Response:
-        if (reason := self._why_not_ready()) is None:
+        if (reason := self._predictor.why_not_ready()) is None:
             return web.json_response({"ready": True})
         return web.json_response({"ready": False, "error": reason}, status=503)
 
@@ -52,7 +51,7 @@ class InferenceRoutes:
 
     async def _model_ready(self, call: Call, request: web.Request) -> web.Response:
         stored = await call.resolve(_model(request), routed=False)
-        if self._why_not_ready():
+        if self._predictor.why_not_ready():
             raise DrainingError("the server is stopping")
         return web.json_response({"name": stored.name, "ready": True})
 
