@@ -67,7 +67,7 @@ def evaluate_outcomes(outcomes: Outcomes) -> Evaluation:
         decided = map(
             decision_shares, *(outcomes.by_row(of).T for of in (outcomes.decisions, outcomes.wrong))
         )
-        metrics = [TopicMetrics(**asdict(of), **own) for of, own in zip(metrics, decided, strict=True)]
+        metrics = [TopicMetrics(**asdict(of) | own) for of, own in zip(metrics, decided, strict=True)]
     losses, counted = outcomes.losses(np.full(len(classes), True))
     return Evaluation(
         rows=len(members),

@@ -34,7 +34,7 @@ def encode_explanation(explanation: Explanation) -> pb.Explanation:
     for part in vectors:
         if (row := part["values"]) is not None:
             part["values"] = pb.SparseRows(indptr=[0, len(row)], indices=list(row), values=row.values())
-    parts = {"support_vectors": vectors, "features": map(_members, explanation.features)}
+    parts: dict[str, Any] = {"support_vectors": vectors, "features": map(_members, explanation.features)}
     return pb.Explanation(**_members(explanation) | parts)
 
 
@@ -43,7 +43,7 @@ def decode_explanation(message: pb.Explanation) -> Explanation:
     for part in vectors:
         if (row := part["values"]) is not None:
             part["values"] = dict(zip(row.indices, row.values, strict=True))
-    parts = {
+    parts: dict[str, Any] = {
         "support_vectors": tuple(SupportVectorPart(**part) for part in vectors),
         "features": tuple(FeaturePart(**_fields(part)) for part in message.features),
     }
