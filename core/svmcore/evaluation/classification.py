@@ -1,6 +1,7 @@
 """How well a classifier's answers match the true labels. A share of no rows is None."""
 
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
@@ -64,9 +65,8 @@ def evaluate_outcomes(outcomes: Outcomes) -> Evaluation:
     micro = _class_metrics(label_count, sum(given), sum(hits), sum(even_hits))
     metrics = list(map(_class_metrics, rows, given, hits, even_hits))
     if outcomes.multilabel:
-        decided = map(
-            decision_shares, *(outcomes.by_row(of).T for of in (outcomes.decisions, outcomes.wrong))
-        )
+        by_topic = (outcomes.by_row(of).T for of in (outcomes.decisions, outcomes.wrong))
+        decided: list[Any] = list(map(decision_shares, *by_topic))
         metrics = [TopicMetrics(**asdict(of) | own) for of, own in zip(metrics, decided, strict=True)]
     losses, counted = outcomes.losses(np.full(len(classes), True))
     return Evaluation(
