@@ -16,7 +16,7 @@ from benchmarks.training.fit import OURS, Job, Machine, save_rows
 from benchmarks.training.objective import objective
 from benchmarks.training.suite import Data
 from svmcore.base.arrays import Array
-from svmcore.training.folds import assign_folds
+from svmcore.training.splits import assign_folds
 
 Result = dict[str, Array]
 

@@ -64,7 +64,7 @@ def test_a_model_gives_the_columns_that_the_table_declares(task, full):
         column.name: (np.dtype(column.dtype), (5, 3) if column.by_class else (5,))
         for column in model.spec.answer_columns.values()
     }
-    assert (model.spec.answer_columns == columns_of(task)) == full
+    assert (model.spec.answer_columns.keys() == columns_of(task).keys() - {"candidates"}) == full
 
 
 def test_every_column_has_its_field_in_the_proto():

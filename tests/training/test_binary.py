@@ -5,8 +5,8 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.svm import SVC
 
 from svmcore.errors import InputError
-from svmcore.training.folds import assign_folds
 from svmcore.training.options import TrainOptions
+from svmcore.training.splits import assign_folds
 from svmcore.training.train import train
 from tests.oracles import blobs
 

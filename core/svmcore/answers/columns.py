@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from svmcore.answers.decisions import Decision
 from svmcore.answers.tasks import HAS_POSITIVE_LABEL, Task
 
-Part: TypeAlias = Literal["curves", "intervals", "familiarity"]
+Part: TypeAlias = Literal["curves", "intervals", "familiarity", "candidates"]
 """What only some models of a task have."""
 
 _DECISION_TEXTS = np.array([None, *(decision.text for decision in Decision)], dtype=object)
@@ -25,7 +25,7 @@ class Column:
     key: str
     """What one row's entry is called."""
     dtype: type
-    """`object` is text, and `uint8` a `Decision`."""
+    """`object` is text, `tuple` a list of labels, and `uint8` a `Decision`."""
     tasks: Set[Task]
     needs: Part | None = None
     by_class: bool = False
@@ -33,7 +33,7 @@ class Column:
     flips: bool = False
     """Whether two models that differ here have given different answers."""
     remark: bool = False
-    """Text that most rows lack. It is shown last, and only where there is any."""
+    """What most rows, or most models, lack. It is shown last, and only where there is any."""
     name: str = ""
     """Its field in `AnswerColumns` and in the proto."""
 
@@ -62,6 +62,10 @@ class AnswerColumns:
     decisions: Annotated[_Decisions, Column("decision", np.uint8, _ONE_LABEL, flips=True)] = None
     scores: Annotated[_Numbers, Column("score", float, _ONE_LABEL)] = None
     probabilities: Annotated[_Numbers, Column("probability", float, _ONE_LABEL, "curves")] = None
+    candidates: Annotated[_Texts, Column("candidates", tuple, {"multiclass"}, "candidates", remark=True)] = (
+        None
+    )
+    """For each row a tuple of labels, the likeliest first, if the model promises a set coverage."""
     reasons: Annotated[_Texts, Column("reason", object, _ALL, "familiarity", remark=True)] = None
     """Why each row is unfamiliar, as `CODE` or `CODE: field`; empty if it is not."""
 

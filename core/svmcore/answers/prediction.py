@@ -24,7 +24,7 @@ class Prediction(AnswerColumns):
     classes: tuple[str, ...] = ()
     """Multiclass and multilabel: the columns of the `class_` matrices."""
     class_bounds: tuple[Bounds, ...] = ()
-    """Multilabel: the bounds that were applied, by topic."""
+    """The bounds that were applied, by topic; or by class, if a multiclass model's differ."""
 
     def columns(self) -> dict[str, NDArray[Any]]:
         """The arrays that are present, by field name."""

@@ -16,7 +16,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, TypeVar, 
 
 from svmcore.errors import InvalidFieldError
 
-Section: TypeAlias = Literal["Data", "Columns", "File", "Machine", "Search", "Answers", "Server", "Run"]
+Section: TypeAlias = Literal[
+    "Data", "Columns", "File", "Machine", "Search", "Promises", "Answers", "Server", "Run"
+]
 """Of the help, in order. Training refuses those of Columns for a matrix."""
 _Value = TypeVar("_Value")
 _PLAIN_TYPES = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from svmcore.answers.decisions import Bounds, Override, decide, is_positive
+from svmcore.answers.decisions import Bounds, Decision, Override, decide, is_positive
 from svmcore.answers.prediction import Prediction
 from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray, writable
 from svmcore.compute.compiled import brief, hot
@@ -15,6 +16,8 @@ from svmcore.model.probabilities import Curves
 from svmcore.model.spec import Intervals, ModelSpec, Voting
 from svmcore.model.voting import Election
 
+OUT_OF_SCOPE_REASON = "out_of_scope"
+
 _decide, _is_positive = hot(decide), hot(is_positive)
 
 
@@ -22,6 +25,12 @@ class Answerer:
     def __init__(self, spec: ModelSpec) -> None:
         self._spec, self._labels = spec, np.array(spec.classes, dtype=object)
         self._bounds = tuple(stored.bounds() for stored in spec.bounds)
+        self._by_class = tuple(
+            spec.class_bounds.get(label, spec.bounds[0]).bounds()
+            for label in spec.classes
+            if spec.class_bounds
+        )
+        self._certified = spec.guarantee is not None and spec.guarantee.covers_decisions
         self._curves = Curves(spec.calibration) if spec.calibration else None
         self._positive_label = spec.positive_label
         self._election = Election(spec.voting or Voting(), len(spec.classes))
@@ -37,7 +46,7 @@ class Answerer:
     def _applied(self, override: Override | None) -> tuple[tuple[Bounds, ...], bool]:
         """The bounds in force, and whether they carry the guarantee."""
         if override is None:
-            return self._bounds, self._spec.guarantee is not None
+            return self._bounds, self._certified
         return tuple(map(override.apply, self._bounds)), False
 
     def borderline(self, scores: FloatArray, errors: FloatArray, override: Override | None) -> BoolArray:
@@ -48,11 +57,20 @@ class Answerer:
         if task != "multiclass":
             edges = np.array([(one.yes_above, one.no_below, 0.0) for one in bounds])
             return np.asarray((np.abs(scores[:, :, None] - edges) <= errors[:, None]).any(axis=(1, 2)))
-        if self._spec.voting and self._spec.voting.curves:  # Any score may then change the winner.
-            return np.ones(len(scores), np.bool_)
+        spec = self._spec
+        if (spec.voting and spec.voting.curves) or spec.gate or spec.least_candidate_probability is not None:
+            return np.ones(len(scores), np.bool_)  # Any score may then change the answer.
         # A class that surely beats every other wins, whatever those do among themselves.
-        best, reach = self._election(scores)[1].max(axis=1), 2.0 * errors.max()
-        return np.asarray((best <= reach) | (np.abs(best - bounds[0].yes_above) <= reach))
+        (winners, margins), reach = self._election(scores), 2.0 * errors.max()
+        best, edges = margins.max(axis=1), self._yes_above(winners, override)[0]
+        return np.asarray((best <= reach) | (np.abs(best - edges) <= reach))
+
+    def _yes_above(self, winners: IntArray, override: Override | None) -> tuple[Any, tuple[Bounds, ...]]:
+        """Multiclass: the bound of each row or of all, and those of the classes if they differ."""
+        if not self._by_class or (override is not None and override.yes_above is not None):
+            return self._applied(override)[0][0].yes_above, ()
+        by_class = tuple(replace(one, no_below=-math.inf) for one in self._by_class)
+        return np.array([one.yes_above for one in by_class])[winners], by_class
 
     def _binary(self, scores: FloatArray, override: Override | None, reasons: Array | None) -> Prediction:
         (bounds,), certified = self._applied(override)
@@ -76,10 +94,14 @@ class Answerer:
         winners, class_scores = self._election(scores)
         chances = self._election.probabilities(scores, self._curves)
         chosen = np.arange(winners.size), winners
-        best = class_scores[chosen]
+        best, (yes_above, by_class) = class_scores[chosen], self._yes_above(winners, override)
+        decisions, least = decide(best, yes_above, -math.inf), self._spec.least_candidate_probability
+        if (gate := self._spec.gate) is not None and reasons is not None:
+            shut = self._election.affinities(scores, winners) <= gate.least_affinity
+            decisions[shut], reasons[shut] = Decision.DONT_KNOW, OUT_OF_SCOPE_REASON
         return Prediction(
             labels=self._labels[winners],
-            decisions=_sides_and_decisions(best[:, None], True, float(bounds.yes_above), -math.inf)[1],
+            decisions=decisions,
             scores=best,
             probabilities=None if chances is None else chances[chosen],
             bounds=replace(bounds, no_below=-math.inf),
@@ -88,7 +110,19 @@ class Answerer:
             classes=self._spec.classes,
             class_scores=class_scores,
             class_probabilities=chances,
+            class_bounds=by_class,
+            candidates=None
+            if least is None or chances is None
+            else self._candidates(chances, winners, least),
         )
+
+    def _candidates(self, chances: FloatArray, winners: IntArray, least: float) -> Array:
+        listed = chances >= least
+        listed[np.arange(winners.size), winners] = True
+        rows, places = np.nonzero(listed)
+        labels = self._labels[places[np.lexsort((-chances[rows, places], rows))]]
+        lists = np.split(labels, np.cumsum(listed.sum(axis=1))[:-1])
+        return np.fromiter(map(tuple, lists), object, winners.size)
 
     def _multilabel(self, scores: FloatArray, override: Override | None, reasons: Array | None) -> Prediction:
         bounds, certified = self._applied(override)

@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from svmcore.base.record import Record
+from svmcore.model.promises import Kind, Promise
 
 
 class Side(Record):
@@ -42,14 +43,14 @@ class Certificate(Record):
 
 
 class Guarantee(Record):
-    """With this confidence, on rows like the test rows, each side's error is within its target.
+    """With this confidence, on rows like the test rows, every promise holds.
 
-    The confidence covers both sides of a certificate together, and each certificate alone.
+    The confidence covers all of them together; for a multilabel model, all those of one topic.
     """
 
     confidence: float = Field(gt=0, lt=1)
     max_error_yes: float | None = Field(gt=0, lt=1)
-    """None: that side has no target, so its bound stays at 0 and carries no guarantee."""
+    """None: that side has no target, so nothing is promised about its error."""
     max_error_no: float | None = Field(gt=0, lt=1)
     rows: int = Field(ge=0)
     """The test rows: neither the machines nor the choice of candidate bounds saw them."""
@@ -58,3 +59,40 @@ class Guarantee(Record):
     faultless_answers_no: int | None = Field(ge=1)
     certificates: tuple[Certificate, ...] = Field(min_length=1)
     """One; for multilabel, one per topic."""
+    promises: tuple[Promise, ...] = ()
+    """Left out if the fields above say it all, so that any server reads the model. Use `stated`."""
+    least_yes_above: float = Field(default=0.0, ge=0)
+    """The user's own bound, which a promise can only make stricter."""
+    most_no_below: float = Field(default=0.0, le=0)
+
+    @property
+    def stated(self) -> tuple[Promise, ...]:
+        """Every promise."""
+        targets: dict[Kind, float | None] = {"error_yes": self.max_error_yes, "error_no": self.max_error_no}
+        return self.promises or tuple(
+            Promise(
+                kind=kind,
+                label=certificate.topic,
+                target=target,
+                reached=side.certified,
+                rows=side.answered,
+                failures=side.wrong,
+                obstacle=None if side.certified else "few_rows" if side.rows_needed else "weak_scores",
+                rows_needed=side.rows_needed,
+            )
+            for certificate in self.certificates
+            for (kind, target), side in zip(targets.items(), (certificate.yes, certificate.no), strict=True)
+            if target is not None and side is not None
+        )
+
+    @property
+    def covers_decisions(self) -> bool:
+        """Whether it promises anything about yes and no, and not about the candidates alone."""
+        return any(promise.kind != "set_coverage" for promise in self.stated)
+
+
+class Gate(Record):
+    """A multiclass model's test of whether a row belongs to any class. One that fails gets don't know."""
+
+    least_affinity: float
+    """The winner's `Election.affinities` must be above this."""

@@ -213,7 +213,7 @@ class Model:
         return {first: name for name, (first, end) in spans.items() if first < end}
 
     def _answer(self, scores: FloatArray, reasons: dict[int, str], override: Override | None) -> Prediction:
-        if self._policy == "ignore":
+        if self._policy == "ignore" and self.spec.gate is None:
             return self._answerer.answer(scores, override, None)
         texts = _NO_REASON.repeat(len(scores))
         prediction = self._answerer.answer(scores, override, texts)

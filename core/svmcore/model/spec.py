@@ -14,7 +14,7 @@ from svmcore.base.record import Record
 from svmcore.features.schema import Schema
 from svmcore.kernels.spec import Composite, Kernel
 from svmcore.model.geometry import Geometry
-from svmcore.model.guarantee import Guarantee
+from svmcore.model.guarantee import Gate, Guarantee
 from svmcore.model.search import Search
 
 MAX_MODEL_FEATURES = 2**25
@@ -195,6 +195,13 @@ class ModelSpec(Record):
     """One per machine, or none."""
     bounds: tuple[StoredBounds, ...]
     """One; for multilabel, one per topic; for regression, none."""
+    class_bounds: dict[str, StoredBounds] = Field(default_factory=dict)
+    """Multiclass: those that take the place of `bounds` where this class wins."""
+    out_of_scope: str | None = None
+    """The label of rows that belong to no class."""
+    gate: Gate | None = None
+    least_candidate_probability: float | None = Field(default=None, ge=0, le=1)
+    """Multiclass: an answer's candidates are its label and the classes that are at least this probable."""
     guarantee: Guarantee | None = None
     intervals: Intervals | None = None
     unfamiliar: Familiarity | None = None
@@ -216,7 +223,8 @@ class ModelSpec(Record):
             None: True,
             "curves": self.calibration or (self.voting and self.voting.curves),
             "intervals": self.intervals,
-            "familiarity": self.unfamiliar and self.unfamiliar.policy != "ignore",
+            "familiarity": self.gate or (self.unfamiliar and self.unfamiliar.policy != "ignore"),
+            "candidates": self.least_candidate_probability is not None,
         }
         return {key: column for key, column in columns_of(self.task).items() if has[column.needs]}
 
@@ -241,6 +249,13 @@ class ModelSpec(Record):
             self.intervals and self.task != "regression"
         ):
             raise ValueError("voting belongs to multiclass models, and intervals to regression")
+        lists_candidates = self.least_candidate_probability is not None
+        if self.task != "multiclass" and (self.class_bounds or self.gate or lists_candidates):
+            raise ValueError("bounds by class, a gate and candidates belong to multiclass models")
+        if self.class_bounds.keys() - set(self.classes) or self.out_of_scope in self.classes:
+            raise ValueError("bounds by class name a class, and the out-of-scope label names none")
+        if lists_candidates and "probability" not in self.answer_columns:
+            raise ValueError("candidates need probabilities")
         if self.voting and len(self.voting.curves) not in (0, count):
             raise ValueError(f"the voting has {count} curves, or none")
         if self.one_vs_rest and self.kernel.kind != "linear":

@@ -45,6 +45,15 @@ class Election:
         chances = curves(self._standings(scores))
         return np.asarray(chances / chances.sum(axis=1, keepdims=True))
 
+    def affinities(self, scores: FloatArray, winners: IntArray) -> FloatArray:
+        """How well each row fits its winner: that class's own score, or its mean margin over the others.
+
+        This is low for a row of no class, even where one class leads the rest by far.
+        """
+        if self._one_vs_rest:
+            return np.asarray(scores[np.arange(winners.size), winners])
+        return _mean_margins(scores, winners, self._count)
+
     def _standings(self, scores: FloatArray) -> FloatArray:
         """A number per class: its machine's score, or its votes plus its summed margins squeezed to 1/3."""
         if self._one_vs_rest:
@@ -81,6 +90,18 @@ def vote(scores: FloatArray, class_count: int, first_wins: bool = False) -> tupl
                 best = i
         winners[row] = best
     return winners, smallest
+
+
+@compiled
+def _mean_margins(scores: FloatArray, classes: IntArray, class_count: int) -> FloatArray:
+    means = np.zeros(len(scores))
+    for row, own in enumerate(classes):
+        for other in range(class_count):
+            i, j = min(own, other), max(own, other)
+            if i < j:
+                score = scores[row, i * (2 * class_count - i - 1) // 2 + j - i - 1]
+                means[row] += (score if i == own else -score) / (class_count - 1)
+    return means
 
 
 @compiled

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from svmcore.base.arrays import Array, FloatArray, IntArray, Rows
+from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray, Rows
 from svmcore.errors import InvalidFieldError, InvalidRowError
 from svmcore.rows.dates import Order
 from svmcore.rows.numerals import Spelling
@@ -36,6 +36,10 @@ class Examples:
     """Each row's place in what the user gave, from 0."""
     columns: tuple[Column, ...] = ()
     """For a table: what each column holds."""
+    units: IntArray | None = None
+    """Rows with the same number are not independent, so no split parts them. None: each stands alone."""
+    counted: BoolArray | None = None
+    """False for a copy of another row, which a test must not count again. None: all count."""
 
     def __len__(self) -> int:
         return self.numbers.size
@@ -48,6 +52,8 @@ class Examples:
             weights=self.weights[chosen],
             numbers=self.numbers[chosen],
             columns=self.columns,
+            units=None if self.units is None else self.units[chosen],
+            counted=None if self.counted is None else self.counted[chosen],
         )
 
 

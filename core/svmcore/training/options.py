@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
-from svmcore.answers.tasks import LEARNS_CLASSES
+from svmcore.answers.tasks import ANSWERS_NO, LEARNS_CLASSES
 from svmcore.base.choices import MAX_DEGREE, DateOrder, Policy, ScaleKind
 from svmcore.base.options import (
     ColumnName,
@@ -30,6 +30,16 @@ _NotNegative: TypeAlias = Annotated[float, Rule("a finite number of 0 or more", 
 _Cost: TypeAlias = Annotated[float, Rule("a number above 0", lambda c: 0.0 < c < 1e100 or c == math.inf)]
 _Nu: TypeAlias = Annotated[float, Rule("a number above 0, up to 1", lambda nu: 0.0 < nu <= 1.0)]
 
+DECISION_PROMISES = (
+    "max_error",
+    "max_error_yes",
+    "max_error_no",
+    "max_error_class",
+    "max_miss",
+    "max_false_alarm",
+    "max_out_of_scope",
+)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AnswerOptions(Options):
@@ -41,20 +51,74 @@ class AnswerOptions(Options):
         "Answers",
         tasks=LEARNS_CLASSES | {"one-class"},
     )
+    yes_above: (
+        Annotated[float, Rule("a finite number of 0 or more", lambda t: 0.0 <= t < math.inf)] | None
+    ) = option(
+        None,
+        "Answer yes above this score. A promise can only raise it.",
+        "Answers",
+        tasks=LEARNS_CLASSES | {"one-class"},
+    )
+    no_below: (
+        Annotated[float, Rule("a finite number of 0 or less", lambda t: -math.inf < t <= 0.0)] | None
+    ) = option(None, "Answer no below this score. A promise can only lower it.", "Answers", tasks=ANSWERS_NO)
     max_error: Share | None = option(
         None,
-        "Certify bounds: at most this share of yes, and of no, is wrong.",
-        "Answers",
+        "Promise that at most this share of yes, and of no, is wrong.",
+        "Promises",
         tasks=LEARNS_CLASSES,
     )
     max_error_yes: Share | None = option(
-        None, "As --max-error, for yes answers alone.", "Answers", tasks=LEARNS_CLASSES
+        None, "As --max-error, for yes answers alone.", "Promises", tasks=LEARNS_CLASSES
     )
     max_error_no: Share | None = option(
-        None, "As --max-error, for no answers alone.", "Answers", tasks=("binary", "multilabel")
+        None, "As --max-error, for no answers alone.", "Promises", tasks=("binary", "multilabel")
+    )
+    max_error_class: Mapping[LabelName, Share] | None = option(
+        None,
+        "As --max-error, for the answers with this label; repeat it.",
+        "Promises",
+        metavar="LABEL=SHARE",
+        tasks=LEARNS_CLASSES,
+    )
+    max_miss: Share | None = option(
+        None,
+        "At most this share of the truly positive rows gets no.",
+        "Promises",
+        tasks=("binary", "multilabel"),
+    )
+    max_false_alarm: Share | None = option(
+        None,
+        "At most this share of the truly negative rows gets yes.",
+        "Promises",
+        tasks=("binary", "multilabel"),
+    )
+    out_of_scope: LabelName | None = option(
+        None,
+        "Rows with this label belong to no class, and a yes on one is wrong.",
+        "Promises",
+        tasks=("binary", "multiclass"),
+    )
+    max_out_of_scope: Share | None = option(
+        None,
+        "At most this share of the out-of-scope rows gets yes.",
+        "Promises",
+        tasks=("binary", "multiclass"),
+    )
+    set_coverage: Share | None = option(
+        None,
+        "List candidates that hold the true label for this share of the rows.",
+        "Promises",
+        metavar="LEVEL",
+        tasks=("multiclass",),
     )
     confidence: Share | None = option(
-        None, "The chance that certified bounds hold. The default is 0.95.", "Answers"
+        None, "The chance that all the promises hold. The default is 0.95.", "Promises"
+    )
+    repeats: Literal["auto", "copies", "draws"] = option(
+        "auto",
+        "Whether equal rows are copies, which count once, or true draws. auto tells them apart.",
+        "Promises",
     )
     probabilities: bool = option(True, "Fit probabilities, or a regression's intervals.", "Answers")
     """False also skips the folds, unless certified bounds need them."""
@@ -77,7 +141,11 @@ class AnswerOptions(Options):
     def __post_init__(self) -> None:
         Options.__post_init__(self)
         if self.t is not None and self.certifies:
-            raise InvalidFieldError("t", "a maximum error sets the bounds too", "give only one of the two")
+            raise InvalidFieldError("t", "a promise sets the bounds too", "give only one of the two")
+        if self.t is not None and (self.yes_above, self.no_below) != (None, None):
+            raise InvalidFieldError("t", "it stands beside yes_above or no_below", "give t, or the bounds")
+        if self.set_coverage and not self.probabilities:
+            raise InvalidFieldError("set_coverage", "candidates need probabilities", "leave those on")
 
     @property
     def unfamiliar_policy(self) -> Policy | None:
@@ -85,7 +153,12 @@ class AnswerOptions(Options):
 
     @property
     def certifies(self) -> bool:
-        return (self.max_error, self.max_error_yes, self.max_error_no) != (None, None, None)
+        """Whether it promises anything about yes and no."""
+        return any(getattr(self, name) for name in DECISION_PROMISES)
+
+    @property
+    def promises(self) -> bool:
+        return self.certifies or self.set_coverage is not None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -155,6 +228,12 @@ class TrainOptions(AnswerOptions):
         "Machine",
         metavar="LABEL=COST",
         tasks=LEARNS_CLASSES,
+    )
+    multiclass: Literal["one-vs-one", "one-vs-rest"] | None = option(
+        None,
+        "one-vs-one, or one-vs-rest: the default past 300 classes and with --out-of-scope.",
+        "Machine",
+        tasks=("multiclass",),
     )
     solver: Literal["auto", "exact", "linear"] = option(
         "auto", "exact, linear, or auto: linear for large linear problems.", "Machine"

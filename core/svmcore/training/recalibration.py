@@ -19,13 +19,14 @@ from svmcore.training.answers.certification import Scored
 from svmcore.training.answers.familiarity import with_policy
 from svmcore.training.answers.fitting import with_answers
 from svmcore.training.answers.width_machine import with_width_machine
+from svmcore.training.draws import with_draws
 from svmcore.training.examples import Examples, checked_weights
 from svmcore.training.machines.held_out import HeldOut
 from svmcore.training.options import AnswerOptions
+from svmcore.training.splits import choosing_rows
 from svmcore.training.suitability import check_task
 from svmcore.training.targets import Targets, weightless
 
-_CHOOSING_ONE_IN = 3  # The test needs the rows more than the choice of where to start it does.
 _CHUNK_ROWS = 1024
 
 
@@ -36,6 +37,8 @@ def calibrate(
     options: AnswerOptions,
     weights: Any = None,
     *,
+    groups: Any = None,
+    order: Any = None,
     warn: Callable[[str], None] = lambda _: None,
 ) -> Model:
     """`rows` are raw, and new to the model. Targets, t and the level that `options` omit are the model's."""
@@ -61,12 +64,12 @@ def calibrate(
     if _holds_support_vectors(model, rows):
         warn("these look like the training rows, on which all results are too hopeful; use fresh rows")
 
-    certifying = None
+    examples = Examples(rows=rows, targets=targets, weights=weights[kept], numbers=kept)
+    examples, certifying = with_draws(examples, groups, order, options, warn), None
     if options.certifies:
         scored = Scored.of(held_out, targets, model.spec).as_served(model, rows)
-        choosing = np.random.default_rng(options.seed).permutation(kept.size) < kept.size // _CHOOSING_ONE_IN
+        choosing = choosing_rows(examples, options.seed)
         certifying = scored.take(choosing), scored.take(~choosing)
-    examples = Examples(rows=rows, targets=targets, weights=weights[kept], numbers=kept)
     model, warnings = with_answers(model, examples, held_out, certifying, options)
     for warning in warnings:
         warn(warning)

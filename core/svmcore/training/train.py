@@ -15,23 +15,24 @@ from svmcore.compute.opening import open_workers
 from svmcore.errors import InvalidFieldError, InvalidRowError, TooLargeError
 from svmcore.kernels.spec import Precomputed
 from svmcore.model.model import Model
-from svmcore.model.spec import MAX_MODEL_FEATURES, ModelSpec, StoredBounds, TrainingRecord, Voting
+from svmcore.model.spec import MAX_MODEL_FEATURES, ModelSpec, StoredBounds, TrainingRecord
 from svmcore.rows.table import Table
 from svmcore.training.answers.drift import feature_reference
 from svmcore.training.answers.familiarity import fit_familiarity
-from svmcore.training.answers.fitting import fit_answers, set_aside
+from svmcore.training.answers.fitting import fit_answers
 from svmcore.training.answers.thresholds import tunes_thresholds
+from svmcore.training.draws import with_draws
 from svmcore.training.examples import Column, Examples, checked_weights
 from svmcore.training.features.columns import settle_columns
 from svmcore.training.features.fitting import Features, fit_features
 from svmcore.training.features.suspects import warn_of_suspects
-from svmcore.training.folds import assign_folds
 from svmcore.training.machines.fitter import Fitter, Machines
 from svmcore.training.machines.geometry import measure_geometry
 from svmcore.training.machines.held_out import HeldOut
-from svmcore.training.machines.problems import Setting
+from svmcore.training.machines.problems import Setting, voting_of
 from svmcore.training.options import TrainOptions
 from svmcore.training.search.tuning import tune
+from svmcore.training.splits import folds_of, set_aside
 from svmcore.training.stopwatch import stopwatch
 from svmcore.training.suitability import check_examples
 from svmcore.training.targets import encode_targets
@@ -43,6 +44,8 @@ def train(
     options: TrainOptions,
     *,
     weights: Any = None,
+    groups: Any = None,
+    order: Any = None,
     preferred_positive: str | None = None,
     progress: Progress = silent,
 ) -> Model:
@@ -50,13 +53,17 @@ def train(
 
     labels: one per row: text, a number, or a list of topics. One-class training needs none.
     weights: frequencies. A weight of 2 is a row given twice, and a weight of 0 a row left out.
+    groups, order: a cell per row. No split parts a group, and the latest rows in `order` are held out.
     preferred_positive: the positive class if `options` name none and the labels hold it.
     """
     warnings: list[str] = []
     examples = _examples(rows, labels, weights, options, preferred_positive, warnings.append)
     check_examples(options, examples)
     thresholded = tunes_thresholds(options, examples.targets.task)
-    examples, reserved = set_aside(examples, options)
+    examples, reserved = with_draws(examples, groups, order, options, warnings.append), None
+    if options.certifies:
+        testing = set_aside(examples, options.seed)
+        examples, reserved = examples.take(~testing), examples.take(testing)
     targets, search = examples.targets, None
     with open_workers(options.threads, options.scheduler) as workers:
         if options.tune:
@@ -78,7 +85,7 @@ def train(
     spec = ModelSpec(
         task=targets.task,
         classes=targets.classes,
-        voting=Voting() if targets.task == "multiclass" else None,
+        voting=voting_of(targets, options),
         input=features.input,
         kernel=kernel,
         biases=tuple(machines.biases.tolist()),
@@ -159,10 +166,9 @@ def cross_validate(
     progress: Progress,
 ) -> HeldOut | None:
     """Each row's scores from machines that did not train on it, which start from the `full` ones."""
-    if len(examples) < 2:
+    folds, parts = folds_of(examples, options.folds, options.seed), []
+    if (count := int(folds.max()) + 1) < 2:
         return None
-    count = min(options.folds, len(examples))
-    folds, parts = assign_folds(examples.targets.strata(), count, options.seed), []
     rough = examples.targets.task != "regression"  # Whose errors can be far smaller than its values.
     for fold in range(count):
 

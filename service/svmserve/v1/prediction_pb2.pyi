@@ -123,7 +123,7 @@ class Records(_message.Message):
     def __init__(self, rows: _Optional[_Iterable[_Union[_struct_pb2.Struct, _Mapping]]] = ...) -> None: ...
 
 class PredictResponse(_message.Message):
-    __slots__ = ("model", "version", "positive_label", "labels", "decisions", "scores", "probabilities", "yes_above", "no_below", "request_id", "certified", "classes", "class_scores", "class_probabilities", "class_selected", "class_decisions", "class_yes_above", "class_no_below", "values", "lower", "upper", "reasons")
+    __slots__ = ("model", "version", "positive_label", "labels", "decisions", "scores", "probabilities", "yes_above", "no_below", "request_id", "certified", "classes", "class_scores", "class_probabilities", "class_selected", "class_decisions", "class_yes_above", "class_no_below", "values", "lower", "upper", "reasons", "candidates")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     POSITIVE_LABEL_FIELD_NUMBER: _ClassVar[int]
@@ -146,6 +146,7 @@ class PredictResponse(_message.Message):
     LOWER_FIELD_NUMBER: _ClassVar[int]
     UPPER_FIELD_NUMBER: _ClassVar[int]
     REASONS_FIELD_NUMBER: _ClassVar[int]
+    CANDIDATES_FIELD_NUMBER: _ClassVar[int]
     model: str
     version: int
     positive_label: str
@@ -168,7 +169,14 @@ class PredictResponse(_message.Message):
     lower: _containers.RepeatedScalarFieldContainer[float]
     upper: _containers.RepeatedScalarFieldContainer[float]
     reasons: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., positive_label: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., decisions: _Optional[_Iterable[_Union[Decision, str]]] = ..., scores: _Optional[_Iterable[float]] = ..., probabilities: _Optional[_Iterable[float]] = ..., yes_above: _Optional[float] = ..., no_below: _Optional[float] = ..., request_id: _Optional[str] = ..., certified: _Optional[bool] = ..., classes: _Optional[_Iterable[str]] = ..., class_scores: _Optional[_Iterable[float]] = ..., class_probabilities: _Optional[_Iterable[float]] = ..., class_selected: _Optional[_Iterable[bool]] = ..., class_decisions: _Optional[_Iterable[_Union[Decision, str]]] = ..., class_yes_above: _Optional[_Iterable[float]] = ..., class_no_below: _Optional[_Iterable[float]] = ..., values: _Optional[_Iterable[float]] = ..., lower: _Optional[_Iterable[float]] = ..., upper: _Optional[_Iterable[float]] = ..., reasons: _Optional[_Iterable[str]] = ...) -> None: ...
+    candidates: _containers.RepeatedCompositeFieldContainer[Candidates]
+    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., positive_label: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., decisions: _Optional[_Iterable[_Union[Decision, str]]] = ..., scores: _Optional[_Iterable[float]] = ..., probabilities: _Optional[_Iterable[float]] = ..., yes_above: _Optional[float] = ..., no_below: _Optional[float] = ..., request_id: _Optional[str] = ..., certified: _Optional[bool] = ..., classes: _Optional[_Iterable[str]] = ..., class_scores: _Optional[_Iterable[float]] = ..., class_probabilities: _Optional[_Iterable[float]] = ..., class_selected: _Optional[_Iterable[bool]] = ..., class_decisions: _Optional[_Iterable[_Union[Decision, str]]] = ..., class_yes_above: _Optional[_Iterable[float]] = ..., class_no_below: _Optional[_Iterable[float]] = ..., values: _Optional[_Iterable[float]] = ..., lower: _Optional[_Iterable[float]] = ..., upper: _Optional[_Iterable[float]] = ..., reasons: _Optional[_Iterable[str]] = ..., candidates: _Optional[_Iterable[_Union[Candidates, _Mapping]]] = ...) -> None: ...
+
+class Candidates(_message.Message):
+    __slots__ = ("labels",)
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    labels: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, labels: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class PredictStreamRequest(_message.Message):
     __slots__ = ("request",)

@@ -39,9 +39,11 @@ def encode_response(prediction: Prediction, model: str, version: int, request_id
         request_id=request_id,
         certified=prediction.certified,
     )
-    for name in COLUMNS:
-        if (column := getattr(prediction, name)) is not None:
-            getattr(response, name).extend(column.ravel().tolist())
+    for name, cells in prediction.columns().items():
+        entries = cells.ravel().tolist()
+        if COLUMNS[name].dtype is tuple:
+            entries = [pb.Candidates(labels=labels) for labels in entries]
+        getattr(response, name).extend(entries)
     if (bounds := prediction.bounds) is not None:
         response.yes_above, response.no_below = bounds.yes_above, bounds.no_below
     if prediction.classes:
@@ -55,7 +57,8 @@ def decode_response(response: pb.PredictResponse) -> ServedPrediction:
     columns: dict[str, Any] = {}
     for name, column in COLUMNS.items():
         if field := getattr(response, name):
-            cells: Array = np.fromiter(field, column.dtype, len(field))
+            entries = (tuple(one.labels) for one in field) if column.dtype is tuple else field
+            cells: Array = np.fromiter(entries, column.dtype, len(field))
             columns[name] = cells.reshape(-1, len(response.classes)) if column.by_class else cells
     by_topic = zip(response.class_yes_above, response.class_no_below, strict=True)
     bounded = response.HasField("yes_above")

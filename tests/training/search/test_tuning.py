@@ -15,10 +15,10 @@ from svmcore.errors import InputError
 from svmcore.kernels.spec import leaves
 from svmcore.model.search import Search
 from svmcore.training.examples import Examples
-from svmcore.training.folds import assign_folds
 from svmcore.training.options import TrainOptions
 from svmcore.training.search import trial, tuning
 from svmcore.training.search.metrics import METRICS, measure
+from svmcore.training.splits import assign_folds
 from svmcore.training.targets import encode_targets
 from svmcore.training.train import train
 from svmserve.cli.render.search import print_search

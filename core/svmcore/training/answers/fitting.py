@@ -16,24 +16,8 @@ from svmcore.training.examples import Examples
 from svmcore.training.machines.held_out import HeldOut
 from svmcore.training.options import AnswerOptions, TrainOptions
 
-_RESERVED_ONE_IN = 5
 # A warning starts with its subject, by which a later calibration knows it for stale.
 _PROBABILITIES, _BOUNDS, _INTERVALS = _SUBJECTS = "probabilities: ", "bounds: ", "intervals: "
-
-
-def set_aside(examples: Examples, options: AnswerOptions) -> tuple[Examples, Examples | None]:
-    """The rows to train on, and those reserved to certify the bounds."""
-    if not options.certifies:
-        return examples, None
-    # Not by class: the binomial test takes the rows for independent draws.
-    count, values = len(examples), examples.targets.values
-    reserved = np.random.default_rng(options.seed).permutation(count) < count // _RESERVED_ONE_IN
-    for column in values.reshape(
-        count, -1
-    ).T:  # Training needs a row of each class, and of each topic's sides.
-        for lost in np.setdiff1d(column[reserved], column[~reserved]):
-            reserved[np.argmax(column == lost)] = False
-    return examples.take(~reserved), examples.take(reserved)
 
 
 def fit_answers(

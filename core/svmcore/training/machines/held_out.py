@@ -1,11 +1,12 @@
 """What machines said about rows that they did not train on, in the form that calibration and search need."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
-from svmcore.base.arrays import FloatArray, IntArray
+from svmcore.base.arrays import Array, FloatArray, IntArray
 from svmcore.model.spec import Voting
 from svmcore.model.voting import Election, pairs
 from svmcore.training.targets import Targets
@@ -22,6 +23,8 @@ class HeldOut:
 
     For one-vs-rest, each class's own machine's score.
     """
+    affinities: FloatArray | None = None
+    """Multiclass: as `Election.affinities`."""
 
     @classmethod
     def of(
@@ -41,18 +44,18 @@ class HeldOut:
             margins = scores
             if voting.strategy == "one-vs-one":
                 margins = np.take_along_axis(scores, machine[truth], axis=1) * sign[truth]
-            parts.append(cls(np.take_along_axis(class_scores, winners[:, None], axis=1), winners, margins))
+            best = np.take_along_axis(class_scores, winners[:, None], axis=1)
+            parts.append(cls(best, winners, margins, elect.affinities(scores, winners)))
             at += len(scores)
         return cls.joined(parts, np.arange(at))
 
     @classmethod
     def joined(cls, parts: Sequence["HeldOut"], rows: IntArray) -> "HeldOut":
         """`parts` end to end describe `rows`, a permutation; the result is in row order."""
-        order = np.argsort(rows)
-        scores = np.concatenate([part.scores for part in parts])[order]
-        if parts[0].winners is None:
-            return cls(scores)
-        winners, margins = (
-            np.concatenate([getattr(p, name) for p in parts])[order] for name in ("winners", "margins")
-        )
-        return cls(scores, winners, margins)
+        columns: list[Any] = [[getattr(part, one.name) for part in parts] for one in fields(cls)]
+        columns = [None if own[0] is None else np.concatenate(own) for own in columns]
+        return cls(*columns).take(np.argsort(rows))
+
+    def take(self, rows: Array) -> "HeldOut":
+        columns = {one.name: getattr(self, one.name) for one in fields(self)}
+        return replace(self, **{name: own[rows] for name, own in columns.items() if own is not None})

@@ -9,6 +9,7 @@ import numpy as np
 from svmcore.answers.tasks import Task
 from svmcore.base.arrays import FloatArray, IntArray
 from svmcore.errors import InvalidFieldError
+from svmcore.model.spec import Voting
 from svmcore.model.voting import pairs
 from svmcore.rows.labels import find_class
 from svmcore.solver import formulations
@@ -124,3 +125,7 @@ def check_nu(problems: list[Problem], weights: FloatArray, nu: float) -> None:
         where = f" for {tightest.name}" if tightest.name else ""
         cure = f"use at most {math.floor(most * 1e6) / 1e6:g}, twice the smaller class's share, or use C"
         raise InvalidFieldError("nu", f"{nu:g} is infeasible{where}", cure)
+
+
+def voting_of(targets: Targets, options: TrainOptions) -> Voting | None:
+    return Voting() if targets.task == "multiclass" else None

@@ -10,15 +10,15 @@ from svmcore.kernels.spec import Kernel
 from svmcore.rows.table import Table
 from svmcore.training.examples import Examples
 from svmcore.training.features.fitting import Features, fit_features
-from svmcore.training.folds import assign_folds
 from svmcore.training.options import TrainOptions
+from svmcore.training.splits import folds_of
 
 _KEPT_BYTES = 512 << 20  # For the encoded rows of all the folds together.
 
 
 def make_folds(count: int, seed: int, examples: Examples) -> list["Fold"]:
-    numbers = assign_folds(examples.targets.strata(), count, seed)
-    return [Fold(examples, numbers == at, _KEPT_BYTES // count) for at in range(count)]
+    numbers = folds_of(examples, count, seed)
+    return [Fold(examples, numbers == at, _KEPT_BYTES // count) for at in range(numbers.max() + 1)]
 
 
 class Fold:

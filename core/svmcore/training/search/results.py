@@ -24,9 +24,9 @@ class Results:
         """`deadline` is as in `Trial`."""
         self._examples, self._space, self._metric = examples, space, metric
         self._workers, self._deadline, self._options = workers, deadline, space.options(space.start)
-        self.fold_count = min(self._options.folds, len(examples))
-        build = partial(make_folds, self.fold_count, self._options.seed)
+        build = partial(make_folds, self._options.folds, self._options.seed)
         self._folds = Shared(build(examples), examples, build)
+        self.fold_count = len(self._folds.value)
         self._row_order = np.argsort(
             np.concatenate([np.flatnonzero(fold.held) for fold in self._folds.value])
         )

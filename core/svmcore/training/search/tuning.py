@@ -8,20 +8,18 @@ import math
 import time
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from svmcore.base.progress import Progress
 from svmcore.compute.workers import Workers
 from svmcore.errors import InputError, InvalidFieldError
 from svmcore.model.search import Metric, Search
 from svmcore.training.examples import Examples
-from svmcore.training.folds import assign_folds
 from svmcore.training.machines.problems import check_nu, class_costs, classification_problems
 from svmcore.training.options import TrainOptions
 from svmcore.training.search.metrics import choose_metric
 from svmcore.training.search.results import Results
 from svmcore.training.search.space import Point, Space
 from svmcore.training.search.trial import OutOfTime
+from svmcore.training.splits import sample
 
 SAMPLE_ROWS = 3000
 """Data with over twice as many rows is first searched on a sample of about this size."""
@@ -68,7 +66,7 @@ class _Tuner:
         linear = options.solver != "exact" and space.options(space.start).suits_linear_solver
         sampled = len(self.examples) > 2 * SAMPLE_ROWS and not (linear or space.exhaustive)
         results = self.leader = self.new_results(
-            _sample(self.examples, options) if sampled else self.examples
+            sample(self.examples, SAMPLE_ROWS, options.folds, options.seed) if sampled else self.examples
         )
         self.fill(results, [space.start], "first setting")  # Alone, so that a short budget still scores one.
         self.fill(results, space.coarse(), "grid")
@@ -140,14 +138,3 @@ class _Tuner:
             for name, at, span in zip(self.names, best, spans, strict=True)
             if at in span and span[0] < span[1]
         )
-
-
-def _sample(examples: Examples, options: TrainOptions) -> Examples:
-    """A stratified sample, in which a rare class still has a row for every fold."""
-    strata = examples.targets.strata()
-    chosen = assign_folds(strata, round(len(examples) / SAMPLE_ROWS), options.seed) == 0
-    for stratum in np.unique(strata):
-        members = np.flatnonzero(strata == stratum)
-        if chosen[members].sum() < options.folds:
-            chosen[members[: options.folds]] = True
-    return examples.take(chosen)

@@ -1,0 +1,103 @@
+"""What a model can promise: each kind's rows, its failures and its wording. Importing this loads no Numba."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+from pydantic import Field
+
+from svmcore.answers.decisions import Decision
+from svmcore.base.arrays import Array, BoolArray, IntArray
+from svmcore.base.record import Record
+
+Kind: TypeAlias = Literal[
+    "error_yes", "error_no", "error_class", "miss", "false_alarm", "out_of_scope", "set_coverage"
+]
+Obstacle: TypeAlias = Literal["few_rows", "weak_scores", "tied_scores"]
+
+OUT_OF_SCOPE = -1
+"""In place of a class's number, for a row that belongs to none."""
+
+
+class Promise(Record):
+    """Of some rows, at most a share fails. The guarantee that holds it has the confidence."""
+
+    kind: Kind
+    label: str | None = None
+    """The class of an `error_class`. In a multilabel model, every promise's topic."""
+    target: float = Field(gt=0, lt=1)
+    """As the user gave it: the most that may fail, or for `set_coverage` the least that must not."""
+    reached: bool = True
+    """If not, the model keeps the promise by never giving that answer, or by listing every class."""
+    rows: int = Field(default=0, ge=0)
+    """The test rows that it speaks of."""
+    failures: int = Field(default=0, ge=0)
+    obstacle: Obstacle | None = None
+    """Why it was not reached."""
+    rows_needed: int | None = Field(default=None, ge=1)
+    """With `few_rows`: about how many test rows would do. Of the one true class, if it speaks of one."""
+
+    @property
+    def allowed(self) -> float:
+        """The share that may fail."""
+        return 1.0 - self.target if self.kind == "set_coverage" else self.target
+
+    def sentence(self) -> str:
+        """Without a full stop."""
+        share, label = f"{100 * self.target:.10g}%", self.label
+        if self.kind == "set_coverage":
+            return f"The candidates hold the true label for at least {share} of the rows"
+        of_topic = "" if label is None else f" for {label!r}"
+        return (
+            f"At most {share} of the "
+            + {
+                "error_yes": f"yes answers{of_topic} are wrong",
+                "error_no": f"no answers{of_topic} are wrong",
+                "error_class": f"answers {label!r} are wrong",
+                "miss": f"positive rows{of_topic} get no",
+                "false_alarm": f"negative rows{of_topic} get yes",
+                "out_of_scope": "out-of-scope rows get yes",
+            }[self.kind]
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Answered:
+    """Labelled rows with their answers. A multilabel model has one of these for each topic."""
+
+    classes: tuple[str, ...]
+    """For a topic: an empty name for its absence, then its own."""
+    truth: IntArray
+    """Each row's place in `classes`. A negative one, such as `OUT_OF_SCOPE`, is no class."""
+    said: IntArray
+    """The place of the label that the model gave."""
+    decisions: Array
+    listed: BoolArray | None = None
+    """Whether the row's candidates hold its true label."""
+
+    @property
+    def wrong(self) -> BoolArray:
+        """The wrong answers. A no is right for a row of no class, which is not positive."""
+        wrong_yes = (self.decisions == Decision.YES) & (self.said != self.truth)
+        return np.asarray(wrong_yes | ((self.decisions == Decision.NO) & (self.truth == 1)))
+
+    def cases(self, promise: Promise) -> tuple[BoolArray, BoolArray]:
+        """The rows that `promise` speaks of, and those of them that fail it."""
+        yes, no = self.decisions == Decision.YES, self.decisions == Decision.NO
+        match promise.kind:
+            case "error_yes":
+                rows, failed = yes, self.wrong
+            case "error_no":
+                rows, failed = no, self.wrong
+            case "error_class":
+                rows, failed = (yes | no) & (self.said == self.classes.index(promise.label)), self.wrong
+            case "miss":
+                rows, failed = self.truth == 1, no
+            case "false_alarm":
+                rows, failed = self.truth == 0, yes
+            case "out_of_scope":
+                rows, failed = self.truth == OUT_OF_SCOPE, yes
+            case "set_coverage":
+                rows = self.truth != OUT_OF_SCOPE
+                failed = rows if self.listed is None else ~self.listed
+        return rows, rows & failed
