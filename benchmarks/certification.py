@@ -1,4 +1,4 @@
-"""How often certified bounds break their target, and more: `python -m benchmarks.certification`."""
+"""Promises, probabilities and intervals on real data: `python -m benchmarks.certification`."""
 
 import argparse
 from pathlib import Path
@@ -10,17 +10,12 @@ from sklearn.metrics import log_loss
 from sklearn.svm import SVC
 
 from benchmarks.peers import CHECKOUT
+from svmcore.answers.decisions import Decision
 from svmcore.base.arrays import Array, Csr, with_width
 from svmcore.data.formats.libsvm import read_libsvm
-from svmcore.training.answers.certification import Scored, certify
-from svmcore.training.machines.held_out import HeldOut
-from svmcore.training.options import AnswerOptions, TrainOptions
-from svmcore.training.targets import encode_targets
+from svmcore.training.options import TrainOptions
 from svmcore.training.train import train
-from svmserve.cli.render.guarantee import print_guarantee
 
-_TRAINING_ROWS, _TEST_ROWS, _CHOOSING_ROWS, _DRAWS = 10_000, 6_500, 26_000, (400, 4000)
-_YES_TARGET, _NO_TARGET = 0.2, 0.05
 _PEER_ROWS = 6_000
 
 
@@ -31,55 +26,21 @@ def _read(folder: Path, name: str) -> tuple[Csr, Array, int]:
     return rows, np.concatenate([first.labels, second.labels]), len(first.labels)
 
 
-def _draws(folder: Path) -> None:
-    """The rows that the machine did not train on are the population, so a bound's true error is known."""
-    rows, labels, _ = _read(folder, "a9a")
-    options = TrainOptions(gamma=0.05, scale="none", probabilities=False)
-    model = train(rows[:_TRAINING_ROWS], labels[:_TRAINING_ROWS], options)
-    targets = encode_targets(labels[_TRAINING_ROWS:].tolist(), None)
-    population = Scored.of(HeldOut(model.scores(rows[_TRAINING_ROWS:])), targets, model.spec)
-    rng, size = np.random.default_rng(0), len(population.scores)
-    asked, found = AnswerOptions(max_error_yes=_YES_TARGET, max_error_no=_NO_TARGET), []
-    for _ in range(max(_DRAWS)):
-        choosing, testing = (
-            population.take(rng.integers(size, size=n)) for n in (_CHOOSING_ROWS, _TEST_ROWS)
-        )
-        bounds = certify(choosing, testing, asked)[0][0].bounds()
-        found.append((bounds.yes_above, -bounds.no_below))
-    for count in _DRAWS:  # The longer run tells a broken promise from bad luck.
-        _report_draws(population, np.array(found[:count]))
-
-
-def _report_draws(population: Scored, found: Array) -> None:
-    print(f"a9a, {len(found):,} draws of {_TEST_ROWS:,} test rows")
-    sides, size = (("yes", 1.0, _YES_TARGET), ("no", -1.0, _NO_TARGET)), len(population.scores)
-    broken = []
-    for (answer, sign, target), strengths in zip(sides, found.T, strict=True):
-        side = population.side(0, sign)
-        answered, wrong = side.counts(strengths)
-        most, most_wrong = side.counts(side.strengths[side.strengths > 0])
-        broken.append(wrong > target * answered)
-        print(
-            f"{answer}, target {target:.0%}: broken in {broken[-1].mean():.2%} of draws, "
-            f"{answered.mean() / size:.1%} of rows answered; "
-            f"the best bound in hindsight answers {most[most_wrong <= target * most].max() / size:.1%}"
-        )
-    print(f"either is broken in {np.any(broken, axis=0).mean():.2%} of draws; the confidence allows 5%")
-
-
 def _rare_class(folder: Path) -> None:
+    """Hindsight is the bound that misses 5% of the test file's positives, on the same scores."""
     rows, labels, split = _read(folder, "w8a")
-    options = TrainOptions(c=8.0, gamma=0.05, scale="none", max_error=0.05, probabilities=False)
-    model = train(rows[:split], labels[:split], options)
-    bounds, scores = model.spec.bounds[0].bounds(), model.scores(rows[split:])[:, 0]
-    print(f"w8a: yes above {bounds.yes_above:g}, no below {bounds.no_below:g}")
-    print_guarantee(model.spec)
     positive = labels[split:] == "1"
-    for answer, wrong in (
-        ("yes", ~positive[scores > bounds.yes_above]),
-        ("no", positive[scores < bounds.no_below]),
-    ):
-        print(f"test file: {wrong.sum():,} of {wrong.size:,} {answer} answers are wrong")
+    for seed in range(3):
+        options = TrainOptions(
+            gamma=0.02, scale="none", class_weight="balanced", max_miss=0.05, probabilities=False, seed=seed
+        )
+        model = train(rows[:split], labels[:split], options)
+        scores = model.scores(rows[split:])[:, 0]
+        no = model.predict(rows[split:]).decisions == Decision.NO
+        print(
+            f"w8a, seed {seed}: {no.mean():.1%} of the test rows cleared, {no[positive].mean():.1%} of the "
+            f"positives missed; hindsight clears {(scores < np.quantile(scores[positive], 0.05)).mean():.1%}"
+        )
 
 
 def _log_loss(folder: Path) -> None:
@@ -119,7 +80,7 @@ def _intervals(folder: Path) -> None:
         )
 
 
-_PARTS = {"draws": _draws, "rare-class": _rare_class, "log-loss": _log_loss, "intervals": _intervals}
+_PARTS = {"rare-class": _rare_class, "log-loss": _log_loss, "intervals": _intervals}
 
 
 def main() -> None:

@@ -8,7 +8,8 @@ from svmcore.answers.columns import COLUMNS, columns_of
 from svmcore.answers.decisions import Decision, decide, is_answered
 from svmcore.answers.prediction import task_of
 from svmcore.model.answerer import Answerer
-from svmcore.training.answers.certification import Scored
+from svmcore.training.answers.scored import Scored
+from svmcore.training.examples import Examples
 from svmcore.training.machines.held_out import HeldOut
 from svmcore.training.options import TrainOptions
 from svmcore.training.targets import Targets
@@ -46,7 +47,9 @@ def test_serving_and_certifying_give_a_score_of_zero_the_same_label(zero_is_posi
     scores = np.array([[-5e-324], [0.0], [5e-324]])
 
     served = Answerer(spec).answer(scores, None, None)
-    scored = Scored.of(HeldOut(scores), Targets("binary", spec.classes, np.ones(3, np.int64)), spec)
+    targets = Targets("binary", spec.classes, np.ones(3, np.int64))
+    examples = Examples(rows=scores, targets=targets, weights=np.ones(3), numbers=np.arange(3))
+    scored = Scored.of(HeldOut(scores), examples, spec.zero_is_positive)
 
     assert served.labels.tolist() == ["n", label, "p"]
     assert served.decisions.tolist() == [NO, DONT_KNOW, YES]

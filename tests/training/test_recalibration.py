@@ -43,7 +43,7 @@ def test_a_t_drops_the_guarantee_and_is_kept_next_time(certified):
 def test_a_model_without_a_training_record_warns_of_its_own_training_rows(certified):
     bare, warnings = Model(certified.spec.model_copy(update={"training": None}), certified.arrays), []
     assert calibrate(bare, *blobs(400), AnswerOptions(t=0), warn=warnings.append).spec.training is None
-    assert ["training rows" in text for text in warnings] == [True]
+    assert sum("training rows" in text for text in warnings) == 1
 
 
 def test_a_pair_with_an_absent_class_keeps_its_curve():

@@ -58,12 +58,15 @@ class Answerer:
             edges = np.array([(one.yes_above, one.no_below, 0.0) for one in bounds])
             return np.asarray((np.abs(scores[:, :, None] - edges) <= errors[:, None]).any(axis=(1, 2)))
         spec = self._spec
-        if (spec.voting and spec.voting.curves) or spec.gate or spec.least_candidate_probability is not None:
+        if (spec.voting and spec.voting.curves) or spec.least_candidate_probability is not None:
             return np.ones(len(scores), np.bool_)  # Any score may then change the answer.
         # A class that surely beats every other wins, whatever those do among themselves.
         (winners, margins), reach = self._election(scores), 2.0 * errors.max()
         best, edges = margins.max(axis=1), self._yes_above(winners, override)[0]
-        return np.asarray((best <= reach) | (np.abs(best - edges) <= reach))
+        near = (best <= reach) | (np.abs(best - edges) <= reach)
+        if spec.gate is not None:
+            near |= np.abs(self._election.affinities(scores, winners) - spec.gate.least_affinity) <= reach
+        return np.asarray(near)
 
     def _yes_above(self, winners: IntArray, override: Override | None) -> tuple[Any, tuple[Bounds, ...]]:
         """Multiclass: the bound of each row or of all, and those of the classes if they differ."""

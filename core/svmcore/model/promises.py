@@ -60,6 +60,39 @@ class Promise(Record):
             }[self.kind]
         )
 
+    def aim(self) -> str:
+        """The target, as the subject of a sentence."""
+        name = {"miss": "a miss rate", "false_alarm": "a false alarm rate", "set_coverage": "a set coverage"}
+        name["out_of_scope"] = "an out-of-scope rate"
+        of_class = f" for {self.label!r}" if self.kind == "error_class" else ""
+        return f"{name.get(self.kind, 'an error')} of {100 * self.target:.10g}%{of_class}"
+
+    def consequence(self, never: str = "the answer is never") -> str:
+        """Of not being reached."""
+        if self.kind == "set_coverage":
+            return "every class is a candidate"
+        if self.kind == "error_class":
+            return f"{never} {self.label!r}"
+        return f"{never} {'no' if self.kind in ('error_no', 'miss') else 'yes'}"
+
+    def why_unreached(self, binary_classes: tuple[str, ...] = ()) -> str:
+        """With the cure."""
+        if self.obstacle is None:
+            return "another promise about the same answers is out of reach"
+        if self.obstacle == "tied_scores":
+            return "most scores are the same, so they rank nothing: tune, or use a smaller C"
+        if self.obstacle == "weak_scores":
+            return "the scores show no bound that good: allow a larger error, or train a better model"
+        negative, positive = (f"of the class {one!r}" for one in binary_classes or ("negative", "positive"))
+        which = {"miss": positive, "false_alarm": negative, "out_of_scope": "that are out of scope"}
+        which["set_coverage"] = "in scope"
+        if self.kind in which:
+            needs = f"it takes {self.rows_needed:,} test rows {which[self.kind]}, and had {self.rows:,}"
+            return f"{needs}: give more of them, or ask for less"
+        return (
+            f"about {self.rows_needed:,} test rows should be enough: give more rows, or allow a larger error"
+        )
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Answered:
@@ -76,6 +109,10 @@ class Answered:
     """Whether the row's candidates hold its true label."""
 
     @property
+    def answered(self) -> BoolArray:
+        return np.asarray(self.decisions != Decision.DONT_KNOW)
+
+    @property
     def wrong(self) -> BoolArray:
         """The wrong answers. A no is right for a row of no class, which is not positive."""
         wrong_yes = (self.decisions == Decision.YES) & (self.said != self.truth)
@@ -90,7 +127,7 @@ class Answered:
             case "error_no":
                 rows, failed = no, self.wrong
             case "error_class":
-                rows, failed = (yes | no) & (self.said == self.classes.index(promise.label)), self.wrong
+                rows, failed = self.answered & (self.said == self.classes.index(promise.label)), self.wrong
             case "miss":
                 rows, failed = self.truth == 1, no
             case "false_alarm":

@@ -7,7 +7,16 @@ from pydantic import Field, model_validator
 from svmcore.base.record import Record
 
 Metric: TypeAlias = Literal[
-    "accuracy", "balanced-accuracy", "f1", "micro-f1", "macro-f1", "auc", "average-precision", "rmse", "mae"
+    "accuracy",
+    "balanced-accuracy",
+    "f1",
+    "micro-f1",
+    "macro-f1",
+    "auc",
+    "average-precision",
+    "rmse",
+    "mae",
+    "coverage",
 ]
 ERROR_METRICS: tuple[Metric, ...] = ("rmse", "mae")
 """Those for which lower is better."""

@@ -245,7 +245,10 @@ class TrainOptions(AnswerOptions):
         None, "The values to try for a parameter; repeat it.", "Search", metavar="NAME=V,V,..."
     )
     metric: str | None = option(
-        None, "Such as accuracy, macro-f1, auc or rmse. The default suits the task.", "Search", metavar="KIND"
+        None,
+        "Such as macro-f1, auc or rmse. The default suits the task; under a promise, coverage.",
+        "Search",
+        metavar="KIND",
     )
     tune_seconds: Positive | None = option(None, "A time budget for the search.", "Search")
     tune_thresholds: bool | None = option(
@@ -268,6 +271,10 @@ class TrainOptions(AnswerOptions):
     def __post_init__(self) -> None:
         AnswerOptions.__post_init__(self)
         self._check_combinations()
+
+    @property
+    def searches_for_coverage(self) -> bool:
+        return self.tune and self.certifies and (self.metric or "coverage").lower() == "coverage"
 
     def kernel_parameters(self) -> dict[str, float]:
         """Those that were given, for every kernel that does not state its own."""

@@ -12,17 +12,19 @@ from svmcore.base.arrays import Array, FloatArray, Rows
 from svmcore.base.messages import listed
 from svmcore.errors import InputError, InvalidFieldError, InvalidRowError
 from svmcore.model.model import Model
+from svmcore.model.promises import OUT_OF_SCOPE
 from svmcore.model.spec import ModelSpec, StoredBounds
-from svmcore.rows.labels import LabelReader, label_values
+from svmcore.rows.labels import LabelReader, class_named, label_values
 from svmcore.rows.table import Table
-from svmcore.training.answers.certification import Scored
+from svmcore.training.answers.asked import asked_promises, options_for, own_bounds
 from svmcore.training.answers.familiarity import with_policy
-from svmcore.training.answers.fitting import with_answers
+from svmcore.training.answers.fitting import with_answers, with_promises
+from svmcore.training.answers.scored import Scored, scores_of
 from svmcore.training.answers.width_machine import with_width_machine
 from svmcore.training.draws import with_draws
 from svmcore.training.examples import Examples, checked_weights
-from svmcore.training.machines.held_out import HeldOut
 from svmcore.training.options import AnswerOptions
+from svmcore.training.scope import is_in_scope, scope_label
 from svmcore.training.splits import choosing_rows
 from svmcore.training.suitability import check_task
 from svmcore.training.targets import Targets, weightless
@@ -42,7 +44,7 @@ def calibrate(
     warn: Callable[[str], None] = lambda _: None,
 ) -> Model:
     """`rows` are raw, and new to the model. Targets, t and the level that `options` omit are the model's."""
-    options = _completed(options, model.spec)
+    options = _completed(options, model.spec, warn)
     rows = model.checked(rows)
     labels = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
     if len(labels) != rows.shape[0]:
@@ -52,31 +54,38 @@ def calibrate(
     model = with_policy(_stripped(model, options), options)
     rows = rows if kept.size == weights.size else rows[kept]
     if model.spec.task != "regression":
-        reader = LabelReader(model.spec.classes, multilabel=model.spec.task == "multilabel")
+        known = (*model.spec.classes, *filter(None, [model.spec.out_of_scope]))
+        reader = LabelReader(known, multilabel=model.spec.task == "multilabel")
         labels = reader.read_all(labels, kept.tolist())
         if remark := weightless(labels, [labels[at] for at in kept]):
             warn(remark)
     try:
         targets = _targets(model.spec, [labels[at] for at in kept], warn)
-        held_out = HeldOut.of(model.score_chunks(rows), targets, model.spec.voting)
+        held_out = scores_of(model.score_chunks(rows), targets, model.spec.voting)
     except InvalidRowError as error:
         raise error.shifted(int(kept[error.row]) - error.row) from None
     if _holds_support_vectors(model, rows):
         warn("these look like the training rows, on which all results are too hopeful; use fresh rows")
 
     examples = Examples(rows=rows, targets=targets, weights=weights[kept], numbers=kept)
-    examples, certifying = with_draws(examples, groups, order, options, warn), None
-    if options.certifies:
-        scored = Scored.of(held_out, targets, model.spec).as_served(model, rows)
-        choosing = choosing_rows(examples, options.seed)
-        certifying = scored.take(choosing), scored.take(~choosing)
-    model, warnings = with_answers(model, examples, held_out, certifying, options)
+    examples = with_draws(examples, groups, order, options, warn)
+    choosing = choosing_rows(examples, options.seed) if options.promises else None
+    # Candidates rest on the probabilities, so the rows that test them must not fit those.
+    fitting = is_in_scope(targets) & (choosing if options.set_coverage and choosing is not None else True)
+    if not fitting.any():
+        raise InvalidFieldError("rows", "they are too few to test a promise", "give more independent rows")
+    model, warnings = with_answers(model, examples.take(fitting), held_out.take(fitting), options)
+    if choosing is not None:
+        scored = Scored.served(model, examples, held_out)
+        parts = scored.take(choosing), scored.take(~choosing), examples.take(~choosing)
+        model, more = with_promises(model, *parts, options)
+        warnings += more
     for warning in warnings:
         warn(warning)
     return model
 
 
-def _completed(options: AnswerOptions, spec: ModelSpec) -> AnswerOptions:
+def _completed(options: AnswerOptions, spec: ModelSpec, warn: Callable[[str], None]) -> AnswerOptions:
     """`options`, checked against the task, with what they omit taken from the model."""
     if spec.task == "one-class":
         raise InputError("a one-class model has no probabilities or certified bounds to calibrate")
@@ -84,23 +93,46 @@ def _completed(options: AnswerOptions, spec: ModelSpec) -> AnswerOptions:
     if spec.task == "regression":
         level = options.interval_level or (spec.intervals.level if spec.intervals else None)
         return replace(options, interval_level=level)
-    if (old := spec.guarantee) is None or options.t is not None:
+    if options.out_of_scope is None:
+        options = replace(options, out_of_scope=spec.out_of_scope)
+    if (label := scope_label(options)) is not None and class_named(label, spec.classes):
+        cure = "train again with it out of scope, or name another label"
+        raise InvalidFieldError("out_of_scope", f"{label!r} is one of the model's classes", cure)
+    if (old := spec.guarantee) is None:
         return options
-    if spec.unfamiliar is not None:
-        options = replace(options, unfamiliar=options.unfamiliar or spec.unfamiliar.policy)
-    if not options.certifies:
-        options = replace(options, max_error_yes=old.max_error_yes, max_error_no=old.max_error_no)
-    return replace(options, confidence=options.confidence or old.confidence)
+    inherited = options_for(old.stated)
+    level = inherited.pop("set_coverage", None)
+    if options.certifies or options.t is not None:
+        inherited = {}
+    if options.t is None:
+        inherited |= {"yes_above": old.least_yes_above or None, "no_below": old.most_no_below or None}
+        if spec.unfamiliar is not None and old.covers_decisions:
+            inherited["unfamiliar"] = spec.unfamiliar.policy
+    inherited |= {"confidence": old.confidence, "set_coverage": level if options.probabilities else None}
+    options = replace(options, **(inherited | options.given()))
+    asked = asked_promises(options, Targets(spec.task, spec.classes, np.empty(0)))
+    kept = {(promise.kind, promise.label) for promises in asked for promise in promises}
+    if dropped := [promise for promise in old.stated if (promise.kind, promise.label) not in kept]:
+        for promise in {promise.kind: promise for promise in dropped}.values():
+            warn(f"no longer promised, since it was not asked for again: {promise.sentence()}")
+    return options
 
 
 def _stripped(model: Model, options: AnswerOptions) -> Model:
-    """Without its intervals, and with the t that was asked for."""
-    if model.spec.task == "regression":
+    """Without its intervals or its promises, and with the bounds that the user chose."""
+    if (spec := model.spec).task == "regression":
         return with_width_machine(model, None, None)
-    if options.t is None:
-        return model
-    bounds = (StoredBounds.of(Bounds.symmetric(options.t)),) * len(model.spec.bounds)
-    return Model(model.spec.model_copy(update={"bounds": bounds, "guarantee": None}), model.arrays)
+    anew = options.certifies or (spec.guarantee is not None and spec.guarantee.covers_decisions)
+    bounds = (own_bounds(options, Bounds() if anew else stored.bounds()) for stored in spec.bounds)
+    changes: dict[str, Any] = {
+        "guarantee": None,
+        "gate": None,
+        "least_candidate_probability": None,
+        "bounds": tuple(map(StoredBounds.of, bounds)),
+        "class_bounds": {},
+        "out_of_scope": scope_label(options),
+    }
+    return Model(spec.model_copy(update=changes), model.arrays)
 
 
 def _targets(spec: ModelSpec, labels: list[Any], warn: Callable[[str], None]) -> Targets:
@@ -118,9 +150,13 @@ def _targets(spec: ModelSpec, labels: list[Any], warn: Callable[[str], None]) ->
         if unknown := {topic for topics in labels for topic in topics} - places.keys():
             warn(f"topics that the model does not know are left out: {listed(sorted(unknown))}")
         return Targets(spec.task, spec.classes, present[:, :-1])
-    values = np.array([places.get(label, -1) for label in labels], np.int64)
-    if values[row := int(values.argmin())] < 0:  # To drop such rows would hide errors from the guarantee.
-        raise InvalidRowError(row, "label", f"got {labels[row][:60]!r}", cure)
+    if spec.out_of_scope is not None:
+        places[spec.out_of_scope] = OUT_OF_SCOPE
+    for row, label in enumerate(labels):
+        if label not in places:  # To drop such rows would hide errors from the guarantee.
+            hint = "; if it means no class, name it with out_of_scope" * (spec.out_of_scope is None)
+            raise InvalidRowError(row, "label", f"got {label[:60]!r}", cure + hint)
+    values = np.array([places[label] for label in labels], np.int64)
     if (values == values[0]).all():
         cure = "give rows like those that the model will meet, with at least two classes"
         raise InvalidFieldError("labels", f"every row has the class {labels[0]!r}", cure)

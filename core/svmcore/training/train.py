@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from svmcore.answers.decisions import Bounds
 from svmcore.base.arrays import Array, checked_rows, compact
 from svmcore.base.messages import listed
 from svmcore.base.progress import Progress, silent
@@ -17,10 +16,12 @@ from svmcore.kernels.spec import Precomputed
 from svmcore.model.model import Model
 from svmcore.model.spec import MAX_MODEL_FEATURES, ModelSpec, StoredBounds, TrainingRecord
 from svmcore.rows.table import Table
+from svmcore.training.answers.asked import asked_promises, own_bounds
 from svmcore.training.answers.drift import feature_reference
 from svmcore.training.answers.familiarity import fit_familiarity
 from svmcore.training.answers.fitting import fit_answers
 from svmcore.training.answers.thresholds import tunes_thresholds
+from svmcore.training.aside import divide
 from svmcore.training.draws import with_draws
 from svmcore.training.examples import Column, Examples, checked_weights
 from svmcore.training.features.columns import settle_columns
@@ -31,8 +32,9 @@ from svmcore.training.machines.geometry import measure_geometry
 from svmcore.training.machines.held_out import HeldOut
 from svmcore.training.machines.problems import Setting, voting_of
 from svmcore.training.options import TrainOptions
+from svmcore.training.scope import out_of_scope_rows, scope_label, with_out_of_scope
 from svmcore.training.search.tuning import tune
-from svmcore.training.splits import folds_of, set_aside
+from svmcore.training.splits import folds_of
 from svmcore.training.stopwatch import stopwatch
 from svmcore.training.suitability import check_examples
 from svmcore.training.targets import encode_targets
@@ -59,15 +61,14 @@ def train(
     warnings: list[str] = []
     examples = _examples(rows, labels, weights, options, preferred_positive, warnings.append)
     check_examples(options, examples)
+    asked_promises(options, examples.targets)  # So that a misspelt class is refused before the work.
     thresholded = tunes_thresholds(options, examples.targets.task)
-    examples, reserved = with_draws(examples, groups, order, options, warnings.append), None
-    if options.certifies:
-        testing = set_aside(examples, options.seed)
-        examples, reserved = examples.take(~testing), examples.take(testing)
+    examples = with_draws(examples, groups, order, options, warnings.append)
+    examples, searched, aside = divide(examples, options)
     targets, search = examples.targets, None
     with open_workers(options.threads, options.scheduler) as workers:
         if options.tune:
-            options, search = tune(examples, options, workers, progress)
+            options, search = tune(searched, options, workers, progress)
         features, setting = fit_features(examples, options), Setting.of(options, targets.task)
         kernel, scaled = features.kernel(options), features.rows
         with stopwatch() as elapsed:
@@ -78,6 +79,10 @@ def train(
         held_out = None
         if targets.task != "one-class" and (options.probabilities or options.certifies or thresholded):
             held_out = cross_validate(fitter, setting, machines, examples, options, progress)
+        if held_out is None and options.promises:
+            raise InvalidFieldError(
+                "rows", "they are too few to test a promise", "give more independent rows"
+            )
         familiarity, limits = fit_familiarity(kernel, features, support, options)
         geometry = measure_geometry(kernel, scaled, examples, workers)
     costs = dict(zip(targets.classes, fitter.class_costs.tolist(), strict=True))
@@ -89,7 +94,8 @@ def train(
         input=features.input,
         kernel=kernel,
         biases=tuple(machines.biases.tolist()),
-        bounds=(StoredBounds.of(Bounds.symmetric(options.t or 0.0)),) * bound_count,
+        bounds=(StoredBounds.of(own_bounds(options)),) * bound_count,
+        out_of_scope=scope_label(options),
         unfamiliar=familiarity,
         training=TrainingRecord(
             rows=len(examples),
@@ -121,7 +127,7 @@ def train(
     else:
         arrays |= feature_reference(features.input, examples, options.seed)
     model = Model(spec, arrays | limits | (features.scaling.arrays() if features.scaling else {}))
-    return model if held_out is None else fit_answers(model, examples, held_out, reserved, options)
+    return model if held_out is None else fit_answers(model, examples, held_out, aside, options)
 
 
 def _examples(
@@ -145,15 +151,24 @@ def _examples(
         raise InvalidFieldError("labels", f"got {len(labels)} for {count} rows", "give one per row")
     weights = checked_weights(weights, count)
     kept = np.flatnonzero(weights)
-    targets = encode_targets(labels, options.task, options.positive, preferred, kept=kept, warn=warn)
+    foreign = out_of_scope_rows(labels, scope_label(options), warn)
+    own = kept[~foreign[kept]]
+    labels = (
+        [None if out else label for label, out in zip(labels, foreign, strict=True)]
+        if foreign.any()
+        else labels
+    )
+    targets = encode_targets(labels, options.task, options.positive, preferred, kept=own, warn=warn)
+    foreign = foreign[kept]
     rows = rows[kept] if kept.size < count else rows
     try:
         columns: tuple[Column, ...] = ()
         if isinstance(rows, Table):
             rows, columns = settle_columns(rows, options, warn)
-            warn_of_suspects(rows, columns, targets, warn)
+            warn_of_suspects(rows[~foreign] if foreign.any() else rows, columns, targets, warn)
     except InvalidRowError as error:
         raise error.shifted(int(kept[error.row]) - error.row) from None
+    targets = with_out_of_scope(targets, foreign)
     return Examples(rows=rows, targets=targets, weights=weights[kept], numbers=kept, columns=columns)
 
 

@@ -6,7 +6,14 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from svmcore.answers.decisions import Decision
-from svmcore.training.answers.binomial_walk import SideRows, faultless_answers, p_values, rows_needed, walk
+from svmcore.training.answers.binomial_walk import (
+    Claim,
+    SideRows,
+    faultless_answers,
+    find_bound,
+    p_values,
+    rows_needed,
+)
 from svmcore.training.options import TrainOptions
 from svmcore.training.train import train
 
@@ -15,6 +22,10 @@ def side(rng, count):
     """The error at strength s is 0.4 (1 - s), so that above a bound b it is 0.2 (1 - b)."""
     strengths = rng.random(count)
     return SideRows(strengths, rng.random(count) < 0.4 * (1 - strengths))
+
+
+def walk(choosing, testing, target, risk):
+    return find_bound([Claim(choosing, testing, target)], risk)
 
 
 def blobs(count, classes=2, seed=0):
@@ -54,13 +65,14 @@ def test_the_walk_stops_at_its_first_failure():
 def test_the_rows_said_to_be_needed_usually_suffice():
     rng = np.random.default_rng(0)
     choosing = side(rng, 20_000)
-    needed = rows_needed(choosing, 50, 0.05, 0.025)
+    needed = rows_needed(Claim(choosing, side(rng, 50), 0.05), 0.025)
     passes = [
         np.mean([walk(choosing, side(rng, n), 0.05, 0.025) < math.inf for _ in range(40)])
         for n in (needed, needed // 4)
     ]
     assert passes[0] > 0.6 > passes[1]
-    assert rows_needed(SideRows(choosing.strengths, np.arange(20_000) % 2 == 0), 50, 0.01, 0.025) is None
+    guessing = SideRows(choosing.strengths, np.arange(20_000) % 2 == 0)
+    assert rows_needed(Claim(guessing, side(rng, 50), 0.01), 0.025) is None
 
 
 @pytest.mark.parametrize("classes", [2, 3])

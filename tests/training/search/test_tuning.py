@@ -15,6 +15,7 @@ from svmcore.errors import InputError
 from svmcore.kernels.spec import leaves
 from svmcore.model.search import Search
 from svmcore.training.examples import Examples
+from svmcore.training.machines.held_out import HeldOut
 from svmcore.training.options import TrainOptions
 from svmcore.training.search import trial, tuning
 from svmcore.training.search.metrics import METRICS, measure
@@ -94,7 +95,8 @@ def test_metrics_match_scikit_learn_under_row_and_class_weights(task, metric):
     }[metric]
     expected = oracle(truth, given, sample_weight=weights * (1 + 2 * (truth == 1) if single else 1), **extra)
     options = TrainOptions(class_weight={"1": 3.0} if single else None)
-    assert measure(metric, answers, examples, options) == pytest.approx(expected)
+    said = HeldOut(answers) if answers.ndim == 2 else HeldOut(np.zeros((len(answers), 1)), answers)
+    assert measure(metric, said, examples, options) == pytest.approx(expected)
 
 
 def test_the_search_widens_past_its_first_grid():

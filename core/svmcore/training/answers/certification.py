@@ -1,139 +1,137 @@
-"""Bounds whose yes answers and no answers are each wrong at no more than a stated rate."""
+"""Testing what was asked for, and what a model stores of that: its limits and its guarantee."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from svmcore.answers.decisions import Bounds, Decision, decide, is_positive
+from svmcore.answers.decisions import Bounds, Decision
 from svmcore.answers.tasks import ANSWERS_NO
-from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray
 from svmcore.base.messages import listed
-from svmcore.model.guarantee import Certificate, ClassOutcome, Guarantee, Side
-from svmcore.model.model import Model
-from svmcore.model.spec import ModelSpec, StoredBounds
-from svmcore.training.answers.binomial_walk import SideRows, faultless_answers, rows_needed, walk
-from svmcore.training.machines.held_out import HeldOut
+from svmcore.model.guarantee import Certificate, ClassOutcome, Gate, Guarantee, Side
+from svmcore.model.promises import OUT_OF_SCOPE, Answered, Promise
+from svmcore.model.spec import StoredBounds
+from svmcore.training.answers.asked import asked_promises, own_bounds
+from svmcore.training.answers.binomial_walk import faultless_answers
+from svmcore.training.answers.limits import Limits, Question
+from svmcore.training.answers.scored import Scored
 from svmcore.training.options import AnswerOptions
-from svmcore.training.targets import Targets
 
 DEFAULT_CONFIDENCE = 0.95
 
 
-@dataclass(frozen=True, slots=True)
-class Scored:
-    """Rows that the scoring machines did not train on. Certification counts them unweighted."""
-
-    targets: Targets
-    scores: FloatArray
-    """Rows by pairs of bounds."""
-    wrong: BoolArray
-    """Likewise: whether the label that goes with the score is wrong."""
-
-    @classmethod
-    def of(cls, held_out: HeldOut, targets: Targets, spec: ModelSpec) -> "Scored":
-        winners = held_out.winners
-        labels = is_positive(held_out.scores, spec.zero_is_positive) if winners is None else winners[:, None]
-        return cls(targets, held_out.scores, labels != targets.values.reshape(labels.shape))
-
-    def take(self, rows: Array) -> "Scored":
-        return Scored(self.targets.take(rows), self.scores[rows], self.wrong[rows])
-
-    def as_served(self, model: Model, rows: Any) -> "Scored":
-        """These are `model`'s scores of `rows`. Where it would abstain, a score of 0 passes no bound."""
-        if model.spec.unfamiliar is None or model.spec.unfamiliar.policy != "abstain":
-            return self
-        return Scored(self.targets, np.where(model.unfamiliar(rows)[:, None], 0.0, self.scores), self.wrong)
-
-    def side(self, column: int, sign: float) -> SideRows:
-        return SideRows(sign * self.scores[:, column], self.wrong[:, column])
-
-
 def certify(
-    choosing: Scored, testing: Scored, options: AnswerOptions
-) -> tuple[tuple[StoredBounds, ...], Guarantee]:
-    """Candidate bounds come from `choosing`. Nothing may have been fitted to, or chosen on, `testing`."""
-    answers_no = testing.targets.task in ANSWERS_NO
-    yes_target = options.max_error_yes or options.max_error
-    no_target = (options.max_error_no or options.max_error) if answers_no else None
-    confidence = options.confidence or DEFAULT_CONFIDENCE
-    risk = (1.0 - confidence) / 2.0  # Half for each side.
-    bounds, certificates = [], []
-    for column, (topic, labels, truth) in enumerate(_questions(testing.targets)):
-        yes_above, yes_needs = _bound(choosing.side(column, 1.0), testing.side(column, 1.0), yes_target, risk)
-        strength, no_needs = _bound(choosing.side(column, -1.0), testing.side(column, -1.0), no_target, risk)
-        decisions = decide(testing.scores[:, column], yes_above, -strength if answers_no else -math.inf)
-        answered, wrong = decisions != Decision.DONT_KNOW, testing.wrong[:, column]
-        outcomes = _outcomes(labels, truth, answered, wrong)
-        no = _side(wrong[decisions == Decision.NO], no_target, strength, no_needs)
-        bounds.append(StoredBounds.of(Bounds(yes_above=yes_above, no_below=0.0 - strength)))
+    choosing: Scored,
+    testing: Scored,
+    options: AnswerOptions,
+    warn: Callable[[str], None] = lambda _: None,
+) -> dict[str, Any]:
+    """The fields of `ModelSpec` that keep the promises. Nothing may have been chosen on `testing`."""
+    task, classes = testing.targets.task, testing.targets.classes
+    testing = testing.take(testing.counted)
+    bounds, certificates, promises, risk = [], [], [], 1.0
+    for at, question in enumerate(_solved(choosing, testing, options, None)):
+        limits, tested = question.limits, question.tested()
+        topic = classes[at] if task == "multilabel" else None
+        bounds.append(_stored(limits.yes_above, limits.no_below if task in ANSWERS_NO else 0.0))
         certificates.append(
-            Certificate(
-                topic=topic,
-                yes=_side(wrong[decisions == Decision.YES], yes_target, yes_above, yes_needs),
-                no=no if answers_no else None,
-                classes=outcomes,
-                coverage=int(answered.sum()) / max(truth.size, 1),
-                baseline_accuracy=max(outcome.rows for outcome in outcomes) / max(truth.size, 1),
-            )
+            _certificate(topic, limits.answers(testing.column(at)), tested, task in ANSWERS_NO)
         )
-    return tuple(bounds), Guarantee(
-        confidence=confidence,
+        promises += tested
+        risk = min(risk, question.risk)
+    targets = {promise.kind: promise.target for promise in promises}
+    yes_target, no_target = targets.get("error_yes"), targets.get("error_no")
+    guarantee = Guarantee(
+        confidence=options.confidence or DEFAULT_CONFIDENCE,
         max_error_yes=yes_target,
         max_error_no=no_target,
-        rows=len(testing.scores),
+        rows=len(testing),
         faultless_answers_yes=faultless_answers(yes_target, risk) if yes_target else None,
         faultless_answers_no=faultless_answers(no_target, risk) if no_target else None,
         certificates=tuple(certificates),
+        least_yes_above=options.yes_above or 0.0,
+        most_no_below=options.no_below or 0.0,
+    )
+    if guarantee.stated != tuple(promises):
+        guarantee = guarantee.model_copy(update={"promises": tuple(promises)})
+    _warn_out_of_reach(promises, testing, warn)
+    for remark in question.remarks[:1] if task != "multilabel" else ():
+        warn(remark)
+    return {"bounds": tuple(bounds), "guarantee": guarantee, **_multiclass_parts(limits, classes)}
+
+
+def foretold_coverage(scored: Scored, options: AnswerOptions, test_rows: float) -> float:
+    """The share of the rows in scope that would get a promised answer, after a test on so many rows."""
+    counted = scored.take(scored.counted)
+    answers = [
+        question.promised_answers() for question in _solved(scored, counted, options, test_rows / len(scored))
+    ]
+    return float(np.mean(answers)) / max(int((counted.truth[:, 0] != OUT_OF_SCOPE).sum()), 1)
+
+
+def _solved(
+    choosing: Scored, testing: Scored, options: AnswerOptions, foretelling: float | None
+) -> Iterator[Question]:
+    choosing, risk = choosing.take(choosing.counted), 1.0 - (options.confidence or DEFAULT_CONFIDENCE)
+    for at, promises in enumerate(asked_promises(options, testing.targets)):
+        question = Question(promises, choosing.column(at), testing.column(at), risk, foretelling)
+        question.solve(own_bounds(options))
+        yield question
+
+
+def _stored(yes_above: float, no_below: float = 0.0) -> StoredBounds:
+    return StoredBounds.of(Bounds(yes_above=yes_above, no_below=no_below))
+
+
+def _multiclass_parts(limits: Limits, classes: Sequence[str]) -> dict[str, Any]:
+    gated = limits.least_affinity > -math.inf
+    return {
+        "class_bounds": {classes[at]: _stored(bound) for at, bound in limits.by_class.items()},
+        "gate": Gate(least_affinity=limits.least_affinity) if gated else None,
+        "least_candidate_probability": limits.least_chance,
+    }
+
+
+def _certificate(topic: str | None, answers: Answered, promises: list[Promise], says_no: bool) -> Certificate:
+    def side(decision: Decision, kind: str) -> Side:
+        given, promise = answers.decisions == decision, next((p for p in promises if p.kind == kind), None)
+        return Side(
+            certified=promise is not None and promise.reached,
+            answered=int(given.sum()),
+            wrong=int((given & answers.wrong).sum()),
+            rows_needed=promise.rows_needed if promise else None,
+        )
+
+    labels, own = answers.classes if topic is None else ("absent", "present"), answers.truth != OUT_OF_SCOPE
+    rows, missed, unanswered = (
+        np.bincount(answers.truth[own & part], minlength=len(labels)).tolist()
+        for part in (own, answers.wrong, ~answers.answered)
+    )
+    return Certificate(
+        topic=topic,
+        yes=side(Decision.YES, "error_yes"),
+        no=side(Decision.NO, "error_no") if says_no else None,
+        classes=tuple(
+            ClassOutcome(label=label, rows=rows[at], missed=missed[at], unanswered=unanswered[at])
+            for at, label in enumerate(labels)
+        ),
+        coverage=(sum(rows) - sum(unanswered)) / max(sum(rows), 1),
+        baseline_accuracy=max(rows) / max(sum(rows), 1),
     )
 
 
-def warn_out_of_reach(guarantee: Guarantee, warn: Callable[[str], None]) -> None:
-    for answer, target in (("yes", guarantee.max_error_yes), ("no", guarantee.max_error_no)):
-        failed = [
-            one.topic for one in guarantee.certificates if target and not getattr(one, answer).certified
-        ]
-        if target and failed:
-            topics = [topic for topic in failed if topic is not None]
-            where = f" for {len(topics)} of the topics ({listed(topics)})" if topics else ""
-            warn(f"an error of {100 * target:g}% is out of reach{where}, so the answer is never {answer}")
-
-
-def _questions(targets: Targets) -> Iterator[tuple[str | None, tuple[str, ...], IntArray]]:
-    """For each pair of bounds: its topic, the true classes' names, and each row's true class."""
-    if targets.task != "multilabel":
-        yield None, targets.classes, targets.values
-        return
-    for topic, present in zip(targets.classes, targets.values.T, strict=True):
-        yield topic, ("absent", "present"), present.astype(np.int64)
-
-
-def _bound(
-    choosing: SideRows, testing: SideRows, target: float | None, risk: float
-) -> tuple[float, int | None]:
-    """The strength that a side's answers need, and if none will do, about how many rows would find one."""
-    if target is None:
-        return 0.0, None
-    bound = walk(choosing, testing, target, risk)
-    return bound, rows_needed(choosing, testing.wrong.size, target, risk) if bound == math.inf else None
-
-
-def _side(wrong: BoolArray, target: float | None, bound: float, needed: int | None) -> Side:
-    """`wrong` has an entry for each answer of this side."""
-    certified = target is not None and bound < math.inf
-    return Side(certified=certified, answered=wrong.size, wrong=int(wrong.sum()), rows_needed=needed)
-
-
-def _outcomes(
-    labels: tuple[str, ...], truth: IntArray, answered: BoolArray, wrong: BoolArray
-) -> tuple[ClassOutcome, ...]:
-    counts = (
-        np.bincount(part, minlength=len(labels)).tolist()
-        for part in (truth, truth[answered & wrong], truth[~answered])
-    )
-    return tuple(
-        ClassOutcome(label=label, rows=rows, missed=missed, unanswered=unanswered)
-        for label, rows, missed, unanswered in zip(labels, *counts, strict=True)
-    )
+def _warn_out_of_reach(promises: list[Promise], testing: Scored, warn: Callable[[str], None]) -> None:
+    task, classes = testing.targets.task, testing.targets.classes
+    alike: dict[tuple[str, float, str | None], list[Promise]] = {}
+    for promise in promises:
+        if promise.obstacle:
+            label = promise.label if promise.kind == "error_class" else None
+            alike.setdefault((promise.kind, promise.target, label), []).append(promise)
+    for (_, _, label), (first, *others) in alike.items():
+        if task == "multilabel" and label is None:
+            topics = [one.label or "" for one in (first, *others)]
+            where, why = f" for {len(topics)} of the topics ({listed(topics)})", ""
+        else:
+            where, why = "", f"; {first.why_unreached(classes if task == 'binary' else ())}"
+        warn(f"{first.aim()} is out of reach{where}, so {first.consequence()}{why}")

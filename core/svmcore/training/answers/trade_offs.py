@@ -5,7 +5,7 @@ import numpy as np
 from svmcore.answers.decisions import is_answered
 from svmcore.base.arrays import FloatArray
 from svmcore.model.spec import TradeOff
-from svmcore.training.answers.certification import Scored
+from svmcore.training.answers.scored import Scored
 
 _USUAL_BOUNDS = (0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)
 

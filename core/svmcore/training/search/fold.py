@@ -11,6 +11,7 @@ from svmcore.rows.table import Table
 from svmcore.training.examples import Examples
 from svmcore.training.features.fitting import Features, fit_features
 from svmcore.training.options import TrainOptions
+from svmcore.training.scope import in_scope, is_in_scope
 from svmcore.training.splits import folds_of
 
 _KEPT_BYTES = 512 << 20  # For the encoded rows of all the folds together.
@@ -18,22 +19,32 @@ _KEPT_BYTES = 512 << 20  # For the encoded rows of all the folds together.
 
 def make_folds(count: int, seed: int, examples: Examples) -> list["Fold"]:
     numbers = folds_of(examples, count, seed)
-    return [Fold(examples, numbers == at, _KEPT_BYTES // count) for at in range(numbers.max() + 1)]
+    fitted = in_scope(examples)
+    return [Fold(examples, fitted, numbers == at, _KEPT_BYTES // count) for at in range(numbers.max() + 1)]
 
 
 class Fold:
     """Encoding a table can cost more than a fit, and no setting changes it, so it is kept if it is small."""
 
-    def __init__(self, examples: Examples, held: BoolArray, most_bytes: int) -> None:
-        self.examples, self.held, self._most_bytes = examples, held, most_bytes
+    def __init__(self, everything: Examples, fitted: Examples, held: BoolArray, most_bytes: int) -> None:
+        """`fitted` are those of `everything` that are in scope."""
+        own = is_in_scope(everything.targets)
+        self.examples, self.held, self.foreign = fitted, held[own], everything.take(held & ~own)
+        self.scored = np.append(np.flatnonzero(held & own), np.flatnonzero(held & ~own))
+        """The places in `everything` of the held-out rows, with the foreign ones last."""
+        self._most_bytes = most_bytes
         self._kept: tuple[Features, Rows] | None = None
         self._lock = threading.Lock()
 
-    def prepared(self, options: TrainOptions) -> tuple[Rows, Kernel]:
-        """All the rows as the kernel sees them, and that kernel."""
+    def prepared(self, options: TrainOptions) -> tuple[Rows, Rows | None, Kernel]:
+        """The rows and any foreign ones as the kernel sees them, and that kernel."""
         with self._lock:
             features, rows = self._kept or self._encode(options)
-        return rows, features.kernel(options)
+        return (
+            rows,
+            features.apply(self.foreign.rows) if len(self.foreign) else None,
+            features.kernel(options),
+        )
 
     def _encode(self, options: TrainOptions) -> tuple[Features, Rows]:
         features = fit_features(self.examples.take(~self.held), options)

@@ -7,9 +7,13 @@ from svmcore.answers.tasks import Task
 from svmcore.base.arrays import Array, FloatArray
 from svmcore.errors import InvalidFieldError
 from svmcore.model.search import Metric
+from svmcore.training.answers.certification import foretold_coverage
+from svmcore.training.answers.scored import Scored
 from svmcore.training.examples import Examples
+from svmcore.training.machines.held_out import HeldOut
 from svmcore.training.machines.problems import class_costs
 from svmcore.training.options import TrainOptions
+from svmcore.training.scope import in_scope, is_in_scope
 
 METRICS: dict[Task, tuple[Metric, ...]] = {
     "binary": ("accuracy", "balanced-accuracy", "f1", "macro-f1", "auc", "average-precision"),
@@ -18,9 +22,15 @@ METRICS: dict[Task, tuple[Metric, ...]] = {
     "regression": ("rmse", "mae"),
 }
 """The first is the task's default."""
+_TIE_BREAK = 1e-3
 
 
-def choose_metric(asked: str | None, task: Task) -> Metric:
+def choose_metric(options: TrainOptions, task: Task) -> Metric:
+    asked = options.metric
+    if options.searches_for_coverage:
+        return "coverage"
+    if asked is not None and asked.lower() == "coverage":
+        raise InvalidFieldError("metric", "coverage is what a promise leaves", "add one, such as max_error")
     if task not in METRICS:
         problem = "a one-class model has no labels to score settings by"
         raise InvalidFieldError("tune", problem, "set nu to the share of outliers, and gamma, yourself")
@@ -30,8 +40,17 @@ def choose_metric(asked: str | None, task: Task) -> Metric:
     raise InvalidFieldError("metric", f"got {asked!r}", f"for a {task} model use {', '.join(METRICS[task])}")
 
 
-def measure(metric: Metric, answers: Array, examples: Examples, options: TrainOptions) -> float:
-    """`answers` are as in `Outcome`, for every row. A row counts by its weight times its class's."""
+def coverage(said: HeldOut, examples: Examples, options: TrainOptions, test_rows: float) -> float:
+    """The share of rows that the promises should leave answered, with a trace of a metric to break ties."""
+    own, multiclass = is_in_scope(examples.targets), examples.targets.task == "multiclass"
+    quality = measure("accuracy" if multiclass else "auc", said.take(own), in_scope(examples), options)
+    share = foretold_coverage(Scored.of(said, examples), options, test_rows)
+    return (1.0 - _TIE_BREAK) * share + _TIE_BREAK * quality
+
+
+def measure(metric: Metric, said: HeldOut, examples: Examples, options: TrainOptions) -> float:
+    """A row counts by its weight times its class's."""
+    answers: Array = said.scores if said.winners is None else said.winners
     targets, weights, truth = examples.targets, examples.weights, examples.targets.values
     if targets.task == "regression":
         errors = np.abs(answers[:, 0] - truth)
@@ -45,9 +64,9 @@ def measure(metric: Metric, answers: Array, examples: Examples, options: TrainOp
         chosen = is_positive(answers)
         hits, actual, claimed = ((weights * cells).sum(axis=0) for cells in (chosen & truth, truth, chosen))
     else:
-        said = answers if targets.task == "multiclass" else is_positive(answers[:, 0]).astype(np.int64)
-        hits = np.bincount(truth, weights * (said == truth), costs.size)
-        actual, claimed = np.bincount(truth, weights, costs.size), np.bincount(said, weights, costs.size)
+        labels = answers if targets.task == "multiclass" else is_positive(answers[:, 0]).astype(np.int64)
+        hits = np.bincount(truth, weights * (labels == truth), costs.size)
+        actual, claimed = np.bincount(truth, weights, costs.size), np.bincount(labels, weights, costs.size)
     if metric in ("accuracy", "micro-f1"):  # With one label a row, they are the same.
         return _mean_ratio(2.0 * hits.sum(keepdims=True), (actual + claimed).sum(keepdims=True))
     if metric == "balanced-accuracy":

@@ -11,25 +11,31 @@ from svmcore.compute.workers import Shared, Workers
 from svmcore.errors import InputError
 from svmcore.model.search import ERROR_METRICS, Cell, Metric
 from svmcore.training.examples import Examples
+from svmcore.training.machines.held_out import HeldOut
 from svmcore.training.search.fold import make_folds
-from svmcore.training.search.metrics import measure
+from svmcore.training.search.metrics import coverage, measure
 from svmcore.training.search.space import KERNEL_AXES, Point, Space
 from svmcore.training.search.trial import Outcome, OutOfTime, Trial, run_trial
 
 
 class Results:
     def __init__(
-        self, examples: Examples, space: Space, metric: Metric, workers: Workers, deadline: float
+        self,
+        examples: Examples,
+        space: Space,
+        metric: Metric,
+        workers: Workers,
+        deadline: float,
+        test_rows: float,
     ) -> None:
-        """`deadline` is as in `Trial`."""
+        """`deadline` is as in `Trial`. Promises will be tested on `test_rows` rows."""
+        self._test_rows = test_rows
         self._examples, self._space, self._metric = examples, space, metric
         self._workers, self._deadline, self._options = workers, deadline, space.options(space.start)
         build = partial(make_folds, self._options.folds, self._options.seed)
         self._folds = Shared(build(examples), examples, build)
         self.fold_count = len(self._folds.value)
-        self._row_order = np.argsort(
-            np.concatenate([np.flatnonzero(fold.held) for fold in self._folds.value])
-        )
+        self._held = np.concatenate([fold.scored for fold in self._folds.value])
         self.cells: dict[Point, Cell] = {}
         self.first_error: InputError | None = None
 
@@ -81,13 +87,15 @@ class Results:
                 self.refuse(point, outcome)
                 return
             fitted.append(outcome)
-        answers = np.concatenate([outcome.answers for outcome in fitted])[self._row_order]
-        if not (np.abs(answers) < 1e150).all():  # NaN fails this too.
+        said = HeldOut.joined([part for outcome in fitted for part in outcome.said], self._held)
+        if not (np.abs(said.scores) < 1e150).all():  # NaN fails this too.
             self.refuse(point, InputError("the scores overflow; scale the features, or lower the degree"))
             return
         self.cells[point] = Cell(
             parameters=self._space.parameters(point),
             rows=len(self._examples),
-            score=measure(self._metric, answers, self._examples, self._options),
+            score=coverage(said, self._examples, self._options, self._test_rows)
+            if self._metric == "coverage"
+            else measure(self._metric, said, self._examples, self._options),
             converged=all(outcome.converged for outcome in fitted),
         )

@@ -7,16 +7,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svmcore.base.arrays import Array
 from svmcore.compute.workers import Workers
 from svmcore.errors import InputError
+from svmcore.model.scoring import make_scorer
+from svmcore.training.answers.scored import scores_of
 from svmcore.training.machines.fitter import Fitter, Machines
-from svmcore.training.machines.problems import Setting
+from svmcore.training.machines.held_out import HeldOut
+from svmcore.training.machines.problems import Setting, voting_of
 from svmcore.training.options import TrainOptions
 from svmcore.training.search.fold import Fold
 
 # A cell that needs more is scored as it stands. Such cells are the roughest, and can take minutes each.
 _LEAST_STEPS, _STEPS_PER_ROW = 500_000, 40
+_CHUNK_ROWS = 128
 
 
 class OutOfTime(Exception):
@@ -25,8 +28,8 @@ class OutOfTime(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    answers: Array
-    """For the held-out rows: scores as rows by machines, or for multiclass the winners."""
+    said: list[HeldOut]
+    """End to end, about the rows of `Fold.scored`."""
     converged: bool
 
 
@@ -60,17 +63,24 @@ def run_trial(folds: Sequence[Fold], trial: Trial, workers: Workers) -> list[Out
             new_path = at == 0 or (candidate.c or 0.0) < (candidates[at - 1].c or 0.0)
             try:
                 if fitter is None:
-                    rows, kernel = fold.prepared(options)
+                    rows, foreign, kernel = fold.prepared(options)
                     fitter = Fitter(examples, rows, kernel, options, Workers(1, check), included=~held)
                 setting = Setting.of(candidate, examples.targets.task)
                 near = first_of_path if new_path else last
                 patience = max(_LEAST_STEPS, _STEPS_PER_ROW * len(examples))
                 last = fitter.fit(setting, near=near, verify=False, max_steps=patience)
                 first_of_path = last if new_path else first_of_path
-                said = fitter.held_out(last, np.flatnonzero(held))
-                outcomes.append(
-                    Outcome(said.scores if said.winners is None else said.winners, last.converged)
-                )
+                said = [fitter.held_out(last, np.flatnonzero(held))] if held.any() else []
+                if foreign is not None:
+                    support, voting = fitter.support(last), voting_of(examples.targets, options)
+                    scorer = make_scorer(kernel, support.vectors, support.coefficients, last.biases)
+                    chunks = (
+                        scorer.scores(foreign[at : at + _CHUNK_ROWS])
+                        for at in range(0, len(fold.foreign), _CHUNK_ROWS)
+                    )
+                    said.append(scores_of(chunks, fold.foreign.targets, voting))
+                slim = [HeldOut(one.scores, one.winners, affinities=one.affinities) for one in said]
+                outcomes.append(Outcome(slim, last.converged))
             except InputError as error:
                 outcomes.append(error.with_traceback(None))  # Its frames would keep the kernel cache alive.
     return outcomes

@@ -15,6 +15,7 @@ from svmcore.model.search import Metric, Search
 from svmcore.training.examples import Examples
 from svmcore.training.machines.problems import check_nu, class_costs, classification_problems
 from svmcore.training.options import TrainOptions
+from svmcore.training.scope import in_scope, is_in_scope
 from svmcore.training.search.metrics import choose_metric
 from svmcore.training.search.results import Results
 from svmcore.training.search.space import Point, Space
@@ -31,7 +32,7 @@ def tune(
     examples: Examples, options: TrainOptions, workers: Workers, progress: Progress
 ) -> tuple[TrainOptions, Search]:
     """`options` with the winners filled in, and the record of the search."""
-    metric = choose_metric(options.metric, examples.targets.task)
+    metric = choose_metric(options, examples.targets.task)
     if len(examples) < 2:
         raise InvalidFieldError("tune", "one row cannot be cross-validated", "give more rows")
     return _Tuner(examples, options, metric, workers, progress).run()
@@ -44,7 +45,7 @@ class _Tuner:
         self.examples, self.options, self.metric = examples, options, metric
         self.workers, self.progress, self.began = workers, progress, time.monotonic()
         self.deadline = time.time() + (options.tune_seconds or math.inf)
-        self.space = Space(examples, options)
+        self.space = Space(in_scope(examples), options)
         self.names = [axis.name for axis in self.space.axes]
         regression = examples.targets.task == "regression"
         self.least_error = 0.25 * float(examples.targets.values.std()) if regression else 0.0
@@ -81,11 +82,15 @@ class _Tuner:
             self.climb(results, "all rows", _MAX_MOVES_AFTER_SAMPLE, coarse=("C", "epsilon"), diagonals=False)
 
     def new_results(self, examples: Examples) -> Results:
-        self.all_results.append(Results(examples, self.space, self.metric, self.workers, self.deadline))
+        test_rows = len(self.examples) / 4  # The fifth that is set aside.
+        self.all_results.append(
+            Results(examples, self.space, self.metric, self.workers, self.deadline, test_rows)
+        )
         return self.all_results[-1]
 
     def fill(self, results: Results, points: Iterable[Point], stage: str) -> None:
-        targets, weights = self.examples.targets, self.examples.weights
+        own = is_in_scope(self.examples.targets)
+        targets, weights = self.examples.targets.take(own), self.examples.weights[own]
         points = [point for point in points if point not in results.cells]
         if targets.task != "regression" and (self.options.nu or "nu" in self.names):
             # Judged on all the rows, as the final fit will; a fold takes the nearest nu that it can.

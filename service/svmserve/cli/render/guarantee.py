@@ -2,8 +2,11 @@
 
 from svmcore.answers.tasks import ANSWERS_NO
 from svmcore.model.guarantee import Certificate, Guarantee, Side
+from svmcore.model.promises import Promise
 from svmcore.model.spec import ModelSpec
 from svmserve.cli.printing import print_table, say
+
+_MOST_CLASSES, _WORST_CLASSES = 30, 10
 
 
 def print_guarantee(spec: ModelSpec) -> None:
@@ -13,9 +16,21 @@ def print_guarantee(spec: ModelSpec) -> None:
     topics = spec.task == "multilabel"
     scope, confidence = ", for each topic on its own" if topics else "", _stated(guarantee.confidence)
     say(f"With {confidence} confidence{scope}, on rows like the {guarantee.rows:,} test rows:")
-    _print_promise("yes", guarantee, guarantee.max_error_yes, guarantee.faultless_answers_yes)
-    if spec.task in ANSWERS_NO:
-        _print_promise("no", guarantee, guarantee.max_error_no, guarantee.faultless_answers_no)
+    alike: dict[tuple[str, str | None], list[Promise]] = {}
+    for promise in guarantee.stated:
+        alike.setdefault((promise.kind, promise.label if promise.kind == "error_class" else None), []).append(
+            promise
+        )
+    for (_, label), promises in alike.items():
+        if topics and label is None:
+            _print_for_topics(promises)
+        else:
+            _print_promise(promises[0], spec.classes if spec.task == "binary" else ())
+        if not all(promise.reached for promise in promises):
+            _print_faultless(promises[0], guarantee)
+    for answer in ("yes", "no") if spec.task in ANSWERS_NO else ("yes",):
+        if (f"error_{answer}", None) not in alike:
+            say(f"  The {answer} answers have no target for their error, and carry no guarantee of it.")
     say()
     if topics:
         _print_topics(guarantee)
@@ -23,28 +38,37 @@ def print_guarantee(spec: ModelSpec) -> None:
         _print_classes(guarantee.certificates[0])
 
 
-def _print_promise(answer: str, guarantee: Guarantee, target: float | None, faultless: int | None) -> None:
-    if target is None:
-        say(f"  The {answer} answers have no target: their bound stays at 0, and they carry no guarantee.")
-        return
-    sides: list[Side] = [getattr(certificate, answer) for certificate in guarantee.certificates]
-    failed, promise = sum(not side.certified for side in sides), f"of the {answer} answers are wrong"
-    if guarantee.certificates[0].topic is not None:
-        if failed < len(sides):
-            say(f"  At most {_stated(target)} {promise}.")
-        if failed:
-            which = f"{failed} of {len(sides)} topics, which never answer {answer}"
-            say(f"  An error of {_stated(target)} is out of reach for {which}.")
-            say(f"    It takes at least {faultless:,} faultless {answer} answers on the test rows.")
-    elif failed:
-        say(f"  An error of {_stated(target)} is out of reach, so the model never answers {answer}.")
-        say(f"    It takes at least {faultless:,} faultless {answer} answers on the test rows.")
-        if needed := sides[0].rows_needed:
-            say(f"    About {needed:,} test rows should be enough: give more rows, or allow a larger error.")
-        else:
-            say("    The scores show no bound that good: allow a larger error, or train a better model.")
+def _print_promise(promise: Promise, binary_classes: tuple[str, ...]) -> None:
+    if promise.reached:
+        counted = promise.rows - promise.failures if promise.kind == "set_coverage" else promise.failures
+        say(f"  {promise.sentence()} (in the test, {counted:,} of {promise.rows:,}).")
     else:
-        say(f"  At most {_stated(target)} {promise} (in the test, {_tested(sides[0], target)}).")
+        consequence = promise.consequence("the model never answers")
+        say(f"  {_capitalised(promise.aim())} is out of reach, so {consequence}.")
+        say(f"    {_capitalised(promise.why_unreached(binary_classes))}.")
+
+
+def _print_for_topics(promises: list[Promise]) -> None:
+    general, failed = (
+        promises[0].model_copy(update={"label": None}),
+        [one for one in promises if not one.reached],
+    )
+    if len(failed) < len(promises):
+        say(f"  {general.sentence()}.")
+    if failed:
+        which = f"{len(failed)} of {len(promises)} topics, {general.consequence('which never answer')}"
+        say(f"  {_capitalised(general.aim())} is out of reach for {which}.")
+        if general.kind in ("miss", "false_alarm") and (
+            needed := [one.rows_needed for one in failed if one.rows_needed]
+        ):
+            side = "with" if general.kind == "miss" else "without"
+            say(f"    It takes {min(needed):,} test rows {side} the topic.")
+
+
+def _print_faultless(promise: Promise, guarantee: Guarantee) -> None:
+    for answer, count in (("yes", guarantee.faultless_answers_yes), ("no", guarantee.faultless_answers_no)):
+        if promise.kind == f"error_{answer}":
+            say(f"    It takes at least {count:,} faultless {answer} answers on the test rows.")
 
 
 def _print_classes(certificate: Certificate) -> None:
@@ -52,13 +76,18 @@ def _print_classes(certificate: Certificate) -> None:
     say(
         f"Always answering the commonest class would be right on {certificate.baseline_accuracy:.1%} of them."
     )
+    shown = list(certificate.classes)
+    if len(shown) > _MOST_CLASSES:
+        shown = sorted(shown, key=lambda of: -(of.missed + of.unanswered) / max(of.rows, 1))[:_WORST_CLASSES]
     print_table(
         ("true class", "rows", "missed", "unanswered"),
         (
             (of.label, f"{of.rows:,}", _share(of.missed, of.rows), _share(of.unanswered, of.rows))
-            for of in certificate.classes
+            for of in shown
         ),
     )
+    if len(shown) < len(certificate.classes):
+        say(f"These are the {len(shown)} of {len(certificate.classes):,} classes that fare worst.")
 
 
 def _print_topics(guarantee: Guarantee) -> None:
@@ -96,3 +125,7 @@ def _stated(share: float) -> str:
 
 def _share(count: int, rows: int) -> str:
     return f"{count / rows:.1%}" if rows else "-"
+
+
+def _capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -1,0 +1,40 @@
+"""The rows that training keeps from its machines."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from svmcore.base.arrays import BoolArray
+from svmcore.training.examples import Examples
+from svmcore.training.options import TrainOptions
+from svmcore.training.scope import in_scope, is_in_scope
+from svmcore.training.splits import set_aside
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Aside:
+    testing: Examples | None
+    """Those that test the promises, if there are any. Nothing else may see them."""
+    foreign: Examples
+    """The other rows that are out of scope."""
+    searched: BoolArray
+    """Which of those a search looks at. The rest stay fresh, and so can set the gate."""
+
+
+def divide(examples: Examples, options: TrainOptions) -> tuple[Examples, Examples, Aside]:
+    """The rows to fit, those to search on, and the others."""
+    testing = None
+    if options.promises:
+        reserved = set_aside(examples, options.seed)
+        examples, testing = examples.take(~reserved), examples.take(reserved)
+    own, fitted = is_in_scope(examples.targets), in_scope(examples)
+    foreign = np.flatnonzero(~own)
+    units = foreign if examples.units is None else examples.units[foreign]
+    distinct, places = np.unique(units, return_inverse=True)
+    halves = np.random.default_rng(options.seed).permutation(distinct.size) % 2 == 1
+    searched = halves[places] & options.searches_for_coverage
+    aside = Aside(testing=testing, foreign=examples.take(foreign), searched=searched)
+    if not searched.any():
+        return fitted, fitted, aside
+    # Each twice, so that they keep their share of the rows.
+    return fitted, examples.take(np.append(np.flatnonzero(own), foreign[searched].repeat(2))), aside
