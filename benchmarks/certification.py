@@ -36,7 +36,7 @@ def _rare_class(folder: Path) -> None:
         )
         model = train(rows[:split], labels[:split], options)
         scores = model.scores(rows[split:])[:, 0]
-        no = model.predict(rows[split:]).decisions == Decision.NO
+        no = np.asarray(model.predict(rows[split:]).decisions == Decision.NO)
         print(
             f"w8a, seed {seed}: {no.mean():.1%} of the test rows cleared, {no[positive].mean():.1%} of the "
             f"positives missed; hindsight clears {(scores < np.quantile(scores[positive], 0.05)).mean():.1%}"

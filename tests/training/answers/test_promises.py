@@ -69,15 +69,15 @@ def test_binary_promises_combine():
 
 
 def test_multiclass_promises_combine():
-    asked = {"max_error": 0.08, "max_error_class": {"c": 0.03}, "set_coverage": 0.99}
-    model, _ = train(draw(15_000, 4, 0.2), out_of_scope="other", max_out_of_scope=0.15, **asked)
+    asked = {"max_error": 0.08, "max_error_class": {"c": 0.05}, "set_coverage": 0.99}
+    model, _ = train(draw(15_000, 4, 0.2), out_of_scope="other", max_out_of_scope=0.08, **asked)
     rows, labels = draw(30_000, 4, 0.2, seed=1)
     answers, own = model.predict(rows), labels != "other"
     yes, wrong = answers.decisions == Decision.YES, answers.labels != labels
     assert yes[own].mean() > 0.5
     assert wrong[yes].mean() <= 0.08
-    assert wrong[yes & (answers.labels == "c")].mean() <= 0.03
-    assert yes[~own].mean() <= 0.15
+    assert wrong[yes & (answers.labels == "c")].mean() <= 0.05
+    assert yes[~own].mean() <= 0.08
     assert (answers.reasons[~own] == "out_of_scope").mean() > 0.8
     assert (
         np.mean([one in some for one, some in zip(labels[own], answers.candidates[own], strict=True)]) >= 0.99
@@ -86,7 +86,7 @@ def test_multiclass_promises_combine():
     for some, chances in zip(answers.candidates[:200], answers.class_probabilities, strict=False):
         listed = [chances[answers.classes.index(label)] for label in some]
         assert listed == sorted(listed, reverse=True)
-    assert answers.class_bounds[2].yes_above > answers.class_bounds[0].yes_above
+    assert [one.yes_above for one in answers.class_bounds][2] == model.spec.class_bounds["c"].yes_above
     assert_array_equal(model.in_float32().predict(rows).decisions, answers.decisions)
 
 

@@ -1,0 +1,94 @@
+"""The rows that test a promise decide pass or fail, and nothing else."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import stats
+
+import svmcore
+from benchmarks.promises import CASES, clouds, run
+from svmcore.training import aside, recalibration
+from svmcore.training.answers.binomial_walk import Claim, SideRows, find_bound
+
+ASKED = {"max_error": 0.15, "set_coverage": 0.9, "out_of_scope": "other", "max_out_of_scope": 0.3}
+QUIET = {"warn": lambda _: None}
+
+
+def draw(count, seed):
+    return clouds((0.4, 0.3, 0.3), 0.2)(np.random.default_rng(seed), count)[:2]
+
+
+def with_other_rows(data, replaced):
+    return [
+        np.where(replaced.reshape(-1, *[1] * (own.ndim - 1)), new, own)
+        for own, new in zip(data, draw(replaced.size, 9), strict=True)
+    ]
+
+
+def watched(monkeypatch, module, name):
+    real, results = getattr(module, name), []
+    monkeypatch.setattr(module, name, lambda *given: results.append(real(*given)) or results[-1])
+    return results
+
+
+def chosen(model):
+    spec = model.spec
+    return spec.biases, spec.kernel, spec.calibration, spec.voting, spec.gate, spec.unfamiliar
+
+
+def test_training_fits_and_chooses_nothing_on_them(monkeypatch):
+    splits, data = watched(monkeypatch, aside, "set_aside"), draw(900, 0)
+    options = {"tune": True, "grid": {"C": [0.3, 3], "gamma": [0.3]}, **ASKED, **QUIET}
+    first = svmcore.train(*data, **options)
+    second = svmcore.train(*with_other_rows(data, splits[0]), **options)
+    assert first.spec.gate is not None
+    assert chosen(first) == chosen(second)
+    assert first.spec.training.search.cells == second.spec.training.search.cells
+    assert first.spec.guarantee != second.spec.guarantee
+
+
+def test_calibrate_fits_and_chooses_nothing_on_them(monkeypatch):
+    splits, data = watched(monkeypatch, recalibration, "choosing_rows"), draw(1500, 1)
+    model = svmcore.train(*draw(300, 0), out_of_scope="other", **QUIET)
+    first = svmcore.calibrate(model, *data, **ASKED, **QUIET)
+    second = svmcore.calibrate(model, *with_other_rows(data, ~splits[0]), **ASKED, **QUIET)
+    assert first.spec.gate is not None
+    assert chosen(first) == chosen(second)
+    assert first.spec.guarantee != second.spec.guarantee
+
+
+@pytest.mark.parametrize("step", ["train", "calibrate"])
+def test_a_bound_is_one_that_the_other_rows_proposed(monkeypatch, step):
+    """Bounds taken from the test rows' own scores would differ in every draw of them."""
+    module, name = (aside, "set_aside") if step == "train" else (recalibration, "choosing_rows")
+    splits, source = watched(monkeypatch, module, name), clouds((0.5, 0.5))
+    rows, labels, _ = source(np.random.default_rng(0), 5000)
+    model, bounds = svmcore.train(rows[:200] + 0.01, labels[:200], **QUIET), []
+    options = {"max_error_yes": 0.04, "probabilities": False, **QUIET}
+    for nudge in (0.0, 1e-5):
+        moved = rows + nudge * (splits[0] == (step == "train"))[:, None] * [0, 1] if nudge else rows
+        made = (
+            svmcore.train(moved, labels, **options)
+            if step == "train"
+            else svmcore.calibrate(model, moved, labels, **options)
+        )
+        bounds.append(made.spec.bounds[0].yes_above)
+    assert bounds[0] > 0
+    assert bounds[0] == bounds[1]
+
+
+def test_the_walk_starts_where_the_other_rows_say():
+    """Here the test rows fail at that start. Only a look at them could find the looser bounds that pass."""
+    strengths = np.linspace(1, 0.001, 4000)
+    choosing, testing = SideRows(strengths, strengths < 0.9), SideRows(strengths, strengths > 0.98)
+    assert find_bound([Claim(choosing, testing, 0.05)], 0.025) == np.inf
+    assert_array_equal(find_bound([Claim(testing, testing, 0.05)], 0.025), 0.0)
+
+
+@pytest.mark.parametrize(
+    "name", ["miss", "binary, combined, by calibrate", "multiclass, combined", "tied scores"]
+)
+def test_promises_are_seldom_broken(name):
+    broken, answered = run(CASES[name], 12, 20_000)
+    assert broken <= stats.binom.ppf(0.99, 12, 0.05)
+    assert answered > 0.2
