@@ -19,7 +19,12 @@ from svmcore.base.progress import Progress, silent
 from svmcore.data.labelled import Labelled, read_labelled
 from svmcore.data.options import ReadOptions
 from svmcore.errors import DamagedModelError, InvalidFieldError, SvmError
-from svmcore.store.compatibility import breaking_changes, describe_breaks
+from svmcore.store.compatibility import (
+    breaking_changes,
+    describe_breaks,
+    describe_weakening,
+    weakened_promises,
+)
 from svmcore.store.reference import DEFAULT_ALIAS, ModelRef
 from svmcore.store.repository import Repository
 from svmcore.training.options import AnswerOptions, TrainOptions
@@ -91,7 +96,8 @@ def train(
 def publish(model: "Model", name: str, repo: Repo = None, *, warn: Warn = None) -> int:
     """Add `model` as the next version of `name`, and return its number.
 
-    Unless the alias `stable` pins another version, that deploys it, with a warning if it breaks callers.
+    Unless the alias `stable` pins another version, that deploys it, with a warning if it breaks callers or
+    promises less.
     """
     _check_model(model)
     repository = _repository(repo)
@@ -101,9 +107,12 @@ def publish(model: "Model", name: str, repo: Repo = None, *, warn: Warn = None) 
             before = max((one for one in repository.versions(name) if one < version), default=None)
             if before is None or DEFAULT_ALIAS in repository.aliases(name):
                 return version
-            if changes := breaking_changes(repository.manifest(name, before).model, model.spec):
-                breaks = describe_breaks(f"{name}@{before}", f"{name}@{version}", changes)
-                report(f"{breaks}. It is deployed; undo that with: svmserve rollback {name}")
+            old, titles = repository.manifest(name, before).model, (f"{name}@{before}", f"{name}@{version}")
+            undo = f"It is deployed; undo that with: svmserve rollback {name}"
+            if changes := breaking_changes(old, model.spec):
+                report(f"{describe_breaks(*titles, changes)}. {undo}")
+            if changes := weakened_promises(old, model.spec):
+                report(f"{describe_weakening(*titles, changes)}. {undo}")
         except SvmError as error:
             report(f"cannot tell whether {name}@{version} suits the callers of {name}: {error}")
     return version

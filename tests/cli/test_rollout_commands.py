@@ -117,3 +117,31 @@ def test_flips_are_the_rows_that_predict_answers_differently(cli, table, tmp_pat
     assert written == [(str(at + 2), f"'=r{at}") for at in rows]
     assert cli("compare", "m", "m@1", table, "--flips", path).status == 0
     assert path.read_text().startswith("line,truth,baseline_label")
+
+
+def test_every_way_to_serve_a_weaker_promise_warns_and_goes_ahead(run, table, tmp_path):
+    def warning(*args):
+        ended = run(*args, "--repo", tmp_path)
+        assert ended.status == 0, ended.err
+        return "".join(line for line in ended.err.splitlines() if "promises less" in line)
+
+    train = ("train", table, "--name", "m", "--drop", "key")
+    dropped = '"At most 30% of the yes answers are wrong" is dropped'
+    assert not warning(*train)
+    assert not warning("calibrate", "m", table, "--max-error-yes", 0.3)
+    assert f"m@3 promises less than m@2: {dropped}. It is deployed" in warning(*train)
+    assert not warning("rollback", "m")
+    assert not warning("calibrate", "m", table, "--max-error-yes", 0.4)  # Not deployed.
+    assert not warning("shadow", "m", 3)
+    assert "m@4 promises less than m@2" in warning("canary", "m", 4, "--share", 0.1)
+    assert "m@3 promises less than m@4" in warning("canary", "m", 3, "--share", 0.1)
+    assert not warning("canary", "m", "--off")
+    assert f"m@3 promises less than m@2: {dropped}" in warning("alias", "m", "stable", 3)
+    assert not warning("canary", "m", 2, "--share", 1)
+    assert "m@3 promises less than m@2" in warning("canary", "m", "--off")
+    assert not warning("alias", "m", "stable", 2)
+    assert "m@3 promises less than m@2" in warning("rollback", "m")
+    assert not warning("alias", "m", "stable", 2)
+    assert "becomes 40%" in warning("alias", "m", "stable", "--remove")
+    (listed,) = run("list", "--repo", tmp_path, "--json").json()["models"]
+    assert [one["promise_kinds"] for one in listed["versions"]] == [[], ["error_yes"], [], ["error_yes"]]

@@ -133,6 +133,30 @@ tests:
               summary: "m now does not know for 40% of rows."
               runbook: docs/guides/runbook.md#svmservedontknowrising
 
+  - name: out-of-scope rows rise for two routers, and one of them also stops knowing the rows in scope
+    interval: 1m
+    input_series:
+      - series: 'svmserve_decisions_total{model="sound", decision="yes"}'
+        values: 0+90x200
+      - series: 'svmserve_decisions_total{model="sound", decision="dont_know"}'
+        values: 0+20x119 2400+210x80
+      - series: 'svmserve_out_of_scope_rows_total{model="sound"}'
+        values: 0+10x119 1200+200x80
+      - series: 'svmserve_decisions_total{model="lost", decision="yes"}'
+        values: 0+90x119 10800+50x80
+      - series: 'svmserve_decisions_total{model="lost", decision="dont_know"}'
+        values: 0+20x119 2400+250x80
+      - series: 'svmserve_out_of_scope_rows_total{model="lost"}'
+        values: 0+10x119 1200+200x80
+    alert_rule_test:
+      - eval_time: 160m
+        alertname: SvmserveDontKnowRising
+        exp_alerts:
+          - exp_labels: {severity: warning, model: lost}
+            exp_annotations:
+              summary: "lost now does not know for 50% of rows."
+              runbook: docs/guides/runbook.md#svmservedontknowrising
+
   - name: a short burst of score drift, then a lasting one
     interval: 1m
     input_series:

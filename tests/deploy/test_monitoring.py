@@ -13,6 +13,7 @@ from benchmarks.drills.harness import seconds_until
 from benchmarks.serving.peers import free_ports
 from svmserve.client import Client
 from tests.programs import ROOT, fetch, output_of, program, running, server_process
+from tests.promised import router, router_rows
 
 MONITORING = ROOT / "deploy/helm/svmserve/monitoring"
 RULES = yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"][0]["rules"]
@@ -42,6 +43,7 @@ def test_every_query_of_the_dashboard_returns_data_and_no_alert_stirs(model, blo
     dashboard = json.loads((MONITORING / "dashboard.json").read_text())
     queries = [target["expr"] for panel in dashboard["panels"] for target in panel.get("targets", [])]
     svmcore.publish(model, "blobs", tmp_path / "models")
+    svmcore.publish(router(), "router", tmp_path / "models")
     shutil.copy(MONITORING / "alerts.yml", tmp_path)
     address, settings = f"127.0.0.1:{free_ports(1)[0]}", (ROOT / "deploy/compose/prometheus.yml").read_text()
 
@@ -65,6 +67,7 @@ def test_every_query_of_the_dashboard_returns_data_and_no_alert_stirs(model, blo
         def all_have_data():
             for at in range(0, 900, 30):
                 client.predict("blobs", blobs[0][at : at + 30])
+            client.predict("router", router_rows(900)[0])
             return all(map(has_data, [*queries, "model:svmserve_dont_know:ratio15m"]))
 
         with running(program("prometheus"), *flags, cwd=tmp_path):

@@ -1,8 +1,9 @@
 import pytest
 
 from svmcore.features.schema import CategoricalField, NumericField, Schema
-from svmcore.model.spec import InputSpec
-from svmcore.store.compatibility import breaking_changes
+from svmcore.model.spec import InputSpec, Intervals
+from svmcore.store.compatibility import breaking_changes, weakened_promises
+from tests.promised import guarantee, promise
 
 
 def table(*fields, **options):
@@ -52,3 +53,60 @@ def matrix(width, index_base=1):
 def test_only_what_breaks_a_caller_is_flagged(model, old, new, expected):
     changes = breaking_changes(model.spec.model_copy(update=old), model.spec.model_copy(update=new))
     assert [expected in change for change in changes] == ([True] if expected else [])
+
+
+def promising(*promises, confidence=0.95, **fields):
+    return {"guarantee": guarantee(*promises, confidence=confidence), **fields}
+
+
+def intervals(level):
+    return {"intervals": Intervals(level=level, values=(0,), half_widths=(1,))}
+
+
+YES, MISS = promise("error_yes", 0.05), promise("miss", 0.1)
+LISTS = {"task": "multiclass", "least_candidate_probability": 0.1}
+TOPICS = [promise("miss", 0.1, f"t{at}") for at in range(2000)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ({}, promising(YES), []),
+        (promising(YES), promising(promise("error_yes", 0.01), MISS, confidence=0.99), []),
+        (promising(YES), {}, ['"At most 5% of the yes answers are wrong" is dropped']),
+        (promising(YES, MISS), promising(YES), ['positive rows get no" is dropped']),
+        (promising(MISS), promising(promise("miss", 0.2)), ["becomes 20%"]),
+        (promising(MISS), promising(MISS, confidence=0.9), ["confidence of 90%, down from 95%"]),
+        (promising(MISS), promising(promise("miss", 0.1, reached=False)), ["out of reach"]),
+        (promising(promise("miss", 0.1, reached=False)), promising(MISS), []),
+        (promising(promise("miss", 0.1, reached=False)), {}, ["dropped"]),
+        (promising(YES), promising(promise("error_class", 0.05, "yes")), []),
+        (promising(YES), promising(promise("error_class", 0.05, "no")), ["dropped"]),
+        (promising(YES), promising(promise("error_class", 0.05, "yes"), promise("error_yes", 0.2)), []),
+        (promising(MISS), promising(MISS, classes=("yes", "no")), ["dropped"]),
+        (promising(YES, MISS, out_of_scope="other"), promising(YES, MISS), ["no longer counts the out-of"]),
+        (promising(YES, out_of_scope="other"), promising(YES, out_of_scope="none"), []),
+        (promising(promise("set_coverage", 0.9)), promising(promise("set_coverage", 0.8)), ["becomes 80%"]),
+        (promising(promise("set_coverage", 0.9)), promising(promise("set_coverage", 0.99)), []),
+        (LISTS, {"task": "multiclass"}, ["no longer gives candidates"]),
+        (intervals(0.9), intervals(0.8), ["from 90% to 80%"]),
+        (intervals(0.8), intervals(0.9), []),
+        (
+            promising(*TOPICS, promise("error_no", 0.1, "t7"), task="multilabel"),
+            promising(TOPICS[0], task="multilabel"),
+            [
+                "for 't1' get no\" is dropped, as for 't2', 't3', 't4', ... (1,999 in all)",
+                "no answers for 't7'",
+            ],
+        ),
+    ],
+)
+def test_only_a_weaker_promise_is_named(model, old, new, expected):
+    changes = weakened_promises(model.spec.model_copy(update=old), model.spec.model_copy(update=new))
+    assert len(changes) == len(expected), changes
+    assert all(part in change for part, change in zip(expected, changes, strict=True)), changes
+
+
+def test_losing_promises_and_candidates_refuses_nothing(model):
+    old = model.spec.model_copy(update=promising(YES, **LISTS))
+    assert breaking_changes(old, model.spec.model_copy(update={"task": "multiclass"})) == []

@@ -48,6 +48,7 @@ _Numbers: TypeAlias = NDArray[np.float64] | None
 _Mask: TypeAlias = NDArray[np.bool_] | None
 
 _ONE_LABEL: Set[Task] = HAS_POSITIVE_LABEL | {"multiclass"}
+_ONE_OF_MANY: Set[Task] = {"multiclass"}
 _TOPICS: Set[Task] = {"multilabel"}
 _CLASSES: Set[Task] = {"multiclass", "multilabel"}
 _VALUE: Set[Task] = {"regression"}
@@ -62,12 +63,10 @@ class AnswerColumns:
     decisions: Annotated[_Decisions, Column("decision", np.uint8, _ONE_LABEL, flips=True)] = None
     scores: Annotated[_Numbers, Column("score", float, _ONE_LABEL)] = None
     probabilities: Annotated[_Numbers, Column("probability", float, _ONE_LABEL, "curves")] = None
-    candidates: Annotated[_Texts, Column("candidates", tuple, {"multiclass"}, "candidates", remark=True)] = (
-        None
-    )
-    """For each row a tuple of labels, the likeliest first, if the model promises a set coverage."""
     reasons: Annotated[_Texts, Column("reason", object, _ALL, "familiarity", remark=True)] = None
-    """Why each row is unfamiliar, as `CODE` or `CODE: field`; empty if it is not."""
+    """Why each row is unfamiliar or out of scope, as `CODE` or `CODE: field`; empty if it is neither."""
+    candidates: Annotated[_Texts, Column("candidates", tuple, _ONE_OF_MANY, "candidates", remark=True)] = None
+    """For each row a tuple of labels, the likeliest first, if the model promises a set coverage."""
 
     class_scores: Annotated[_Numbers, Column("score", float, _CLASSES, by_class=True)] = None
     class_probabilities: Annotated[

@@ -1,5 +1,6 @@
 """Answers to a file, a batch at a time. The file appears whole or not at all."""
 
+import json
 import os
 import re
 import secrets
@@ -19,7 +20,7 @@ from svmcore.rows.labels import is_number
 
 OutputFormat: TypeAlias = Literal["jsonl", "csv", "parquet"]
 Columns: TypeAlias = Mapping[str, Array]
-"""Each is an array of floats, or of objects: text and None, or else lists of text."""
+"""Each is an array of floats, or of objects: text and None, or else lists or tuples of text."""
 
 _TEXT_FORMATS: dict[str, OutputFormat] = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv"}
 _COMPRESSIONS = (".gz", ".bz2", ".xz")
@@ -72,7 +73,7 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
 
 
 def write_csv(path: Path, batches: Iterable[Columns]) -> None:
-    """A list's items are joined by commas."""
+    """A list's items are joined by commas. A tuple's may hold any text, so it is written as JSON."""
     with replacing(path) as partial, xopen(partial, "wt", threads=0, encoding="utf-8", newline="") as file:
         for number, columns in enumerate(batches):
             cells = (column.tolist() for column in columns.values())
@@ -80,13 +81,15 @@ def write_csv(path: Path, batches: Iterable[Columns]) -> None:
                 file.write(",".join(map(_csv_cell, row, count())) + "\r\n")
 
 
-def _csv_cell(cell: float | str | list[str] | None, place: int) -> str:
+def _csv_cell(cell: float | str | list[str] | tuple[str, ...] | None, place: int) -> str:
     """An apostrophe goes before text that a spreadsheet would run as a formula, whatever its separator.
 
     The csv module cannot be told to quote for a separator other than its own.
     """
     if isinstance(cell, float | int):
         return repr(cell)
+    if isinstance(cell, tuple):  # With no separator left in it, it needs no apostrophe, and reads back whole.
+        cell = json.dumps(cell, ensure_ascii=False).replace(";", "\\u003b")
     text = ",".join(cell) if isinstance(cell, list) else cell or ""
     if text.lstrip().startswith(_FORMULA_STARTS) and not is_number(text.strip()):
         text = f"'{text}"
@@ -105,7 +108,7 @@ def write_parquet(path: Path, batches: Iterable[Columns]) -> None:
     def kind(column: Array) -> Any:  # Not left to Arrow, since a batch may hold only nulls or empty lists.
         if column.dtype != np.object_:
             return pa.float64()
-        return pa.list_(pa.string()) if isinstance(column[0], list) else pa.string()
+        return pa.list_(pa.string()) if isinstance(column[0], list | tuple) else pa.string()
 
     remaining = iter(batches)
     first = next(remaining)

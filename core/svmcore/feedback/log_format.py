@@ -30,9 +30,15 @@ def restored(records: Sequence[Mapping[str, Any]], like: Prediction, spec: Model
     Lines of another shape raise KeyError, TypeError or ValueError.
     """
     fields: dict[str, Any] = {}
+    classes = set(spec.classes)
     for name, example in like.columns().items():
         key, dtype = _KEYS[name], COLUMNS[name].dtype
         cells = [record[key] for record in records]
+        if dtype is tuple:
+            if not all(type(cell) is list and cell and classes.issuperset(cell) for cell in cells):
+                raise ValueError(key)
+            fields[name] = np.fromiter(map(tuple, cells), object, len(cells))
+            continue
         if dtype is np.uint8:
             cells = [_CODES[one] if example.ndim == 1 else [_CODES[text] for text in one] for one in cells]
         elif dtype is object and not all(type(cell) is str for cell in cells):
@@ -40,7 +46,7 @@ def restored(records: Sequence[Mapping[str, Any]], like: Prediction, spec: Model
         fields[name] = np.array(cells, dtype).reshape(len(records), *example.shape[1:])
         if dtype is float and np.isnan(fields[name]).any():
             raise ValueError(key)
-    if not set(fields.get("labels", ())) <= set(spec.classes):
+    if not classes.issuperset(fields.get("labels", ())):
         raise ValueError("label")
     if not any(record.get("overridden") for record in records):
         fields |= {"bounds": like.bounds, "class_bounds": like.class_bounds}

@@ -1,9 +1,11 @@
-"""What stops one version from answering another's callers."""
+"""What stops one version from answering another's callers, and what it promises them less."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from svmcore.base.messages import listed
 from svmcore.features.schema import Schema
+from svmcore.model.promises import Promise
 from svmcore.model.spec import ModelSpec
 from svmcore.rows.table import matching_name
 
@@ -15,9 +17,28 @@ def breaking_changes(old: ModelSpec, new: ModelSpec) -> list[str]:
     return [*_of_records(old.input.table, new.input.table), *_of_matrices(old, new), *_of_answers(old, new)]
 
 
+def weakened_promises(old: ModelSpec, new: ModelSpec) -> list[str]:
+    """What callers of `old` can no longer count on from `new`. It breaks no request, so it only warns."""
+    changes = list(_of_promises(old, new))
+    if "candidates" in old.answer_columns and "candidates" not in new.answer_columns:
+        changes.append("it no longer gives candidates")
+    if old.intervals and new.intervals and new.intervals.level < old.intervals.level:
+        levels = f"{_percent(old.intervals.level)} to {_percent(new.intervals.level)}"
+        changes.append(f"the level of its prediction intervals falls from {levels}")
+    return changes
+
+
 def describe_breaks(old: str, new: str, changes: Sequence[str]) -> str:
+    return f"{new} breaks the callers of {old}: {_joined(changes)}"
+
+
+def describe_weakening(old: str, new: str, changes: Sequence[str]) -> str:
+    return f"{new} promises less than {old}: {_joined(changes)}"
+
+
+def _joined(changes: Sequence[str]) -> str:
     more = f"; and {len(changes) - _SHOWN:,} more" if len(changes) > _SHOWN else ""
-    return f"{new} breaks the callers of {old}: {'; '.join(changes[:_SHOWN])}{more}"
+    return "; ".join(changes[:_SHOWN]) + more
 
 
 def _of_records(old: Schema | None, new: Schema | None) -> Iterator[str]:
@@ -73,7 +94,63 @@ def _of_answers(old: ModelSpec, new: ModelSpec) -> Iterator[str]:
         yield f"the positive class changes from {old.positive_label!r} to {new.positive_label!r}"
     if lost := sorted(set(old.classes) - set(new.classes)):
         yield f"it no longer answers {listed(lost)}"
-    if old.calibration and not new.calibration:
+    if old.calibration and "probability" not in new.answer_columns:
         yield "it no longer gives probabilities"
     if old.intervals and not new.intervals:
         yield "it no longer gives prediction intervals"
+
+
+def _of_promises(old: ModelSpec, new: ModelSpec) -> Iterator[str]:
+    if old.guarantee is None:
+        return
+    offered: dict[tuple[str, str | None], Promise] = {}
+    for promise in sorted(new.guarantee.stated if new.guarantee else (), key=lambda one: -one.allowed):
+        offered[_subject(promise, new)] = promise  # The strictest stays.
+    # Thousands of topics that share a fate take one phrase, and so do not hide another kind's.
+    by_fate: defaultdict[tuple[str, str], list[Promise]] = defaultdict(list)
+    for was in old.guarantee.stated:
+        if fate := _fate(was, offered.get(_subject(was, old)), old, new):
+            by_fate[was.kind, fate].append(was)
+    for (_, fate), (first, *others) in by_fate.items():
+        alike = f", as for {listed((one.label or '' for one in others), 3)}" if others else ""
+        count = f" ({len(others) + 1:,} in all)" if len(others) > 3 else ""
+        yield f'"{first.sentence()}" {fate}{alike}{count}'
+
+
+def _subject(promise: Promise, spec: ModelSpec) -> tuple[str, str | None]:
+    """The same for two promises that bound the same share, however each is worded."""
+    if spec.task == "multilabel" and promise.kind == "error_yes":
+        return "error_class", promise.label
+    if spec.task != "binary":
+        return promise.kind, promise.label
+    negative, positive = spec.classes
+    by_class = {
+        "error_yes": ("error_class", positive),
+        "error_no": ("error_class", negative),
+        "miss": ("miss", positive),
+        "false_alarm": ("miss", negative),
+    }
+    return by_class.get(promise.kind, (promise.kind, promise.label))
+
+
+def _fate(was: Promise, now: Promise | None, old: ModelSpec, new: ModelSpec) -> str | None:
+    """None if `now` is as good. A promise out of reach counts too: the model kept it by not answering."""
+    if now is None or old.guarantee is None or new.guarantee is None:
+        return "is dropped"
+    if now.allowed > was.allowed:
+        return f"becomes {_percent(now.target)}"
+    if was.reached and not now.reached:
+        kept = "listing every class" if was.kind == "set_coverage" else "never giving that answer"
+        return f"is out of reach, and kept only by {kept}"
+    if was.kind == "set_coverage":  # It holds on average, at no confidence.
+        return None
+    if (confidence := new.guarantee.confidence) < old.guarantee.confidence:
+        return f"has a confidence of {_percent(confidence)}, down from {_percent(old.guarantee.confidence)}"
+    counts_yes = was.kind in ("error_yes", "error_class")
+    if counts_yes and old.out_of_scope is not None and new.out_of_scope is None:
+        return "no longer counts the out-of-scope rows"
+    return None
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.10g}%"

@@ -12,9 +12,21 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from svmcore.errors import DamagedModelError, GateError, InputError, InvalidFieldError, ModelNotFoundError
+from svmcore.errors import (
+    DamagedModelError,
+    GateError,
+    InputError,
+    InvalidFieldError,
+    ModelNotFoundError,
+    RepositoryError,
+)
 from svmcore.store.aliases import AliasFile, Canary, Change
-from svmcore.store.compatibility import breaking_changes, describe_breaks
+from svmcore.store.compatibility import (
+    breaking_changes,
+    describe_breaks,
+    describe_weakening,
+    weakened_promises,
+)
 from svmcore.store.reference import DEFAULT_ALIAS, ModelRef, check_alias, default_version
 from svmcore.store.repository import Repository
 
@@ -37,7 +49,7 @@ class Pruned:
 class Rollouts:
     """One person's changes to one name. A method returns what it added to the history: nothing for a no-op.
 
-    force: make a change that breaks callers, with a warning.
+    force: make a change that breaks callers, with a warning. One that weakens a promise only warns.
     """
 
     def __init__(
@@ -66,7 +78,9 @@ class Rollouts:
 
         def change(file: AliasFile, versions: list[int]) -> AliasFile:
             before = file.aliases.get(alias)
-            self._admit(file, version, replacing=before or default_version(file.aliases, versions))
+            replaced = before or default_version(file.aliases, versions)
+            self._admit(file, version, replacing=replaced)
+            self._compare_promises(replaced, version)
             if before == version:
                 return file
             if before is None and len(file.aliases) >= MAX_ALIASES:
@@ -88,6 +102,7 @@ class Rollouts:
             earlier.pop(alias, None)
             if alias == DEFAULT_ALIAS:
                 self._admit(file, versions[-1], replacing=before)
+                self._compare_promises(before, versions[-1])
                 earlier[alias] = (*_trail(file, alias, versions), versions[-1])[-MAX_ROLLBACKS:]
                 file = self._without_trials_of(file, versions[-1])
             return file.model_copy(update={"aliases": aliases, "earlier": earlier})
@@ -108,6 +123,7 @@ class Rollouts:
             for version, earlier, fault in self._way_back(file, alias, versions):
                 if fault is None:
                     self._warnings += passed + self._breaks(before, version)  # Nothing holds up a rollback.
+                    self._compare_promises(before, version)
                     self._record("rollback", alias=alias, before=before, after=version)
                     return self._pointed(file, alias, version, earlier)
                 passed.append(f"passed over version {version}: {fault}")
@@ -128,6 +144,9 @@ class Rollouts:
             old = file.canary
             if old and (old.version, old.share) == (version, share):
                 return file
+            self._compare_promises(default_version(file.aliases, versions), version)
+            if old:
+                self._compare_promises(old.version, version)
             self._record("canary", before=old.version if old else None, after=version, share=share)
             other_keys = old.model_dump() if old else {}
             canary = Canary.model_validate(other_keys | {"version": version, "share": share})
@@ -136,7 +155,12 @@ class Rollouts:
         return self._apply(change)
 
     def end_canary(self) -> list[Change]:
-        return self._apply(lambda file, _: self._without_canary(file))
+        def change(file: AliasFile, versions: list[int]) -> AliasFile:
+            if file.canary:
+                self._compare_promises(file.canary.version, default_version(file.aliases, versions))
+            return self._without_canary(file)
+
+        return self._apply(change)
 
     def set_shadow(self, version: int) -> list[Change]:
         def change(file: AliasFile, versions: list[int]) -> AliasFile:
@@ -299,6 +323,18 @@ class Rollouts:
             return []
         changes = breaking_changes(before, self._repository.manifest(self._name, new).model)
         return [describe_breaks(f"{self._name}@{old}", f"{self._name}@{new}", changes)] if changes else []
+
+    def _compare_promises(self, old: int, new: int) -> None:
+        """For a change that gives `new` some of the requests that `old` answered."""
+        try:
+            before, after = (self._repository.manifest(self._name, one).model for one in (old, new))
+        except (DamagedModelError, ModelNotFoundError):  # Nothing is known of what it promised.
+            return
+        except RepositoryError as error:
+            self._warnings.append(f"cannot tell whether version {new} keeps the promises of {old}: {error}")
+            return
+        if changes := weakened_promises(before, after):
+            self._warnings.append(describe_weakening(f"{self._name}@{old}", f"{self._name}@{new}", changes))
 
 
 def _trail(file: AliasFile, alias: str, versions: Sequence[int]) -> list[int]:

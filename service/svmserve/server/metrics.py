@@ -1,6 +1,7 @@
 """What Prometheus sees. Only the event loop touches it, so our own counts need no lock."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from time import monotonic
 
@@ -14,18 +15,43 @@ from prometheus_client.exposition import generate_latest
 from svmcore.answers.decisions import Decision
 from svmcore.answers.prediction import Prediction
 from svmcore.base.arrays import FloatArray
+from svmcore.model.answerer import OUT_OF_SCOPE_REASON
+from svmcore.model.promises import Promise
+from svmcore.model.spec import ModelSpec
 from svmcore.store.repository import StoredModel
 
 DURATION_BUCKETS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 # Finest inside the margin, where the bounds lie.
 SCORE_BUCKETS = (-8, -4, -2, -1.5, -1, -0.75, -0.5, -0.25, 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 4, 8, np.inf)
+SET_SIZE_BUCKETS = (1, 2, 3, 5, 10, 20, 50, 100, np.inf)
 REASON_CODES = ("unseen_category", "out_of_range", "no_known_word", "missing_value", "far_from_support")
 PREDICT_METHOD = "Predict"
 
 _VERSION = ("model", "version")
-_SCORE_BUCKET_LABELS = (*(str(float(bound)) for bound in SCORE_BUCKETS[:-1]), "+Inf")
+_MOST_LABELS, _LONGEST_LABEL = 20, 100
 _MOST_PENDING_ROWS = 512
 _LINGER_SECONDS = 600.0  # An unloaded version's series stay this long, so that their last counts are scraped.
+
+
+class _Distribution:
+    """A histogram that takes many values at a time."""
+
+    def __init__(self, buckets: Sequence[float]) -> None:
+        self._buckets, self._counts, self._sum = buckets, np.zeros(len(buckets), dtype=np.int64), 0.0
+
+    def add(self, values: FloatArray) -> None:
+        self._counts += np.bincount(np.searchsorted(self._buckets, values), minlength=self._counts.size)
+        # Clipped, so that one absurd row cannot leave the sum infinite, or too large to move, for good.
+        self._sum += float(values.clip(-1e6, 1e6).sum())
+
+    def report(self, family: Metric, labels: dict[str, str]) -> None:
+        """Sample by sample, since the library leaves out the count and sum when a bucket is negative."""
+        totals = self._counts.cumsum().tolist()
+        for bound, total in zip(self._buckets, totals, strict=True):
+            most = "+Inf" if bound == np.inf else str(float(bound))
+            family.add_sample(f"{family.name}_bucket", {**labels, "le": most}, total)
+        family.add_sample(f"{family.name}_count", labels, totals[-1])
+        family.add_sample(f"{family.name}_sum", labels, self._sum)
 
 
 class AnswerCounts:
@@ -37,14 +63,24 @@ class AnswerCounts:
 
     def __init__(self) -> None:
         self.by_decision = np.zeros(max(Decision) + 1, dtype=np.int64)
-        self.by_bucket = np.zeros(len(SCORE_BUCKETS), dtype=np.int64)
         self.by_reason = dict.fromkeys(REASON_CODES, 0)
-        self.score_sum = 0.0
+        self.scores = _Distribution(SCORE_BUCKETS)
+        self.set_sizes: _Distribution | None = None
+        self._set_sizes: list[int] = []
         self._scores: list[FloatArray] = []
         self._decisions: list[NDArray[np.uint8]] = []
         self._pending_rows = 0
 
+    def expect(self, spec: ModelSpec) -> None:
+        """Start, from zero, the counts that only some models have."""
+        if spec.gate:
+            self.by_reason.setdefault(OUT_OF_SCOPE_REASON, 0)
+        if "candidates" in spec.answer_columns:
+            self.set_sizes = self.set_sizes or _Distribution(SET_SIZE_BUCKETS)
+
     def add(self, prediction: Prediction) -> None:
+        if prediction.candidates is not None:
+            self._set_sizes += map(len, prediction.candidates.tolist())
         if prediction.reasons is not None:
             for reason in filter(None, prediction.reasons.tolist()):
                 code = reason.partition(":")[0]  # What follows is a user's name for a field.
@@ -64,12 +100,11 @@ class AnswerCounts:
         """Bring the counts up to date."""
         if not self._scores:
             return
-        scores = np.concatenate(self._scores)
         self.by_decision += np.bincount(np.concatenate(self._decisions), minlength=self.by_decision.size)
-        self.by_bucket += np.bincount(np.searchsorted(SCORE_BUCKETS, scores), minlength=self.by_bucket.size)
-        # Clipped, so that one absurd row cannot leave the sum infinite, or too large to move, for good.
-        self.score_sum += float(scores.clip(-1e6, 1e6).sum())
-        self._scores, self._decisions, self._pending_rows = [], [], 0
+        self.scores.add(np.concatenate(self._scores))
+        if self.set_sizes:
+            self.set_sizes.add(np.array(self._set_sizes, np.float64))
+        self._scores, self._decisions, self._set_sizes, self._pending_rows = [], [], [], 0
 
 
 class VersionMetrics:
@@ -116,6 +151,16 @@ class Metrics:
         self._info = gauge(
             "svmserve_model_info", "1 for each version that is loaded.", [*_VERSION, "task", "kernel"]
         )
+        promise = [*_VERSION, "kind", "label"]
+        self._targets = gauge("svmserve_promise_target", "The share that a promise names.", promise)
+        self._reached = gauge(
+            "svmserve_promise_reached",
+            "1 if training reached a promise; for many labels, the share.",
+            promise,
+        )
+        self._confidence = gauge(
+            "svmserve_promise_confidence", "The chance that a version's promises hold.", _VERSION
+        )
         self.load_failures = counter(
             "svmserve_model_load_failures_total", "Failed attempts to load a version.", _VERSION
         )
@@ -146,14 +191,24 @@ class Metrics:
         self._unloaded_at.pop(key, None)
         metrics.bind(PREDICT_METHOD, StatusCode.OK.name)  # From zero, or rate() misses the first requests.
         spec = stored.model.spec
-        self._info.remove_by_labels(metrics.labels)
-        self._info.labels(**metrics.labels, task=spec.task, kernel=spec.kernel.kind).set(1)
+        metrics.answers.expect(spec)
+        self._forget_description(metrics.labels)
+        self._info.labels(*key, spec.task, spec.kernel.kind).set(1)
+        if spec.guarantee:
+            self._confidence.labels(*key).set(spec.guarantee.confidence)
+            for labels, promises in _by_series(spec.guarantee.stated).items():
+                self._targets.labels(*key, *labels).set(max(promises, key=lambda one: one.allowed).target)
+                self._reached.labels(*key, *labels).set(sum(one.reached for one in promises) / len(promises))
         return metrics
+
+    def _forget_description(self, labels: dict[str, str]) -> None:
+        for gauge in (self._info, self._targets, self._reached, self._confidence):
+            gauge.remove_by_labels(labels)
 
     def remove_version(self, name: str, version: int) -> None:
         """It is no longer loaded."""
         now = self._unloaded_at[name, str(version)] = monotonic()
-        self._info.remove_by_labels({"model": name, "version": str(version)})
+        self._forget_description({"model": name, "version": str(version)})
         for key in [key for key, since in self._unloaded_at.items() if now - since > _LINGER_SECONDS]:
             del self._unloaded_at[key]
             if (old := self._versions.pop(key, None)) is not None:
@@ -172,22 +227,39 @@ class Metrics:
         extra_fields = _counts(
             "extra_fields", "Fields of records that were ignored, since the model does not take them."
         )
-        # Sample by sample, since the library leaves out the count and sum when a bucket is negative.
+        out_of_scope = _counts("out_of_scope_rows", "Rows that got don't know, since they fit no class.")
         scores = Metric("svmserve_score", "Scores of the rows, or row-topic pairs, answered.", "histogram")
+        set_sizes = Metric("svmserve_candidate_set_size", "The number of a row's candidates.", "histogram")
         for version in self._versions.values():
             labels, answers = version.labels, version.answers
             answers.settle()
             for decision in Decision:
                 decisions.add_metric([*labels.values(), decision.text], int(answers.by_decision[decision]))
             for reason, count in answers.by_reason.items():
-                unfamiliar.add_metric([*labels.values(), reason], count)
+                if reason == OUT_OF_SCOPE_REASON:  # Normal traffic, where an unfamiliar row is a symptom.
+                    out_of_scope.add_metric([*labels.values()], count)
+                else:
+                    unfamiliar.add_metric([*labels.values(), reason], count)
             extra_fields.add_metric([*labels.values()], version.extra_field_count)
-            totals = answers.by_bucket.cumsum().tolist()
-            for bound, total in zip(_SCORE_BUCKET_LABELS, totals, strict=True):
-                scores.add_sample("svmserve_score_bucket", {**labels, "le": bound}, total)
-            scores.add_sample("svmserve_score_count", labels, totals[-1])
-            scores.add_sample("svmserve_score_sum", labels, answers.score_sum)
-        yield from (decisions, unfamiliar, extra_fields, scores)
+            answers.scores.report(scores, labels)
+            if answers.set_sizes:
+                answers.set_sizes.report(set_sizes, labels)
+        yield from (decisions, unfamiliar, out_of_scope, extra_fields, scores, set_sizes)
+
+
+def _by_series(promises: Sequence[Promise]) -> Mapping[tuple[str, str], list[Promise]]:
+    """By kind and label. A kind with many labels, or a long one, has one series, whose label is empty."""
+    labels, series = defaultdict(list), defaultdict(list)
+    for one in promises:
+        labels[one.kind].append(one.label or "")
+    named = {
+        kind
+        for kind, own in labels.items()
+        if len(own) <= _MOST_LABELS and max(map(len, own)) <= _LONGEST_LABEL
+    }
+    for one in promises:
+        series[str(one.kind), (one.label or "") if one.kind in named else ""].append(one)
+    return series
 
 
 def _counts(name: str, text: str, *labels: str) -> CounterMetricFamily:

@@ -18,6 +18,12 @@ class Decision(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     DECISION_NO: _ClassVar[Decision]
     DECISION_DONT_KNOW: _ClassVar[Decision]
 
+class MulticlassStrategy(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    MULTICLASS_STRATEGY_UNSPECIFIED: _ClassVar[MulticlassStrategy]
+    MULTICLASS_STRATEGY_ONE_VS_ONE: _ClassVar[MulticlassStrategy]
+    MULTICLASS_STRATEGY_ONE_VS_REST: _ClassVar[MulticlassStrategy]
+
 class FieldKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     FIELD_KIND_UNSPECIFIED: _ClassVar[FieldKind]
@@ -32,6 +38,24 @@ class UnfamiliarPolicy(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     UNFAMILIAR_POLICY_ABSTAIN: _ClassVar[UnfamiliarPolicy]
     UNFAMILIAR_POLICY_FLAG: _ClassVar[UnfamiliarPolicy]
     UNFAMILIAR_POLICY_IGNORE: _ClassVar[UnfamiliarPolicy]
+
+class PromiseKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    PROMISE_KIND_UNSPECIFIED: _ClassVar[PromiseKind]
+    PROMISE_KIND_ERROR_YES: _ClassVar[PromiseKind]
+    PROMISE_KIND_ERROR_NO: _ClassVar[PromiseKind]
+    PROMISE_KIND_ERROR_CLASS: _ClassVar[PromiseKind]
+    PROMISE_KIND_MISS: _ClassVar[PromiseKind]
+    PROMISE_KIND_FALSE_ALARM: _ClassVar[PromiseKind]
+    PROMISE_KIND_OUT_OF_SCOPE: _ClassVar[PromiseKind]
+    PROMISE_KIND_SET_COVERAGE: _ClassVar[PromiseKind]
+
+class Obstacle(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    OBSTACLE_UNSPECIFIED: _ClassVar[Obstacle]
+    OBSTACLE_FEW_ROWS: _ClassVar[Obstacle]
+    OBSTACLE_WEAK_SCORES: _ClassVar[Obstacle]
+    OBSTACLE_TIED_SCORES: _ClassVar[Obstacle]
 
 class Task(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -52,6 +76,9 @@ DECISION_UNSPECIFIED: Decision
 DECISION_YES: Decision
 DECISION_NO: Decision
 DECISION_DONT_KNOW: Decision
+MULTICLASS_STRATEGY_UNSPECIFIED: MulticlassStrategy
+MULTICLASS_STRATEGY_ONE_VS_ONE: MulticlassStrategy
+MULTICLASS_STRATEGY_ONE_VS_REST: MulticlassStrategy
 FIELD_KIND_UNSPECIFIED: FieldKind
 FIELD_KIND_NUMERIC: FieldKind
 FIELD_KIND_CATEGORICAL: FieldKind
@@ -61,6 +88,18 @@ UNFAMILIAR_POLICY_UNSPECIFIED: UnfamiliarPolicy
 UNFAMILIAR_POLICY_ABSTAIN: UnfamiliarPolicy
 UNFAMILIAR_POLICY_FLAG: UnfamiliarPolicy
 UNFAMILIAR_POLICY_IGNORE: UnfamiliarPolicy
+PROMISE_KIND_UNSPECIFIED: PromiseKind
+PROMISE_KIND_ERROR_YES: PromiseKind
+PROMISE_KIND_ERROR_NO: PromiseKind
+PROMISE_KIND_ERROR_CLASS: PromiseKind
+PROMISE_KIND_MISS: PromiseKind
+PROMISE_KIND_FALSE_ALARM: PromiseKind
+PROMISE_KIND_OUT_OF_SCOPE: PromiseKind
+PROMISE_KIND_SET_COVERAGE: PromiseKind
+OBSTACLE_UNSPECIFIED: Obstacle
+OBSTACLE_FEW_ROWS: Obstacle
+OBSTACLE_WEAK_SCORES: Obstacle
+OBSTACLE_TIED_SCORES: Obstacle
 TASK_UNSPECIFIED: Task
 TASK_BINARY: Task
 TASK_MULTICLASS: Task
@@ -308,7 +347,7 @@ class GetModelResponse(_message.Message):
     def __init__(self, model: _Optional[_Union[ModelInfo, _Mapping]] = ...) -> None: ...
 
 class ModelInfo(_message.Message):
-    __slots__ = ("name", "version", "create_time", "task", "classes", "positive_label", "feature_count", "index_base", "scale", "kernel", "support_vector_count", "calibrated", "yes_above", "no_below", "class_yes_above", "class_no_below", "kernel_text", "interval_level", "guarantee", "schema", "unfamiliar_policy")
+    __slots__ = ("name", "version", "create_time", "task", "classes", "positive_label", "feature_count", "index_base", "scale", "kernel", "support_vector_count", "calibrated", "yes_above", "no_below", "class_yes_above", "class_no_below", "kernel_text", "interval_level", "guarantee", "schema", "unfamiliar_policy", "multiclass_strategy", "out_of_scope_label", "detects_out_of_scope", "least_candidate_probability")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     CREATE_TIME_FIELD_NUMBER: _ClassVar[int]
@@ -330,6 +369,10 @@ class ModelInfo(_message.Message):
     GUARANTEE_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     UNFAMILIAR_POLICY_FIELD_NUMBER: _ClassVar[int]
+    MULTICLASS_STRATEGY_FIELD_NUMBER: _ClassVar[int]
+    OUT_OF_SCOPE_LABEL_FIELD_NUMBER: _ClassVar[int]
+    DETECTS_OUT_OF_SCOPE_FIELD_NUMBER: _ClassVar[int]
+    LEAST_CANDIDATE_PROBABILITY_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: int
     create_time: _timestamp_pb2.Timestamp
@@ -351,7 +394,11 @@ class ModelInfo(_message.Message):
     guarantee: Guarantee
     schema: Schema
     unfamiliar_policy: UnfamiliarPolicy
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., task: _Optional[_Union[Task, str]] = ..., classes: _Optional[_Iterable[str]] = ..., positive_label: _Optional[str] = ..., feature_count: _Optional[int] = ..., index_base: _Optional[int] = ..., scale: _Optional[str] = ..., kernel: _Optional[_Union[Kernel, _Mapping]] = ..., support_vector_count: _Optional[int] = ..., calibrated: _Optional[bool] = ..., yes_above: _Optional[float] = ..., no_below: _Optional[float] = ..., class_yes_above: _Optional[_Iterable[float]] = ..., class_no_below: _Optional[_Iterable[float]] = ..., kernel_text: _Optional[str] = ..., interval_level: _Optional[float] = ..., guarantee: _Optional[_Union[Guarantee, _Mapping]] = ..., schema: _Optional[_Union[Schema, _Mapping]] = ..., unfamiliar_policy: _Optional[_Union[UnfamiliarPolicy, str]] = ...) -> None: ...
+    multiclass_strategy: MulticlassStrategy
+    out_of_scope_label: str
+    detects_out_of_scope: bool
+    least_candidate_probability: float
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., task: _Optional[_Union[Task, str]] = ..., classes: _Optional[_Iterable[str]] = ..., positive_label: _Optional[str] = ..., feature_count: _Optional[int] = ..., index_base: _Optional[int] = ..., scale: _Optional[str] = ..., kernel: _Optional[_Union[Kernel, _Mapping]] = ..., support_vector_count: _Optional[int] = ..., calibrated: _Optional[bool] = ..., yes_above: _Optional[float] = ..., no_below: _Optional[float] = ..., class_yes_above: _Optional[_Iterable[float]] = ..., class_no_below: _Optional[_Iterable[float]] = ..., kernel_text: _Optional[str] = ..., interval_level: _Optional[float] = ..., guarantee: _Optional[_Union[Guarantee, _Mapping]] = ..., schema: _Optional[_Union[Schema, _Mapping]] = ..., unfamiliar_policy: _Optional[_Union[UnfamiliarPolicy, str]] = ..., multiclass_strategy: _Optional[_Union[MulticlassStrategy, str]] = ..., out_of_scope_label: _Optional[str] = ..., detects_out_of_scope: _Optional[bool] = ..., least_candidate_probability: _Optional[float] = ...) -> None: ...
 
 class Schema(_message.Message):
     __slots__ = ("fields", "missing_marks", "target", "file_columns")
@@ -390,18 +437,40 @@ class Field(_message.Message):
     def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[FieldKind, str]] = ..., categories: _Optional[_Iterable[str]] = ..., pooled_category_count: _Optional[int] = ..., date_order: _Optional[str] = ..., word_count: _Optional[int] = ..., decimal_mark: _Optional[str] = ..., grouped: _Optional[bool] = ..., unit: _Optional[str] = ..., matches_by_number: _Optional[bool] = ...) -> None: ...
 
 class Guarantee(_message.Message):
-    __slots__ = ("confidence", "max_error_yes", "max_error_no", "row_count", "certificates")
+    __slots__ = ("confidence", "max_error_yes", "max_error_no", "row_count", "certificates", "promises")
     CONFIDENCE_FIELD_NUMBER: _ClassVar[int]
     MAX_ERROR_YES_FIELD_NUMBER: _ClassVar[int]
     MAX_ERROR_NO_FIELD_NUMBER: _ClassVar[int]
     ROW_COUNT_FIELD_NUMBER: _ClassVar[int]
     CERTIFICATES_FIELD_NUMBER: _ClassVar[int]
+    PROMISES_FIELD_NUMBER: _ClassVar[int]
     confidence: float
     max_error_yes: float
     max_error_no: float
     row_count: int
     certificates: _containers.RepeatedCompositeFieldContainer[Certificate]
-    def __init__(self, confidence: _Optional[float] = ..., max_error_yes: _Optional[float] = ..., max_error_no: _Optional[float] = ..., row_count: _Optional[int] = ..., certificates: _Optional[_Iterable[_Union[Certificate, _Mapping]]] = ...) -> None: ...
+    promises: _containers.RepeatedCompositeFieldContainer[Promise]
+    def __init__(self, confidence: _Optional[float] = ..., max_error_yes: _Optional[float] = ..., max_error_no: _Optional[float] = ..., row_count: _Optional[int] = ..., certificates: _Optional[_Iterable[_Union[Certificate, _Mapping]]] = ..., promises: _Optional[_Iterable[_Union[Promise, _Mapping]]] = ...) -> None: ...
+
+class Promise(_message.Message):
+    __slots__ = ("kind", "label", "target", "reached", "row_count", "failure_count", "obstacle", "needed_row_count")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    REACHED_FIELD_NUMBER: _ClassVar[int]
+    ROW_COUNT_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_COUNT_FIELD_NUMBER: _ClassVar[int]
+    OBSTACLE_FIELD_NUMBER: _ClassVar[int]
+    NEEDED_ROW_COUNT_FIELD_NUMBER: _ClassVar[int]
+    kind: PromiseKind
+    label: str
+    target: float
+    reached: bool
+    row_count: int
+    failure_count: int
+    obstacle: Obstacle
+    needed_row_count: int
+    def __init__(self, kind: _Optional[_Union[PromiseKind, str]] = ..., label: _Optional[str] = ..., target: _Optional[float] = ..., reached: _Optional[bool] = ..., row_count: _Optional[int] = ..., failure_count: _Optional[int] = ..., obstacle: _Optional[_Union[Obstacle, str]] = ..., needed_row_count: _Optional[int] = ...) -> None: ...
 
 class Certificate(_message.Message):
     __slots__ = ("topic", "yes", "no", "classes", "coverage", "baseline_accuracy")

@@ -8,23 +8,25 @@ from typing import Any
 from svmcore.answers.columns import COLUMNS, Column, columns_of
 from svmcore.answers.prediction import Prediction, task_of
 
-REMARKS = tuple(column.key for column in COLUMNS.values() if column.remark)
+REASON = COLUMNS["reasons"].key
 
 
 def answer_lines(fields: Mapping[str, Iterable[Any]]) -> Iterator[str]:
-    """A JSON object for each row, without its empty remarks."""
-    remarks = [key for key in REMARKS if key in fields]
+    """A JSON object for each row, without an empty reason."""
     for row in zip(*fields.values(), strict=True):
         answer = dict(zip(fields, row, strict=True))
-        for key in remarks:
-            if not answer[key]:
-                del answer[key]
+        if not answer.get(REASON, True):
+            del answer[REASON]
         yield json.dumps(answer)
 
 
 def answer_fields(prediction: Prediction) -> dict[str, Iterable[Any]]:
     """Each key's value for every row. They can be read once."""
-    return {key: json_cells(prediction, column) for key, column in columns_of(task_of(prediction)).items()}
+    return {
+        key: json_cells(prediction, column)
+        for key, column in columns_of(task_of(prediction)).items()
+        if not (column.remark and getattr(prediction, column.name) is None)
+    }
 
 
 def json_cells(prediction: Prediction, column: Column) -> Iterable[Any]:

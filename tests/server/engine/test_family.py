@@ -151,6 +151,9 @@ def test_the_guarantee_is_described_and_an_override_voids_it(server):
         confidence=0.9,
         max_error_yes=0.1,
         row_count=100,
+        promises=[
+            pb.Promise(kind="PROMISE_KIND_ERROR_YES", target=0.1, reached=True, row_count=40, failure_count=1)
+        ],
         certificates=[
             {
                 "yes": {"certified": True, "answered_count": 40, "wrong_count": 1},

@@ -59,10 +59,15 @@ groups:
 
       - record: model:svmserve_decisions:rate15m
         expr: sum by (namespace, model, decision) (rate(svmserve_decisions_total[15m]))
+      - record: model:svmserve_out_of_scope:rate15m
+        expr: |
+          sum by (namespace, model) (rate(svmserve_out_of_scope_rows_total[15m]))
+            or 0 * sum without (decision) (model:svmserve_decisions:rate15m)
+      # Of the rows in scope: to turn the others away is the model's job.
       - record: model:svmserve_dont_know:ratio15m
         expr: |
-          sum without (decision) (model:svmserve_decisions:rate15m{decision="dont_know"})
-            / (sum without (decision) (model:svmserve_decisions:rate15m) > 0.2)
+          (sum without (decision) (model:svmserve_decisions:rate15m{decision="dont_know"}) - model:svmserve_out_of_scope:rate15m)
+            / (sum without (decision) (model:svmserve_decisions:rate15m) - model:svmserve_out_of_scope:rate15m > 0.2)
 
       # Against the model's own last day, since each has its normal share. Thin traffic has no ratio.
       - alert: SvmserveDontKnowRising

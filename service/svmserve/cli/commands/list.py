@@ -23,7 +23,7 @@ def list_models(common: CommonOptions) -> None:
         print_json({"models": models})
     elif models:
         rows = (_row(model, version) for model in models for version in model["versions"])
-        print_table(("model", "default", "aliases", *_COLUMNS, "trial"), rows)
+        print_table(("model", "default", "aliases", *_COLUMNS, "promises", "trial"), rows)
     else:
         note(f"The repository {common.repo} holds no models. Train one, or name another with --repo.")
 
@@ -50,6 +50,7 @@ def _version(repository: "Repository", name: str, version: int) -> dict[str, Any
         warn(str(error))
         return {"version": version, "error": str(error)}
     spec = manifest.model
+    promises = spec.guarantee.stated if spec.guarantee else ()
     return {
         "version": version,
         "task": spec.task,
@@ -57,6 +58,7 @@ def _version(repository: "Repository", name: str, version: int) -> dict[str, Any
         "features": spec.input.feature_count,
         "rows": spec.training.rows if spec.training else None,
         "created": timestamp(manifest.created),
+        "promise_kinds": list(dict.fromkeys(promise.kind for promise in promises)),
     }
 
 
@@ -71,6 +73,7 @@ def _row(model: dict[str, Any], version: dict[str, Any]) -> list[object]:
         number == model["default_version"] and "yes",
         aliases,
         *map(facts.get, _COLUMNS),
+        ",".join(facts.get("promise_kinds", ())),
         ",".join(trials),
     ]
     return [f"{model['name']}@{number}", *(cell or "-" for cell in cells)]

@@ -11,7 +11,7 @@ from svmcore.answers.columns import columns_of
 from svmcore.answers.explanation import Explanation
 from svmcore.answers.prediction import Prediction, task_of
 from svmcore.base.arrays import Array
-from svmserve.wire.json_answers import REMARKS, answer_fields, answer_lines, json_cells
+from svmserve.wire.json_answers import REASON, answer_fields, answer_lines, json_cells
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +41,7 @@ class Answers:
         )
 
     def _id_key(self, taken: Iterable[str]) -> str:
-        return f"input_{self.id_column}" if self.id_column in (*taken, *REMARKS) else str(self.id_column)
+        return f"input_{self.id_column}" if self.id_column in (*taken, REASON) else str(self.id_column)
 
 
 def explanation_object(explanation: Explanation, index_base: int) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from svmcore.answers.decisions import Bounds
 from svmcore.answers.tasks import ANSWERS_NO
 from svmcore.kernels.text import kernel_text
+from svmcore.model.guarantee import Guarantee
 from svmcore.model.model import Model
 from svmcore.model.spec import ModelSpec, TrainingRecord
 from svmserve.cli.printing import percent, print_fields, print_table, say
@@ -16,6 +17,8 @@ from svmserve.cli.render.schema import print_schema, schema_json
 from svmserve.cli.render.search import print_search
 
 _SHOWN_CLASSES = 6
+_STORED = {"biases", "calibration", "bounds", "guarantee", "intervals"}
+_STORED |= {"class_bounds", "out_of_scope", "gate", "least_candidate_probability"}
 _POLICIES = {
     "abstain": "get a reason, and don't know",
     "flag": "get a reason, and are answered",
@@ -42,9 +45,15 @@ def summary_json(name: str, version: int, model: Model) -> dict[str, object]:
         "kernel": spec.kernel.model_dump(mode="json"),
         "support_vectors": model.support_vector_count,
         **({"origin": spec.origin.model_dump(mode="json")} if spec.origin else {}),
-        **spec.model_dump(mode="json", include={"biases", "calibration", "bounds", "guarantee", "intervals"}),
+        "multiclass": spec.voting.strategy if spec.voting else None,
+        **spec.model_dump(mode="json", include=_STORED),
+        "promises": _promises_json(spec.guarantee) if spec.guarantee else [],
         **training,
     }
+
+
+def _promises_json(guarantee: Guarantee) -> list[dict[str, object]]:
+    return [one.model_dump(mode="json") | {"confidence": guarantee.confidence} for one in guarantee.stated]
 
 
 def print_summary(model: Model, *, task_inferred: bool = False) -> None:
@@ -60,6 +69,8 @@ def print_summary(model: Model, *, task_inferred: bool = False) -> None:
         "target": schema and schema.target,
         "topics" if spec.task == "multilabel" else "classes": _classes(spec),
         "positive class": spec.positive_label if spec.task == "binary" else None,
+        "multiclass": spec.voting and spec.voting.strategy,
+        "out of scope": _out_of_scope(spec),
         "features": f"{spec.input.feature_count:,}, {origin}",
         "scaling": spec.input.scale,
         "kernel": kernel_text(spec.kernel, spec.input.index_base),
@@ -67,6 +78,8 @@ def print_summary(model: Model, *, task_inferred: bool = False) -> None:
         "support vectors": f"{model.support_vector_count:,}",
         **_answer_fields(spec),
         "decisions": describe_bounds(bounds),
+        "except by class": _class_bounds(spec),
+        "candidates": _candidates(spec),
         "unfamiliar rows": _POLICIES[_policy(spec)],
     }
     if schema:
@@ -79,7 +92,8 @@ def print_summary(model: Model, *, task_inferred: bool = False) -> None:
     if spec.guarantee:
         say()
         print_guarantee(spec)
-        return
+        if spec.guarantee.covers_decisions:
+            return
     if training and training.trade_offs:
         say()
         say("What each t would answer and get wrong, on out-of-fold scores:")
@@ -87,7 +101,8 @@ def print_summary(model: Model, *, task_inferred: bool = False) -> None:
             ("t", "answered", "wrong among the answers"),
             ((f"{r.t:g}", percent(r.coverage), percent(r.error_when_answered)) for r in training.trade_offs),
         )
-    if bounds and all(one.yes_above == 0.0 and one.no_below in (0.0, -math.inf) for one in bounds):
+    plain = bounds and not (spec.class_bounds or spec.gate)
+    if plain and all(one.yes_above == 0.0 and one.no_below in (0.0, -math.inf) for one in bounds):
         certify = "" if spec.task == "one-class" else ", or train with --max-error"
         say()
         say(f"With t = 0 this model all but never abstains. Set --t when you train or predict{certify}.")
@@ -100,6 +115,26 @@ def describe_bounds(bounds: Sequence[Bounds]) -> str:
     sides = (("yes above", bounds[0].yes_above), ("no below", bounds[0].no_below))
     answers = [f"{side} {bound:g}" for side, bound in sides if math.isfinite(bound)]
     return ", ".join([*answers, "otherwise don't know" if answers else "always don't know"])
+
+
+def _class_bounds(spec: ModelSpec) -> str:
+    own = [
+        f"{label}: " + ("never yes" if one.yes_above is None else f"yes above {one.yes_above:g}")
+        for label, one in spec.class_bounds.items()
+    ]
+    more = f"; and {len(own) - _SHOWN_CLASSES:,} more" if len(own) > _SHOWN_CLASSES else ""
+    return "; ".join(own[:_SHOWN_CLASSES]) + more
+
+
+def _out_of_scope(spec: ModelSpec) -> str:
+    labelled = [] if spec.out_of_scope is None else [f"the rows labelled {spec.out_of_scope}"]
+    return "; ".join(labelled + ["a row that fits no class gets don't know"] * (spec.gate is not None))
+
+
+def _candidates(spec: ModelSpec) -> str | None:
+    if (least := spec.least_candidate_probability) is None:
+        return None
+    return f"the label, and each class with a probability of {least:.3g} or more" if least else "every class"
 
 
 def _policy(spec: ModelSpec) -> str:

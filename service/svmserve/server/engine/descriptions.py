@@ -7,6 +7,7 @@ from svmcore.features.schema import AnyField, Schema
 from svmcore.kernels.spec import Composite, Kernel
 from svmcore.kernels.text import kernel_text
 from svmcore.model.guarantee import Guarantee, Side
+from svmcore.model.promises import Promise
 from svmcore.store.repository import StoredModel
 from svmserve.server.registry.models import Models
 from svmserve.server.registry.versions import ModelVersions
@@ -20,7 +21,7 @@ def describe_version(stored: StoredModel) -> pb.ModelInfo:
     info = pb.ModelInfo(
         name=stored.name,
         version=stored.version,
-        task=f"TASK_{spec.task.upper().replace('-', '_')}",
+        task=_constant("TASK", spec.task),
         classes=spec.classes,
         positive_label=spec.positive_label,
         feature_count=spec.input.column_count,
@@ -29,11 +30,15 @@ def describe_version(stored: StoredModel) -> pb.ModelInfo:
         kernel=_kernel(spec.kernel),
         kernel_text=kernel_text(spec.kernel, spec.input.index_base),
         support_vector_count=stored.model.support_vector_count,
-        calibrated=bool(spec.calibration or (spec.voting and spec.voting.curves)),
+        calibrated="probability" in spec.answer_columns,
         interval_level=spec.intervals.level if spec.intervals else None,
         guarantee=_guarantee(spec.guarantee) if spec.guarantee else None,
         schema=_schema(spec.input.table) if spec.input.table else None,
-        unfamiliar_policy=f"UNFAMILIAR_POLICY_{policy.upper()}",
+        unfamiliar_policy=_constant("UNFAMILIAR_POLICY", policy),
+        multiclass_strategy=_constant("MULTICLASS_STRATEGY", spec.voting.strategy if spec.voting else None),
+        out_of_scope_label=spec.out_of_scope,
+        detects_out_of_scope=spec.gate is not None,
+        least_candidate_probability=spec.least_candidate_probability,
     )
     for bounds in (one.bounds() for one in spec.bounds):
         if spec.task == "multilabel":
@@ -42,8 +47,15 @@ def describe_version(stored: StoredModel) -> pb.ModelInfo:
         else:
             info.yes_above = bounds.yes_above
             info.no_below = bounds.no_below if spec.task in ANSWERS_NO else -math.inf
+    for label in spec.classes if spec.class_bounds else ():
+        info.class_yes_above.append(spec.class_bounds.get(label, spec.bounds[0]).bounds().yes_above)
+        info.class_no_below.append(-math.inf)
     info.create_time.FromDatetime(stored.manifest.created)
     return info
+
+
+def _constant(enum: str, value: str | None) -> str:
+    return f"{enum}_{(value or 'unspecified').upper().replace('-', '_')}"
 
 
 def _schema(schema: Schema) -> pb.Schema:
@@ -56,7 +68,7 @@ def _schema(schema: Schema) -> pb.Schema:
 
 
 def _field(field: AnyField) -> pb.Field:
-    message = pb.Field(name=field.name, kind=f"FIELD_KIND_{field.kind.upper()}")
+    message = pb.Field(name=field.name, kind=_constant("FIELD_KIND", field.kind))
     if field.kind == "numeric":
         message.MergeFrom(
             pb.Field(decimal_mark=field.decimal, grouped=field.grouped, unit=field.unit or None)
@@ -113,6 +125,20 @@ def _guarantee(guarantee: Guarantee) -> pb.Guarantee:
         max_error_no=guarantee.max_error_no,
         row_count=guarantee.rows,
         certificates=certificates,
+        promises=map(_promise, guarantee.stated),
+    )
+
+
+def _promise(promise: Promise) -> pb.Promise:
+    return pb.Promise(
+        kind=_constant("PROMISE_KIND", promise.kind),
+        label=promise.label,
+        target=promise.target,
+        reached=promise.reached,
+        row_count=promise.rows,
+        failure_count=promise.failures,
+        obstacle=_constant("OBSTACLE", promise.obstacle),
+        needed_row_count=promise.rows_needed,
     )
 
 

@@ -47,8 +47,10 @@ class Comparison:
                 log.warning("the shadow cannot answer some rows", exc_info=error, extra=facts)
             self.errors += len(served)
             return
-        for kind, mask in differ.items():
-            self.disagreements[kind] += int(mask.sum())
+        counts = self.disagreements  # Replaced whole, since a scrape may be reading it.
+        self.disagreements = counts | {
+            kind: counts.get(kind, 0) + int(at.sum()) for kind, at in differ.items()
+        }
         self.compared += len(served)
 
 
@@ -65,6 +67,10 @@ def disagreements(model: Model, served: Prediction, shadow: Prediction) -> dict[
             decisions = _OPPOSITE[decisions]
         # In multiclass, yes to one label is not the same decision as yes to another.
         other_answer = other_label & (decisions != Decision.DONT_KNOW)
-        return {"label": other_label, "decision": (ours["decisions"] != decisions) | other_answer}
+        differ = {"label": other_label, "decision": (ours["decisions"] != decisions) | other_answer}
+        if "candidates" in ours:  # In any order. A shadow that gives none differs on every row.
+            lists = zip(ours["candidates"], theirs.get("candidates", [()] * len(shadow)), strict=True)
+            differ["candidates"] = np.array([set(one) != set(other) for one, other in lists])
+        return differ
     topics = columns_of("multilabel")
     return {kind: differing_rows(served, shadow, topics[kind]) for kind in ("label", "decision")}

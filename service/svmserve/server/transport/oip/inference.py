@@ -92,9 +92,7 @@ async def infer(
             "id": request_id,
             "parameters": parameters,
         }
-        return encode(
-            head, {name: one.spelled(getattr(prediction, one.name)) for name, one in outputs.items()}
-        )
+        return encode(head, {name: signature.output_values(prediction, one) for name, one in outputs.items()})
 
     payload = _payload(request, spec.input, predictor.settings.max_text_length)
     return await call.predict(payload, override_of(request.parameters), respond)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from svmcore.answers.columns import Column
+from svmcore.answers.prediction import Prediction
 from svmcore.base.arrays import Array
 from svmcore.errors import InvalidFieldError
 from svmcore.model.spec import InputSpec, ModelSpec
@@ -15,7 +16,13 @@ from svmserve.server.transport.oip.tensors import Tensor, input_field
 from svmserve.server.transport.values import check_takes_matrix
 from svmserve.wire.records import Batch
 
-_DATATYPES: dict[type, str] = {object: "BYTES", np.uint8: "BYTES", float: "FP64", bool: "BOOL"}
+_DATATYPES: dict[type, str] = {
+    object: "BYTES",
+    tuple: "BYTES",
+    np.uint8: "BYTES",
+    float: "FP64",
+    bool: "BOOL",
+}
 
 
 def describe_inputs(spec: InputSpec) -> list[dict[str, Any]]:
@@ -27,6 +34,12 @@ def describe_inputs(spec: InputSpec) -> list[dict[str, Any]]:
 def outputs(spec: ModelSpec) -> dict[str, Column]:
     """The column behind each output. Callers may go by position, so the label and the score stay first."""
     return dict(sorted(spec.answer_columns.items(), key=lambda output: output[0] not in ("label", "score")))
+
+
+def output_values(prediction: Prediction, column: Column) -> Array:
+    """A tensor cannot be ragged, so a row's list of labels is one value, in JSON."""
+    cells = column.spelled(getattr(prediction, column.name))
+    return np.fromiter(map(json.dumps, cells), object, len(cells)) if column.dtype is tuple else cells
 
 
 def describe_outputs(spec: ModelSpec) -> list[dict[str, Any]]:
@@ -45,6 +58,7 @@ def describe_properties(spec: ModelSpec) -> dict[str, str]:
         "task": spec.task,
         "positive_label": spec.positive_label,
         "classes": json.dumps(spec.classes) if spec.classes else None,
+        "out_of_scope_label": spec.out_of_scope,
         "fields": json.dumps(spec.input.table.names) if spec.input.table else None,
     }
     return {key: text for key, text in properties.items() if text is not None}
