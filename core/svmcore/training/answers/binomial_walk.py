@@ -118,10 +118,11 @@ def _order_statistic(rows: SideRows, target: float, risk: float) -> float:
 
 
 def _candidates(choosing: SideRows, least: float) -> FloatArray:
-    """Quantiles of this side's strengths, from the strictest down to `least`."""
+    """From the strictest down to `least`. They lie between quantiles, so that some fall between two ties."""
     own = choosing.strengths[choosing.strengths > least]
     quantiles = np.quantile(own, np.arange(1, _CANDIDATES) / _CANDIDATES) if own.size else own
-    return np.unique(np.append(_just_above(quantiles), least))[::-1]
+    edges = np.unique(np.append(quantiles, least))
+    return np.append(least, _just_above((edges[:-1] + edges[1:]) / 2.0))[::-1]
 
 
 def _just_above(strengths: FloatArray) -> FloatArray:
