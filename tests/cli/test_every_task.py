@@ -188,7 +188,8 @@ def test_a_certified_model_is_held_to_its_promise(run, tmp_path):
         yes = result["guarantee"]["sides"]["yes"]
         assert (yes["max_error"], yes["error"]) == (0.2, result["error_when_yes"])
         assert (yes["error"] > 0.2) == broken
-        assert ("unlike the certified" in run("evaluate", "m", tmp_path / name, *common).out) == broken
+        gated = run("evaluate", "m", tmp_path / name, "--gate", *common)
+        assert ("2 broken" in gated.out, gated.status) == (broken, 3 * broken)
 
     overridden = run("evaluate", "m", tmp_path / "same", "--t", 0, "--json", *common)
     assert "guarantee" not in overridden.json()

@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import optimize, stats
 from sklearn.metrics import f1_score
 
+from svmcore.errors import InvalidFieldError
 from svmcore.evaluation import paired
-from svmcore.evaluation.comparison import Answered, Gate, answer_at, compare, flipped_rows
+from svmcore.evaluation.comparison import Answered, Gate, answer_at, compare, flipped_rows, gates_of
 from svmcore.evaluation.evaluate import evaluate
 from svmcore.training.options import TrainOptions
 from svmcore.training.train import train
@@ -74,11 +77,15 @@ def sides(task, count=300):
 @pytest.mark.parametrize("task", ["binary", "one-class", "multiclass", "multilabel", "regression"])
 def test_figures_are_those_of_evaluate(task):
     good, bad = sides(task)
-    differences = compare(good, bad)
+    named = ["recall:b", "precision:b", "missed:b"] * task.startswith("multi")
+    differences = compare(good, bad, metrics=named)
+    assert set(named) <= differences.keys()
     old, new = (evaluate(side.prediction, side.labels, side.spec) for side in (good, bad))
     assert len(differences) >= 4
     for name, one in differences.items():
-        assert (one.baseline, one.candidate) == pytest.approx((getattr(old, name), getattr(new, name)))
+        figure, _, label = name.partition(":")
+        expected = [getattr(of.per_class[label] if label else of, figure) for of in (old, new)]
+        assert [one.baseline, one.candidate] == pytest.approx(expected)
         assert one.interval[0] - 1e-12 <= one.difference <= one.interval[1] + 1e-12  # Widths are constant.
     assert not Gate().judge(differences).passed
     assert Gate().judge(compare(bad, good)).passed
@@ -111,3 +118,70 @@ def test_a_few_rows_pass_no_gate():
     good, _ = sides("binary", count=10)
     for metric in ("accuracy", "log_loss"):
         assert not Gate(metric=metric, margin=0.05).judge(compare(good, good)).passed
+
+
+def precision_interval(counts, confidence=0.95):
+    """counts: the wrong and the right rows that both chose, only the first, and only the second."""
+    hit, old, new = np.repeat([[0, 1] * 3, [1, 1, 1, 1, 0, 0], [1, 1, 0, 0, 1, 1]], counts, axis=1)
+    return paired.precision_interval(np.c_[hit * old, old], np.c_[hit * new, new], confidence, 0)
+
+
+@pytest.mark.parametrize(("old", "new"), [((6, 4), (2, 12)), ((30, 50), (20, 60)), ((4, 3), (0, 5))])
+def test_precisions_with_no_row_in_common_differ_as_fishers_test_says(old, new):
+    chance = stats.fisher_exact([old, new], alternative="greater").pvalue
+    lower, _ = precision_interval([0, 0, *old, *new], confidence=1 - 2 * chance)
+    assert lower == pytest.approx(0, abs=0.01)  # The quantile is of random draws.
+
+
+def test_a_precision_interval_covers_and_keeps_its_width_when_no_row_differs(monkeypatch):
+    monkeypatch.setattr(paired, "_DRAWS", 2000)
+    means = np.array([2, 30, 0.5, 3, 3, 0.5])
+    truth = 30.5 / 35.5 - 33 / 35.5
+    ends = np.array([precision_interval(one) for one in np.random.default_rng(0).poisson(means, (300, 6))])
+    assert np.mean((ends[:, 0] <= truth) & (truth <= ends[:, 1])) >= 0.95
+    assert (
+        precision_interval([0, 5, 0, 0, 0, 0])[0] < -0.4 < -0.01 < precision_interval([0, 900, 0, 0, 0, 0])[0]
+    )
+
+
+def test_recall_is_tested_on_the_rows_of_its_class_even_if_a_model_lacks_it():
+    good, bad = sides("multiclass")
+    own = np.array(good.labels) == "b"
+    old, new = (side.prediction.labels[own] == "b" for side in (good, bad))
+    gained, lost = int((new & ~old).sum()), int((old & ~new).sum())
+    recall = compare(good, bad, metrics=["recall:b"])["recall:b"]
+    assert recall.p_value == pytest.approx(stats.binomtest(lost, gained + lost).pvalue)
+    assert recall.interval == paired.share_interval(gained, lost, own.sum(), 0.95)
+    said = np.where(good.prediction.labels == "b", "z", good.prediction.labels)
+    renamed = good.spec.model_copy(update={"classes": ("a", "z", "c")})
+    lacking = Answered(renamed, replace(good.prediction, labels=said), good.labels)
+    differences = compare(good, lacking, metrics=["recall:b", "precision:b"])
+    assert (differences["recall:b"].baseline, differences["recall:b"].candidate) == (old.mean(), 0)
+    assert not Gate(metric="precision:b", margin=0.9).judge(differences).passed
+
+
+def test_rows_out_of_scope_for_one_model_are_left_out_of_both_accuracies():
+    good, _ = sides("multiclass")
+    labels = ["none"] * 60 + good.labels[60:]
+    scoped = Answered(good.spec.model_copy(update={"out_of_scope": "none"}), good.prediction, labels)
+    differences = compare(replace(good, labels=labels), scoped)
+    accuracy = np.mean(good.prediction.labels[60:] == labels[60:])
+    assert differences["accuracy"].baseline == differences["accuracy"].candidate == accuracy
+    assert differences["out_of_scope_answered"].baseline == 1
+
+
+def test_margins_pair_with_metrics_and_classes_take_the_models_spelling():
+    two, three = ([next(sides(task)).spec] * 2 for task in ("binary", "multiclass"))
+    assert gates_of(["recall", "precision:NO"], [0.1], two) == [
+        Gate(metric="recall:yes", margin=0.1),
+        Gate(metric="precision:no", margin=0.1),
+    ]
+    assert [gate.margin for gate in gates_of(["coverage", "recall:a"], [0.1, 0.2], three)] == [0.1, 0.2]
+    for metrics, margins, message in (
+        (["recall"], [], "recall:LABEL"),
+        (["recall:x"], [], "neither model has the class 'x'"),
+        (["coverage:a"], [], "got 'coverage:a'"),
+        (["coverage"], [0.1, 0.2], "2 margins for 1"),
+    ):
+        with pytest.raises(InvalidFieldError, match=message):
+            gates_of(metrics, margins, three)

@@ -117,7 +117,11 @@ def test_a_binary_page_has_the_guarantee_reasons_baseline_and_dont_know_column(c
         tmp_path / "r.html", certified, prediction, labels, baseline=replace(result, accuracy=0.4321)
     )
     assert {*CLASSIFIER, "Reliability", "Each class", "Warnings"} <= page.text.keys()
-    assert page.lines["Guarantee"][1][:3] == ["yes", "at most 10%", f"{result.error_when_yes:.2%}"]
+    assert list(page.text)[1] == "Promises"
+    assert "At most 10% of the yes answers are wrong." in page.text["Promises"]
+    assert f"({result.error_when_yes:.2%})" in "".join(page.text["Promises"])
+    exact = binomtest(round(400 * result.accuracy), 400).proportion_ci()
+    assert f"{exact.low:.2%} to {exact.high:.2%}" in page.text["Warnings"]
     assert page.lines["Unfamiliar rows"][1] == ["CODE: <i>", "4", "1.00%"]
     assert "logistic regression 43.21%" in page.text["Warnings"]
     said = np.where(prediction.decisions == Decision.DONT_KNOW, "eggs", prediction.labels)
@@ -130,7 +134,8 @@ def test_a_binary_page_has_the_guarantee_reasons_baseline_and_dont_know_column(c
 def test_one_row_under_replaced_bounds_has_a_page_without_the_guarantee(certified, tmp_path):
     prediction = certified.predict(np.zeros((1, 4)), Override.of(t=50.0))
     page = report(tmp_path / "r.html", certified, prediction, ["ham"])
-    assert not {"Guarantee", "ROC"} & page.text.keys()
+    assert "ROC" not in page.text
+    assert "None applies" in "".join(page.text["Promises"])
     assert "no guarantee" in "".join(page.text["Warnings"])
 
 
@@ -168,7 +173,9 @@ def test_many_classes_and_rows_give_a_small_page_that_counts_every_row(tmp_path)
     _, *lines = page.lines["Confusion matrix"]
     assert len(lines) == 21
     assert sum(int(cell.replace(",", "")) for line in lines for cell in line[1:]) == 20_000
-    assert "Commonest mistakes" in page.lines
+    assert set(page.lines["Commonest mistakes"][1][:2]) <= {line[0] for line in lines}
+    f1 = metrics.f1_score(labels, model.predict(rows).labels.tolist(), labels=names, average=None)
+    assert page.lines["Worst classes"][1][0] == page.text["ROC"][2] == names[f1.argmin()] != names[0]
     assert (tmp_path / "r.html").stat().st_size < 500_000
 
 

@@ -116,6 +116,8 @@ def test_regression():
         "interval_coverage": 3 / 4,
         "interval_mean_width": 3,
         "warnings": (),
+        "promises": (),
+        "slices": {},
     }
     bare = evaluate_regression(Prediction(values=values[:3]), np.full(3, 0.1))
     assert bare.r2 is bare.interval_coverage is bare.interval_mean_width is None

@@ -1,45 +1,57 @@
 """How well a classifier's answers match the true labels. A share of no rows is None."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from svmcore.answers.decisions import Decision
+from svmcore.base.arrays import Array
 from svmcore.evaluation.counts import break_even_hits, check_unknown, decision_shares, mean, share
 from svmcore.evaluation.outcomes import Outcomes
+from svmcore.evaluation.slices import Slice
+from svmcore.evaluation.verdicts import Verdict
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClassMetrics:
-    """One class against the rest, by the label that every row is given."""
+    """One class against the rest. The first figures judge the label that every row is given."""
 
     rows: int
     precision: float | None
     recall: float | None
     f1: float | None
     break_even: float | None
+    coverage: float | None
+    """This and the next are of the class's own rows."""
+    error_when_answered: float | None
+    missed: float | None
+    """The share of its rows that get a wrong answer."""
+    unanswered: float | None
+    """The share of its rows that get don't know."""
+    error_when_given: float | None
+    """The share of the answers with this label that are wrong."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TopicMetrics(ClassMetrics):
-    """A topic has decisions of its own."""
+    """A topic has a decision for every row, so its `coverage` and its errors are of all the rows."""
 
-    coverage: float | None
-    error_when_answered: float | None
     error_when_yes: float | None
     error_when_no: float | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Evaluation:
-    """`coverage` and the three errors judge decisions; the rest do not depend on the bounds.
+    """`coverage` and the three errors judge the decisions on all rows. Labels, probabilities and candidates
+    do not depend on the bounds, and are judged on the rows in scope.
 
     For a multilabel model those four, `log_loss` and `brier` are over row-topic pairs, and `accuracy` is
     the share of rows with exactly the right topics.
     """
 
     rows: int
-    accuracy: float
+    accuracy: float | None
     coverage: float | None
     error_when_answered: float | None
     error_when_yes: float | None
@@ -50,46 +62,104 @@ class Evaluation:
     micro_f1: float | None
     macro_f1: float | None
     break_even: float | None
+    out_of_scope_rows: int
+    out_of_scope_answered: float | None
+    """The share of those that get yes."""
+    in_scope_coverage: float | None
+    """None unless some rows are out of scope."""
+    set_coverage: float | None
+    """The share of the rows whose candidates hold their label."""
+    set_size: float | None
+    """The mean number of candidates."""
     per_class: dict[str, ClassMetrics]
     warnings: tuple[str, ...]
+    promises: tuple[Verdict, ...] = ()
+    slices: dict[str, tuple[Slice, ...]] = field(default_factory=dict)
 
 
 def evaluate_outcomes(outcomes: Outcomes) -> Evaluation:
     """With topics, `macro_f1` is over those of the model that have rows here."""
-    classes, members, selected = outcomes.classes, outcomes.members, outcomes.selected
+    classes, members, selected, inside = (
+        outcomes.classes,
+        outcomes.members,
+        outcomes.selected,
+        outcomes.in_scope,
+    )
     rows, given, hits = (of.sum(axis=0).tolist() for of in (members, selected, members & selected))
-    even_hits = list(map(break_even_hits, outcomes.class_scores.T, members.T))
+    even_hits = [
+        break_even_hits(scores[inside], own[inside]) if count else 0.0
+        for scores, own, count in zip(outcomes.class_scores.T, members.T, rows, strict=True)
+    ]
     label_count = sum(rows) + len(outcomes.unknown)  # Those that the model could not give are misses.
-    noun = "row-topic pairs" if outcomes.multilabel else "rows"
-    warnings = check_unknown((label for _, label in outcomes.unknown), label_count, noun, classes)
-    micro = _class_metrics(label_count, sum(given), sum(hits), sum(even_hits))
-    metrics = list(map(_class_metrics, rows, given, hits, even_hits))
-    if outcomes.multilabel:
-        by_topic = (outcomes.by_row(of).T for of in (outcomes.decisions, outcomes.wrong))
-        decided: list[Any] = list(map(decision_shares, *by_topic))
-        metrics = [TopicMetrics(**asdict(of) | own) for of, own in zip(metrics, decided, strict=True)]
+    noun, outside = "row-topic pairs" if outcomes.multilabel else "rows", int((~inside).sum())
+    warnings = check_unknown((label for _, label in outcomes.unknown), label_count + outside, noun, classes)
+    micro = _label_shares(label_count, sum(given), sum(hits), sum(even_hits))
+    kind, decided = (TopicMetrics, _by_topic) if outcomes.multilabel else (ClassMetrics, _by_class)
+    metrics = [
+        kind(**of_labels, **of_decisions)
+        for of_labels, of_decisions in zip(
+            map(_label_shares, rows, given, hits, even_hits), decided(outcomes), strict=True
+        )
+    ]
     losses, counted = outcomes.losses(np.full(len(classes), True))
     return Evaluation(
         rows=len(members),
-        accuracy=float(outcomes.exact().mean()),
+        accuracy=mean(outcomes.exact()[inside]),
         **decision_shares(outcomes.decisions, outcomes.wrong),
         log_loss=mean(losses["log_loss"][counted]) if losses else None,
         brier=mean(losses["brier"][counted]) if losses else None,
-        micro_f1=micro.f1,
+        micro_f1=micro["f1"],
         macro_f1=mean(
             [of.f1 for of in metrics if of.f1 is not None and (of.rows or not outcomes.multilabel)]
         ),
-        break_even=micro.break_even,
+        break_even=micro["break_even"],
+        out_of_scope_rows=outside,
+        out_of_scope_answered=mean(outcomes.mistakes()[~inside]),
+        in_scope_coverage=mean(outcomes.answers()[inside]) if outside else None,
+        set_coverage=None if outcomes.listed is None else mean(outcomes.listed[inside]),
+        set_size=None if outcomes.set_sizes is None else mean(outcomes.set_sizes[inside]),
         per_class=dict(zip(classes, metrics, strict=True)),
         warnings=warnings,
     )
 
 
-def _class_metrics(rows: int, selected: int, hits: int, even_hits: float) -> ClassMetrics:
-    return ClassMetrics(
-        rows=rows,
-        precision=share(hits, selected),
-        recall=share(hits, rows),
-        f1=share(2 * hits, rows + selected),
-        break_even=share(even_hits, rows),
-    )
+def _label_shares(rows: int, selected: int, hits: int, even_hits: float) -> dict[str, Any]:
+    return {
+        "rows": rows,
+        "precision": share(hits, selected),
+        "recall": share(hits, rows),
+        "f1": share(2 * hits, rows + selected),
+        "break_even": share(even_hits, rows),
+    }
+
+
+def _by_class(outcomes: Outcomes) -> list[dict[str, Any]]:
+    def counts(places: Array) -> Any:
+        return np.bincount(places[places >= 0], minlength=len(outcomes.classes)).tolist()
+
+    truth, given = outcomes.truth, outcomes.given
+    answered, mistaken = outcomes.answers()[:, 0], outcomes.mistakes()[:, 0]
+    columns = map(counts, (truth, truth[answered], truth[mistaken], given[answered], given[mistaken]))
+    return [
+        {
+            "coverage": share(answers, rows),
+            "error_when_answered": share(missed, answers),
+            "missed": share(missed, rows),
+            "unanswered": share(rows - answers, rows),
+            "error_when_given": share(given_wrongly, times_given),
+        }
+        for rows, answers, missed, times_given, given_wrongly in zip(*columns, strict=True)
+    ]
+
+
+def _by_topic(outcomes: Outcomes) -> list[dict[str, Any]]:
+    columns = outcomes.by_row(outcomes.decisions).T, outcomes.by_row(outcomes.wrong).T, outcomes.members.T
+    return [
+        (shares := decision_shares(decisions, wrong))
+        | {
+            "missed": mean(decisions[members] == Decision.NO.value),
+            "unanswered": mean(decisions[members] == Decision.DONT_KNOW.value),
+            "error_when_given": shares["error_when_yes"],
+        }
+        for decisions, wrong, members in zip(*columns, strict=True)
+    ]

@@ -12,18 +12,40 @@ from svmcore.answers.columns import Column, columns_of
 from svmcore.answers.decisions import Decision
 from svmcore.answers.prediction import Prediction, differing_rows, task_of
 from svmcore.base.arrays import IntArray
+from svmcore.base.messages import listed, shown
 from svmcore.errors import InputError, InvalidFieldError
 from svmcore.evaluation import paired
-from svmcore.evaluation.outcomes import Outcomes
-from svmcore.evaluation.tallies import Tally, label_tallies, value_tallies
+from svmcore.evaluation.intervals import MIN_APPROXIMATE_ROWS, Interval
+from svmcore.evaluation.outcomes import Outcomes, true_labels
+from svmcore.evaluation.tallies import Tally, class_tallies, label_tallies, resampled, value_tallies
 from svmcore.model.spec import ModelSpec
-from svmcore.rows.labels import read_labels
+from svmcore.rows.labels import class_named
 
-MIN_BOOTSTRAP_ROWS = 30
 MAX_CONFIDENCE = 0.99  # Beyond it, too few resamples lie outside the interval to place its ends.
-SHARES = ("accuracy", "micro_f1", "macro_f1", "coverage", "error_when_answered", "interval_coverage")
-METRICS = (*SHARES, "log_loss", "brier", "rmse", "mae", "interval_mean_width")
-_HIGHER_IS_BETTER = frozenset(SHARES) - {"error_when_answered"}
+OF_A_CLASS = ("recall", "precision", "missed")
+"""These are named FIGURE:LABEL."""
+_ERROR_SHARES = ("error_when_answered", "out_of_scope_answered", "missed")
+_GOOD_SHARES = ("accuracy", "micro_f1", "macro_f1", "recall", "precision")
+_COVERAGES = ("coverage", "in_scope_coverage", "set_coverage", "interval_coverage")
+_HIGHER_IS_BETTER = (*_GOOD_SHARES, *_COVERAGES)
+METRICS = (
+    *_HIGHER_IS_BETTER,
+    *_ERROR_SHARES,
+    "set_size",
+    "log_loss",
+    "brier",
+    "rmse",
+    "mae",
+    "interval_mean_width",
+)
+
+
+def is_share(metric: str) -> bool:
+    return _figure(metric) in (*_HIGHER_IS_BETTER, *_ERROR_SHARES)
+
+
+def _figure(metric: str) -> str:
+    return metric.partition(":")[0]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +66,7 @@ class Difference:
     difference: float | None
     """The candidate's, less the baseline's."""
     interval: tuple[float, float] | None
-    method: Literal["score", "bootstrap"]
+    method: Literal["score", "melded", "bootstrap"]
     p_value: float | None
     """McNemar's exact test, for shares of rows."""
     higher_is_better: bool
@@ -58,7 +80,7 @@ class Difference:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Verdict:
+class GateResult:
     metric: str
     margin: float
     worst_loss: float | None
@@ -75,23 +97,53 @@ class Gate:
     margin: float = 0.0
 
     def __post_init__(self) -> None:
-        if self.metric not in (None, *METRICS):
-            raise InvalidFieldError("metric", f"got {self.metric!r}", f"use {', '.join(METRICS)}")
+        if self.metric is not None and self.metric not in METRICS and _figure(self.metric) not in OF_A_CLASS:
+            names = ", ".join(f"{name}:LABEL" if name in OF_A_CLASS else name for name in METRICS)
+            raise InvalidFieldError("metric", f"got {self.metric!r}", f"use {names}")
         if not 0.0 <= self.margin < math.inf:
             raise InvalidFieldError("margin", f"got {self.margin}", "use a finite number of 0 or more")
 
-    def judge(self, differences: dict[str, Difference]) -> Verdict:
+    def judge(self, differences: dict[str, Difference]) -> GateResult:
         metric = self.metric or next(iter(differences))
         if metric not in differences:
             problem = f"these two models do not both have {metric}"
             raise InvalidFieldError("metric", problem, f"use {', '.join(differences)}")
-        if metric in SHARES and self.margin >= 1.0:
+        if is_share(metric) and self.margin >= 1.0:
             problem = f"{metric} is a share, so anything would pass at {self.margin:g}"
             raise InvalidFieldError("margin", problem, "write 0.01 for one percentage point")
         gain = differences[metric].gain_interval
         loss = None if gain is None else 0.0 - gain[0]
         passed = loss is not None and loss < self.margin
-        return Verdict(metric=metric, margin=self.margin, worst_loss=loss, passed=passed)
+        return GateResult(metric=metric, margin=self.margin, worst_loss=loss, passed=passed)
+
+
+def gates_of(metrics: Sequence[str], margins: Sequence[float], specs: Sequence[ModelSpec]) -> list[Gate]:
+    """One margin for all the metrics, or one each. A class is named as the models spell it."""
+    if len(margins) > 1 and len(margins) != len(metrics):
+        problem = f"got {len(margins)} margins for {len(metrics)} named metric{'s' * (len(metrics) != 1)}"
+        raise InvalidFieldError("margin", problem, "give one for all, or one after each --metric")
+    if not metrics:
+        return [Gate(margin=margin) for margin in margins]
+    each = margins if len(margins) > 1 else [margins[0] if margins else 0.0] * len(metrics)
+    return [
+        Gate(metric=_with_class(one, specs), margin=margin) for one, margin in zip(metrics, each, strict=True)
+    ]
+
+
+def _with_class(metric: str, specs: Sequence[ModelSpec]) -> str:
+    figure, colon, label = metric.partition(":")
+    if figure not in OF_A_CLASS:
+        return metric
+    if not (classes := list(dict.fromkeys(one for spec in specs for one in spec.classes))):
+        raise InvalidFieldError("metric", f"a regression has no {figure}", "use rmse or mae")
+    positives = {spec.positive_label for spec in specs}
+    found = class_named(label, classes) if colon else positives.pop() if len(positives) == 1 else None
+    if found is None:
+        problem = (
+            f"neither model has the class {shown(label)}" if colon else f"of which class is the {figure}?"
+        )
+        raise InvalidFieldError("metric", problem, f"write {figure}:LABEL, with one of {listed(classes)}")
+    return f"{figure}:{found}"
 
 
 def check_comparable(baseline: ModelSpec, candidate: ModelSpec, confidence: float, seed: int) -> None:
@@ -104,54 +156,81 @@ def check_comparable(baseline: ModelSpec, candidate: ModelSpec, confidence: floa
 
 
 def compare(
-    baseline: Answered, candidate: Answered, *, confidence: float = 0.95, seed: int = 0
+    baseline: Answered,
+    candidate: Answered,
+    *,
+    metrics: Sequence[str] = (),
+    confidence: float = 0.95,
+    seed: int = 0,
 ) -> dict[str, Difference]:
-    """The figures that both models have, the task's main one first. Intervals are two-sided."""
+    """The figures that both models have, the task's main one first. Intervals are two-sided.
+
+    Of the figures of a class, it gives those among `metrics`, and with two classes recall and precision.
+    """
     check_comparable(baseline.spec, candidate.spec, confidence, seed)
     if len({len(of) for side in (baseline, candidate) for of in (side.prediction, side.labels)}) != 1:
         raise InputError("the two models must answer the same rows, each with a label")
-    first, second = _tallies(baseline, candidate.spec), _tallies(candidate, baseline.spec)
+    first, second = _tallies(baseline, candidate, metrics)
     if baseline.spec.task != candidate.spec.task:  # It is scaled differently for two classes.
         first.pop("brier", None)
-    pairs = {name: (first[name], second[name]) for name in first if name in second}
-    resampled = {name: pair for name, pair in pairs.items() if not pair[0].is_share}
-    intervals = _bootstrap(resampled, confidence, seed) if len(baseline.labels) >= MIN_BOOTSTRAP_ROWS else {}
+    pairs = {
+        name: (first[name], second[name]) for name in first if name in second and _figure(name) in METRICS
+    }
+    rest = {name: pair for name, pair in pairs.items() if pair[0].kind not in ("share", "precision")}
+    intervals = _bootstrap(rest, confidence, seed) if len(baseline.labels) >= MIN_APPROXIMATE_ROWS else {}
     differences = {}
     for name, (old, new) in pairs.items():
         interval, p_value, before, after = intervals.get(name), None, old.value(), new.value()
-        if old.is_share:
+        difference = None if before is None or after is None else after - before
+        if difference is not None and old.kind == "share":
             moves = new.table[:, 0] - old.table[:, 0]
             gained, lost = int((moves > 0).sum()), int((moves < 0).sum())
-            interval = paired.share_interval(gained, lost, moves.size, confidence)
+            interval = paired.share_interval(gained, lost, int(old.table[:, 1].sum()), confidence)
             p_value = paired.mcnemar_p_value(gained, lost)
+        elif difference is not None and old.kind == "precision":
+            interval = paired.precision_interval(old.table, new.table, confidence, seed)
         differences[name] = Difference(
             baseline=before,
             candidate=after,
-            difference=None if before is None or after is None else after - before,
+            difference=difference,
             interval=interval,
-            method="score" if old.is_share else "bootstrap",
+            method="bootstrap" if name in rest else "score" if old.kind == "share" else "melded",
             p_value=p_value,
-            higher_is_better=name in _HIGHER_IS_BETTER,
+            higher_is_better=_figure(name) in _HIGHER_IS_BETTER,
         )
     return differences
 
 
-def _tallies(side: Answered, other: ModelSpec) -> dict[str, Tally]:
-    if side.spec.task == "regression":
-        return value_tallies(side.prediction, read_labels(side.labels, side.spec.task, ()))
-    return label_tallies(Outcomes.of(side.prediction, side.labels, side.spec), other.classes)
+def with_shared_scope(spec: ModelSpec, other: ModelSpec) -> ModelSpec:
+    """Rows that are out of scope for one model are so for the other, unless it has a class for them."""
+    if spec.out_of_scope or not other.out_of_scope or class_named(other.out_of_scope, spec.classes):
+        return spec
+    return spec.model_copy(update={"out_of_scope": other.out_of_scope})
+
+
+def _tallies(baseline: Answered, candidate: Answered, metrics: Sequence[str]) -> list[dict[str, Tally]]:
+    sides = (baseline, candidate.spec), (candidate, baseline.spec)
+    if baseline.spec.task == "regression":
+        return [value_tallies(side.prediction, true_labels(side.labels, side.spec)) for side, _ in sides]
+    both = [
+        Outcomes.of(side.prediction, side.labels, with_shared_scope(side.spec, other))
+        for side, other in sides
+    ]
+    inside = both[0].in_scope & both[1].in_scope
+    two = baseline.spec.classes[::-1] if baseline.spec.positive_label else ()
+    named = [f"{figure}:{label}" for label in two for figure in ("recall", "precision")]
+    named += [metric for metric in metrics if _figure(metric) in OF_A_CLASS]
+    return [
+        label_tallies(outcomes, other.classes, inside)
+        | {name: class_tallies(outcomes, name.partition(":")[2], inside)[_figure(name)] for name in named}
+        for outcomes, (_, other) in zip(both, sides, strict=True)
+    ]
 
 
 def _bootstrap(
     pairs: dict[str, tuple[Tally, Tally]], confidence: float, seed: int
-) -> dict[str, tuple[float, float] | None]:
-    tallies = [tally for pair in pairs.values() for tally in pair]
-    figures = np.hstack(
-        [
-            np.array([tally.figure(own) for tally, own in zip(tallies, sums, strict=True)])
-            for sums in paired.resampled_sums([tally.table for tally in tallies], seed)
-        ]
-    )
+) -> dict[str, Interval | None]:
+    figures = resampled([tally for pair in pairs.values() for tally in pair], seed)
     differences = zip(pairs, figures[1::2] - figures[::2], strict=True)
     return {name: paired.percentile_interval(own, confidence) for name, own in differences}
 

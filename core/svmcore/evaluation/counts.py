@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from svmcore.rows.table import normal_text
 _MAPPINGS_SHOWN = 12
 
 
-def decision_shares(decisions: Array, wrong: BoolArray) -> dict[str, float | None]:
+def decision_shares(decisions: Array, wrong: BoolArray) -> dict[str, Any]:
     """How many of the decisions are answers, and how many of those are `wrong`."""
     yes, no = decisions == Decision.YES.value, decisions == Decision.NO.value
     return {

@@ -1,23 +1,71 @@
-"""The figures for any task."""
+"""The figures for any task, the verdicts on a model's promises, and the figures by slice."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from svmcore.answers.prediction import Prediction
+from svmcore.base.arrays import BoolArray, IntArray
 from svmcore.errors import InvalidFieldError
 from svmcore.evaluation.classification import Evaluation, evaluate_outcomes
-from svmcore.evaluation.outcomes import Outcomes
+from svmcore.evaluation.groups import Group
+from svmcore.evaluation.outcomes import Outcomes, true_labels
 from svmcore.evaluation.regression import RegressionEvaluation, evaluate_regression
+from svmcore.evaluation.slices import measure_slices
+from svmcore.evaluation.tallies import decision_tallies, misses_tally, value_tallies
+from svmcore.evaluation.verdicts import judge_promises, untested
 from svmcore.model.spec import ModelSpec
-from svmcore.rows.labels import read_labels
 
 
 def evaluate(
-    prediction: Prediction, labels: Collection[Any], spec: ModelSpec
+    prediction: Prediction,
+    labels: Collection[Any],
+    spec: ModelSpec,
+    *,
+    slices: Mapping[str, Sequence[Group]] | None = None,
+    certified: BoolArray | None = None,
+    originals: IntArray | None = None,
 ) -> Evaluation | RegressionEvaluation:
-    """Measure a model's answers against the true `labels`, given as for training."""
+    """Measure a model's answers against the true `labels`, given as for training.
+
+    slices: the groups of rows to measure apart, by column.
+    certified: the rows that had the model's own bounds, if only some had.
+    originals: for each row, the first of those that it is a copy of, or else itself.
+    """
     if len(labels) != len(prediction):
         raise InvalidFieldError("labels", f"got {len(labels)} for {len(prediction)} rows", "give one per row")
+    result: Evaluation | RegressionEvaluation
     if spec.task == "regression":
-        return evaluate_regression(prediction, read_labels(labels, spec.task, ()))
-    return evaluate_outcomes(Outcomes.of(prediction, labels, spec))
+        truth = true_labels(labels, spec)
+        result, tallies = evaluate_regression(prediction, truth), value_tallies(prediction, truth)
+    else:
+        outcomes = Outcomes.of(prediction, labels, spec)
+        certified = np.full(len(labels), prediction.certified) if certified is None else certified
+        result = _with_verdicts(evaluate_outcomes(outcomes), outcomes, spec, certified, originals)
+        tallies = decision_tallies(outcomes, outcomes.in_scope) if slices else {}
+        if slices and spec.task != "multiclass":
+            tallies["missed"] = misses_tally(
+                outcomes, [1] if spec.positive_label else range(len(spec.classes))
+            )
+    sliced = {column: measure_slices(groups, tallies, originals) for column, groups in (slices or {}).items()}
+    return replace(result, slices=sliced)
+
+
+def _with_verdicts(
+    result: Evaluation, outcomes: Outcomes, spec: ModelSpec, certified: BoolArray, originals: IntArray | None
+) -> Evaluation:
+    if spec.guarantee is None:
+        return result
+    counted = np.full(result.rows, True) if originals is None else originals == np.arange(result.rows)
+    verdicts = judge_promises(spec.guarantee, outcomes, certified=certified, counted=counted)
+    warnings = untested(spec.guarantee, verdicts)
+    if certified.any() and not certified.all():
+        own = f"the {int(certified.sum()):,} certified answers"
+        warnings += (f"verdicts on decisions count {own} alone; the others had their callers' bounds",)
+    if verdicts and (copies := int((~counted).sum())):
+        warnings += (
+            f"{copies:,} of the {result.rows:,} rows are copies of others; verdicts count each once",
+        )
+    return replace(result, promises=verdicts, warnings=result.warnings + warnings)

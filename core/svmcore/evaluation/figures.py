@@ -6,6 +6,10 @@ FIGURES = {
     "error_when_answered": ("error when answered", ".3%"),
     "error_when_yes": ("error when yes", ".3%"),
     "error_when_no": ("error when no", ".3%"),
+    "in_scope_coverage": ("in scope, answered", ".3%"),
+    "out_of_scope_answered": ("out of scope, given yes", ".3%"),
+    "set_coverage": ("among the candidates", ".3%"),
+    "set_size": ("mean candidates", ",.2f"),
     "micro_f1": ("micro F1", ".3%"),
     "macro_f1": ("macro F1", ".3%"),
     "break_even": ("break-even", ".3%"),
@@ -18,3 +22,6 @@ FIGURES = {
     "interval_coverage": ("inside the interval", ".3%"),
     "interval_mean_width": ("mean interval width", ",.6g"),
 }
+
+WHERE_PRESENT = ("in_scope_coverage", "out_of_scope_answered", "set_coverage", "set_size")
+"""Those that most models lack, so that no line is kept for them."""

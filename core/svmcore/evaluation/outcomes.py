@@ -2,17 +2,27 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from operator import contains
 from typing import Any, Self
 
 import numpy as np
 
+from svmcore.answers.decisions import Decision
 from svmcore.answers.prediction import Prediction
-from svmcore.base.arrays import Array, BoolArray, FloatArray
+from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray
 from svmcore.errors import InputError
+from svmcore.model.promises import OUT_OF_SCOPE, Answered
 from svmcore.model.spec import ModelSpec
 from svmcore.rows.labels import read_labels
 
+UNKNOWN = OUT_OF_SCOPE - 1
+"""In place of a class's number, for a label that the model has never seen."""
 _LEAST_CHANCE = np.finfo(np.float64).eps
+
+
+def true_labels(labels: Collection[Any], spec: ModelSpec) -> Any:
+    """`read_labels`, in the spelling of the model's classes and of its out-of-scope label."""
+    return read_labels(labels, spec.task, (*spec.classes, *filter(None, [spec.out_of_scope])))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,7 +36,9 @@ class Outcomes:
     members: BoolArray
     """Rows by classes. A label that the model does not know is in no column."""
     selected: BoolArray
-    """Rows by classes: the labels that were given, whatever the decision."""
+    """Rows by classes: the labels that were given to rows in scope, whatever the decision."""
+    in_scope: BoolArray
+    """By row."""
     class_probabilities: FloatArray | None
     unknown: list[tuple[int, str]]
     """Each true label that the model does not know, after its row."""
@@ -36,25 +48,38 @@ class Outcomes:
     events: BoolArray
     """What the probabilities are of: the positive class, the topic, or a multiclass label being right."""
     wrong: BoolArray
+    """Whether the label would be a wrong answer. A negative one is right for a row that is out of scope."""
     truth: Array
-    """Places in the model's classes, with one more for unknown labels. Multilabel: 0 is absent, 1 present."""
+    """Places in the model's classes, `OUT_OF_SCOPE` or `UNKNOWN`. Multilabel: 0 is absent, 1 present."""
     given: Array
+    listed: BoolArray | None = None
+    """Whether each row's candidates hold its true label."""
+    set_sizes: IntArray | None = None
 
     @classmethod
     def of(cls, prediction: Prediction, labels: Collection[Any], spec: ModelSpec) -> Self:
-        labels = read_labels(labels, spec.task, spec.classes)
+        labels = true_labels(labels, spec)
         if spec.task == "multilabel":
             return cls.of_topics(prediction, labels)
-        return cls.of_classes(prediction, labels, spec.classes)
+        return cls.of_classes(prediction, labels, spec.classes, spec.out_of_scope)
 
     @classmethod
-    def of_classes(cls, prediction: Prediction, labels: Collection[str], classes: Sequence[str]) -> Self:
+    def of_classes(
+        cls,
+        prediction: Prediction,
+        labels: Collection[str],
+        classes: Sequence[str],
+        out_of_scope: str | None = None,
+    ) -> Self:
         """For one label a row. Two `classes` are the negative label, then the positive."""
         scores, decisions, chances = prediction.scores, prediction.decisions, prediction.probabilities
         if prediction.labels is None or scores is None or decisions is None:
             raise InputError("these answers have no labels")
-        codes, count = {label: code for code, label in enumerate(classes)}, len(classes)
-        truth, given = (np.array([codes.get(one, count) for one in of]) for of in (labels, prediction.labels))
+        codes = {out_of_scope: OUT_OF_SCOPE} | {label: code for code, label in enumerate(classes)}
+        truth, given = (
+            np.array([codes.get(one, UNKNOWN) for one in of]) for of in (labels, prediction.labels)
+        )
+        count, in_scope, lists = len(classes), truth != OUT_OF_SCOPE, prediction.candidates
         class_scores, class_chances = prediction.class_scores, prediction.class_probabilities
         if class_scores is None:
             class_scores = np.column_stack([-scores, scores])
@@ -64,16 +89,19 @@ class Outcomes:
             multilabel=False,
             class_scores=class_scores,
             members=truth[:, None] == np.arange(count),
-            selected=given[:, None] == np.arange(count),
+            selected=np.where(in_scope, given, OUT_OF_SCOPE)[:, None] == np.arange(count),
+            in_scope=in_scope,
             class_probabilities=class_chances,
             unknown=[(row, label) for row, label in enumerate(labels) if label not in codes],
             scores=scores,
             decisions=decisions,
             probabilities=chances,
             events=truth == (1 if count == 2 else given),
-            wrong=truth != given,
+            wrong=np.where(in_scope | (count > 2), truth != given, given == 1),
             truth=truth,
             given=given,
+            listed=None if lists is None else np.fromiter(map(contains, lists, labels), np.bool_),
+            set_sizes=None if lists is None else np.fromiter(map(len, lists), np.int64),
         )
 
     @classmethod
@@ -94,6 +122,7 @@ class Outcomes:
             class_scores=scores,
             members=members,
             selected=selected,
+            in_scope=np.ones(len(members), np.bool_),
             class_probabilities=chances,
             unknown=unknown,
             scores=scores.ravel(),
@@ -108,9 +137,25 @@ class Outcomes:
     def by_row(self, flat: Array) -> Array:
         return flat.reshape(len(self.members), -1)
 
+    def answered(self, topic: int | None = None) -> Answered:
+        """As promises see these rows. A multilabel model's are those of one `topic`."""
+        truth, said, decisions = (
+            self.by_row(of)[:, topic or 0] for of in (self.truth, self.given, self.decisions)
+        )
+        classes = tuple(self.classes) if topic is None else ("", self.classes[topic])
+        return Answered(classes=classes, truth=truth, said=said, decisions=decisions, listed=self.listed)
+
+    def answers(self) -> BoolArray:
+        """Which decisions are a yes or a no, by row."""
+        return np.asarray(self.by_row(self.decisions) != Decision.DONT_KNOW.value)
+
+    def mistakes(self) -> BoolArray:
+        """The wrong answers, by row."""
+        return np.asarray(self.answers() & self.by_row(self.wrong))
+
     def exact(self) -> BoolArray:
         """The rows that were given just their true label, or topics."""
-        exact = np.asarray(~self.by_row(self.wrong).any(axis=1))
+        exact = np.asarray(~self.by_row(self.wrong).any(axis=1) & self.in_scope)
         exact[[row for row, _ in self.unknown]] = False
         return exact
 
@@ -119,13 +164,16 @@ class Outcomes:
 
         With topics all rows count, by their mean over the chosen. With over two classes, Brier's runs to 2.
         """
-        counted = np.asarray(self.members[:, among].any(axis=1) | self.multilabel)
+        counted = self.in_scope if self.multilabel else (self.truth >= 0) & among[self.truth.clip(min=0)]
         if (chances := self.class_probabilities) is None or (self.multilabel and not among.any()):
             return {}, counted
         if self.multilabel:
             of_truth = np.where(self.members, chances, 1.0 - chances)[:, among]
             squares = ((1.0 - of_truth) ** 2).mean(axis=1)
         else:
-            of_truth = (chances * self.members).sum(axis=1, keepdims=True)
-            squares = ((chances - self.members) ** 2).sum(axis=1) / (2.0 if chances.shape[1] == 2 else 1.0)
+            of_truth = np.take_along_axis(chances, self.truth.clip(min=0)[:, None], axis=1)
+            squares = (
+                np.einsum("ij,ij->i", chances, chances) - of_truth[:, 0] ** 2 + (1.0 - of_truth[:, 0]) ** 2
+            )
+            squares /= 2.0 if chances.shape[1] == 2 else 1.0
         return {"log_loss": -np.log(of_truth.clip(min=_LEAST_CHANCE)).mean(axis=1), "brier": squares}, counted

@@ -10,6 +10,7 @@ from scipy import optimize, special
 from svmcore.base.arrays import FloatArray
 
 RESAMPLES = 2000
+_DRAWS = 40_000
 _BLOCK_CELLS = 2**22
 
 
@@ -37,6 +38,28 @@ def _lower_end(gained: int, lost: int, rows: int, z: float) -> float:
         return -1.0
     # With no variance at the estimate, that is a root too, and not the one that we want.
     return float(optimize.brentq(excess, -1.0, (gained - lost) / rows - 1e-3 * z * z / (rows + z * z)))
+
+
+def precision_interval(old: FloatArray, new: FloatArray, confidence: float, seed: int) -> tuple[float, float]:
+    """For the change in the share of hits among the rows that each model chose. Rows are (hit, chosen).
+
+    The rows that both, one or the other chose, rightly or wrongly, make six counts. Each end is a quantile
+    of their Dirichlet law, after adding a row that favours that end to each model's own, as Clopper and
+    Pearson's interval does for one share. With no row in common, this is the melded interval that agrees
+    with Fisher's exact test (Fay, Proschan and Brittain 2015). It keeps its width when few rows differ.
+    """
+    cells = 2 * (old[:, 1] + 2 * new[:, 1]) + np.maximum(old[:, 0], new[:, 0])
+    # By both or one, then wrong or right.
+    only_old, only_new, both = np.bincount(cells.astype(np.int64), minlength=8).reshape(4, 2)[1:]
+    rng, tail = np.random.default_rng(seed), (1.0 - confidence) / 2.0
+
+    def end(extra_old: tuple[int, int], extra_new: tuple[int, int], level: float) -> float:
+        shapes = np.array([both, only_old + extra_old, only_new + extra_new], np.float64)
+        shared, *own = rng.gamma(shapes[:, :, None], size=(3, 2, _DRAWS))
+        before, after = ((shared + one)[1] / (shared + one).sum(axis=0) for one in own)
+        return float(np.quantile(after - before, level))
+
+    return end((0, 1), (1, 0), tail), end((1, 0), (0, 1), 1.0 - tail)
 
 
 def resampled_sums(tables: Sequence[Any], seed: int) -> Iterator[list[FloatArray]]:

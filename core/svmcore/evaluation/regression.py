@@ -1,6 +1,6 @@
 """How far a regression's values and intervals are from the true values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -8,6 +8,8 @@ from svmcore.answers.prediction import Prediction
 from svmcore.base.arrays import FloatArray
 from svmcore.errors import InputError
 from svmcore.evaluation.counts import mean
+from svmcore.evaluation.slices import Slice
+from svmcore.evaluation.verdicts import Verdict
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -23,6 +25,9 @@ class RegressionEvaluation:
     """The share of true values inside their intervals, ends included; None without intervals."""
     interval_mean_width: float | None
     warnings: tuple[str, ...] = ()
+    promises: tuple[Verdict, ...] = ()
+    """Always empty: only classifiers make them."""
+    slices: dict[str, tuple[Slice, ...]] = field(default_factory=dict)
 
 
 def evaluate_regression(prediction: Prediction, truth: FloatArray) -> RegressionEvaluation:

@@ -1,16 +1,19 @@
-"""Each figure as a function of sums over rows, so that one product gives it for many resamples."""
+"""Each figure as a function of sums over rows, so that one product gives it for many resamples or slices."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
 
 from svmcore.answers.decisions import Decision
 from svmcore.answers.prediction import Prediction
-from svmcore.base.arrays import Array, FloatArray
+from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray
+from svmcore.evaluation import paired
+from svmcore.evaluation.intervals import LEVEL, MIN_APPROXIMATE_ROWS, Interval, rate_interval
 from svmcore.evaluation.outcomes import Outcomes
+from svmcore.rows.labels import class_named
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,21 +22,33 @@ class Tally:
     """Dense or sparse: (rows, columns)."""
     figure: Callable[[FloatArray], FloatArray]
     """From column sums, (resamples, columns). NaN where it is undefined."""
-    is_share: bool = False
-    """Whether it is the share of rows that have 1 in the first column."""
+    kind: Literal["share", "precision", "rate", "other"] = "other"
+    """The first three count some of the cases in the second column. A share's are rows that no model chose,
+    a precision's are rows that this one chose, and a rate may have several in a row."""
 
     def value(self) -> float | None:
         value = float(self.figure(np.ones((1, self.table.shape[0])) @ self.table)[0])
         return value if np.isfinite(value) else None
 
+    def of_rows(self, rows: IntArray) -> "Tally":
+        return replace(self, table=self.table[rows])
+
+    def by_draw(self, originals: IntArray | None) -> "Tally":
+        """With each row's copies added to it."""
+        if originals is None:
+            return self
+        draws, rows = np.unique(originals, return_inverse=True)[1], np.arange(originals.size)
+        return replace(self, table=sparse.csr_array((np.ones(rows.size), (draws, rows))) @ self.table)
+
 
 def value_tallies(prediction: Prediction, truth: FloatArray) -> dict[str, Tally]:
     assert prediction.values is not None
     errors, lower, upper = prediction.values - truth, prediction.lower, prediction.upper
-    squared = _ratio(errors**2)
+    squared, centred = _ratio(errors**2), truth - truth.mean()
     tallies = {
         "rmse": Tally(squared.table, lambda sums: np.sqrt(squared.figure(sums))),
         "mae": _ratio(np.abs(errors)),
+        "r2": Tally(np.column_stack([squared.table, centred, centred**2]), _r2),
     }
     if lower is not None and upper is not None:
         tallies["interval_coverage"] = _share((lower <= truth) & (truth <= upper))
@@ -41,24 +56,88 @@ def value_tallies(prediction: Prediction, truth: FloatArray) -> dict[str, Tally]
     return tallies
 
 
-def label_tallies(outcomes: Outcomes, other_classes: Sequence[str]) -> dict[str, Tally]:
-    """Macro F1 is over the classes that either model knows, and losses over those that both know.
+def decision_tallies(outcomes: Outcomes, inside: BoolArray) -> dict[str, Tally]:
+    """`inside` has the rows in scope. A row's topics stay together, since they are not independent."""
+    answers, mistakes = outcomes.answers(), outcomes.mistakes()
+    tallies = {
+        "accuracy": _share(outcomes.exact(), inside),
+        "coverage": _rate(answers, np.ones_like(answers)) if outcomes.multilabel else _share(answers[:, 0]),
+        "error_when_answered": _rate(mistakes, answers),
+    }
+    for side in (Decision.YES, Decision.NO):
+        tallies[f"error_when_{side.text}"] = _rate(
+            mistakes, outcomes.by_row(outcomes.decisions) == side.value
+        )
+    if not inside.all():
+        tallies["in_scope_coverage"] = _share(answers[:, 0], inside)
+        tallies["out_of_scope_answered"] = _share(mistakes[:, 0], ~inside)
+    return tallies
 
-    A row's topics stay together in a resample, since they are not independent.
+
+def label_tallies(outcomes: Outcomes, other_classes: Sequence[str], inside: BoolArray) -> dict[str, Tally]:
+    """All of a classifier's, the main one first.
+
+    Macro F1 is over the classes that either model knows, and losses over those that both know.
     """
-    accuracy, macro_f1 = _share(outcomes.exact()), _macro_f1(outcomes, other_classes)
-    answered = outcomes.by_row(outcomes.decisions) != Decision.DONT_KNOW.value
-    tallies = {"accuracy": accuracy, "macro_f1": macro_f1, "coverage": _share(answered[:, 0])}
+    decided, macro_f1 = decision_tallies(outcomes, inside), _macro_f1(outcomes, other_classes, inside)
+    tallies = {"accuracy": decided["accuracy"], "macro_f1": macro_f1}
     if outcomes.multilabel:
         sizes = outcomes.members.sum(axis=1) + outcomes.selected.sum(axis=1)
         sizes += np.bincount(np.array([row for row, _ in outcomes.unknown], np.int64), minlength=sizes.size)
-        micro_f1 = _ratio(2 * (outcomes.members & outcomes.selected).sum(axis=1), sizes)
-        coverage = _ratio(answered.mean(axis=1))
-        tallies = {"micro_f1": micro_f1, "macro_f1": macro_f1, "accuracy": accuracy, "coverage": coverage}
-    mistakes = (answered & outcomes.by_row(outcomes.wrong)).sum(axis=1)
-    tallies["error_when_answered"] = _ratio(mistakes, answered.sum(axis=1))
-    losses, counted = outcomes.losses(np.isin(outcomes.classes, other_classes))
+        hits = (outcomes.members & outcomes.selected).sum(axis=1)
+        tallies = {"micro_f1": _ratio(2 * hits, sizes), "macro_f1": macro_f1}
+    tallies |= decided
+    if outcomes.listed is not None and outcomes.set_sizes is not None:
+        tallies["set_coverage"] = _share(outcomes.listed, inside)
+        tallies["set_size"] = _ratio(outcomes.set_sizes * inside, inside)
+    known = set(other_classes)
+    losses, counted = outcomes.losses(np.array([label in known for label in outcomes.classes]))
     return tallies | {name: _ratio(by_row * counted, counted) for name, by_row in losses.items()}
+
+
+def class_tallies(outcomes: Outcomes, label: str, inside: BoolArray) -> dict[str, Tally]:
+    """One class against the rest. A model that lacks the class gives it to no row."""
+    members, given = np.zeros((2, len(inside)), np.bool_)
+    mistaken = outcomes.answers()[:, 0] | outcomes.multilabel
+    if (own := class_named(label, outcomes.classes)) is None:
+        spellings = {one for one in {one for _, one in outcomes.unknown} if class_named(one, [label])}
+        members[[row for row, one in outcomes.unknown if one in spellings]] = True
+    else:
+        place = outcomes.classes.index(own)
+        members, given = outcomes.members[:, place], outcomes.selected[:, place]
+        mistaken = outcomes.mistakes()[:, place if outcomes.multilabel else 0]
+    return {
+        "recall": _share(given, members & inside),
+        "precision": replace(_share(members, given & inside), kind="precision"),
+        "missed": _share(mistaken, members & inside),
+    }
+
+
+def misses_tally(outcomes: Outcomes, places: Sequence[int]) -> Tally:
+    """The share of these classes' rows that get a wrong answer."""
+    mistakes = outcomes.mistakes()
+    return _rate(mistakes[:, places] if outcomes.multilabel else mistakes, outcomes.members[:, places])
+
+
+def resampled(tallies: Sequence[Tally], seed: int) -> FloatArray:
+    """Tallies by resamples. All are given the same rows."""
+
+    def blocks() -> Iterator[FloatArray]:
+        for sums in paired.resampled_sums([tally.table for tally in tallies], seed):
+            yield np.array([tally.figure(own) for tally, own in zip(tallies, sums, strict=True)])
+
+    return np.hstack(list(blocks()))
+
+
+def figure_intervals(tallies: dict[str, Tally], originals: IntArray | None) -> dict[str, Interval | None]:
+    """Exact for what counts cases, and from the bootstrap for the rest."""
+    drawn = {name: tally.by_draw(originals) for name, tally in tallies.items()}
+    intervals = {name: rate_interval(*one.table.T) for name, one in drawn.items() if one.kind != "other"}
+    rest = {name: one for name, one in drawn.items() if name not in intervals}
+    if rest and next(iter(rest.values())).table.shape[0] >= MIN_APPROXIMATE_ROWS:
+        figures = zip(rest, resampled(list(rest.values()), seed=0), strict=True)
+        intervals |= {name: paired.percentile_interval(own, LEVEL) for name, own in figures}
+    return intervals
 
 
 def _divide(part: FloatArray, whole: Array) -> FloatArray:
@@ -70,21 +149,33 @@ def _ratio(part: Array, whole: Array | None = None) -> Tally:
     return Tally(table, lambda sums: _divide(sums[:, 0], sums[:, 1]))
 
 
-def _share(flags: Array) -> Tally:
-    return replace(_ratio(flags), is_share=True)
+def _share(flags: Array, among: BoolArray | None = None) -> Tally:
+    return replace(_ratio(flags if among is None else flags & among, among), kind="share")
 
 
-def _macro_f1(outcomes: Outcomes, other_classes: Sequence[str]) -> Tally:
+def _rate(flags: Array, among: Array) -> Tally:
+    return replace(_ratio((flags & among).sum(axis=1), among.sum(axis=1)), kind="rate")
+
+
+def _r2(sums: FloatArray) -> FloatArray:
+    errors, rows, total, squares = sums.T
+    return 1.0 - _divide(errors, squares - total**2 / rows)
+
+
+def _macro_f1(outcomes: Outcomes, other_classes: Sequence[str], inside: BoolArray) -> Tally:
     codes = {label: code for code, label in enumerate(dict.fromkeys((*outcomes.classes, *other_classes)))}
-    padding = (0, 0), (0, len(codes) - len(outcomes.classes))
-    members, given = np.pad(outcomes.members, padding), np.pad(outcomes.selected, padding)
-    for row, label in outcomes.unknown:
-        if label in codes:
-            members[row, codes[label]] = True
+
+    def table(places: Array) -> Any:
+        rows, columns = places[inside[places[:, 0]]].T
+        return sparse.csr_array((np.ones(rows.size), (rows, columns)), shape=(inside.size, len(codes)))
+
+    others = np.array([(row, codes[label]) for row, label in outcomes.unknown if label in codes], np.int64)
+    members = table(np.vstack([np.argwhere(outcomes.members), others.reshape(-1, 2)]))
+    given = table(np.argwhere(outcomes.selected))
 
     def figure(sums: FloatArray) -> FloatArray:
         hits, rows, selected = np.split(sums, 3, axis=1)
         counted = (rows if outcomes.multilabel else rows + selected) > 0
         return _divide((2.0 * hits / (rows + selected).clip(min=1.0)).sum(axis=1), counted.sum(axis=1))
 
-    return Tally(sparse.csr_array(np.hstack([members & given, members, given])).astype(float), figure)
+    return Tally(sparse.hstack([members * given, members, given], format="csr"), figure)

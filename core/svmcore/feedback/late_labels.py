@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from svmcore.answers.prediction import Prediction
+from svmcore.base.arrays import BoolArray
 from svmcore.base.messages import listed, shown
 from svmcore.data.chunks import Chunk, Reading, joined
 from svmcore.data.dataset import located
@@ -46,10 +47,11 @@ class LabelledAnswers:
     prediction: Prediction
     """As it was served. It is `certified` only if every row was."""
     labels: list[Any]
-    own_bounds: tuple[Prediction, list[Any]] | None
-    """The same two for the answers under the model's own bounds, if any: only those can be certified."""
+    overridden: BoolArray
+    """The rows that were answered under their caller's bounds."""
+    certified: BoolArray
     counts: dict[str, int]
-    """The version's `logged_answers`, the `matched` ones, and all that did not match."""
+    """The version's `logged_answers`, the `matched` and `certified` ones, and all that did not match."""
     warnings: tuple[str, ...]
 
 
@@ -92,16 +94,18 @@ def join_labels(folder: Path, labels: Source, stored: StoredModel, options: Read
     like = stored.model.predict(stored.model.probe_rows())
     try:
         prediction = restored(list(kept.values()), like, spec)
-        own = {key: record for key, record in kept.items() if not record["overridden"]}
-        part = restored(list(own.values()), like, spec) if own else None
+        overridden, certified = (
+            np.array([bool(record[flag]) for record in kept.values()]) for flag in ("overridden", "certified")
+        )
     except (KeyError, TypeError, ValueError, OverflowError):
         cure = "give the repository that the server used, and the log as it was written"
         raise DataFileError(str(folder), None, f"its answers are not like those of {ref}", cure) from None
     return LabelledAnswers(
         prediction=prediction,
-        own_bounds=None if part is None else (part, [truths[key][0] for key in own]),
+        overridden=overridden,
+        certified=certified,
         labels=[truths[key][0] for key in kept],
-        counts=dict(counts),
+        counts=dict(counts) | {"certified": int(certified.sum())},
         warnings=(*warnings, *remarks),
     )
 

@@ -284,7 +284,7 @@ def test_logged_answers_evaluate_as_the_rows_do(by_task, evaluate, task, suffix)
         evaluate("rows.jsonl", "--json"),
     )
     assert logged.pop("decision_log")["matched"] == 120
-    for key in ("per_class", "warnings"):
+    for key in ("per_class", "warnings", "promises", "slices"):
         assert logged.pop(key, None) == direct.pop(key, None)
     assert logged == pytest.approx(direct)
 
@@ -316,9 +316,13 @@ def test_only_certified_answers_meet_the_guarantee_and_strays_are_reported(evalu
     assert "the 200 certified answers" in evaluate("late.csv", "--decision-log", "log")
     Path("own.csv").write_text("\n".join(["request_id,row,label", *lines[200:300]]))
     assert "no guarantee" in evaluate("own.csv", "--decision-log", "log")
-    assert "callers'" in evaluate("own.csv", "--decision-log", "log", "--report", "page.html", status=2)
+    assert "cannot test" in evaluate("own.csv", "--decision-log", "log", "--gate", status=2)
+    evaluate("own.csv", "--decision-log", "log", "--report", "page.html")
+    assert "None applies" in Path("page.html").read_text()
     evaluate("late.csv", "--decision-log", "log", "--report", "page.html")
-    assert "without the answers under callers" in Path("page.html").read_text()
+    assert "By whose bounds" in Path("page.html").read_text()
+    assert [one["rows"] for one in report["slices"]["whose bounds"]] == [200, 100]
+    assert report["promises"][0]["rate"] == pytest.approx(error)
     for table, message in {
         "request_id,label\nsure,up": "had several rows",
         "request_id,label\nnever,up": "no label matches",

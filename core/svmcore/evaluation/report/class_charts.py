@@ -1,6 +1,6 @@
 """A classifier's charts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,25 +11,30 @@ from svmcore.evaluation.classification import Evaluation
 from svmcore.evaluation.outcomes import Outcomes
 from svmcore.evaluation.report.charts import BAND, BLUE, COLOURS, GREY, INK, RED, Chart, Key, finish, new_axes
 from svmcore.evaluation.report.curves import Abstention, Ranking, Reliability
+from svmcore.model.promises import OUT_OF_SCOPE
 from svmcore.model.spec import ModelSpec
 
 _MARKED_T = np.array([0.0, 0.25, 0.5, 1.0, 1.5])
 _HISTOGRAM_BINS = 50
+_MOST_POOLED = 2**25  # Their curve sorts a copy of every score.
 _LOPSIDED = 20  # With one side this much larger, a linear count would hide the other.
 
 
 def class_charts(
-    outcomes: Outcomes, spec: ModelSpec, prediction: Prediction, result: Evaluation
+    outcomes: Outcomes, spec: ModelSpec, prediction: Prediction, result: Evaluation, worst: Sequence[str]
 ) -> Iterator[Chart]:
     yield _error_against_coverage(outcomes, spec, result)
     yield _histogram(outcomes, spec, prediction)
-    if rankings := _rankings(outcomes, spec):
+    if rankings := _rankings(outcomes, spec, [label for label in worst if result.per_class[label].rows]):
         cut = len(spec.classes) > len(COLOURS)
-        scope = f" The {len(COLOURS)} largest have their own curves." if cut else ""
+        scope = f" The {len(COLOURS)} worst have their own curves." if cut else ""
         yield _precision_recall(rankings, scope)
         yield _roc(rankings, scope)
-    if outcomes.probabilities is not None:
-        yield _reliability(Reliability.of(outcomes.probabilities, outcomes.events), spec)
+    if outcomes.probabilities is not None and outcomes.in_scope.any():
+        inside = (
+            outcomes.by_row(of)[outcomes.in_scope].ravel() for of in (outcomes.probabilities, outcomes.events)
+        )
+        yield _reliability(Reliability.of(*inside), spec)
 
 
 def _unit(spec: ModelSpec) -> str:
@@ -65,21 +70,23 @@ def _histogram(outcomes: Outcomes, spec: ModelSpec, prediction: Prediction) -> C
         "multilabel": ("topic absent", "topic present"),
     }.get(spec.task, spec.classes)
     # An unknown label is in neither class.
-    others = outcomes.members[:, 0] if spec.positive_label else ~events
+    others = outcomes.members[:, 0] if spec.positive_label else ~events & (outcomes.truth != OUT_OF_SCOPE)
     sides = [scores[others], scores[events]]
+    if not outcomes.in_scope.all():
+        sides, names = [*sides, scores[~outcomes.in_scope]], (*names, "out of scope")
     # A few wild scores would squeeze the rest into one bin.
     ends = np.array([np.quantile(side, [0.002, 0.998]) for side in sides if side.size])
     low, high = min(ends.min(), -0.1), max(ends.max(), 0.1)
     axes, keys = new_axes("score", _unit(spec)), []
-    for side, name, colour in zip(sides, names, (RED, BLUE), strict=True):
+    for side, name, colour in zip(sides, names, (RED, BLUE, GREY), strict=False):
         counts, edges = np.histogram(side.clip(low, high), _HISTOGRAM_BINS, (low, high))
         axes.stairs(counts, edges, fill=True, color=colour, alpha=0.3)
         axes.stairs(counts, edges, color=colour)
         keys.append(Key(colour=colour, text=name, detail=f"{side.size:,}"))
     if max(map(len, sides)) > _LOPSIDED * min(map(len, sides)) > 0:
         axes.set_yscale("log")
-    bounds = [prediction.bounds] if prediction.bounds else prediction.class_bounds
-    limits = np.array([(one.no_below, one.yes_above) for one in bounds])
+    bounds = prediction.class_bounds or tuple(filter(None, [prediction.bounds]))
+    limits = np.array([(one.no_below, one.yes_above) for one in bounds] or [(0.0, 0.0)])
     start, end = np.median(limits.clip(low, high), axis=0)
     axes.axvline(0.0, color=INK, linewidth=0.8)
     axes.set_xlim(low, high)
@@ -87,23 +94,27 @@ def _histogram(outcomes: Outcomes, spec: ModelSpec, prediction: Prediction) -> C
     if start < end:
         axes.axvspan(start, end, color=BAND, linewidth=0, zorder=0)
         keys.append(Key(colour=BAND, text="don't know"))
-    else:
+    elif bounds:
         caption += "With both bounds at 0 the don't-know band has no width. "
+    else:
+        caption += "No band is drawn, since callers gave their own bounds."
     if len(set(bounds)) > 1:
-        caption += "Each topic has its own bounds; the band shows their medians."
+        noun = "topic" if outcomes.multilabel else "class"
+        caption += f"Each {noun} has its own bounds; the band shows their medians."
     return finish(axes, "Scores and the don't-know band", caption, keys)
 
 
-def _rankings(outcomes: Outcomes, spec: ModelSpec) -> list[tuple[str, str, Ranking]]:
+def _rankings(outcomes: Outcomes, spec: ModelSpec, worst: Sequence[str]) -> list[tuple[str, str, Ranking]]:
     """The name and colour of each curve too."""
-    scores, members = outcomes.class_scores, outcomes.members
-    largest = [1] if spec.positive_label else np.argsort(-members.sum(axis=0), kind="stable").tolist()
+    scores, members, inside = outcomes.class_scores, outcomes.members, outcomes.in_scope
+    codes = [1] if spec.positive_label else [spec.classes.index(label) for label in worst[: len(COLOURS)]]
     found = [
-        (spec.classes[code], colour, Ranking.of(scores[:, code], members[:, code]))
-        for code, colour in zip(largest, COLOURS, strict=False)
+        (spec.classes[code], colour, Ranking.of(scores[inside, code], members[inside, code]))
+        for code, colour in zip(codes, COLOURS, strict=False)
     ]
-    if len(largest) > 1:
-        found.append(("all, under one threshold", INK, Ranking.of(scores.ravel(), members.ravel())))
+    if len(codes) > 1 and scores.size <= _MOST_POOLED:
+        pooled = Ranking.of(scores[inside].ravel(), members[inside].ravel())
+        found.append(("all, under one threshold", INK, pooled))
     return [(name, colour, ranking) for name, colour, ranking in found if ranking]
 
 

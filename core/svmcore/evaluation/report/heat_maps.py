@@ -1,43 +1,49 @@
 """The confusion matrix and the tuning heat map. They are shaded tables, so their text stays text."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from svmcore.answers.decisions import Decision
-from svmcore.evaluation.outcomes import Outcomes
+from svmcore.evaluation.outcomes import UNKNOWN, Outcomes
 from svmcore.evaluation.report.tables import Entry, Grid, commonest_mistakes
+from svmcore.model.promises import OUT_OF_SCOPE
 from svmcore.model.search import ERROR_METRICS, Cell, Search
 from svmcore.model.spec import ModelSpec
 
-_MOST_CLASSES = 20
-_UNKNOWN, _OTHERS = "(unknown label)", "(other classes)"
+_MOST_CLASSES, _MOST_MISTAKES = 20, 15
+_OTHERS, _NO_CLASS = "(other classes)", {OUT_OF_SCOPE: "(out of scope)", UNKNOWN: "(unknown label)"}
 
 
-def confusion(outcomes: Outcomes, spec: ModelSpec) -> Iterator[Grid]:
+def confusion(outcomes: Outcomes, spec: ModelSpec, worst: Sequence[str]) -> Iterator[Grid]:
     topics = spec.task == "multilabel"
-    names = ("topic absent", "topic present") if topics else spec.classes
-    count, answered = len(names), outcomes.decisions != Decision.DONT_KNOW.value
-    # The last row is for labels that the model does not know, and the last column for don't know.
-    places = outcomes.truth * (count + 1) + np.where(answered, outcomes.given, count)
-    counts = np.bincount(places, minlength=(count + 1) ** 2).reshape(count + 1, -1)
+    classes = ("topic absent", "topic present") if topics else spec.classes
+    kept, cut = list(range(len(classes))), len(classes) > _MOST_CLASSES + 1
     caption = f"{'Row-topic pairs' if topics else 'Rows'}, shaded by their share of the line."
-    cut = count > _MOST_CLASSES + 1
+    mistakes = _mistakes(outcomes) if cut else []
     if cut:
-        kept = np.sort(np.argsort(-counts[:count].sum(axis=1), kind="stable")[:_MOST_CLASSES])
-        merge = np.zeros((_MOST_CLASSES + 2, count + 1), np.int64)
-        merge[np.arange(kept.size), kept] = merge[-1, -1] = 1
-        merge[-2] = 1 - merge.sum(axis=0)
-        counts, names = merge @ counts @ merge.T, (*(names[code] for code in kept), _OTHERS)
+        places = {label: place for place, label in enumerate(classes)}
+        confused = [place for truth, given, _ in mistakes if truth >= 0 for place in (truth, given)]
+        kept = list(dict.fromkeys([*confused, *map(places.__getitem__, worst)]))[:_MOST_CLASSES]
         caption += (
-            f" The {_MOST_CLASSES} largest classes are shown; the cell where the other "
-            f"{count - _MOST_CLASSES} meet holds right and wrong answers."
+            f" The {_MOST_CLASSES} most confused classes are shown; the cell where the other "
+            f"{len(classes) - _MOST_CLASSES:,} meet holds right and wrong answers."
         )
+    names = [classes[place] for place in kept] + [_OTHERS] * cut
+    # Negative places count from the end, where the lines for rows of no class are.
+    lines, width = np.full(len(classes) + len(_NO_CLASS), len(kept)), len(names) + 1
+    lines[[*kept, *_NO_CLASS]] = [*range(len(kept)), *range(len(names), len(names) + len(_NO_CLASS))]
+    columns = np.where(outcomes.answers().ravel(), lines[outcomes.given], len(names))
+    cells = np.bincount(
+        lines[outcomes.truth] * width + columns, minlength=(len(names) + len(_NO_CLASS)) * width
+    )
+    counts, titles = cells.reshape(-1, width), [*names, *_NO_CLASS.values()]
 
     def entry(row: int, column: int) -> Entry:
         cell = int(counts[row, column])
         mixed = cut and row == column == _MOST_CLASSES
-        style = "unsure" if column == len(names) else "mixed" if mixed else "" if row == column else "wrong"
+        right = row == column or (len(names) == 2 and (row, column) == (lines[OUT_OF_SCOPE], 0))
+        style = "unsure" if column == len(names) else "mixed" if mixed else "" if right else "wrong"
         return Entry(f"{cell:,}", cell / counts[row].sum(), style) if cell else Entry("0", style="none")
 
     yield Grid(
@@ -49,16 +55,22 @@ def confusion(outcomes: Outcomes, spec: ModelSpec) -> Iterator[Grid]:
             "don't know",
         ),
         rows=[
-            (name, [entry(row, column) for column in range(len(counts))])
-            for row, name in enumerate((*names, _UNKNOWN))
+            (name, [entry(row, column) for column in range(width)])
+            for row, name in enumerate(titles)
             if row < len(names) or counts[row].any()
         ],
         style="heat upright" if len(names) > 8 else "heat",
     )
-    if cut and (mistaken := answered & outcomes.wrong).any():
-        yield commonest_mistakes(
-            outcomes.truth[mistaken], outcomes.given[mistaken], (*spec.classes, _UNKNOWN)
-        )
+    if mistakes:
+        named = dict(enumerate(classes)) | _NO_CLASS
+        yield commonest_mistakes([(named[x], named[y], count) for x, y, count in mistakes[:_MOST_MISTAKES]])
+
+
+def _mistakes(outcomes: Outcomes) -> list[tuple[int, int, int]]:
+    """Each pair of a truth and a wrong answer that occurs, with its rows, the commonest first."""
+    mistaken = outcomes.mistakes().ravel()
+    pairs = Counter(zip(outcomes.truth[mistaken].tolist(), outcomes.given[mistaken].tolist(), strict=True))
+    return [(*pair, count) for pair, count in pairs.most_common()]
 
 
 def tuning(search: Search) -> Iterator[Grid]:

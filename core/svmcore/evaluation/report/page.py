@@ -1,7 +1,8 @@
 """The report: what goes on the page, and writing it."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from datetime import UTC, datetime
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -9,18 +10,22 @@ from typing import Any
 import matplotlib.style
 from jinja2 import Environment, StrictUndefined
 
+from svmcore import __version__
 from svmcore.answers.prediction import Prediction
 from svmcore.answers.tasks import ANSWERS_NO
+from svmcore.base.arrays import IntArray
 from svmcore.data.writers import replacing
 from svmcore.errors import InvalidFieldError
 from svmcore.evaluation.classification import Evaluation
-from svmcore.evaluation.outcomes import Outcomes
+from svmcore.evaluation.misses import Misses, worst_first
+from svmcore.evaluation.outcomes import Outcomes, true_labels
 from svmcore.evaluation.regression import RegressionEvaluation
 from svmcore.evaluation.report import heat_maps, tables
 from svmcore.evaluation.report.class_charts import class_charts
 from svmcore.evaluation.report.value_charts import value_charts
+from svmcore.evaluation.tallies import figure_intervals, label_tallies, misses_tally, value_tallies
+from svmcore.evaluation.wording import span
 from svmcore.model.spec import ModelSpec
-from svmcore.rows.labels import read_labels
 
 
 def write_report(
@@ -32,27 +37,42 @@ def write_report(
     labels: Collection[Any],
     evaluation: Evaluation | RegressionEvaluation,
     baseline: Evaluation | RegressionEvaluation | None = None,
+    provenance: Mapping[str, str] | None = None,
+    originals: IntArray | None = None,
 ) -> None:
     """Write one HTML page that needs no network and no script. A failure leaves `path` as it was.
 
     `evaluation` is what `evaluate` gave for `prediction` and `labels`; `baseline` is the same for
-    logistic regression.
+    logistic regression. `provenance` names what was measured, such as by its hashes. `originals` is what
+    `evaluate` was given.
     """
     lead: list[tables.Grid] = []
     details: list[tables.Grid] = []
     closing: list[tables.Grid] = []
+    misses = None
     with matplotlib.style.context("default"):  # Whatever the user's matplotlibrc says.
         if isinstance(evaluation, RegressionEvaluation):
-            charts = list(value_charts(read_labels(labels, spec.task, ()), spec, prediction))
+            truth = true_labels(labels, spec)
+            charts, tallies = list(value_charts(truth, spec, prediction)), value_tallies(prediction, truth)
         else:
-            outcomes = Outcomes.of(prediction, labels, spec)
-            charts = list(class_charts(outcomes, spec, prediction, evaluation))
-            details += heat_maps.confusion(outcomes, spec)
-            closing.append(tables.per_class(evaluation, topics=spec.task == "multilabel"))
-            if spec.guarantee and prediction.certified:
-                lead.append(tables.promises(spec.guarantee, evaluation))
+            outcomes, worst = Outcomes.of(prediction, labels, spec), worst_first(evaluation)
+            charts = list(class_charts(outcomes, spec, prediction, evaluation, worst))
+            tallies, misses = (
+                label_tallies(outcomes, spec.classes, outcomes.in_scope),
+                Misses.of(evaluation, spec),
+            )
+            if misses:
+                rare = set(misses.labels)
+                tallies["missed"] = misses_tally(
+                    outcomes, [at for at, x in enumerate(spec.classes) if x in rare]
+                )
+            lead += tables.worst_classes(evaluation, worst, topics=outcomes.multilabel)
+            details += heat_maps.confusion(outcomes, spec, worst)
+            closing.append(tables.per_class(evaluation, worst, topics=outcomes.multilabel))
+    intervals = figure_intervals(tallies, originals)
+    lead += (tables.slices(column, groups) for column, groups in evaluation.slices.items())
     if prediction.reasons is not None:
-        lead.append(tables.unfamiliar(prediction.reasons))
+        details.append(tables.unfamiliar(prediction.reasons))
     if spec.training and spec.training.search:
         details += heat_maps.tuning(spec.training.search)
     environment = Environment(
@@ -62,8 +82,18 @@ def write_report(
         title=title,
         task=spec.task,
         facts=list(_facts(spec, prediction)),
-        warnings=list(_warnings(spec, prediction, evaluation)),
-        figures=list(tables.figures(evaluation, baseline)),
+        provenance={
+            "date": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+            "svmserve": __version__,
+            **(provenance or {}),
+        },
+        promises=tables.promises(evaluation.promises) if evaluation.promises else None,
+        certified=spec.guarantee is not None,
+        misses=misses,
+        out_of_scope_rows=getattr(evaluation, "out_of_scope_rows", 0),
+        missed_interval=span(intervals.get("missed"), ".1%"),
+        warnings=list(_warnings(spec, evaluation)),
+        figures=list(tables.figures(evaluation, intervals, baseline)),
         lead=lead,
         charts=charts,
         details=details + closing,
@@ -83,6 +113,10 @@ def _facts(spec: ModelSpec, prediction: Prediction) -> Iterator[tuple[str, str]]
         yield "positive class", spec.positive_label
     elif spec.classes:
         yield "topics" if spec.task == "multilabel" else "classes", f"{len(spec.classes):,}"
+    if spec.out_of_scope is not None:
+        yield "out of scope", spec.out_of_scope
+    if spec.intervals:
+        yield "interval level", f"{100 * spec.intervals.level:g}%"
     yield "kernel", spec.kernel.kind
     parameters = {name: getattr(spec.kernel, name, None) for name in ("gamma", "degree", "coef0")}
     if record := spec.training:
@@ -90,9 +124,9 @@ def _facts(spec: ModelSpec, prediction: Prediction) -> Iterator[tuple[str, str]]
     yield from ((name, f"{value:.4g}") for name, value in parameters.items() if value is not None)
     if record:
         yield "rows trained on", f"{record.rows:,}"
-    bounds = {prediction.bounds} if prediction.bounds else set(prediction.class_bounds)
+    bounds = set(prediction.class_bounds or filter(None, [prediction.bounds]))
     if len(bounds) > 1:
-        yield "bounds", "by topic"
+        yield "bounds", "by topic" if spec.task == "multilabel" else "by class"
     elif bounds:
         (one,) = bounds
         yield "yes", f"above {one.yes_above:.4g}" if one.yes_above < float("inf") else "never"
@@ -100,11 +134,7 @@ def _facts(spec: ModelSpec, prediction: Prediction) -> Iterator[tuple[str, str]]
             yield "no", f"below {one.no_below:.4g}" if one.no_below > -float("inf") else "never"
 
 
-def _warnings(
-    spec: ModelSpec, prediction: Prediction, evaluation: Evaluation | RegressionEvaluation
-) -> Iterator[str]:
+def _warnings(spec: ModelSpec, evaluation: Evaluation | RegressionEvaluation) -> Iterator[str]:
     yield from evaluation.warnings
-    if spec.guarantee and not prediction.certified:
-        yield "the certified bounds were replaced, so these answers carry no guarantee"
     if spec.training:
         yield from (f"in training: {warning}" for warning in spec.training.warnings)

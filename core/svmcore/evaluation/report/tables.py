@@ -1,21 +1,19 @@
 """The page's tables, as data for the template."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-
-import numpy as np
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from svmcore.base.arrays import Array
-from svmcore.base.messages import listed
+from svmcore.evaluation import wording
 from svmcore.evaluation.classification import Evaluation
 from svmcore.evaluation.figures import FIGURES
-from svmcore.evaluation.promises import compare_promises
+from svmcore.evaluation.intervals import Interval, exact_interval
 from svmcore.evaluation.regression import RegressionEvaluation
-from svmcore.model.guarantee import Guarantee
-from svmcore.model.spec import MAX_CLASSES
+from svmcore.evaluation.slices import Slice
+from svmcore.evaluation.verdicts import Verdict
 
-_MOST_REASONS = 30
+_MOST_REASONS, _MOST_PROMISES, _MOST_CLASSES, _WORST_CLASSES = 30, 20, 300, 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +23,8 @@ class Entry:
     """From 0 to 1."""
     style: str = ""
     """A class of the template's style sheet."""
+    detail: str = ""
+    """In small type, under the text."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -36,37 +36,87 @@ class Grid:
     style: str = ""
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Figure:
+    name: str
+    value: str
+    interval: str
+    baseline: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PromiseLine:
+    finding: str
+    style: str
+    statement: str
+    evidence: str
+    gauge: tuple[float, float, float] | None
+    """The interval's ends and the rate, as shares of a scale that has the target in its middle."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Promises:
+    headline: str
+    style: str
+    lines: Sequence[PromiseLine]
+    remarks: Sequence[str]
+
+
 def figures(
-    result: Evaluation | RegressionEvaluation, baseline: Evaluation | RegressionEvaluation | None
-) -> Iterator[tuple[str, str, str]]:
-    """The name of each figure that has a value, that value, and the baseline's or nothing."""
+    result: Evaluation | RegressionEvaluation,
+    intervals: Mapping[str, Interval | None],
+    baseline: Evaluation | RegressionEvaluation | None,
+) -> Iterator[Figure]:
+    """Those that have a value."""
     for key, (name, precise) in FIGURES.items():
-        form = ".2%" if precise.endswith("%") else precise
+        form = {"%": ".2%", "g": ",.4g"}.get(precise[-1], precise)
         own, other = getattr(result, key, None), getattr(baseline, key, None)
-        if own is not None:
-            yield name, format(own, form), "" if other is None else format(other, form)
-
-
-def promises(guarantee: Guarantee, result: Evaluation) -> Grid:
-    per_topic, rows = guarantee.certificates[0].topic is not None, []
-    for side, of in compare_promises(guarantee, result).items():
-        if of.topics_above:
-            verdict = Entry(
-                f"topics above it ({len(of.topics_above):,}): {listed(of.topics_above)}", style="alarm"
+        if own is not None and (
+            key != "micro_f1" or key in intervals
+        ):  # With one label a row, it is accuracy.
+            yield Figure(
+                name=name,
+                value=wording.number(own, form),
+                interval=wording.span(intervals.get(key), form),
+                baseline="" if other is None else wording.number(other, form),
             )
-        elif of.error is None:
-            verdict = Entry("no such answers")
-        else:
-            verdict = Entry("above it", style="alarm") if of.error > of.max_error else Entry("within it")
-        rows.append((side, [Entry(f"at most {100 * of.max_error:g}%"), _percent(of.error, 2), verdict]))
-    scope = " for each topic on its own" if per_topic else ""
+
+
+def promises(verdicts: Sequence[Verdict]) -> Promises:
+    def line(of: Verdict) -> PromiseLine:
+        lower, upper, rate = (
+            min(1.0, share / (2.0 * of.allowed)) for share in (*of.interval, of.rate or 0.0)
+        )
+        return PromiseLine(
+            finding=wording.finding(of),
+            style=of.verdict if of.reached or of.failures else "idle",
+            statement=of.statement,
+            evidence=wording.evidence(of),
+            gauge=(lower, upper, rate) if of.rows and upper else None,
+        )
+
+    lines = [line(of) for of in wording.most_pressing(verdicts)[:_MOST_PROMISES]]
+    return Promises(
+        headline=wording.headline(verdicts),
+        style=lines[0].style,
+        lines=lines,
+        remarks=list(wording.remarks(verdicts, len(lines))),
+    )
+
+
+def slices(column: str, groups: Sequence[Slice]) -> Grid:
+    keys = list(groups[0].intervals)
+
+    def entry(of: Slice, key: str) -> Entry:
+        value, interval = wording.slice_cell(of, key)
+        return Entry(value, detail=interval)
+
     return Grid(
-        title="Guarantee",
-        caption=f"Promised{scope} with {100 * guarantee.confidence:g}% confidence, on rows like the "
-        f"{guarantee.rows:,} that certified it. A few answers can exceed it by chance; "
-        "many mean that these rows are unlike those.",
-        header=("answer", "promised error", "error here", "against the promise"),
-        rows=rows,
+        title=f"By {column}",
+        caption=wording.SLICE_REMARK,
+        header=(column, "rows", *map(wording.slice_title, keys)),
+        rows=[(of.name, [Entry(f"{of.rows:,}"), *(entry(of, key) for key in keys)]) for of in groups],
+        style="slices",
     )
 
 
@@ -84,35 +134,57 @@ def unfamiliar(reasons: Array) -> Grid:
     )
 
 
-def per_class(result: Evaluation, *, topics: bool) -> Grid:
-    columns = {"precision": "precision", "recall": "recall", "f1": "F1", "break_even": "break-even"}
+def worst_classes(result: Evaluation, worst: Sequence[str], *, topics: bool) -> Iterator[Grid]:
+    """Only where the table of all of them is long."""
+    present = [label for label in worst if result.per_class[label].rows]
+    if len(worst) > _WORST_CLASSES and present:
+        title = "Worst topics" if topics else "Worst classes"
+        caption = "By the highest F1 that their rows allow. Under recall is its 95% interval."
+        yield _classes(title, caption, result, present[:_WORST_CLASSES], topics=topics, intervals=True)
+
+
+def per_class(result: Evaluation, worst: Sequence[str], *, topics: bool) -> Grid:
+    caption = (
+        "Worst first. Precision, recall and F1 judge the label that every row is given, whatever its "
+        "decision. Missed and don't know are the shares of its own rows that get a wrong answer, and none."
+    )
+    if (hidden := len(worst) - _MOST_CLASSES) > 0:
+        caption += f" The {hidden:,} best are left out; --json has them."
+    title, few = "Each topic" if topics else "Each class", len(worst) <= _WORST_CLASSES
+    return _classes(title, caption, result, worst[:_MOST_CLASSES], topics=topics, intervals=few)
+
+
+def _classes(
+    title: str, caption: str, result: Evaluation, labels: Sequence[str], *, topics: bool, intervals: bool
+) -> Grid:
+    columns = dict(wording.CLASS_COLUMNS)
     if topics:
-        columns |= {key: FIGURES[key][0] for key in ("coverage", "error_when_yes", "error_when_no")}
-    ranked = sorted(result.per_class.items(), key=lambda item: -item[1].rows)
-    noun, hidden = "topic" if topics else "class", len(ranked) - MAX_CLASSES
+        columns |= {key: FIGURES[key][0] for key in ("coverage", "error_when_no")}
+
+    def entries(label: str) -> list[Entry]:
+        of = result.per_class[label]
+        cells = {key: _percent(getattr(of, key), 1) for key in columns}
+        if intervals and of.recall is not None:
+            interval = exact_interval(round(of.recall * of.rows), of.rows)
+            cells["recall"] = replace(cells["recall"], detail=wording.span(interval, ".1%"))
+        return [Entry(f"{of.rows:,}"), *cells.values()]
+
     return Grid(
-        title=f"Each {noun}",
-        caption="Largest first. Precision, recall and F1 judge the label that every row is given, whatever "
-        "its decision." + (f" The {hidden:,} smallest are left out; --json has them." if hidden > 0 else ""),
-        header=(noun, "rows", *columns.values()),
-        rows=[
-            (label, [Entry(f"{of.rows:,}"), *(_percent(getattr(of, key), 1) for key in columns)])
-            for label, of in ranked[:MAX_CLASSES]
-        ],
+        title=title,
+        caption=caption,
+        header=("topic" if topics else "class", "rows", *columns.values()),
+        rows=[(label, entries(label)) for label in labels],
     )
 
 
-def commonest_mistakes(truth: Array, given: Array, names: Sequence[str], most: int = 15) -> Grid:
-    """For a confusion matrix too large to show whole. `truth` and `given` are those of the wrong answers."""
-    pairs, counts = np.unique(np.column_stack([truth, given]), axis=0, return_counts=True)
+def commonest_mistakes(mistakes: Sequence[tuple[str, str, int]]) -> Grid:
+    """For a confusion matrix too large to show whole."""
     return Grid(
         title="Commonest mistakes",
         caption="Among the rows that were answered.",
         header=("true class", "answer", "rows"),
-        rows=[
-            (names[pairs[at, 0]], [Entry(names[pairs[at, 1]], style="name"), Entry(f"{counts[at]:,}")])
-            for at in np.argsort(-counts, kind="stable")[:most]
-        ],
+        rows=[(truth, [Entry(given), Entry(f"{count:,}")]) for truth, given, count in mistakes],
+        style="pairs",
     )
 
 

@@ -1,26 +1,23 @@
 """`svmserve compare`."""
 
 import json
-import shutil
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+import shlex
 from dataclasses import asdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from svmcore.data.options import ReadOptions
-from svmcore.errors import DataFileError, GateError, InputError, InvalidFieldError
+from svmcore.errors import GateError, InputError, InvalidFieldError
 from svmserve.cli.common import CommonOptions, DataArgument
 from svmserve.cli.flags.declared import flag, with_flags
+from svmserve.cli.piped import rereadable
 from svmserve.cli.printing import note, print_json, print_table, say, warn
 
 if TYPE_CHECKING:
     from svmcore.base.arrays import IntArray
-    from svmcore.evaluation.comparison import Difference, Verdict
+    from svmcore.evaluation.comparison import Difference, GateResult
     from svmcore.evaluation.measured import Measured
 
 _GATE, _FLIPS = "Gate", "Flips"
@@ -33,12 +30,21 @@ def compare(
     candidate: Annotated[str, Argument(metavar="CANDIDATE", help="The one that may replace it.")],
     data: DataArgument,
     metric: Annotated[
-        str | None,
-        flag(_GATE, "Gate on this figure. The default is accuracy, micro_f1 or rmse.", metavar="NAME"),
+        list[str] | None,
+        flag(
+            _GATE,
+            "Gate on this figure, such as coverage or recall:LABEL; repeat it. The default is accuracy, "
+            "micro_f1 or rmse.",
+            metavar="NAME",
+        ),
     ] = None,
     margin: Annotated[
-        float | None,
-        flag(_GATE, "Exit 3 unless the candidate is surely less than this much worse.", metavar="AMOUNT"),
+        list[float] | None,
+        flag(
+            _GATE,
+            "Exit 3 unless the candidate is surely less than this much worse. Give one, or one per metric.",
+            metavar="AMOUNT",
+        ),
     ] = None,
     force: Annotated[bool, flag(_GATE, "Let a candidate that breaks callers pass.", "--force")] = False,
     confidence: Annotated[float, Option(metavar="SHARE", help="Of the two-sided intervals.")] = 0.95,
@@ -57,7 +63,6 @@ def compare(
     from svmcore.evaluation.measured import measure_file
     from svmcore.store.compatibility import breaking_changes, describe_breaks
 
-    gate = None if metric is None and margin is None else comparison.Gate(metric=metric, margin=margin or 0.0)
     if flips:
         if output_format(flips, "flips") == "parquet":
             raise InvalidFieldError("flips", "they are written as text", "end the name in .csv or .jsonl")
@@ -69,21 +74,26 @@ def compare(
     if breaks := breaking_changes(stored[0].model.spec, stored[1].model.spec):
         warn(describe_breaks(titles[0], titles[1], breaks))
     comparison.check_comparable(stored[0].model.spec, stored[1].model.spec, confidence, seed)
+    gates = comparison.gates_of(metric or (), margin or (), [one.model.spec for one in stored])
     heard: list[str] = []
-    with _rereadable(data) as path:
+    with rereadable(data) as path:  # Each model reads the rows in its own way.
         old, new = (measure_file(one.model, path, options, heard.append) for one in stored)
     _check_paired(old, new)
     warn(*dict.fromkeys([*heard, *old.result.warnings, *new.result.warnings]))
 
-    differences = comparison.compare(old, new, confidence=confidence, seed=seed)
-    verdict = gate.judge(differences) if gate else None
+    gated = [gate.metric for gate in gates if gate.metric]
+    differences = comparison.compare(old, new, metrics=gated, confidence=confidence, seed=seed)
+    verdicts = [gate.judge(differences) for gate in gates]
     flipped = comparison.flipped_rows(old.prediction, new.prediction)
     shown = [_flip(old, new, row) for row in flipped[:show]]
     if flips:
         _write_flips(flips, old, new, flipped)
         note(f"Wrote {flipped.size:,} flips to {flips}.")
-    failure = _worst_case(verdict) if verdict and not verdict.passed else None
-    if verdict and verdict.passed and breaks and not force:
+    failed = [verdict for verdict in verdicts if not verdict.passed]
+    failure = ", and ".join(map(_worst_case, failed)) or None
+    if verdicts and not failed:
+        _warn_of_classes({name: one for name, one in differences.items() if name not in gated})
+    if verdicts and not failed and breaks and not force:
         failure = "it breaks the baseline's callers; add --force if they are ready"
     if common.as_json:
         sides = zip(("baseline", "candidate"), stored, strict=True)
@@ -96,7 +106,8 @@ def compare(
                 "flip_count": flipped.size,
                 "flips": shown,
                 "breaking_changes": breaks,
-                "gate": asdict(verdict) | {"passed": failure is None} if verdict else None,
+                "gate": asdict((failed or verdicts)[0]) | {"passed": failure is None} if verdicts else None,
+                "gates": [asdict(verdict) for verdict in verdicts],
             }
         )
     else:
@@ -104,30 +115,20 @@ def compare(
         print_table(header_row, (_figures(name, one) for name, one in differences.items()))
         say()
         _print_flips(shown, flipped.size, old)
-        if verdict and not failure:
+        if verdicts and not failure:
             say()
-            say(f"The gate passes: {_worst_case(verdict)}.")
+            for verdict in verdicts:
+                say(f"The gate passes: {_worst_case(verdict)}.")
     if failure:
         raise GateError(f"{titles[1]} fails the gate: {failure}")
 
 
-@contextmanager
-def _rereadable(data: str) -> Iterator[str]:
-    """Each model reads the rows in its own way, so what comes through a pipe is kept in a file."""
-    from svmcore.data.source import source_name
-
-    if data != "-" and not Path(data).is_fifo():
-        yield data
-        return
-    with TemporaryDirectory() as folder:
-        copy = Path(folder, Path(source_name(data)).name)
-        with nullcontext(sys.stdin.buffer) if data == "-" else Path(data).open("rb") as pipe:  # noqa: SIM117
-            with copy.open("wb") as file:
-                shutil.copyfileobj(pipe, file)
-        try:
-            yield str(copy)
-        except DataFileError as error:
-            raise DataFileError(source_name(data), error.line, error.problem, error.cure) from None
+def _warn_of_classes(ungated: dict[str, "Difference"]) -> None:
+    """Accuracy can rise while a rare class is lost."""
+    for name, of in ungated.items():
+        if ":" in name and of.gain_interval and of.gain_interval[1] < 0.0:
+            fall = f"{name} falls from {of.baseline:.1%} to {of.candidate:.1%}, and no gate covers it"
+            warn(f"{fall}; --metric {shlex.quote(name)} adds one")
 
 
 def _check_paired(old: "Measured", new: "Measured") -> None:
@@ -187,10 +188,10 @@ def _print_flips(shown: list[dict[str, Any]], count: int, old: "Measured") -> No
 
 
 def _figures(name: str, of: "Difference") -> tuple[str, ...]:
-    from svmcore.evaluation.comparison import SHARES
+    from svmcore.evaluation.comparison import is_share
 
     def shown(value: float | None, sign: str = "") -> str:
-        return "-" if value is None else format(value, sign + (".3%" if name in SHARES else ".5g"))
+        return "-" if value is None else format(value, sign + (".3%" if is_share(name) else ".5g"))
 
     lower, upper = of.gain_interval or (0.0, 0.0)
     return (
@@ -204,7 +205,7 @@ def _figures(name: str, of: "Difference") -> tuple[str, ...]:
     )
 
 
-def _worst_case(verdict: "Verdict") -> str:
+def _worst_case(verdict: "GateResult") -> str:
     if verdict.worst_loss is None:
         return f"too few rows count towards {verdict.metric} to give it an interval"
     if verdict.worst_loss < 0.0:

@@ -1,0 +1,34 @@
+"""Hashes that tie a report to its model and its data. `sha256sum` gives the same."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from svmcore.base.urls import file_system, is_url, os_errors
+from svmcore.data.formats.partitions import partitions_of
+from svmcore.data.source import Source, in_file, read_errors
+from svmcore.store.documents import MAX_DOCUMENT_BYTES, read_file
+from svmcore.store.folder import MANIFEST_FILE, Location
+from svmcore.store.opening import open_folder
+
+
+def model_digest(repository: Location, name: str, version: int) -> str:
+    """Of the version's manifest, which holds its bounds, its promises and the hash of its arrays."""
+    folder = open_folder(repository) / name / version
+    return hashlib.sha256(read_file(folder, MANIFEST_FILE, MAX_DOCUMENT_BYTES)).hexdigest()
+
+
+def data_digest(source: Source) -> str:
+    """Of a file's bytes. For a folder, of the lines that `sha256sum` prints there for its files in order."""
+    location = os.fspath(source)
+    if partitions := partitions_of(source):
+        start = len(location.rstrip("/")) + 1
+        lines = "".join(f"{data_digest(one)}  {one.location[start:]}\n" for one in partitions)
+        return hashlib.sha256(os.fsencode(lines)).hexdigest()
+    digest = hashlib.sha256()
+    with in_file(source), read_errors(), os_errors(location):
+        system, path = file_system(location) if is_url(location) else (None, location)
+        with system.open(path, "rb", block_size=0) if system else Path(path).open("rb") as file:
+            while block := file.read(2**20):
+                digest.update(block)
+    return digest.hexdigest()

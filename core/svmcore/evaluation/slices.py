@@ -1,0 +1,58 @@
+"""The main figures for each group of rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from svmcore.base.arrays import IntArray
+from svmcore.evaluation.groups import Group, GroupKind
+from svmcore.evaluation.intervals import Interval, mean_interval, rate_interval
+from svmcore.evaluation.tallies import Tally
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Slice:
+    name: str
+    kind: GroupKind
+    rows: int
+    intervals: dict[str, Interval | None]
+    """By figure: two-sided, at 95%, and each on its own."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClassifierSlice(_Slice):
+    accuracy: float | None
+    coverage: float | None
+    error_when_answered: float | None
+    missed: float | None = None
+    """The share of the positive rows that get no. None for multiclass."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RegressionSlice(_Slice):
+    mae: float | None
+    interval_coverage: float | None = None
+
+
+Slice: TypeAlias = ClassifierSlice | RegressionSlice
+
+_FIGURES = ("accuracy", "coverage", "error_when_answered", "missed", "mae", "interval_coverage")
+
+
+def measure_slices(
+    groups: Sequence[Group], tallies: dict[str, Tally], originals: IntArray | None
+) -> tuple[Slice, ...]:
+    slices: list[Slice] = []
+    for group in groups:
+        own = {name: tallies[name].of_rows(group.rows) for name in _FIGURES if name in tallies}
+        copies = None if originals is None else originals[group.rows]
+        intervals = {
+            name: (mean_interval if tally.kind == "other" else rate_interval)(*tally.by_draw(copies).table.T)
+            for name, tally in own.items()
+        }
+        form = RegressionSlice if "mae" in own else ClassifierSlice
+        figures = {name: tally.value() for name, tally in own.items()}
+        slices.append(
+            form(name=group.name, kind=group.kind, rows=group.rows.size, intervals=intervals, **figures)
+        )
+    return tuple(slices)

@@ -1,0 +1,135 @@
+"""The test of a model's promises on newly labelled rows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from svmcore.base.arrays import BoolArray
+from svmcore.evaluation.counts import share
+from svmcore.evaluation.intervals import Interval, RateInterval, exact_interval
+from svmcore.evaluation.outcomes import UNKNOWN, Outcomes
+from svmcore.model.guarantee import Guarantee
+from svmcore.model.promises import Kind, Promise
+
+Finding: TypeAlias = Literal["broken", "too_few_rows", "kept"]
+
+_MOST_ROWS_NEEDED = 10**9
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Verdict:
+    """One promise, on these rows. The first four fields are as in `Promise`."""
+
+    kind: Kind
+    label: str | None
+    target: float
+    reached: bool
+    statement: str
+    confidence: float
+    allowed: float
+    """The share that may fail."""
+    rows: int
+    """Those that it speaks of. Copies of a row count once."""
+    failures: int
+    rate: float | None
+    interval: Interval
+    """For the share that fails on all rows like these. Each end holds for all the promises together."""
+    verdict: Finding
+    """`broken` if the whole interval is above `allowed`, and `kept` if none of it is."""
+    rows_needed: int | None
+    """With `too_few_rows`: about how many `rows` would settle it at this rate. None if it cannot be said."""
+
+
+def judge_promises(
+    guarantee: Guarantee,
+    outcomes: Outcomes,
+    *,
+    certified: BoolArray,
+    counted: BoolArray,
+    method: RateInterval = exact_interval,
+) -> tuple[Verdict, ...]:
+    """A verdict on each promise that applies to these answers.
+
+    certified: the rows that were answered under the model's own bounds. Candidates do not depend on those.
+    counted: the rows that are independent draws.
+
+    The promises of all topics share one risk, so a model that keeps them all is found to break any with a
+    chance of at most 1 - confidence. So is any broken one found kept.
+    """
+    promises = guarantee.stated
+    risk = (1.0 - guarantee.confidence) / max(1, sum(map(_can_fail, promises)))
+    places = {label: place for place, label in enumerate(outcomes.classes)}
+    verdicts = []
+    for promise in promises:
+        on_candidates = promise.kind == "set_coverage"
+        if outcomes.listed is None if on_candidates else not certified.any():
+            continue
+        answered = outcomes.answered(places[promise.label or ""] if outcomes.multilabel else None)
+        rows, failed = answered.cases(promise)
+        rows = rows & counted & (certified | on_candidates)
+        failed = rows & (failed | (answered.truth == UNKNOWN))  # No answer to such a row can be right.
+        counts = int(failed.sum()), int(rows.sum())
+        verdicts.append(_judge(promise, *counts, guarantee.confidence, risk, method))
+    return tuple(verdicts)
+
+
+def untested(guarantee: Guarantee, verdicts: Sequence[Verdict]) -> tuple[str, ...]:
+    """A warning for each kind of promise that `judge_promises` left out."""
+    left = {promise.kind for promise in guarantee.stated} - {verdict.kind for verdict in verdicts}
+    warnings = {
+        "other bounds replace the certified ones, so these decisions carry no guarantee, and the promises "
+        "about them are not tested": left - {"set_coverage"},
+        "these answers have no candidates, so the promise about them is not tested": "set_coverage" in left,
+    }
+    return tuple(warning for warning, applies in warnings.items() if applies)
+
+
+def _can_fail(promise: Promise) -> bool:
+    """An answer that is never given is never wrong, but a list of every class lacks an unknown label."""
+    return promise.reached or promise.kind == "set_coverage"
+
+
+def _judge(
+    promise: Promise, failures: int, rows: int, confidence: float, risk: float, method: RateInterval
+) -> Verdict:
+    interval = method(failures, rows, risk) if failures or _can_fail(promise) else (0.0, 0.0)
+    finding, rate = _finding(interval, promise.allowed), share(failures, rows)
+    needed = None
+    if finding == "too_few_rows" and rate is not None:
+        needed = _rows_needed(rate, rows, promise.allowed, risk, method)
+    return Verdict(
+        kind=promise.kind,
+        label=promise.label,
+        target=promise.target,
+        reached=promise.reached,
+        statement=promise.sentence(),
+        confidence=confidence,
+        allowed=promise.allowed,
+        rows=rows,
+        failures=failures,
+        rate=rate,
+        interval=interval,
+        verdict=finding,
+        rows_needed=needed,
+    )
+
+
+def _finding(interval: Interval, allowed: float) -> Finding:
+    return "broken" if interval[0] > allowed else "kept" if interval[1] <= allowed else "too_few_rows"
+
+
+def _rows_needed(rate: float, rows: int, allowed: float, risk: float, method: RateInterval) -> int | None:
+    """Rounded up to two digits."""
+
+    def settles(count: float) -> bool:
+        return _finding(method(rate * count, count, risk), allowed) != "too_few_rows"
+
+    few, enough = float(rows), float(_MOST_ROWS_NEEDED)
+    if not settles(enough):
+        return None
+    while enough > 1.01 * few:
+        middle = math.sqrt(few * enough)
+        few, enough = (few, middle) if settles(middle) else (middle, enough)
+    step = 10 ** max(0, int(math.log10(enough)) - 1)
+    return int(math.ceil(enough / step) * step)

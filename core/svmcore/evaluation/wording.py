@@ -1,0 +1,98 @@
+"""Verdicts and slices in words, the same in the terminal and on the page."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from svmcore.evaluation.figures import FIGURES
+from svmcore.evaluation.intervals import Interval
+from svmcore.evaluation.slices import Slice
+from svmcore.evaluation.verdicts import Verdict
+
+CLASS_COLUMNS = {
+    "precision": "precision",
+    "recall": "recall",
+    "f1": "F1",
+    "break_even": "break-even",
+    "missed": "missed",
+    "unanswered": "don't know",
+    "error_when_given": "error when given",
+}
+SLICE_REMARK = (
+    "Each interval is at 95% on its own, so among many slices some stand out by chance. "
+    "No promise speaks of a slice."
+)
+_BROKEN, _UNSETTLED, _KEPT, _IDLE = _FINDINGS = "broken", "too few rows", "kept", "kept trivially"
+
+
+def finding(of: Verdict) -> str:
+    if of.verdict == "kept":
+        return _KEPT if of.reached or of.failures else _IDLE
+    return _BROKEN if of.verdict == "broken" else _UNSETTLED
+
+
+def most_pressing(verdicts: Sequence[Verdict]) -> list[Verdict]:
+    """The broken ones, then those in doubt, each by how far their rate surely goes towards the target."""
+    return sorted(verdicts, key=lambda of: (_FINDINGS.index(finding(of)), -of.interval[0] / of.allowed))
+
+
+def headline(verdicts: Sequence[Verdict]) -> str:
+    counts = Counter(map(finding, verdicts))
+    if len(verdicts) == 1:
+        doubt = "There are too few rows to tell whether the promise is kept."
+        return doubt if counts[_UNSETTLED] else f"The promise is {finding(verdicts[0])}."
+    words = {_UNSETTLED: "with too few rows to tell"}
+    parts = (f"{counts[one]:,} {words.get(one, one)}" for one in _FINDINGS if counts[one])
+    return f"Of {len(verdicts):,} promises: {', '.join(parts)}."
+
+
+def evidence(of: Verdict) -> str:
+    """What the rows show, and what may be made of it."""
+    if finding(of) == _IDLE:
+        way = "lists every class" if of.kind == "set_coverage" else "never gives that answer"
+        return f"It was out of reach in training, and holds only because the model {way}."
+    if of.rate is None:
+        return "None of these rows tests it."
+    fail = "are left out" if of.kind == "set_coverage" else "fail it"
+    seen = f"{of.failures:,} of {of.rows:,} ({of.rate:.2%}) {fail}"
+    lower, upper = (f"{end:.2%}" for end in of.interval)
+    if of.verdict == "broken":
+        return f"{seen}: more than chance explains. The true rate is {lower} to {upper}."
+    if of.verdict == "kept":
+        return f"{seen}. The true rate is {lower} to {upper}, all within the target."
+    side = (
+        "within the target so far" if of.rate <= of.allowed else "above the target, though perhaps by chance"
+    )
+    more = f" At this rate, about {of.rows_needed:,} would settle it." if of.rows_needed else ""
+    return f"{seen}: {side}. The true rate may be {lower} to {upper}.{more}"
+
+
+def remarks(verdicts: Sequence[Verdict], shown: int) -> Iterator[str]:
+    """How to read them."""
+    if shown < len(verdicts):
+        yield f"These are the {shown} most pressing; --json has all {len(verdicts):,}."
+    shared = ", for all the promises together" * (len(verdicts) > 1)
+    yield f"Each end of an interval holds with {100 * verdicts[0].confidence:g}% confidence{shared}."
+    findings = set(map(finding, verdicts))
+    if _BROKEN in findings:
+        yield "Broken usually means that these rows are unlike the certified ones: calibrate on such rows."
+    if _UNSETTLED in findings:
+        yield "Too few rows is no proof either way. It is common, as sound models run close to their targets."
+
+
+def slice_title(figure: str) -> str:
+    return "positives given no" if figure == "missed" else FIGURES[figure][0]
+
+
+def slice_cell(of: Slice, figure: str) -> tuple[str, str]:
+    """A figure, and its interval."""
+    form, value = ",.4g" if figure == "mae" else ".1%", getattr(of, figure)
+    return "-" if value is None else number(value, form), span(of.intervals[figure], form)
+
+
+def span(interval: Interval | None, form: str) -> str:
+    return " to ".join(number(end, form) for end in interval) if interval else ""
+
+
+def number(value: float, form: str) -> str:
+    """Large amounts are written out, where a few significant digits would take an exponent."""
+    return format(value, ",.0f" if form.endswith("g") and 1e3 <= abs(value) < 1e15 else form)

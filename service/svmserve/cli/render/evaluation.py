@@ -1,0 +1,103 @@
+"""What `evaluate` prints: verdicts and misses first, then figures, classes and slices."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from svmcore.evaluation import wording
+from svmcore.evaluation.classification import Evaluation
+from svmcore.evaluation.figures import FIGURES, WHERE_PRESENT
+from svmcore.evaluation.misses import Misses, worst_first
+from svmcore.evaluation.regression import RegressionEvaluation
+from svmcore.evaluation.slices import Slice
+from svmcore.evaluation.verdicts import Verdict
+from svmcore.model.spec import ModelSpec
+from svmserve.cli.printing import percent, print_table, say
+
+_SHOWN_CLASSES, _SHOWN_PROMISES = 30, 10
+
+
+def print_evaluation(
+    spec: ModelSpec,
+    result: Evaluation | RegressionEvaluation,
+    baseline: Evaluation | RegressionEvaluation | None,
+) -> None:
+    if result.promises:
+        _print_verdicts(result.promises)
+    elif spec.guarantee:
+        say()
+        say("No promise applies: these answers were not given under the model's own bounds.")
+    if isinstance(result, Evaluation) and (misses := Misses.of(result, spec)):
+        say()
+        for sentence in misses.sentences:
+            say(sentence)
+    _print_figures(spec, result, baseline)
+    if isinstance(result, Evaluation):
+        _print_classes(result, "topic" if spec.task == "multilabel" else "class")
+    for column, slices in result.slices.items():
+        _print_slices(column, slices)
+    if result.slices:
+        say(wording.SLICE_REMARK)
+
+
+def _print_verdicts(verdicts: Sequence[Verdict]) -> None:
+    shown = wording.most_pressing(verdicts)[:_SHOWN_PROMISES]
+    width = max(len(wording.finding(of)) for of in shown)
+    say()
+    say(wording.headline(verdicts))
+    for of in shown:
+        say(f"  {wording.finding(of):<{width}}  {of.statement}.")
+        say(f"  {'':<{width}}  {wording.evidence(of)}")
+    for remark in wording.remarks(verdicts, len(shown)):
+        say(remark)
+
+
+def _print_figures(
+    spec: ModelSpec,
+    result: Evaluation | RegressionEvaluation,
+    baseline: Evaluation | RegressionEvaluation | None,
+) -> None:
+    own = asdict(result)
+    if spec.task == "regression":
+        own["interval_level"] = spec.intervals.level if spec.intervals else None
+    columns = {"SVM": own} | ({"logistic regression": asdict(baseline)} if baseline else {})
+    say()
+    print_table(
+        ("", *columns),
+        (
+            (title, *("-" if of[key] is None else f"{of[key]:{form}}" for of in columns.values()))
+            for key, (title, form) in ({"rows": ("rows", ",")} | FIGURES).items()
+            if key in own and not (key in WHERE_PRESENT and own[key] is None)
+        ),
+    )
+    if spec.task == "multilabel":
+        say("Accuracy counts rows with exactly the right topics; answers and errors count row-topic pairs.")
+    if outside := own.get("out_of_scope_rows"):
+        say(f"Answered and the errors count all rows; the rest leave out the {outside:,} out of scope.")
+
+
+def _print_classes(result: Evaluation, noun: str) -> None:
+    hidden, columns = len(result.per_class) - _SHOWN_CLASSES, wording.CLASS_COLUMNS
+    labels = worst_first(result)[:_SHOWN_CLASSES] if hidden > 0 else list(result.per_class)
+    say()
+    print_table(
+        (noun, "rows", *columns.values()),
+        (
+            (label, f"{of.rows:,}", *(percent(getattr(of, key)) for key in columns))
+            for label, of in zip(labels, map(result.per_class.__getitem__, labels), strict=True)
+        ),
+    )
+    if hidden > 0:
+        say(f"These are the {_SHOWN_CLASSES} worst; --json has the other {hidden:,} too.")
+
+
+def _print_slices(column: str, slices: Sequence[Slice]) -> None:
+    def cell(of: Slice, key: str) -> str:
+        value, interval = wording.slice_cell(of, key)
+        return f"{value} ({interval})" if interval else value
+
+    keys = list(slices[0].intervals)
+    say()
+    print_table(
+        (column, "rows", *map(wording.slice_title, keys)),
+        ((of.name, f"{of.rows:,}", *(cell(of, key) for key in keys)) for of in slices),
+    )
