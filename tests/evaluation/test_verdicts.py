@@ -165,7 +165,9 @@ def test_the_misses_of_a_rare_class_are_put_in_words(router):
     assert Misses.of(*binary(router, counts)).sentences == (
         "Of the 100 rows of the rare class 'p', 28 (28.0%) get no, and 10 (10.0%) get don't know.",
         "Never finding one would still be 96.0% accurate.",
+        "No promise bounds these misses; --max-miss would.",
     )
+    assert Misses.of(*binary(router, counts, Promise(kind="miss", target=0.4))).bounded
     assert (
         "1 (10.0%) get yes"
         in Misses.of(*binary(router, {("n", 2): 1, ("n", -2): 9, ("p", 2): 90})).sentences[0]

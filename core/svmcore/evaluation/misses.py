@@ -28,10 +28,8 @@ class Misses:
     """What became of the rows of the rare classes."""
 
     labels: tuple[str, ...]
-    rows: int
-    missed: int
-    """Those that get a wrong answer."""
-    unanswered: int
+    bounded: bool
+    """Whether a promise that applies here speaks of these misses."""
     sentences: tuple[str, ...]
 
     @classmethod
@@ -47,8 +45,8 @@ class Misses:
         rows, wrong = sum(of.rows for of in rare.values()), sum(missed.values())
         one, many = ("topic", "topics") if topics else ("class", "classes")
         whose = f"the {len(rare):,} rare {many}" if len(rare) > 1 else f"the rare {one} {shown(*rare)}"
-        answer = "a wrong yes" if spec.task == "multiclass" else "no"
-        answer = "yes" if spec.positive_label and spec.positive_label not in rare else answer
+        negative = spec.positive_label is not None and spec.positive_label not in rare
+        answer = "a wrong yes" if spec.task == "multiclass" else "yes" if negative else "no"
         unit = "row-topic pairs" if topics and len(rare) > 1 else "rows"
         sentences = [
             f"Of the {rows:,} {unit} of {whose}, {wrong:,} ({wrong / rows:.1%}) get {answer}"
@@ -61,6 +59,8 @@ class Misses:
             surest = sorted(rare, key=lambda label: -exact_interval(missed[label], rare[label].rows)[0])
             named = (f"{shown(x)} ({missed[x]:,} of {rare[x].rows:,})" for x in surest[:_NAMED] if missed[x])
             sentences.append(f"The most missed: {', '.join(named)}.")
-        return cls(
-            labels=tuple(rare), rows=rows, missed=wrong, unanswered=unanswered, sentences=tuple(sentences)
-        )
+        kind = "false_alarm" if negative else "miss"
+        bounded = any(verdict.kind == kind for verdict in result.promises)
+        if wrong and not bounded and spec.task in ("binary", "multilabel"):
+            sentences.append(f"No promise bounds these misses; --max-{kind.replace('_', '-')} would.")
+        return cls(labels=tuple(rare), bounded=bounded, sentences=tuple(sentences))

@@ -135,8 +135,11 @@ def figure_intervals(tallies: dict[str, Tally], originals: IntArray | None) -> d
     intervals = {name: rate_interval(*one.table.T) for name, one in drawn.items() if one.kind != "other"}
     rest = {name: one for name, one in drawn.items() if name not in intervals}
     if rest and next(iter(rest.values())).table.shape[0] >= MIN_APPROXIMATE_ROWS:
-        figures = zip(rest, resampled(list(rest.values()), seed=0), strict=True)
-        intervals |= {name: paired.percentile_interval(own, LEVEL) for name, own in figures}
+        for (name, tally), own in zip(rest.items(), resampled(list(rest.values()), seed=0), strict=True):
+            # A resample lacks some of the rarest classes, which moves every one of them the same way.
+            if name == "macro_f1" and (value := tally.value()) is not None:
+                own[:] = (own - np.nanmean(own) + value).clip(0.0, 1.0)
+            intervals[name] = paired.percentile_interval(own, LEVEL)
     return intervals
 
 

@@ -77,6 +77,8 @@ def remarks(verdicts: Sequence[Verdict], shown: int) -> Iterator[str]:
         yield "Broken usually means that these rows are unlike the certified ones: calibrate on such rows."
     if _UNSETTLED in findings:
         yield "Too few rows is no proof either way. It is common, as sound models run close to their targets."
+    if _IDLE in findings and shown < len(verdicts):
+        yield "Kept trivially means out of reach in training, so that the model never gives that answer."
 
 
 def slice_title(figure: str) -> str:

@@ -82,7 +82,7 @@ def _histogram(outcomes: Outcomes, spec: ModelSpec, prediction: Prediction) -> C
         counts, edges = np.histogram(side.clip(low, high), _HISTOGRAM_BINS, (low, high))
         axes.stairs(counts, edges, fill=True, color=colour, alpha=0.3)
         axes.stairs(counts, edges, color=colour)
-        keys.append(Key(colour=colour, text=name, detail=f"{side.size:,}"))
+        keys.append(Key(colour=colour, text=name, detail=f"{side.size:,} {_unit(spec)}"))
     if max(map(len, sides)) > _LOPSIDED * min(map(len, sides)) > 0:
         axes.set_yscale("log")
     bounds = prediction.class_bounds or tuple(filter(None, [prediction.bounds]))

@@ -71,6 +71,7 @@ def write_report(
             closing.append(tables.per_class(evaluation, worst, topics=outcomes.multilabel))
     intervals = figure_intervals(tallies, originals)
     lead += (tables.slices(column, groups) for column, groups in evaluation.slices.items())
+    closing += tables.every_promise(evaluation.promises)
     if prediction.reasons is not None:
         details.append(tables.unfamiliar(prediction.reasons))
     if spec.training and spec.training.search:
@@ -82,11 +83,9 @@ def write_report(
         title=title,
         task=spec.task,
         facts=list(_facts(spec, prediction)),
-        provenance={
-            "date": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
-            "svmserve": __version__,
-            **(provenance or {}),
-        },
+        date=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+        version=__version__,
+        provenance=provenance or {},
         promises=tables.promises(evaluation.promises) if evaluation.promises else None,
         certified=spec.guarantee is not None,
         misses=misses,

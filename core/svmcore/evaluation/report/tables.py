@@ -13,7 +13,7 @@ from svmcore.evaluation.regression import RegressionEvaluation
 from svmcore.evaluation.slices import Slice
 from svmcore.evaluation.verdicts import Verdict
 
-_MOST_REASONS, _MOST_PROMISES, _MOST_CLASSES, _WORST_CLASSES = 30, 20, 300, 10
+_MOST_REASONS, _MOST_LINES, _LEADING_PROMISES, _WORST_CLASSES = 30, 300, 6, 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,13 +95,32 @@ def promises(verdicts: Sequence[Verdict]) -> Promises:
             gauge=(lower, upper, rate) if of.rows and upper else None,
         )
 
-    lines = [line(of) for of in wording.most_pressing(verdicts)[:_MOST_PROMISES]]
+    lines = [line(of) for of in wording.most_pressing(verdicts)[:_LEADING_PROMISES]]
     return Promises(
         headline=wording.headline(verdicts),
         style=lines[0].style,
         lines=lines,
         remarks=list(wording.remarks(verdicts, len(lines))),
     )
+
+
+def every_promise(verdicts: Sequence[Verdict]) -> Iterator[Grid]:
+    """Only where they are too many to lead the page."""
+
+    def entries(of: Verdict) -> list[Entry]:
+        counts = f"{of.failures:,} of {of.rows:,}"
+        interval = wording.span(of.interval, ".2%")
+        return [Entry(wording.finding(of)), Entry(counts), _percent(of.rate, 2), Entry(interval)]
+
+    if len(verdicts) > _LEADING_PROMISES:
+        hidden = len(verdicts) - _MOST_LINES
+        yield Grid(
+            title="Each promise",
+            caption="The most pressing first." + f" The last {hidden:,} are left out." * (hidden > 0),
+            header=("promise", "verdict", "failures", "rate", "interval"),
+            rows=[(of.statement, entries(of)) for of in wording.most_pressing(verdicts)[:_MOST_LINES]],
+            style="sentences",
+        )
 
 
 def slices(column: str, groups: Sequence[Slice]) -> Grid:
@@ -148,10 +167,10 @@ def per_class(result: Evaluation, worst: Sequence[str], *, topics: bool) -> Grid
         "Worst first. Precision, recall and F1 judge the label that every row is given, whatever its "
         "decision. Missed and don't know are the shares of its own rows that get a wrong answer, and none."
     )
-    if (hidden := len(worst) - _MOST_CLASSES) > 0:
+    if (hidden := len(worst) - _MOST_LINES) > 0:
         caption += f" The {hidden:,} best are left out; --json has them."
     title, few = "Each topic" if topics else "Each class", len(worst) <= _WORST_CLASSES
-    return _classes(title, caption, result, worst[:_MOST_CLASSES], topics=topics, intervals=few)
+    return _classes(title, caption, result, worst[:_MOST_LINES], topics=topics, intervals=few)
 
 
 def _classes(
