@@ -40,7 +40,7 @@ Warn: TypeAlias = Callable[[str], None] | None
 """What takes each warning. None issues it as an `SvmWarning`."""
 _Options = TypeVar("_Options", bound=Options)
 
-_NOT_OPTIONS = {"file_columns", "id", "precomputed", "weight"}
+_NOT_OPTIONS = {"features", "file_columns", "group", "id", "order_by", "precomputed", "weight"}
 
 
 class SvmWarning(UserWarning):
@@ -54,6 +54,8 @@ def train(
     target: str | None = None,
     weights: Any = None,
     weight_file: str | None = None,
+    group: Any = None,
+    order_by: Any = None,
     follows: str | None = None,
     repo: Repo = None,
     progress: Progress = silent,
@@ -64,18 +66,31 @@ def train(
 
     labels: one per row: text, a number, or a list of topics. Or `target` names their column.
     weights: a frequency per row, or the name of their column.
+    group: a value per row, or the name of their column. No split parts the rows that share one.
+    order_by: likewise, dates or numbers. The latest rows are the ones held out.
     follows: a model's name in `repo`. Its positive class is kept, so that yes means what its callers expect.
     progress: gets the stage's name and the share of it that is done.
     """
     fitting, reading = _split(options | {"target": target}, TrainOptions)
-    reading = replace(reading, precomputed=fitting.kernel_shape().kind == "precomputed")
+    reading = replace(
+        reading,
+        precomputed=fitting.kernel_shape().kind == "precomputed",
+        features=(*fitting.numeric, *fitting.categorical, *fitting.date, *fitting.text),
+    )
     with _reporting(warn) as report:
         previous = None
         if follows is not None and fitting.positive is None:
             previous = _previous_positive(_repository(repo), follows, report)
         progress("reading", 0.0)
         given = read_labelled(
-            data, reading, labels=labels, weights=weights, weight_file=weight_file, warn=report
+            data,
+            reading,
+            labels=labels,
+            weights=weights,
+            weight_file=weight_file,
+            group=group,
+            order_by=order_by,
+            warn=report,
         )
         from svmcore.training.train import train as fit
 
@@ -85,6 +100,8 @@ def train(
                 given.labels,
                 replace(fitting, **given.recorded),
                 weights=given.weights,
+                groups=given.groups,
+                order=given.times,
                 preferred_positive=previous,
                 progress=progress,
             )
@@ -154,6 +171,8 @@ def calibrate(
     *,
     target: str | None = None,
     weights: Any = None,
+    group: Any = None,
+    order_by: Any = None,
     warn: Warn = None,
     **options: Any,
 ) -> "Model":
@@ -165,11 +184,29 @@ def calibrate(
     answering, reading = _split(options | {"target": target}, AnswerOptions)
     with _reporting(warn) as report:
         if not isinstance(data, Labelled):
-            data = read_labelled(data, reading, spec=model.spec, labels=labels, weights=weights, warn=report)
+            data = read_labelled(
+                data,
+                reading,
+                spec=model.spec,
+                labels=labels,
+                weights=weights,
+                group=group,
+                order_by=order_by,
+                warn=report,
+            )
         from svmcore.training.recalibration import calibrate as refit
 
         with data.locating_errors():
-            return refit(model, data.rows, data.labels, answering, data.weights, warn=report)
+            return refit(
+                model,
+                data.rows,
+                data.labels,
+                answering,
+                data.weights,
+                groups=data.groups,
+                order=data.times,
+                warn=report,
+            )
 
 
 def _repository(repo: Repo) -> Repository:

@@ -33,6 +33,9 @@ class Dataset:
     """The index that the file gives to column 0."""
     weights: FloatArray | None = None
     """From the weight column, and 0 for a training row without a target. None if all are 1."""
+    groups: IntArray | None = None
+    times: FloatArray | None = None
+    """As `rows.roles` reads the columns of the group and the order. Groups are numbered within the batch."""
     ids: list[str] | None = None
     """The cells of the id column, as text."""
     target: str | None = None
@@ -50,6 +53,8 @@ class Dataset:
             labels=self.labels[kept],
             lines=self.lines[kept],
             weights=None if self.weights is None else self.weights[kept],
+            groups=None if self.groups is None else self.groups[kept],
+            times=None if self.times is None else self.times[kept],
             ids=self.ids and [self.ids[at] for at in kept],
         )
 

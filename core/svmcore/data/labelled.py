@@ -9,17 +9,21 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from svmcore.base.arrays import FloatArray, IntArray
 from svmcore.data.files import read_cells, read_for_model, read_weights
-from svmcore.data.options import ReadOptions
+from svmcore.data.options import Layout, ReadOptions
+from svmcore.data.splitting import SplitColumns
 from svmcore.errors import InvalidFieldError
 from svmcore.model.spec import ModelSpec
 from svmcore.rows.cells import Marks
-from svmcore.rows.frames import as_cells, as_rows, by_position, is_frame
+from svmcore.rows.frames import as_cells, as_rows, by_position, is_column, is_frame
 from svmcore.rows.labels import LabelReader, holds_lists, is_number
+from svmcore.rows.roles import read_groups, read_times
 from svmcore.rows.spelling import SpellingReader
-from svmcore.rows.table import Table
+from svmcore.rows.table import Cells, Dialect, Table
 
-_ALSO_IN_MEMORY = ("task", "target", "drop", "weight", "missing", "date_order", "index_base", "precomputed")
+_COLUMNS = ("target", "weight", "drop", "group", "order_by")
+_ALSO_IN_MEMORY = (*_COLUMNS, "task", "features", "missing", "date_order", "index_base", "precomputed")
 _ALSO_IN_TRAINING = ("decimal", "date_order")
 
 
@@ -29,6 +33,9 @@ class Labelled:
     labels: Any
     """None if there are none."""
     weights: Any
+    groups: IntArray | None = None
+    times: FloatArray | None = None
+    """As `rows.roles` reads the group and the order."""
     recorded: dict[str, Any] = field(default_factory=dict)
     """The fields of `TrainOptions` that the data settles."""
     locating_errors: Callable[[], AbstractContextManager[None]] = nullcontext
@@ -42,18 +49,24 @@ def read_labelled(
     labels: Any = None,
     weights: Any = None,
     weight_file: str | None = None,
+    group: Any = None,
+    order_by: Any = None,
     warn: Callable[[str], None],
 ) -> Labelled:
-    """For the model of `spec`, or else for training. `weights` may name a column."""
+    """For the model of `spec`, or else for training. `weights`, `group` and `order_by` may name columns."""
     if weight_file == "-" and isinstance(data, str) and data == "-":
         raise InvalidFieldError("weights", "the rows take standard input", "name a file")
     if isinstance(weights, str):
         options, weights = replace(options, weight=weights), None
+    if isinstance(group, str):
+        options, group = replace(options, group=group), None
+    if isinstance(order_by, str):
+        options, order_by = replace(options, order_by=order_by), None
     if not isinstance(data, str | os.PathLike):
         if weight_file is not None:
             raise InvalidFieldError("weight_file", "it goes with a file of rows", "give weights")
-        return _from_memory(data, options, spec, labels, weights)
-    for name, given in (("labels", labels), ("weights", weights)):
+        return _with_values(_from_memory(data, options, spec, labels, weights), options, group, order_by)
+    for name, given in (("labels", labels), ("weights", weights), ("group", group), ("order_by", order_by)):
         if given is not None:
             raise InvalidFieldError(name, "a file holds its own", "name its column, or give rows in memory")
     task = options.task if spec is None else spec.task
@@ -67,6 +80,8 @@ def read_labelled(
         rows=dataset.rows,
         labels=dataset.labels if task == "one-class" else dataset.labels_for(task),
         weights=dataset.weights if weight_file is None else read_weights(weight_file, dataset),
+        groups=dataset.groups,
+        times=dataset.times,
         recorded={name: getattr(dataset, name) for name in ("index_base", "target", "file_columns")},
         locating_errors=dataset.locating_errors,
     )
@@ -80,7 +95,7 @@ def _from_memory(
             raise InvalidFieldError(name, "it is for reading a file", "leave it out")
     if labels is not None and options.target is not None:
         raise InvalidFieldError("target", "the labels are given too", "give only one of the two")
-    rows, recorded = as_rows(data), dict[str, Any]()
+    rows, recorded, groups, times = as_rows(data), dict[str, Any](), None, None
     task, classes, schema = (spec.task, spec.classes, spec.input.table) if spec else (options.task, (), None)
     if isinstance(rows, Table):
         target = options.target or (schema.target if schema and labels is None else None)
@@ -89,9 +104,13 @@ def _from_memory(
         target, weight = recorded["target"], options.weight and rows.find(options.weight, "weights")
         missing = (*options.missing, *(schema.missing if schema else ()))
         reader = SpellingReader(
-            replace(rows.dialect, stated=options.decimal or rows.dialect.stated), Marks(missing)
+            replace(rows.dialect, stated=options.decimal or rows.dialect.stated),
+            Marks(missing),
+            options.date_order,
         )
-        features = rows.without(filter(None, (*taken, target, weight)))
+        splitting = SplitColumns.of(rows, replace(options, features=schema.names) if schema else options)
+        splitting.check_target(target)
+        features = rows.without(filter(None, (*taken, target, weight, *splitting.not_features)))
         numbered = task != "multilabel" and all(map(is_number, classes))
         trained = [one.spelling for one in (schema.fields if schema else ()) if one.kind == "numeric"]
         columns = reader.typed(
@@ -102,6 +121,7 @@ def _from_memory(
             weight=weight,
             trained=trained,
         )
+        groups, times = splitting.read(rows.columns, reader, Layout.of(spec).date_orders if spec else {})
         labels = _without_marks(columns[target], missing, spec) if target else labels
         rows, weights = replace(features, dialect=reader.dialect), columns[weight] if weight else weights
         if not rows.size:
@@ -109,9 +129,12 @@ def _from_memory(
         if is_frame(data) and (options.precomputed if spec is None else schema is None):
             rows = by_position(rows)
     else:
-        for name, column in (("target", options.target), ("weights", options.weight), ("drop", options.drop)):
-            if column:
-                raise InvalidFieldError(name, "a matrix has no named columns", "give a table, or the values")
+        for name in _COLUMNS:
+            if getattr(options, name):
+                keyword = "weights" if name == "weight" else name
+                raise InvalidFieldError(
+                    keyword, "a matrix has no named columns", "give a table, or the values"
+                )
     if labels is None and task != "one-class":
         raise InvalidFieldError("labels", "there are none", "give them, or name their column with target")
     try:
@@ -119,7 +142,27 @@ def _from_memory(
     except (TypeError, ValueError) as error:
         raise InvalidFieldError("weights", str(error), "give a number for each row") from None
     labels = None if labels is None else _labels(labels)
-    return Labelled(rows=rows, labels=labels, weights=weights, recorded=recorded)
+    return Labelled(rows=rows, labels=labels, weights=weights, groups=groups, times=times, recorded=recorded)
+
+
+def _with_values(given: Labelled, options: ReadOptions, group: Any, order_by: Any) -> Labelled:
+    """With a group and an order that came as one value for each row."""
+    marks = Marks(options.missing)
+    if group is not None:
+        given = replace(given, groups=read_groups("group", _per_row("group", group, given.rows), marks))
+    if order_by is not None:
+        spelling = SpellingReader(Dialect(options.decimal), marks, options.date_order)
+        cells = _per_row("order_by", order_by, given.rows)
+        given = replace(given, times=read_times("order_by", cells, spelling))
+    return given
+
+
+def _per_row(option: str, values: Any, rows: Any) -> Cells:
+    count = rows.shape[0] if hasattr(rows, "shape") else len(rows)
+    if not is_column(values) or getattr(values, "ndim", 1) != 1 or len(values) != count:
+        problem = f"it is not a list of {count:,} values"
+        raise InvalidFieldError(option, problem, "give a column's name, or one value for each row")
+    return as_cells(values)
 
 
 def _labels(labels: Any) -> list[Any]:

@@ -77,6 +77,20 @@ class ReadOptions(Options):
     weight: ColumnName | None = option(
         None, "The column of each row's frequency.", "Data", commands=("train", "calibrate")
     )
+    group: ColumnName | None = option(
+        None,
+        "Rows that share this column's value stay on one side of every split.",
+        "Data",
+        commands=("train", "calibrate"),
+    )
+    order_by: ColumnName | None = option(
+        None,
+        "Hold out the latest rows by this column of dates or numbers.",
+        "Data",
+        commands=("train", "calibrate"),
+    )
+    features: ColumnNames = ()
+    """The columns that training was told the kind of. As the group or the order, they are features still."""
     missing: Names = option(
         (), "One more mark of a missing value, such as -200; repeat it.", "Data", metavar="MARK"
     )

@@ -12,6 +12,7 @@ from svmcore.data.chunks import Chunk, Reading, as_list, joined
 from svmcore.data.dataset import AnyRows, Dataset, located
 from svmcore.data.options import Layout, ReadOptions
 from svmcore.data.source import ContentError
+from svmcore.data.splitting import SplitColumns
 from svmcore.data.targets import TargetReader, texts
 from svmcore.errors import InvalidFieldError, InvalidRowError
 from svmcore.rows.cells import Marks
@@ -31,9 +32,10 @@ class Roles:
     weight: str | None = None
     id: str | None = None
     dropped: frozenset[str] = frozenset()
+    splitting: SplitColumns = SplitColumns()  # noqa: RUF009
 
     def others(self, names: Collection[str]) -> list[str]:
-        taken = {self.target, self.weight, self.id, *self.dropped}
+        taken = {self.target, self.weight, self.id, *self.dropped, *self.splitting.not_features}
         return [name for name in names if name not in taken]
 
 
@@ -44,6 +46,7 @@ class TableReader:
         self._reading, self._options = reading, reading.options
         known, missing = (layout.labels, layout.missing) if layout else ((), ())
         missing += self._options.missing
+        self._date_orders = layout.date_orders if layout else {}
         self._marks = Marks(missing)
         self._numbered = not multilabel and all(map(is_number, known))
         self.spelling = SpellingReader(Dialect(self._options.decimal), self._marks, self._options.date_order)
@@ -74,12 +77,15 @@ class TableReader:
                 problem = f"the weight is {shown(chunk.columns[roles.weight][at])}"
                 raise ContentError(problem, "give a number of 0 or more", int(chunk.lines[at]))
             weights = np.where(weights >= 0, weights, 0.0)
+        groups, times = roles.splitting.read(chunk.columns, self.spelling, self._date_orders)
         dataset = Dataset(
             rows=rows,
             labels=labels,
             source=self._reading.name,
             lines=chunk.lines,
             weights=weights,
+            groups=groups,
+            times=times,
             ids=None if roles.id is None else [cell_text(cell) for cell in texts(chunk.columns[roles.id])],
             target=roles.target,
             file_columns=tuple(chunk.columns),
@@ -91,7 +97,8 @@ def training_dataset(chunks: Iterator[Chunk], reading: Reading) -> Dataset:
     chunk, options = joined(chunks), reading.options
     roles = _roles(chunk, options)
     if roles.target is None and options.task != "one-class":
-        roles = replace(roles, target=next(reversed(roles.others(chunk.columns)), None))
+        spare = (name for name in reversed(roles.others(chunk.columns)) if name not in roles.splitting.names)
+        roles = replace(roles, target=next(spare, None))
     if not (features := roles.others(chunk.columns)):
         problem = f"no column is left to learn from, of {listed(chunk.columns)}"
         raise ContentError(problem, "check --drop, or name the separator with --delimiter")
@@ -222,6 +229,7 @@ class ModelReader(TableReader):
         *names, target = matching_names([*fields, self._layout.target or ""], chunk.columns)
         if roles.target is None and self._layout.target is not None:
             roles = replace(roles, target=target)
+            roles.splitting.check_target(target)
         found = dict(zip(fields, names, strict=True))
         if absent := [field for field, name in found.items() if name is None]:
             if not chunk.keyed or len(absent) == len(found):
@@ -267,7 +275,9 @@ def _roles(chunk: Chunk, options: ReadOptions) -> Roles:
         weight=options.weight and table.find(options.weight, "weight"),
         id=options.id and table.find(options.id, "id"),
         dropped=frozenset(table.find(name, "drop") for name in options.drop),
+        splitting=SplitColumns.of(table, options),
     )
+    roles.splitting.check_target(roles.target)
     if roles.target is not None and roles.target in (roles.weight, *roles.dropped):
         raise InvalidFieldError(
             "target", f"{shown(roles.target)} is also dropped, or the weight", "give it one role"
@@ -281,7 +291,9 @@ def _no_targets(target: str | None) -> ContentError:
 
 def _is_bare_matrix(chunk: Chunk, features: list[str], options: ReadOptions) -> bool:
     """A NumPy matrix with no holes, and no other column but a last one of labels, needs no schema."""
-    if chunk.named or options.missing or features not in (list(chunk.columns), list(chunk.columns)[:-1]):
+    if chunk.named or options.missing or options.group or options.order_by:
+        return False
+    if features not in (list(chunk.columns), list(chunk.columns)[:-1]):
         return False
     return all(
         isinstance(cells := chunk.columns[name], np.ndarray) and not np.isnan(cells).any()

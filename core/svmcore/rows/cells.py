@@ -17,6 +17,7 @@ from svmcore.rows.table import Cells
 SCALAR_CURE = "send a number, text, a boolean or null"
 _LONGEST_MARK = 200
 _LARGEST_EXACT_INTEGER = 2**53
+_MAY_BE_CATEGORIES = frozenset({"na", "nat", "none", "-", "--", "."})  # Such as North America, or a grade.
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _Value = TypeVar("_Value")
 
@@ -38,6 +39,12 @@ class Marks:
         if isinstance(cell, str):
             return len(cell) < _LONGEST_MARK and normal_mark(cell) in self.words if cell.strip() else True
         return cell is None or (is_real(cell) and (cell != cell or cell in self.numbers))
+
+    def category(self, cell: Any) -> str | None:
+        """None if it is missing. Among categories, a usual mark that can be a value is one."""
+        category = to_category(cell)
+        kept = category in _MAY_BE_CATEGORIES and category not in self.stated
+        return category if kept or not self.cover(cell) else None
 
 
 def is_real(cell: Any) -> bool:

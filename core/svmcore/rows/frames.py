@@ -21,7 +21,7 @@ def as_rows(data: Any, names: Iterable[str] | None = None) -> Any:
     if isinstance(data, Table | np.ndarray) or is_sparse(data):
         return data
     if isinstance(data, Mapping):
-        return _of_columns(data) if any(map(_is_column, data.values())) else _of_records([data], names)
+        return _of_columns(data) if any(map(is_column, data.values())) else _of_records([data], names)
     if isinstance(data, list | tuple):
         return _of_records(data, names) if data and isinstance(data[0], Mapping) else data
     if hasattr(type(data), "collect"):
@@ -87,7 +87,7 @@ def _plain(cell: Any) -> Any:
     return None if type(cell).__name__ in ("NAType", "NaTType") else cell
 
 
-def _is_column(value: Any) -> bool:
+def is_column(value: Any) -> bool:
     sized = hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
     return sized and not isinstance(value, str | bytes | Mapping)
 
@@ -108,9 +108,9 @@ def _of_frame(data: Any) -> Table:
 
 
 def _of_columns(data: Mapping[Any, Any]) -> Table:
-    count = len(next(filter(_is_column, data.values())))
+    count = len(next(filter(is_column, data.values())))
     for name, column in data.items():
-        if not _is_column(column) or len(column) != count or getattr(column, "ndim", 1) != 1:
+        if not is_column(column) or len(column) != count or getattr(column, "ndim", 1) != 1:
             cure = "give one row as single values, or many as columns of one length"
             raise InvalidFieldError(f"column {name!r}", f"it is not a list of {count} values", cure)
     return Table(dict(zip(_names(data), map(as_cells, data.values()), strict=True)), count)

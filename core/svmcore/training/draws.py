@@ -1,14 +1,181 @@
-"""Which rows are independent draws, and which must stay together."""
+"""Which rows are independent draws, which must stay together, and which came last."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+from scipy import sparse
+
+from svmcore.base.arrays import Array, FloatArray, IntArray, Rows
+from svmcore.base.messages import listed
+from svmcore.errors import InvalidFieldError, InvalidRowError
+from svmcore.features.patterns import numbered_by_appearance
+from svmcore.features.repeats import Repeats, find_repeats
+from svmcore.features.schema import Schema
+from svmcore.rows.cells import Marks
+from svmcore.rows.frames import as_cells
+from svmcore.rows.roles import NO_GROUP, read_groups, read_times
+from svmcore.rows.spelling import SpellingReader
+from svmcore.rows.table import Dialect, Table
 from svmcore.training.examples import Examples
-from svmcore.training.options import AnswerOptions
+from svmcore.training.options import AnswerOptions, TrainOptions
+from svmcore.training.targets import Targets
+
+_NOTABLE_SHARE = 0.01  # Of the rows. Nearly every real file has a few repeats, which change nothing.
+_NOTABLE_TIE = 0.3
+_FEW_UNITS = 30
 
 
 def with_draws(
-    examples: Examples, groups: Any, order: Any, options: AnswerOptions, warn: Callable[[str], None]
+    examples: Examples,
+    groups: Any,
+    order: Any,
+    options: AnswerOptions,
+    warn: Callable[[str], None],
+    schema: Schema | None = None,
 ) -> Examples:
-    """`groups` and `order` have a cell for each row that the user gave, or are None."""
+    """`groups` and `order` have a cell for each row that the user gave, or are None.
+
+    schema: of the model that these rows calibrate. A table's other columns do not make its rows differ.
+    """
+    searches = isinstance(options, TrainOptions) and bool(options.tune or options.tune_thresholds)
+    tested = options.promises or searches
+    splits = tested or (options.probabilities and examples.targets.task != "one-class")
+    warn = warn if splits else lambda _: None
+    named = None if groups is None else _groups(groups, examples, warn)
+    times = None if order is None else _times(order, examples, warn)
+    repeats = None
+    if options.repeats != "draws":
+        labels, classes = _labels(examples.targets)
+        repeats = find_repeats(
+            _features(examples.rows, schema),
+            labels,
+            classes=classes,
+            groups=named,
+            times=times,
+            all_copies=options.repeats == "copies",
+            seed=options.seed,
+        )
+    units, counted = named, None
+    if repeats is not None:
+        if remark := _about_repeats(repeats, options.repeats == "auto", tested=tested):
+            warn(remark)
+        if not repeats.counted.all():
+            units, counted = (
+                repeats.units if named is None else _joined(named, repeats.units),
+                repeats.counted,
+            )
+    if units is not None and not units.any() and splits:
+        if named is None:
+            raise InvalidFieldError("repeats", "every row is a copy of the first", "give rows that differ")
+        how = "all the rows are in one group" + (" once copies have joined their groups" * bool(named.any()))
+        raise InvalidFieldError("group", f"{how}, so none can be held out", "name a column with more groups")
+    examples = replace(examples, units=units, counted=counted, times=times)
+    if units is not None:
+        _warn_of_units(examples, units, "groups" if named is not None else None, options, warn)
     return examples
+
+
+def _cells(values: Any, examples: Examples, option: str) -> Any:
+    cells = as_cells(values)
+    if len(cells) <= examples.numbers[-1]:
+        raise InvalidFieldError(option, f"got only {len(cells):,} values", "give one for each row")
+    return cells
+
+
+def _groups(groups: Any, examples: Examples, warn: Callable[[str], None]) -> IntArray:
+    cells = _cells(groups, examples, "group")
+    numbered = isinstance(cells, np.ndarray) and cells.dtype.kind == "i" and cells.min() >= NO_GROUP
+    numbers = (cells if numbered else read_groups("group", cells, Marks()))[examples.numbers]
+    if (absent := numbers == NO_GROUP).all():
+        raise InvalidFieldError("group", "no row has one", "name another column")
+    if absent.any():
+        warn(f"the group is missing in {absent.sum():,} of the rows, so each of those is a group of its own")
+    return numbered_by_appearance(np.where(absent, -1 - np.arange(absent.size), numbers))[0]
+
+
+def _times(order: Any, examples: Examples, warn: Callable[[str], None]) -> FloatArray:
+    cells = _cells(order, examples, "order_by")
+    times = read_times("order_by", cells, SpellingReader(Dialect(), Marks()))[examples.numbers]
+    if (absent := np.isnan(times)).any():
+        cure = "give every row a date or a number, or leave the row out"
+        raise InvalidRowError(int(examples.numbers[absent.argmax()]), "order_by", "it has no value", cure)
+    ties = np.unique(times, return_counts=True)[1]
+    if ties.size == 1:
+        raise InvalidFieldError(
+            "order_by", "it is the same in every row", "name a column of dates or numbers"
+        )
+    if ties.max() > max(_NOTABLE_TIE * times.size, 1):
+        warn(
+            f"{ties.max() / times.size:.0%} of the rows have the same place in the order, "
+            "so a split may part them at random; order by something finer"
+        )
+    return times
+
+
+def _features(rows: Table | Rows, schema: Schema | None) -> Table | Rows:
+    if schema is None or not isinstance(rows, Table):
+        return rows
+    return Table({name: rows.columns[rows.find(name)] for name in schema.names}, rows.row_count)
+
+
+def _labels(targets: Targets) -> tuple[IntArray, IntArray | None]:
+    """Each row's whole target and its class, as numbers from 0."""
+    values: Array = targets.values
+    if targets.task == "multilabel":
+        packed = np.ascontiguousarray(np.packbits(values, axis=1))
+        values = packed.view(f"V{packed.shape[1]}")[:, 0]
+    elif targets.task != "regression":
+        return values + 1, values + 1
+    labels = np.unique(values, return_inverse=True)[1]
+    return labels, None if targets.task == "regression" else targets.strata() + 1
+
+
+def _joined(groups: IntArray, copies: IntArray) -> IntArray:
+    """Groups that share a copy become one."""
+    from scipy.sparse.csgraph import connected_components
+
+    count = groups.size
+    links = sparse.coo_array((np.ones(count), (groups, copies + count)), shape=(2 * count, 2 * count))
+    return numbered_by_appearance(connected_components(links, directed=False)[1][groups])[0]
+
+
+def _about_repeats(repeats: Repeats, guessed: bool, *, tested: bool) -> str | None:
+    count = repeats.counted.size
+    copies, draws, least = count - int(repeats.counted.sum()), repeats.by_chance, _NOTABLE_SHARE * count
+    if copies > max(least, 0 if tested else 1):
+        chance = f", and {draws:,} more seem equal by chance, so they count" if draws else ""
+        cure = "; if all are true draws, use --repeats draws" if guessed else ""
+        return (
+            f"{copies:,} of the {count:,} rows {'look like' if guessed else 'are'} copies of others, "
+            f"so they stay with those in every split and are not counted again{chance}{cure}"
+        )
+    if tested and draws > least:
+        return (
+            f"{draws:,} of the {count:,} rows equal others, seemingly by chance, so each counts as a draw; "
+            "if they are copies, use --repeats copies"
+        )
+    return None
+
+
+def _warn_of_units(
+    examples: Examples, units: IntArray, noun: str | None, options: AnswerOptions, warn: Callable[[str], None]
+) -> None:
+    sizes, targets = np.bincount(units, examples.counted), examples.targets
+    if noun and 2 * sizes.max() > sizes.sum():
+        rest = ", so promises are tested on the others alone" if options.promises else ""
+        warn(f"one group holds {sizes.max() / sizes.sum():.0%} of the rows{rest}")
+    if noun and isinstance(options, TrainOptions) and sizes.size < options.folds:
+        warn(f"there are only {sizes.size} groups, so there are fewer than {options.folds} folds")
+    elif noun and options.promises and sizes.size < _FEW_UNITS:
+        warn(f"there are only {sizes.size} groups, and a promise counts groups, not rows")
+    if targets.task not in ("binary", "multiclass", "multilabel"):
+        return
+    rows, classes = np.nonzero(targets.values) if targets.values.ndim == 2 else (slice(None), targets.values)
+    homes = np.unique((classes + 1) * sizes.size + units[rows]) // sizes.size
+    spread = np.bincount(homes, minlength=len(targets.classes) + 1)[1:]
+    many = np.bincount(classes + 1, minlength=spread.size + 1)[1:] > 1
+    if confined := [targets.classes[at] for at in np.flatnonzero((spread == 1) & many)]:
+        where = "lie in one group" if noun else "are copies of one row"
+        warn(f"all the rows of {listed(confined)} {where}, so no split can both learn and test that label")

@@ -40,6 +40,8 @@ class Examples:
     """Rows with the same number are not independent, so no split parts them. None: each stands alone."""
     counted: BoolArray | None = None
     """False for a copy of another row, which a test must not count again. None: all count."""
+    times: FloatArray | None = None
+    """Rising with each row's place in the order that the user named. None: splits are random."""
 
     def __len__(self) -> int:
         return self.numbers.size
@@ -54,6 +56,7 @@ class Examples:
             columns=self.columns,
             units=None if self.units is None else self.units[chosen],
             counted=None if self.counted is None else self.counted[chosen],
+            times=None if self.times is None else self.times[chosen],
         )
 
 

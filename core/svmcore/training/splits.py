@@ -1,17 +1,93 @@
-"""Every split of the rows: folds, the rows that test a promise, and a search's sample."""
+"""Every split of the rows: folds, the rows that test a promise or size an interval, and a search's sample.
+
+A split deals whole units. It is random, or if the rows have an order, it cuts that order.
+"""
+
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from svmcore.base.arrays import BoolArray, IntArray
+from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray
+from svmcore.features.patterns import numbered_by_appearance
 from svmcore.training.examples import Examples
 
 _RESERVED_ONE_IN = 5
 _CHOOSING_ONE_IN = 3  # The test needs the rows more than the choice of where to start it does.
+_SAMPLED_UNITS_PER_FOLD = 10
 
 
-def assign_folds(strata: IntArray, count: int, seed: int) -> IntArray:
-    """Each row's fold. Every stratum is dealt round the folds, so one too small for them all is no error."""
+@dataclass(frozen=True, slots=True)
+class _Units:
+    """Numbered as they first occur, so that a file with copies is split as it would be without them."""
+
+    of_rows: IntArray
+    sizes: FloatArray
+    """In rows that count."""
+    times: FloatArray | None
+    """Of each one's latest row, so that nothing is learned from a row that is later than a cut."""
+
+    @classmethod
+    def of(cls, examples: Examples) -> Self:
+        if examples.units is None:
+            return cls(np.arange(len(examples)), np.ones(len(examples)), examples.times)
+        of_rows, firsts = numbered_by_appearance(examples.units)
+        sizes, times = np.bincount(of_rows, examples.counted).clip(1.0), None
+        if examples.times is not None:
+            np.maximum.at(times := examples.times[firsts], of_rows, examples.times)
+        return cls(of_rows, sizes, times)
+
+    def __len__(self) -> int:
+        return self.sizes.size
+
+    def giant(self) -> BoolArray:
+        """A unit with most of the rows. To hold it out would leave too little to learn from."""
+        return 2.0 * self.sizes > self.sizes.sum()
+
+    def strata(self, examples: Examples) -> IntArray:
+        """The rarest among each unit's rows, which most needs sharing out. For regression, the mean."""
+        strata = examples.targets.strata()
+        if len(self) == strata.size:
+            return strata
+        if examples.targets.task == "regression":
+            return (np.bincount(self.of_rows, strata) / np.bincount(self.of_rows)).round().astype(np.int64)
+        values, places, counts = np.unique(strata, return_inverse=True, return_counts=True)
+        by_rarity, ranks = np.argsort(counts, kind="stable"), np.full(len(self), values.size)
+        np.minimum.at(ranks, self.of_rows, np.argsort(by_rarity)[places])
+        return values[by_rarity[ranks]]
+
+    def periods(self, shares: Array, seed: int, among: BoolArray | None = None) -> IntArray:
+        """For each unit, how many cuts lie before it. They are made at about these shares of the rows.
+
+        A cut moves to the edge of a tie if one is near, and otherwise parts the tie at random.
+        """
+        assert self.times is not None
+        order = np.random.default_rng(seed).permutation(len(self))
+        order = order if among is None else order[among[order]]
+        order = order[np.argsort(self.times[order], kind="stable")]
+        reached = np.cumsum(self.sizes[order])[:-1] / self.sizes[order].sum()
+        between_times, reach = (
+            np.diff(self.times[order]) > 0.0,
+            np.diff(shares, prepend=0, append=1).min() / 2,
+        )
+        periods, cut = np.zeros(len(self), np.int64), 0
+        for left, share in zip(range(len(shares) - 1, -1, -1), shares, strict=True):
+            off = np.abs(reached - share)
+            # Each period, this one and those to come, keeps a unit.
+            if (costs := (off - (between_times & (off <= reach + 1e-9)))[cut : reached.size - left]).size:
+                cut += int(costs.argmin()) + 1
+                periods[order[cut:]] += 1
+        return periods
+
+
+def assign_folds(strata: IntArray, count: int, seed: int, sizes: FloatArray | None = None) -> IntArray:
+    """Each one's fold. Every stratum is dealt round the folds, so one too small for them all is no error.
+
+    sizes: the large ones are dealt first, which evens out the folds.
+    """
     shuffled = np.random.default_rng(seed).permutation(strata.size)
+    if sizes is not None:
+        shuffled = shuffled[np.argsort(-sizes[shuffled], kind="stable")]
     folds = np.empty(strata.size, np.int64)
     folds[shuffled[np.argsort(strata[shuffled], kind="stable")]] = np.arange(strata.size) % count
     return folds
@@ -19,32 +95,72 @@ def assign_folds(strata: IntArray, count: int, seed: int) -> IntArray:
 
 def folds_of(examples: Examples, count: int, seed: int) -> IntArray:
     """Each row's fold, from 0. There are at most `count`, and none is empty."""
-    return assign_folds(examples.targets.strata(), min(count, len(examples)), seed)
+    units = _Units.of(examples)
+    count = min(count, len(units))
+    if units.times is not None:
+        return units.periods(np.arange(1, count) / count, seed)[units.of_rows]
+    return assign_folds(units.strata(examples), count, seed, units.sizes)[units.of_rows]
 
 
 def set_aside(examples: Examples, seed: int) -> BoolArray:
     """The fifth that training reserves to test its promises."""
-    # Not by class: the binomial test takes the rows for independent draws.
-    count, values = len(examples), examples.targets.values
-    reserved = np.random.default_rng(seed).permutation(count) < count // _RESERVED_ONE_IN
-    # Training needs a row of each class, and of each topic's sides.
-    for column in values.reshape(count, -1).T:
-        for lost in np.setdiff1d(column[reserved], column[~reserved]):
-            reserved[np.argmax(column == lost)] = False
-    return reserved
+    units, values = _Units.of(examples), examples.targets.values
+    if units.times is not None:
+        reserved = units.periods(np.array([1.0 - 1.0 / _RESERVED_ONE_IN]), seed, ~units.giant()) > 0
+    else:  # Not by class or size: the binomial test takes the units for independent draws.
+        reserved = _one_in(_RESERVED_ONE_IN, len(units), seed) & ~units.giant()
+    # Training needs a row of each class, and of each topic's sides. The earliest unit gives it.
+    times = np.zeros(len(values)) if units.times is None else units.times[units.of_rows]
+    for column in values.reshape(len(values), -1).T:
+        held = reserved[units.of_rows]
+        for lost in np.setdiff1d(column[held & (column >= 0)], column[~held]):
+            if reserved[own := units.of_rows[column == lost]].all():
+                reserved[own[times[column == lost].argmin()]] = False
+    return reserved[units.of_rows]
 
 
 def choosing_rows(examples: Examples, seed: int) -> BoolArray:
     """The third of some fresh rows on which `calibrate` makes its choices. The others test them."""
-    return np.random.default_rng(seed).permutation(len(examples)) < len(examples) // _CHOOSING_ONE_IN
+    units = _Units.of(examples)
+    if units.times is not None:
+        return units.periods(np.array([1.0 / _CHOOSING_ONE_IN]), seed, ~units.giant())[units.of_rows] == 0
+    return (_one_in(_CHOOSING_ONE_IN, len(units), seed) | units.giant())[units.of_rows]
+
+
+def _one_in(parts: int, count: int, seed: int) -> BoolArray:
+    return np.random.default_rng(seed).permutation(count) < count // parts
+
+
+def halves(examples: Examples, least: int, rng: np.random.Generator) -> tuple[IntArray, IntArray]:
+    """The rows that count, in two shuffled parts. The second is the later, and has `least` units or all."""
+    units = _Units.of(examples)
+    order = rng.permutation(len(units))
+    place, first = np.argsort(order), np.zeros(len(units), np.bool_)
+    if units.times is not None:
+        order = order[np.argsort(units.times[order], kind="stable")]
+    first[order[: max(0, min(len(units) // 2, len(units) - least))]] = True
+    rows = np.argsort(place[units.of_rows], kind="stable")
+    rows = rows if examples.counted is None else rows[examples.counted[rows]]
+    return rows[first[units.of_rows[rows]]], rows[~first[units.of_rows[rows]]]
+
+
+def folds_in_turn(examples: Examples, count: int) -> IntArray:
+    """As `folds_of`, for rows that are shuffled already."""
+    if examples.times is not None:
+        return folds_of(examples, count, 0)
+    return _Units.of(examples).of_rows % count
 
 
 def sample(examples: Examples, size: int, folds: int, seed: int) -> Examples:
-    """About `size` rows, stratified, in which a rare class still has a row for every fold."""
-    strata = examples.targets.strata()
-    chosen = assign_folds(strata, round(len(examples) / size), seed) == 0
+    """About `size` rows, stratified, in which a rare class still has a unit for every fold."""
+    units, parts = _Units.of(examples), round(len(examples) / size)
+    if len(units) < _SAMPLED_UNITS_PER_FOLD * folds * parts or units.giant().any():
+        # A few rows of every large unit tell more than all the rows of a few. Folds still keep them together.
+        units = _Units(np.arange(len(examples)), np.ones(len(examples)), None)
+    strata = units.strata(examples)
+    chosen = assign_folds(strata, parts, seed) == 0
     for stratum in np.unique(strata):
         members = np.flatnonzero(strata == stratum)
         if chosen[members].sum() < folds:
             chosen[members[:folds]] = True
-    return examples.take(chosen)
+    return examples.take(chosen[units.of_rows])

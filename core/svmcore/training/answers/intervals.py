@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from svmcore.base.arrays import FloatArray
+from svmcore.base.arrays import FloatArray, IntArray
 from svmcore.model.answerer import half_widths
 from svmcore.model.model import Model
 from svmcore.model.spec import Intervals
@@ -17,6 +17,7 @@ from svmcore.training.answers.width_machine import (
 )
 from svmcore.training.examples import Examples
 from svmcore.training.options import AnswerOptions
+from svmcore.training.splits import halves
 
 DEFAULT_LEVEL = 0.9
 _MAX_KNOTS = 12
@@ -32,17 +33,21 @@ def fit_intervals(
 ) -> Model:
     """`model` has one machine. `predicted` comes from machines that did not train on those rows."""
     level, count = options.interval_level or DEFAULT_LEVEL, len(examples)
-    if count < (needed := math.ceil(level / (1.0 - level) - 1e-9)):
+    needed, rng = math.ceil(level / (1.0 - level) - 1e-9), np.random.default_rng(options.seed)
+    shaping, sizing = halves(examples, needed, rng)
+    every = np.sort(np.concatenate([shaping, sizing]))
+    if (draws := _draws(examples, every)) < needed:
+        rows = "rows" if examples.units is None else "independent rows"
         warn(
-            f"there are none, since a level of {100 * level:g}% takes {needed:,} rows and there are {count:,}"
+            f"there are none, since a level of {100 * level:g}% takes {needed:,} {rows} "
+            f"and there are {int(draws):,}"
         )
         return model
     errors, weights = np.abs(examples.targets.values - predicted), examples.weights
-    rng = np.random.default_rng(options.seed)
-    shaping, sizing = np.split(rng.permutation(count), [min(count // 2, count - needed)])
     factors, machine = np.ones(count), None
-    if _knot_count(shaping.size) < 2:  # Too few rows for a shape, so all of them size one width.
-        shape, sizing = Intervals(level=level, values=(0.0,), half_widths=(1.0,)), np.arange(count)
+    if _knot_count(shaping.size) < 2 or _draws(examples, sizing) < needed:
+        # Too few rows for a shape, so all of them size one width.
+        shape, sizing = Intervals(level=level, values=(0.0,), half_widths=(1.0,)), every
     else:
         shape = _curve(predicted[shaping], errors[shaping], weights[shaping], level)
         ratios = errors[shaping] / half_widths(shape, predicted[shaping, None])
@@ -52,7 +57,8 @@ def fit_intervals(
 
     ratios = (errors / factors / half_widths(shape, predicted[:, None]))[sizing]
     # The row to come counts as one more, whose error may be the largest.
-    size = weighted_quantile(ratios, weights[sizing], level * (sizing.size + 1) / sizing.size)
+    draws = _draws(examples, sizing)
+    size = weighted_quantile(ratios, weights[sizing], level * (draws + 1) / draws)
     intervals = Intervals(
         level=level,
         values=shape.values,
@@ -60,6 +66,13 @@ def fit_intervals(
         factor_range=FACTOR_RANGE if machine else None,
     )
     return with_width_machine(model, intervals, machine)
+
+
+def _draws(examples: Examples, rows: IntArray) -> float:
+    """How many independent rows these are worth at least: Kish's effective number of their units."""
+    if examples.units is None:
+        return rows.size
+    return rows.size**2 / float((np.bincount(examples.units[rows]) ** 2).sum())
 
 
 def _knot_count(rows: int) -> int:

@@ -16,6 +16,7 @@ from svmcore.model.scoring import make_scorer
 from svmcore.model.spec import Intervals
 from svmcore.rows.table import Table
 from svmcore.training.examples import Examples
+from svmcore.training.splits import folds_in_turn
 
 FACTOR_RANGE = 0.3, 4.0
 _MIN_ROWS, _MAX_ROWS, _MAX_BASIS, _CHUNK_ROWS = 200, 20_000, 200, 1024
@@ -51,11 +52,14 @@ def fit_width_machine(
     if len(examples) < _MIN_ROWS or not model.support_vector_count or not ratios.any():
         return None
     basis = np.sort(rng.permutation(model.support_vector_count)[:_MAX_BASIS])
-    ratios, weights = ratios[:_MAX_ROWS], examples.weights[:_MAX_ROWS]
-    values = np.concatenate(list(_values(model, basis, examples.rows[:_MAX_ROWS])))
+    examples = examples.take(np.arange(min(len(examples), _MAX_ROWS)))
+    ratios, weights, folds = ratios[:_MAX_ROWS], examples.weights, folds_in_turn(examples, _FOLDS)
+    if folds.max() < _FOLDS - 1:
+        return None
+    values = np.concatenate(list(_values(model, basis, examples.rows)))
     goals = np.minimum(ratios / np.average(ratios, weights=weights), 2.0 * FACTOR_RANGE[1])
 
-    folds, factors = np.arange(goals.size) % _FOLDS, np.empty((goals.size, _RIDGES.size))
+    factors = np.empty((goals.size, _RIDGES.size))
     for fold in range(_FOLDS):
         fitted = folds != fold
         coefficients, biases = _ridge(values[fitted], goals[fitted], weights[fitted])

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -24,22 +24,28 @@ from svmcore.features.words import MAX_WORD_LENGTH, words
 from svmcore.rows.cells import Marks, read_column, to_category
 from svmcore.rows.dates import to_days
 from svmcore.rows.table import Cells, Table
-from svmcore.training.examples import Column
+from svmcore.training.examples import Column, Examples
 from svmcore.training.options import TrainOptions
 
 MAX_CATEGORIES, MAX_POOLED, MAX_WORDS = 2000, 50_000, 200_000
-_MAY_BE_CATEGORIES = frozenset({"na", "nat", "none", "-", "--", "."})  # Such as North America, or a grade.
 _MANY_ROWS = 200  # From here on, a category or word that is this rare gets no column of its own:
 _RARE_CATEGORY_ROWS, _RARE_WORD_ROWS = 3, 2
 _UNSEEN_SHARE = 0.004  # Of ordinary rows: what all the closed fields together may be expected to flag.
 
 
-def fit_schema(table: Table, columns: Sequence[Column], weights: FloatArray, options: TrainOptions) -> Schema:
+def fit_schema(table: Table, examples: Examples, options: TrainOptions) -> Schema:
+    """`table` is the rows of `examples`."""
+    weights, counted = examples.weights, examples.counted
     fields: list[AnyField] = []
     surprises: list[float] = []
-    for column in columns:
+    for column in examples.columns:
         cells, marks = table.columns[column.name], Marks(options.missing + column.stray_words)
         field, surprise = _FITTERS[column.kind](column, cells, weights, marks)
+        if counted is not None and column.kind in ("categorical", "text") and counted.any():
+            # Copies would hide that a category or a word was seen only once.
+            surprise = _FITTERS[column.kind](column, list(compress(cells, counted)), weights[counted], marks)[
+                1
+            ]
         fields.append(field)
         surprises.append(surprise)
     order = np.argsort(surprises, kind="stable")
@@ -108,13 +114,7 @@ def _date(column: Column, cells: Any, weights: FloatArray, marks: Marks) -> tupl
 
 def _categorical(column: Column, cells: Any, weights: FloatArray, marks: Marks) -> tuple[AnyField, float]:
     """Also the chance that a new row has an unseen category: the share of those seen once (Good 1953)."""
-
-    def category_of(cell: Any) -> str | None:
-        category = to_category(cell)
-        return category if category in values or not marks.cover(cell) else None
-
-    values = _MAY_BE_CATEGORIES - marks.stated
-    categories = read_column(column.name, cells, category_of)
+    categories = read_column(column.name, cells, marks.category)
     totals: dict[Any, float] = {}
     for category, weight in zip(categories, _frequencies(weights), strict=True):
         totals[category] = totals.get(category, 0.0) + weight

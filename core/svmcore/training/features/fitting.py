@@ -66,7 +66,7 @@ class Features:
 def fit_features(examples: Examples, options: TrainOptions) -> Features:
     rows, schema, pipeline = examples.rows, None, None
     if isinstance(rows, Table):
-        schema = fit_schema(rows, examples.columns, examples.weights, options)
+        schema = fit_schema(rows, examples, options)
         pipeline = Pipeline(schema)
         rows = pipeline.encode(rows)[0]
     summary, shape = summarise(rows, examples.weights), options.kernel_shape()
