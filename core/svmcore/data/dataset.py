@@ -33,7 +33,7 @@ class Dataset:
     """The index that the file gives to column 0."""
     weights: FloatArray | None = None
     """From the weight column, and 0 for a training row without a target. None if all are 1."""
-    groups: IntArray | None = None
+    groups: FloatArray | None = None
     times: FloatArray | None = None
     """As `rows.roles` reads the columns of the group and the order. Groups are numbered within the batch."""
     ids: list[str] | None = None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from svmcore.base.arrays import FloatArray, IntArray
+from svmcore.base.arrays import FloatArray
 from svmcore.data.files import read_cells, read_for_model, read_weights
 from svmcore.data.options import Layout, ReadOptions
 from svmcore.data.splitting import SplitColumns
@@ -33,7 +33,7 @@ class Labelled:
     labels: Any
     """None if there are none."""
     weights: Any
-    groups: IntArray | None = None
+    groups: FloatArray | None = None
     times: FloatArray | None = None
     """As `rows.roles` reads the group and the order."""
     recorded: dict[str, Any] = field(default_factory=dict)

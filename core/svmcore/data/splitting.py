@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from svmcore.base.arrays import FloatArray, IntArray
+from svmcore.base.arrays import FloatArray
 from svmcore.base.messages import shown
 from svmcore.data.options import ReadOptions
 from svmcore.errors import InvalidFieldError
@@ -43,7 +43,7 @@ class SplitColumns:
 
     def read(
         self, columns: Mapping[str, Cells], spelling: SpellingReader, date_orders: Mapping[str, Order]
-    ) -> tuple[IntArray | None, FloatArray | None]:
+    ) -> tuple[FloatArray | None, FloatArray | None]:
         """date_orders: how a model reads its fields of dates."""
         groups = times = None
         if self.group:

@@ -6,29 +6,30 @@ from typing import Any
 
 import numpy as np
 
-from svmcore.base.arrays import FloatArray, IntArray
+from svmcore.base.arrays import FloatArray
 from svmcore.rows.cells import CellError, Marks, is_real, read_column, wrong_kind
 from svmcore.rows.dates import Order, date_readings, to_days
 from svmcore.rows.numerals import Spelling, is_numeral, read_numbers
 from svmcore.rows.spelling import SpellingReader
 from svmcore.rows.table import Cells
 
-NO_GROUP = -1
 
-
-def read_groups(name: str, cells: Cells, marks: Marks) -> IntArray:
-    """A number from 0 for each group, or `NO_GROUP`. Groups are compared as categories are."""
+def read_groups(name: str, cells: Cells, marks: Marks) -> FloatArray:
+    """A number for each group, and NaN where there is none. Groups are compared as categories are."""
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiu":
+        absent = np.isnan(cells) | np.isin(cells, list(marks.numbers))
+        return np.where(absent, np.nan, np.unique(cells, return_inverse=True)[1])
     numbers: dict[str, int] = {}
 
-    def number(cell: Any) -> int:
+    def number(cell: Any) -> float:
         if not isinstance(cell, Hashable):
             raise wrong_kind(cell, "one name or number")
         category = marks.category(
             cell if cell is None or isinstance(cell, str) or is_real(cell) else str(cell)
         )
-        return NO_GROUP if category is None else numbers.setdefault(category, len(numbers))
+        return np.nan if category is None else numbers.setdefault(category, len(numbers))
 
-    return np.array(read_column(name, cells, number), np.int64)
+    return np.array(read_column(name, cells, number), np.float64)
 
 
 def read_times(name: str, cells: Cells, spelling: SpellingReader, stored: Order = None) -> FloatArray:

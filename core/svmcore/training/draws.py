@@ -15,7 +15,7 @@ from svmcore.features.repeats import Repeats, find_repeats
 from svmcore.features.schema import Schema
 from svmcore.rows.cells import Marks
 from svmcore.rows.frames import as_cells
-from svmcore.rows.roles import NO_GROUP, read_groups, read_times
+from svmcore.rows.roles import read_groups, read_times
 from svmcore.rows.spelling import SpellingReader
 from svmcore.rows.table import Dialect, Table
 from svmcore.training.examples import Examples
@@ -73,7 +73,7 @@ def with_draws(
         raise InvalidFieldError("group", f"{how}, so none can be held out", "name a column with more groups")
     examples = replace(examples, units=units, counted=counted, times=times)
     if units is not None:
-        _warn_of_units(examples, units, "groups" if named is not None else None, options, warn)
+        _warn_of_units(examples, units, options, warn, grouped=named is not None)
     return examples
 
 
@@ -85,10 +85,8 @@ def _cells(values: Any, examples: Examples, option: str) -> Any:
 
 
 def _groups(groups: Any, examples: Examples, warn: Callable[[str], None]) -> IntArray:
-    cells = _cells(groups, examples, "group")
-    numbered = isinstance(cells, np.ndarray) and cells.dtype.kind == "i" and cells.min() >= NO_GROUP
-    numbers = (cells if numbered else read_groups("group", cells, Marks()))[examples.numbers]
-    if (absent := numbers == NO_GROUP).all():
+    numbers = read_groups("group", _cells(groups, examples, "group"), Marks())[examples.numbers]
+    if (absent := np.isnan(numbers)).all():
         raise InvalidFieldError("group", "no row has one", "name another column")
     if absent.any():
         warn(f"the group is missing in {absent.sum():,} of the rows, so each of those is a group of its own")
@@ -160,15 +158,15 @@ def _about_repeats(repeats: Repeats, guessed: bool, *, tested: bool) -> str | No
 
 
 def _warn_of_units(
-    examples: Examples, units: IntArray, noun: str | None, options: AnswerOptions, warn: Callable[[str], None]
+    examples: Examples, units: IntArray, options: AnswerOptions, warn: Callable[[str], None], *, grouped: bool
 ) -> None:
     sizes, targets = np.bincount(units, examples.counted), examples.targets
-    if noun and 2 * sizes.max() > sizes.sum():
+    if grouped and 2 * sizes.max() > sizes.sum():
         rest = ", so promises are tested on the others alone" if options.promises else ""
         warn(f"one group holds {sizes.max() / sizes.sum():.0%} of the rows{rest}")
-    if noun and isinstance(options, TrainOptions) and sizes.size < options.folds:
+    if grouped and isinstance(options, TrainOptions) and sizes.size < options.folds:
         warn(f"there are only {sizes.size} groups, so there are fewer than {options.folds} folds")
-    elif noun and options.promises and sizes.size < _FEW_UNITS:
+    elif grouped and options.promises and sizes.size < _FEW_UNITS:
         warn(f"there are only {sizes.size} groups, and a promise counts groups, not rows")
     if targets.task not in ("binary", "multiclass", "multilabel"):
         return
@@ -177,5 +175,5 @@ def _warn_of_units(
     spread = np.bincount(homes, minlength=len(targets.classes) + 1)[1:]
     many = np.bincount(classes + 1, minlength=spread.size + 1)[1:] > 1
     if confined := [targets.classes[at] for at in np.flatnonzero((spread == 1) & many)]:
-        where = "lie in one group" if noun else "are copies of one row"
+        where = "lie in one group" if grouped else "are copies of one row"
         warn(f"all the rows of {listed(confined)} {where}, so no split can both learn and test that label")

@@ -68,7 +68,7 @@ def calibrate(
         warn("these look like the training rows, on which all results are too hopeful; use fresh rows")
 
     examples = Examples(rows=rows, targets=targets, weights=weights[kept], numbers=kept)
-    examples = with_draws(examples, groups, order, options, warn)
+    examples = with_draws(examples, groups, order, options, warn, model.spec.input.table)
     choosing = choosing_rows(examples, options.seed) if options.promises else None
     # Candidates rest on the probabilities, so the rows that test them must not fit those.
     fitting = is_in_scope(targets) & (choosing if options.set_coverage and choosing is not None else True)

@@ -132,7 +132,7 @@ def _one_in(parts: int, count: int, seed: int) -> BoolArray:
 
 
 def halves(examples: Examples, least: int, rng: np.random.Generator) -> tuple[IntArray, IntArray]:
-    """The rows that count, in two shuffled parts. The second is the later, and has `least` units or all."""
+    """The rows, in two shuffled parts. The second is the later, and has `least` units or all."""
     units = _Units.of(examples)
     order = rng.permutation(len(units))
     place, first = np.argsort(order), np.zeros(len(units), np.bool_)
@@ -140,7 +140,6 @@ def halves(examples: Examples, least: int, rng: np.random.Generator) -> tuple[In
         order = order[np.argsort(units.times[order], kind="stable")]
     first[order[: max(0, min(len(units) // 2, len(units) - least))]] = True
     rows = np.argsort(place[units.of_rows], kind="stable")
-    rows = rows if examples.counted is None else rows[examples.counted[rows]]
     return rows[first[units.of_rows[rows]]], rows[~first[units.of_rows[rows]]]
 
 

@@ -26,6 +26,7 @@ from svmcore.training.draws import with_draws
 from svmcore.training.examples import Column, Examples, checked_weights
 from svmcore.training.features.columns import settle_columns
 from svmcore.training.features.fitting import Features, fit_features
+from svmcore.training.features.near_copies import warn_of_near_copies
 from svmcore.training.features.suspects import warn_of_suspects
 from svmcore.training.machines.fitter import Fitter, Machines
 from svmcore.training.machines.geometry import measure_geometry
@@ -71,6 +72,8 @@ def train(
             options, search = tune(searched, options, workers, progress)
         features, setting = fit_features(examples, options), Setting.of(options, targets.task)
         kernel, scaled = features.kernel(options), features.rows
+        if options.promises or search is not None:
+            warn_of_near_copies(examples, scaled, options.seed, warnings.append)
         with stopwatch() as elapsed:
             fitter = Fitter(examples, scaled, kernel, options, workers)
             fitter.check(setting)
@@ -83,7 +86,7 @@ def train(
             raise InvalidFieldError(
                 "rows", "they are too few to test a promise", "give more independent rows"
             )
-        familiarity, limits = fit_familiarity(kernel, features, support, options)
+        familiarity, limits = fit_familiarity(kernel, features, support, examples, options)
         geometry = measure_geometry(kernel, scaled, examples, workers)
     costs = dict(zip(targets.classes, fitter.class_costs.tolist(), strict=True))
     bound_count = {"multilabel": len(targets.classes), "regression": 0}.get(targets.task, 1)

@@ -11,6 +11,7 @@ from svmcore.kernels.operands import padded
 from svmcore.kernels.spec import Kernel, Link, Precomputed, leaves
 from svmcore.model.model import Model
 from svmcore.model.spec import Familiarity
+from svmcore.training.examples import Examples
 from svmcore.training.features.column_facts import column_facts
 from svmcore.training.features.fitting import Features
 from svmcore.training.machines.fitter import Support
@@ -26,15 +27,16 @@ _SAMPLE_ROWS, _FIRST_VECTORS, _MOST_VECTORS = 1500, 128, 2048
 
 
 def fit_familiarity(
-    kernel: Kernel, features: Features, support: Support, options: AnswerOptions
+    kernel: Kernel, features: Features, support: Support, examples: Examples, options: AnswerOptions
 ) -> tuple[Familiarity | None, dict[str, Array]]:
     if isinstance(kernel, Precomputed):
         return None, {}
     summary, scaled = features.summary, features.rows
     columns = summary.columns[summary.scalable & summary.varies & (summary.counts >= _LEAST_VALUES)]
-    columns, limits = _limits(scaled, columns)
+    columns, limits = _limits(scaled if examples.counted is None else scaled[examples.counted], columns)
     fades = all(leaf.form().link == Link.EXP for leaf in leaves(kernel)) and support.rows.size > 1
-    nearness = _least_nearness(kernel, scaled, support, options.seed) if fades else None
+    units = np.arange(len(examples)) if examples.units is None else examples.units
+    nearness = _least_nearness(kernel, scaled, support, units, options.seed) if fades else None
     record = Familiarity(policy=options.unfamiliar_policy or "flag", least_nearness=nearness)
     return record, {"familiar.columns": columns, "familiar.limits": limits}
 
@@ -61,8 +63,10 @@ def _limits(scaled: Rows, columns: IntArray) -> tuple[IntArray, FloatArray]:
     return columns[usable], np.stack([lowest - reach, highest + reach], axis=1)[usable]
 
 
-def _least_nearness(kernel: Kernel, scaled: Rows, support: Support, seed: int) -> float | None:
-    """A row's nearness is the sum of its kernel values with the support vectors, other than itself.
+def _least_nearness(
+    kernel: Kernel, scaled: Rows, support: Support, units: IntArray, seed: int
+) -> float | None:
+    """A row's nearness is the sum of its kernel values with the support vectors, other than its unit's.
 
     Its terms are positive, so a row drops out once it has enough. Most do after a few support vectors.
     """
@@ -73,7 +77,8 @@ def _least_nearness(kernel: Kernel, scaled: Rows, support: Support, seed: int) -
         some, waiting, step = waiting[:step], waiting[step:], min(2 * step, _MOST_VECTORS)
         values = np.empty((far.size, padded(some.size, np.float64)))
         engine.fill(stream, far, engine.pack(vectors, some), values, np.arange(far.size))
-        nearness[far] += values[:, : some.size].sum(axis=1, where=sample[far, None] != support.rows[some])
+        others = units[sample[far], None] != units[support.rows[some]]
+        nearness[far] += values[:, : some.size].sum(axis=1, where=others)
     low = float(np.sort(nearness)[int(FALSE_ALARM_SHARE * (sample.size - 1))])
     # Nearness falls exponentially with distance, so the safety margin is a power as well as a factor.
     return min(_MOST_NEARNESS, 0.5 * min(low, 1.0) ** 1.5) or None

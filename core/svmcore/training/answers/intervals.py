@@ -35,7 +35,7 @@ def fit_intervals(
     level, count = options.interval_level or DEFAULT_LEVEL, len(examples)
     needed, rng = math.ceil(level / (1.0 - level) - 1e-9), np.random.default_rng(options.seed)
     shaping, sizing = halves(examples, needed, rng)
-    every = np.sort(np.concatenate([shaping, sizing]))
+    every = np.arange(count)
     if (draws := _draws(examples, every)) < needed:
         rows = "rows" if examples.units is None else "independent rows"
         warn(
