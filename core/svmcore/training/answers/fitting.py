@@ -62,8 +62,8 @@ def with_answers(
     """`model` with its probabilities or intervals fitted anew, and the warnings from that."""
     warnings: list[str] = []
     reference = score_reference(model, examples, held_out)
-    if examples.counted is not None:  # So that probabilities and promises speak of the same rows.
-        examples, held_out = examples.take(examples.counted), held_out.take(examples.counted)
+    if (counted := examples.counted) is not None:  # Probabilities and promises speak of the same rows.
+        examples, held_out = examples.take(counted), held_out.take(counted)
 
     def warner(subject: str) -> Callable[[str], None]:
         return lambda warning: warnings.append(subject + warning)

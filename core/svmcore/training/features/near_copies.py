@@ -1,6 +1,7 @@
 """Noticing held-out rows that are almost training rows, as jitter, SMOTE and templates make them."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -62,9 +63,9 @@ def _unlike(examples: Examples, rows: IntArray, others: IntArray) -> float:
 
 def _nearest(rows: Rows, sample: IntArray, others: IntArray, folds: IntArray) -> tuple[FloatArray, IntArray]:
     """For each row of `sample`, its neighbours among `others` in other folds: rising distances, and rows."""
-    dense, queries = isinstance(rows, np.ndarray), rows[sample]
-    centre = np.median(queries, axis=0) if dense else None  # Far from 0, rounding would swamp the distances.
-    queries = queries - centre if dense else queries
+    dense = isinstance(rows, np.ndarray)
+    centre: Any = np.median(rows[sample], axis=0) if dense else None  # Far from 0, rounding would swamp all.
+    queries: Any = rows[sample] - centre if dense else rows[sample]
     lengths, nearest = _squared_lengths(queries), np.full((sample.size, _NEIGHBOURS), np.inf)
     found = np.zeros(nearest.shape, np.int64)
     columns = queries.T if dense else sparse.csr_array(queries.T)
