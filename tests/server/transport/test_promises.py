@@ -2,9 +2,11 @@
 
 import asyncio
 import csv
+import gc
 import io
 import json
 import math
+import weakref
 from collections import Counter
 from contextlib import closing, redirect_stdout
 from http.client import HTTPConnection
@@ -26,6 +28,7 @@ from svmcore.model.promises import Kind, Obstacle
 from svmcore.store.repository import Repository
 from svmserve.cli.main import main
 from svmserve.client import AsyncClient
+from svmserve.server.engine.descriptions import Descriptions
 from svmserve.v1 import prediction_pb2 as pb
 from tests.promised import LABELS, changed, guarantee, promise, router, router_rows
 
@@ -295,3 +298,21 @@ def test_thousands_of_promises_take_one_series_for_each_kind(server):
         ("target", "miss", ""): 0.1,
         ("reached", "miss", ""): 1,
     }
+
+
+def test_a_description_is_made_once_and_does_not_keep_its_model_alive(folder):
+    made = []
+    descriptions = Descriptions(lambda info: made.append(info) or len(info.guarantee.promises))
+
+    async def ask(stored):
+        impatient, *others = (asyncio.create_task(descriptions.of(stored)) for _ in range(3))
+        await asyncio.sleep(0)
+        impatient.cancel()
+        return [*await asyncio.gather(*others), await descriptions.of(stored)]
+
+    stored = Repository(folder / "repo").load("many", 1)
+    assert (asyncio.run(ask(stored)), len(made)) == ([2001] * 3, 1)
+    model = weakref.ref(stored.model)
+    del stored
+    gc.collect()
+    assert model() is None

@@ -1,18 +1,39 @@
 """What `GetModel` and `ListModels` say."""
 
+import asyncio
 import math
+from collections.abc import Callable
+from typing import Generic, TypeVar
+from weakref import WeakKeyDictionary
 
 from svmcore.answers.tasks import ANSWERS_NO
 from svmcore.features.schema import AnyField, Schema
 from svmcore.kernels.spec import Composite, Kernel
 from svmcore.kernels.text import kernel_text
 from svmcore.model.guarantee import Guarantee, Side
+from svmcore.model.model import Model
 from svmcore.model.promises import Promise
 from svmcore.store.repository import StoredModel
 from svmserve.server.registry.models import Models
 from svmserve.server.registry.versions import ModelVersions
 from svmserve.v1 import prediction_pb2 as pb
 from svmserve.wire.errors import shortened
+
+Form = TypeVar("Form")
+
+
+class Descriptions(Generic[Form]):
+    """Each version's, made once and off the event loop: with thousands of topics it takes a second."""
+
+    def __init__(self, encode: Callable[[pb.ModelInfo], Form]) -> None:
+        self._encode = encode
+        self._made: WeakKeyDictionary[Model, asyncio.Task[Form]] = WeakKeyDictionary()
+
+    async def of(self, stored: StoredModel) -> Form:
+        if (made := self._made.get(stored.model)) is None:
+            making = asyncio.to_thread(lambda: self._encode(describe_version(stored)))
+            made = self._made[stored.model] = asyncio.create_task(making)
+        return await asyncio.shield(made)  # A caller who hangs up must not cancel it for the others.
 
 
 def describe_version(stored: StoredModel) -> pb.ModelInfo:

@@ -9,7 +9,7 @@ import grpc
 
 from svmcore.answers.explanation import DEFAULT_COUNT, Explanation
 from svmcore.store.repository import StoredModel
-from svmserve.server.engine.descriptions import describe_names, describe_version
+from svmserve.server.engine.descriptions import Descriptions, describe_names
 from svmserve.server.engine.predictor import Call, Payload, Predictor
 from svmserve.server.metrics import PREDICT_METHOD
 from svmserve.server.transport.access import Access
@@ -27,6 +27,7 @@ _STREAM_METHOD = "PredictStream"
 class PredictionService:
     def __init__(self, predictor: Predictor, access: Access) -> None:
         self._predictor, self._access, self._open_streams = predictor, access, 0
+        self._descriptions = Descriptions(lambda info: pb.GetModelResponse(model=info))
         predictor.metrics.open_streams.set_function(lambda: self._open_streams)
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -110,7 +111,7 @@ class PredictionService:
 
     async def _get_model(self, call: Call, request: pb.GetModelRequest, size: int) -> pb.GetModelResponse:
         stored = await call.resolve(request.model, request.routing_key, routed=bool(request.routing_key))
-        return pb.GetModelResponse(model=describe_version(stored))
+        return await self._descriptions.of(stored)
 
     async def _list_models(
         self, call: Call, request: pb.ListModelsRequest, size: int

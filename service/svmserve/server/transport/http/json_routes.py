@@ -1,5 +1,6 @@
 """Plain JSON routes, for a person with curl."""
 
+import json
 import reprlib
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -13,7 +14,7 @@ from svmcore.answers.prediction import Prediction
 from svmcore.errors import InvalidFieldError, InvalidRowError
 from svmcore.model.spec import InputSpec
 from svmcore.rows.table import Table
-from svmserve.server.engine.descriptions import describe_names, describe_version
+from svmserve.server.engine.descriptions import Descriptions, describe_names
 from svmserve.server.engine.predictor import Call, Payload, Predictor
 from svmserve.server.transport import values as cells
 from svmserve.server.transport.http.bodies import Body
@@ -27,6 +28,7 @@ _KEYS = ("rows", "records", *cells.BOUNDS, "routing_key", "request_id")
 class JsonRoutes:
     def __init__(self, predictor: Predictor, calls: HttpCalls) -> None:
         self._predictor, self._calls = predictor, calls
+        self._descriptions = Descriptions(lambda info: json.dumps(_as_json(info)))
 
     def routes(self) -> Iterator[web.RouteDef]:
         guarded = self._calls.handler
@@ -39,7 +41,7 @@ class JsonRoutes:
 
     async def _get_model(self, call: Call, request: web.Request) -> web.Response:
         stored = await call.resolve(request.match_info["model"], routed=False)
-        return web.json_response(_as_json(describe_version(stored)))
+        return web.json_response(text=await self._descriptions.of(stored))
 
     async def _predict(self, call: Call, request: web.Request) -> web.Response:
         # A misplaced or misspelt `t` must not pass for an answer under the model's own bounds.
