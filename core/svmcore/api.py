@@ -7,11 +7,11 @@ so that a mistake is reported at once.
 
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from svmcore.base.extras import naming_missing_packages
 from svmcore.base.options import Options, declaration
@@ -40,7 +40,7 @@ Warn: TypeAlias = Callable[[str], None] | None
 """What takes each warning. None issues it as an `SvmWarning`."""
 _Options = TypeVar("_Options", bound=Options)
 
-_NOT_OPTIONS = {"features", "file_columns", "group", "id", "order_by", "precomputed", "weight"}
+_NOT_OPTIONS = {"features", "file_columns", "group", "id", "order_by", "precomputed", "slice", "weight"}
 
 
 class SvmWarning(UserWarning):
@@ -148,20 +148,34 @@ def evaluate(
     *,
     target: str | None = None,
     t: float | None = None,
+    slice: str | Sequence[str] = (),
+    repeats: Literal["auto", "copies", "draws"] = "auto",
     warn: Warn = None,
     **options: Any,
 ) -> "Evaluation | RegressionEvaluation":
-    """Measure `model` on labelled rows. `target` defaults to training's; `options` say how to read a file."""
+    """Measure `model` on labelled rows, and test its promises.
+
+    `target` defaults to training's, and `options` say how to read a file.
+    slice: a column's name, or several. The result's `slices` has the figures by its values.
+    """
     _check_model(model)
-    t, (_, reading) = AnswerOptions(t=t).t, _split(options | {"target": target}, Options)
+    spec, asked = model.spec, AnswerOptions(t=t, repeats=repeats)
+    reading = replace(_split(options | {"target": target}, Options)[1], slice=slice)  # type: ignore[arg-type]
     with _reporting(warn) as report:
-        given = read_labelled(data, reading, spec=model.spec, labels=labels, warn=report)
-    if given.labels is None or (model.spec.task == "one-class" and "" in given.labels):
+        given = read_labelled(data, reading, spec=spec, labels=labels, warn=report)
+    if given.labels is None or (spec.task == "one-class" and "" in given.labels):
         raise InvalidFieldError("labels", "some rows have none", "give 1 for a usual row, -1 for an outlier")
+    from svmcore.evaluation.copies import find_copies
     from svmcore.evaluation.evaluate import evaluate as measure
+    from svmcore.evaluation.groups import slices_of
 
     with given.locating_errors():
-        return measure(model.predict(given.rows, t=t), given.labels, model.spec)
+        prediction, copies = model.predict(rows := model.checked(given.rows), t=asked.t), None
+        if (spec.guarantee or given.slices) and len(given.labels) == len(prediction):
+            copies = find_copies([rows], given.labels, spec, asked.repeats)
+        return measure(
+            prediction, given.labels, spec, slices=slices_of(given.slices, spec, reading), copies=copies
+        )
 
 
 def calibrate(

@@ -43,7 +43,7 @@ class Reading:
     def __init__(self, path: Source, options: ReadOptions, layout: Layout | None = None) -> None:
         self.path, self.name, self.options = path, source_name(path), options
         roles = options.target, options.weight, options.id, options.group, options.order_by
-        self.columns = [name for name in (*roles, *options.drop) if name]
+        self.columns = [name for name in (*roles, *options.drop, *options.slice) if name]
         self.widths: list[int] = []
         """The numbers of columns that a file without a header may have. Empty in training."""
         self.by_position = layout is not None and not layout.fields

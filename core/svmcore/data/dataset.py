@@ -1,9 +1,9 @@
 """Rows read from a file, which remember where they came from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +38,8 @@ class Dataset:
     """As `rows.roles` reads the columns of the group and the order. Groups are numbered within the batch."""
     ids: list[str] | None = None
     """The cells of the id column, as text."""
+    slices: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """The cells of the columns to slice by, as the file has them."""
     target: str | None = None
     """The column that held the labels. None for LIBSVM text, and for a table without it."""
     file_columns: tuple[str, ...] = ()
@@ -56,6 +58,7 @@ class Dataset:
             groups=None if self.groups is None else self.groups[kept],
             times=None if self.times is None else self.times[kept],
             ids=self.ids and [self.ids[at] for at in kept],
+            slices={name: [cells[at] for at in kept] for name, cells in self.slices.items()},
         )
 
     def labels_for(self, task: str | None) -> Labels:

@@ -1,7 +1,7 @@
 """Rows with their labels and weights, from a file or from memory, as the Python API takes them."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -22,7 +22,7 @@ from svmcore.rows.roles import read_groups, read_times
 from svmcore.rows.spelling import SpellingReader
 from svmcore.rows.table import Cells, Dialect, Table
 
-_COLUMNS = ("target", "weight", "drop", "group", "order_by")
+_COLUMNS = ("target", "weight", "drop", "group", "order_by", "slice")
 _ALSO_IN_MEMORY = (*_COLUMNS, "task", "features", "missing", "date_order", "index_base", "precomputed")
 _ALSO_IN_TRAINING = ("decimal", "date_order")
 
@@ -36,6 +36,7 @@ class Labelled:
     groups: FloatArray | None = None
     times: FloatArray | None = None
     """As `rows.roles` reads the group and the order."""
+    slices: Mapping[str, Cells] = field(default_factory=dict)
     recorded: dict[str, Any] = field(default_factory=dict)
     """The fields of `TrainOptions` that the data settles."""
     locating_errors: Callable[[], AbstractContextManager[None]] = nullcontext
@@ -82,6 +83,7 @@ def read_labelled(
         weights=dataset.weights if weight_file is None else read_weights(weight_file, dataset),
         groups=dataset.groups,
         times=dataset.times,
+        slices=dataset.slices,
         recorded={name: getattr(dataset, name) for name in ("index_base", "target", "file_columns")},
         locating_errors=dataset.locating_errors,
     )
@@ -96,6 +98,7 @@ def _from_memory(
     if labels is not None and options.target is not None:
         raise InvalidFieldError("target", "the labels are given too", "give only one of the two")
     rows, recorded, groups, times = as_rows(data), dict[str, Any](), None, None
+    slices: dict[str, Cells] = {}
     task, classes, schema = (spec.task, spec.classes, spec.input.table) if spec else (options.task, (), None)
     if isinstance(rows, Table):
         target = options.target or (schema.target if schema and labels is None else None)
@@ -111,6 +114,9 @@ def _from_memory(
         splitting = SplitColumns.of(rows, replace(options, features=schema.names) if schema else options)
         splitting.check_target(target)
         features = rows.without(filter(None, (*taken, target, weight, *splitting.not_features)))
+        slices = {name: rows.columns[rows.find(name, "slice")] for name in options.slice}
+        if spec and not schema and len(features.columns) > spec.input.feature_count:  # It reads by position.
+            features = features.without(map(rows.find, slices))
         numbered = task != "multilabel" and all(map(is_number, classes))
         trained = [one.spelling for one in (schema.fields if schema else ()) if one.kind == "numeric"]
         columns = reader.typed(
@@ -142,7 +148,15 @@ def _from_memory(
     except (TypeError, ValueError) as error:
         raise InvalidFieldError("weights", str(error), "give a number for each row") from None
     labels = None if labels is None else _labels(labels)
-    return Labelled(rows=rows, labels=labels, weights=weights, groups=groups, times=times, recorded=recorded)
+    return Labelled(
+        rows=rows,
+        labels=labels,
+        weights=weights,
+        groups=groups,
+        times=times,
+        slices=slices,
+        recorded=recorded,
+    )
 
 
 def _with_values(given: Labelled, options: ReadOptions, group: Any, order_by: Any) -> Labelled:

@@ -89,6 +89,9 @@ class ReadOptions(Options):
         "Data",
         commands=("train", "calibrate"),
     )
+    slice: ColumnNames = option(
+        (), "Also measure the rows by their value in this column; repeat it.", "Data", commands=("evaluate",)
+    )
     features: ColumnNames = ()
     """The columns that training was told the kind of. As the group or the order, they are features still."""
     missing: Names = option(
@@ -120,7 +123,7 @@ class Layout:
     precomputed: bool
     task: str | None = None
     labels: tuple[str, ...] = ()
-    """The classes or topics, whose spelling a file's labels take."""
+    """The classes or topics and any out-of-scope label, whose spelling a file's labels take."""
     fields: tuple[tuple[str, str], ...] = ()
     """The name and kind of each field of the schema. Empty if the model takes only matrices."""
     target: str | None = None
@@ -140,7 +143,7 @@ class Layout:
             feature_count=spec.input.feature_count,
             precomputed=spec.kernel.kind == "precomputed",
             task=spec.task,
-            labels=tuple(spec.classes),
+            labels=(*spec.classes, *filter(None, [spec.out_of_scope])),
             fields=tuple((one.name, one.kind) for one in known),
             target=schema.target if schema else None,
             file_columns=schema.file_columns if schema else (),

@@ -1,6 +1,6 @@
 """From a table's columns to rows, labels, weights and ids."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -166,6 +166,7 @@ class ModelReader(TableReader):
         with located(chunk.lines):
             dataset, present = self.dataset(chunk, roles, *self._rows(chunk, roles, features))
         self._reading.warn(*self.spelling.warnings)
+        dataset = replace(dataset, slices=slice_cells(chunk, self._options.slice))
         if self._labelled and roles.target is not None and not present.all():
             return dataset.take(np.flatnonzero(present))
         return dataset
@@ -207,7 +208,11 @@ class ModelReader(TableReader):
         )  # Not pandas' numbers.
         if chunk.named and (had_header or (keyed and chunk.columns.keys() & set(orders[0]))):
             return chunk
-        if chunk.named and set(orders[-1]) <= chunk.columns.keys() <= {*orders[0], self._options.id}:
+        if chunk.named and set(orders[-1]) <= chunk.columns.keys() <= {
+            *orders[0],
+            self._options.id,
+            *self._options.slice,
+        }:
             return chunk
         extra = matching_name(self._options.id or "", chunk.columns) if chunk.named else None
         names = [name for name in chunk.columns if name not in (chunk.target, extra)]
@@ -239,6 +244,7 @@ class ModelReader(TableReader):
                 self._reading.warn(f"no row so far has the key {shown(key)}; it is read as null")
         if self._labelled and roles.target is None and not self._knows_columns:
             rest = set(_roles(chunk, self._options).others(chunk.columns)) - set(found.values())
+            rest.difference_update(matching_names(self._options.slice, chunk.columns))
             roles = self._with_guessed_target(roles, *rest) if len(rest) == 1 else roles
         return roles, [name or field for field, name in found.items()]
 
@@ -251,6 +257,8 @@ class ModelReader(TableReader):
         """For a model or a file with no names. One column more than it has features is the target."""
         roles, width = _roles(chunk, self._options), len(self._layout.fields) or self._layout.feature_count
         names = roles.others(chunk.columns)
+        if len(names) > width + (roles.target is None):  # Otherwise those to slice by are features too.
+            names = [name for name in names if name not in matching_names(self._options.slice, names)]
         if roles.target is None and len(names) == width + 1:
             named = [name for name in (names[-1], names[0]) if name.lower() in _TARGET_NAMES]
             labels = set(self._layout.labels)
@@ -266,6 +274,17 @@ class ModelReader(TableReader):
             problem = f"it has {len(names):,} columns, but the model takes {width:,} numbers, by position"
             raise ContentError(problem, "give those and at most a target; --drop leaves out others")
         return roles, names
+
+
+def slice_cells(chunk: Chunk, names: Iterable[str]) -> dict[str, Sequence[Any]]:
+    """Where rows name their own fields, a whole chunk may lack a column that the file has."""
+    table = Table(chunk.columns, chunk.lines.size)
+    return {
+        name: [None] * table.row_count
+        if chunk.keyed and matching_name(name, chunk.columns) is None
+        else texts(chunk.columns[table.find(name, "slice")])
+        for name in names
+    }
 
 
 def _roles(chunk: Chunk, options: ReadOptions) -> Roles:

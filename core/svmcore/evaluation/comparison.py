@@ -11,7 +11,7 @@ import numpy as np
 from svmcore.answers.columns import Column, columns_of
 from svmcore.answers.decisions import Decision
 from svmcore.answers.prediction import Prediction, differing_rows, task_of
-from svmcore.base.arrays import IntArray
+from svmcore.base.arrays import BoolArray, IntArray
 from svmcore.base.messages import listed, shown
 from svmcore.errors import InputError, InvalidFieldError
 from svmcore.evaluation import paired
@@ -160,12 +160,14 @@ def compare(
     candidate: Answered,
     *,
     metrics: Sequence[str] = (),
+    units: IntArray | None = None,
     confidence: float = 0.95,
     seed: int = 0,
 ) -> dict[str, Difference]:
     """The figures that both models have, the task's main one first. Intervals are two-sided.
 
     Of the figures of a class, it gives those among `metrics`, and with two classes recall and precision.
+    `units` has the same number for copies of a row.
     """
     check_comparable(baseline.spec, candidate.spec, confidence, seed)
     if len({len(of) for side in (baseline, candidate) for of in (side.prediction, side.labels)}) != 1:
@@ -177,18 +179,21 @@ def compare(
         name: (first[name], second[name]) for name in first if name in second and _figure(name) in METRICS
     }
     rest = {name: pair for name, pair in pairs.items() if pair[0].kind not in ("share", "precision")}
-    intervals = _bootstrap(rest, confidence, seed) if len(baseline.labels) >= MIN_APPROXIMATE_ROWS else {}
+    intervals = _bootstrap(rest, units, confidence, seed)
     differences = {}
     for name, (old, new) in pairs.items():
         interval, p_value, before, after = intervals.get(name), None, old.value(), new.value()
         difference = None if before is None or after is None else after - before
         if difference is not None and old.kind == "share":
             moves = new.table[:, 0] - old.table[:, 0]
-            gained, lost = int((moves > 0).sum()), int((moves < 0).sum())
-            interval = paired.share_interval(gained, lost, int(old.table[:, 1].sum()), confidence)
-            p_value = paired.mcnemar_p_value(gained, lost)
+            times = _times_copied(units, moves != 0, old.table[:, 1] > 0)
+            gained, lost, rows = (of.sum() / times for of in (moves > 0, moves < 0, old.table[:, 1]))
+            interval = paired.share_interval(gained, lost, rows, confidence)
+            p_value = paired.mcnemar_p_value(round(gained), round(lost))
         elif difference is not None and old.kind == "precision":
-            interval = paired.precision_interval(old.table, new.table, confidence, seed)
+            chosen = old.table[:, 1] > 0, new.table[:, 1] > 0
+            times = _times_copied(units, *chosen, chosen[0] != chosen[1])
+            interval = paired.precision_interval(old.table, new.table, confidence, seed, times)
         differences[name] = Difference(
             baseline=before,
             candidate=after,
@@ -227,10 +232,20 @@ def _tallies(baseline: Answered, candidate: Answered, metrics: Sequence[str]) ->
     ]
 
 
+def _times_copied(units: IntArray | None, *sets: BoolArray) -> float:
+    """The most that copies multiply the variance of a count over these sets of rows: Kish's factor."""
+    if units is None:
+        return 1.0
+    return max(1.0, *(float((np.bincount(units[of]) ** 2).sum() / max(1, of.sum())) for of in sets))
+
+
 def _bootstrap(
-    pairs: dict[str, tuple[Tally, Tally]], confidence: float, seed: int
+    pairs: dict[str, tuple[Tally, Tally]], units: IntArray | None, confidence: float, seed: int
 ) -> dict[str, Interval | None]:
-    figures = resampled([tally for pair in pairs.values() for tally in pair], seed)
+    tallies = [tally.by_unit(units) for pair in pairs.values() for tally in pair]
+    if tallies[0].table.shape[0] < MIN_APPROXIMATE_ROWS:
+        return {}
+    figures = resampled(tallies, seed)
     differences = zip(pairs, figures[1::2] - figures[::2], strict=True)
     return {name: paired.percentile_interval(own, confidence) for name, own in differences}
 

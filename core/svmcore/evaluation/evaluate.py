@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from svmcore.answers.prediction import Prediction
-from svmcore.base.arrays import BoolArray, IntArray
+from svmcore.base.arrays import BoolArray
 from svmcore.errors import InvalidFieldError
 from svmcore.evaluation.classification import Evaluation, evaluate_outcomes
+from svmcore.evaluation.copies import copies_warning
 from svmcore.evaluation.groups import Group
 from svmcore.evaluation.outcomes import Outcomes, true_labels
 from svmcore.evaluation.regression import RegressionEvaluation, evaluate_regression
 from svmcore.evaluation.slices import measure_slices
 from svmcore.evaluation.tallies import decision_tallies, misses_tally, value_tallies
 from svmcore.evaluation.verdicts import judge_promises, untested
+from svmcore.features.repeats import Repeats
 from svmcore.model.spec import ModelSpec
 
 
@@ -26,13 +28,13 @@ def evaluate(
     *,
     slices: Mapping[str, Sequence[Group]] | None = None,
     certified: BoolArray | None = None,
-    originals: IntArray | None = None,
+    copies: Repeats | None = None,
 ) -> Evaluation | RegressionEvaluation:
     """Measure a model's answers against the true `labels`, given as for training.
 
     slices: the groups of rows to measure apart, by column.
     certified: the rows that had the model's own bounds, if only some had.
-    originals: for each row, the first of those that it is a copy of, or else itself.
+    copies: from `find_copies`. Without it, every row is taken for an independent draw.
     """
     if len(labels) != len(prediction):
         raise InvalidFieldError("labels", f"got {len(labels)} for {len(prediction)} rows", "give one per row")
@@ -43,29 +45,26 @@ def evaluate(
     else:
         outcomes = Outcomes.of(prediction, labels, spec)
         certified = np.full(len(labels), prediction.certified) if certified is None else certified
-        result = _with_verdicts(evaluate_outcomes(outcomes), outcomes, spec, certified, originals)
+        result = _with_verdicts(evaluate_outcomes(outcomes), outcomes, spec, certified, copies)
         tallies = decision_tallies(outcomes, outcomes.in_scope) if slices else {}
         if slices and spec.task != "multiclass":
             tallies["missed"] = misses_tally(
                 outcomes, [1] if spec.positive_label else range(len(spec.classes))
             )
-    sliced = {column: measure_slices(groups, tallies, originals) for column, groups in (slices or {}).items()}
-    return replace(result, slices=sliced)
+    units = copies.units if copies else None
+    sliced = {column: measure_slices(groups, tallies, units) for column, groups in (slices or {}).items()}
+    return replace(result, slices=sliced, warnings=result.warnings + copies_warning(copies))
 
 
 def _with_verdicts(
-    result: Evaluation, outcomes: Outcomes, spec: ModelSpec, certified: BoolArray, originals: IntArray | None
+    result: Evaluation, outcomes: Outcomes, spec: ModelSpec, certified: BoolArray, copies: Repeats | None
 ) -> Evaluation:
     if spec.guarantee is None:
         return result
-    counted = np.full(result.rows, True) if originals is None else originals == np.arange(result.rows)
+    counted = copies.counted if copies else np.full(result.rows, True)
     verdicts = judge_promises(spec.guarantee, outcomes, certified=certified, counted=counted)
     warnings = untested(spec.guarantee, verdicts)
     if certified.any() and not certified.all():
         own = f"the {int(certified.sum()):,} certified answers"
         warnings += (f"verdicts on decisions count {own} alone; the others had their callers' bounds",)
-    if verdicts and (copies := int((~counted).sum())):
-        warnings += (
-            f"{copies:,} of the {result.rows:,} rows are copies of others; verdicts count each once",
-        )
     return replace(result, promises=verdicts, warnings=result.warnings + warnings)

@@ -2,16 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from svmcore.base.arrays import IntArray
-from svmcore.errors import InvalidRowError
+from svmcore.base.messages import shown
+from svmcore.data.options import ReadOptions
+from svmcore.errors import InvalidFieldError, InvalidRowError
+from svmcore.model.spec import ModelSpec
 from svmcore.rows.cells import Marks
-from svmcore.rows.labels import cell_text, normal_mark
+from svmcore.rows.labels import cell_text
 from svmcore.rows.spelling import SpellingReader
 from svmcore.rows.table import Dialect
 
@@ -29,16 +32,28 @@ class Group:
     rows: IntArray
 
 
+def slices_of(
+    columns: Mapping[str, Iterable[Any]], spec: ModelSpec, options: ReadOptions
+) -> dict[str, list[Group]]:
+    """The groups of each column, read with the model's marks of a missing value and the user's."""
+    missing = (*options.missing, *(spec.input.table.missing if spec.input.table else ()))
+    slices = {name: group_rows(cells, missing, options.decimal) for name, cells in columns.items()}
+    for name, groups in slices.items():
+        if groups[0].kind == "missing":
+            raise InvalidFieldError("slice", f"no row has a value for {shown(name)}", "name another column")
+    return slices
+
+
 def group_rows(cells: Iterable[Any], missing: Iterable[str] = (), decimal: str | None = None) -> list[Group]:
     """Each row is in one group. Numbers and ISO dates are in order; other values come commonest first.
 
-    missing: marks beyond a blank. The usual ones count only among numbers and dates: `NA` can be a region.
+    missing: marks beyond the usual ones. Values are compared as categories are.
     """
     texts = [cell_text(cell).strip() for cell in cells]
     counts, marks = Counter(texts), Marks(missing, decimal)
     keys = _ordered_keys([text for text in counts if not marks.cover(text)], marks, decimal)
     if not (ordered := bool(keys)):
-        keys = {text: form for text in counts if text and (form := normal_mark(text)) not in marks.stated}
+        keys = {text: form for text in counts if (form := marks.category(text))}
     sizes: Counter[Any] = Counter()
     names: dict[Any, str] = {}
     for text, count in counts.most_common():

@@ -1,4 +1,4 @@
-"""A model's answers to a labelled file, with their figures. The rows themselves are not kept."""
+"""A model's answers to a labelled file, with their figures. The rows themselves are not returned."""
 
 from array import array
 from collections.abc import Callable, Mapping, Sequence
@@ -9,19 +9,29 @@ import numpy as np
 
 from svmcore.answers.decisions import Override
 from svmcore.answers.prediction import Prediction
-from svmcore.base.arrays import BoolArray, IntArray
+from svmcore.base.arrays import BoolArray
+from svmcore.base.messages import shown
 from svmcore.data.dataset import Dataset
 from svmcore.data.files import batches_for_model
 from svmcore.data.options import Layout, ReadOptions
 from svmcore.data.source import Source, naming_errors
+from svmcore.errors import InvalidFieldError
 from svmcore.evaluation.classification import Evaluation
 from svmcore.evaluation.comparison import Answered
+from svmcore.evaluation.copies import find_copies
 from svmcore.evaluation.evaluate import evaluate
-from svmcore.evaluation.groups import Group
+from svmcore.evaluation.groups import Group, slices_of
 from svmcore.evaluation.outcomes import true_labels
 from svmcore.evaluation.regression import RegressionEvaluation
+from svmcore.features.repeats import Repeats
 from svmcore.model.model import Model
 from svmcore.model.spec import ModelSpec
+
+_MOST_KEPT_CELLS = 2**26
+_TOO_LARGE = (
+    f"the file has over {_MOST_KEPT_CELLS:,} cells, so copies are not looked for and every row counts as a "
+    "draw; if it has copies, use --repeats copies"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +39,7 @@ class Measured(Answered):
     result: Evaluation | RegressionEvaluation
     certified: BoolArray
     """This and the next are as in `evaluate`."""
-    originals: IntArray | None = None
+    copies: Repeats | None = None
     lines: Sequence[int] = ()
     """This and the next two are as in `Dataset`."""
     ids: Sequence[str] = ()
@@ -44,12 +54,12 @@ class Measured(Answered):
         *,
         slices: Mapping[str, Sequence[Group]] | None = None,
         certified: BoolArray | None = None,
-        originals: IntArray | None = None,
+        copies: Repeats | None = None,
         **place: Any,
     ) -> Self:
         certified = np.full(len(labels), prediction.certified) if certified is None else certified
-        result = evaluate(prediction, labels, spec, slices=slices, certified=certified, originals=originals)
-        return cls(spec, prediction, labels, result, certified, originals, **place)
+        result = evaluate(prediction, labels, spec, slices=slices, certified=certified, copies=copies)
+        return cls(spec, prediction, labels, result, certified, copies, **place)
 
 
 def measure_file(
@@ -59,13 +69,20 @@ def measure_file(
     warn: Callable[[str], None],
     override: Override | None = None,
     whole: Dataset | None = None,
+    repeats: str = "draws",
 ) -> Measured:
-    """`warn` gets the reader's warnings. `whole` is the file, if it has been read already."""
+    """`warn` gets the reader's warnings. `whole` is the file, if it has been read already.
+
+    Unless `repeats` says that all rows are draws, they are kept until the end, to look for copies.
+    """
+    if repeats not in ("auto", "copies", "draws"):
+        raise InvalidFieldError("repeats", f"got {shown(repeats)}", "use auto, copies or draws")
     spec = model.spec
     batches = [whole] if whole else batches_for_model(source, Layout.of(spec), options, labelled=True)
     labels: list[Any] = []
     ids: list[str] = []
-    parts, lines = [], array("q")
+    cells: dict[str, list[Any]] = {name: [] for name in options.slice}
+    parts, kept, lines, size = [], [], array("q"), 0
     for batch in batches:
         for warning in batch.warnings:
             warn(warning)
@@ -75,6 +92,21 @@ def measure_file(
             parts.append(model.predict(batch.rows, override))
         lines.extend(batch.lines.tolist())
         ids += batch.ids or ()
+        for name, column in batch.slices.items():
+            cells[name] += column
+        if repeats != "draws":
+            kept.append(model.checked(batch.rows))
+            if (size := size + batch.rows.size) > _MOST_KEPT_CELLS and repeats == "auto":
+                warn(_TOO_LARGE)
+                kept, repeats = [], "draws"
     with naming_errors(source):
-        prediction = Prediction.concatenate(parts)
-        return Measured.of(spec, prediction, labels, lines=lines, ids=ids, target=batch.target)
+        return Measured.of(
+            spec,
+            Prediction.concatenate(parts),
+            labels,
+            slices=slices_of(cells, spec, options),
+            copies=find_copies(kept, labels, spec, repeats),
+            lines=lines,
+            ids=ids,
+            target=batch.target,
+        )

@@ -19,13 +19,13 @@ def mcnemar_p_value(gained: int, lost: int) -> float:
     return min(1.0, 2.0 * float(special.bdtr(min(gained, lost), gained + lost, 0.5)))
 
 
-def share_interval(gained: int, lost: int, rows: int, confidence: float) -> tuple[float, float]:
+def share_interval(gained: float, lost: float, rows: float, confidence: float) -> tuple[float, float]:
     """Tango's score interval for (gained - lost) / rows. It keeps its width when few rows differ."""
     z = float(special.ndtri(0.5 + confidence / 2.0))
     return _lower_end(gained, lost, rows, z), -_lower_end(lost, gained, rows, z)
 
 
-def _lower_end(gained: int, lost: int, rows: int, z: float) -> float:
+def _lower_end(gained: float, lost: float, rows: float, z: float) -> float:
     def excess(difference: float) -> float:
         # The likeliest chance of a lost row, given the difference, is a root of 2 rows q² + b q + c.
         b = (2 * rows - gained + lost) * difference - gained - lost
@@ -40,7 +40,9 @@ def _lower_end(gained: int, lost: int, rows: int, z: float) -> float:
     return float(optimize.brentq(excess, -1.0, (gained - lost) / rows - 1e-3 * z * z / (rows + z * z)))
 
 
-def precision_interval(old: FloatArray, new: FloatArray, confidence: float, seed: int) -> tuple[float, float]:
+def precision_interval(
+    old: FloatArray, new: FloatArray, confidence: float, seed: int, times_copied: float = 1.0
+) -> tuple[float, float]:
     """For the change in the share of hits among the rows that each model chose. Rows are (hit, chosen).
 
     The rows that both, one or the other chose, rightly or wrongly, make six counts. Each end is a quantile
@@ -50,7 +52,9 @@ def precision_interval(old: FloatArray, new: FloatArray, confidence: float, seed
     """
     cells = 2 * (old[:, 1] + 2 * new[:, 1]) + np.maximum(old[:, 0], new[:, 0])
     # By both or one, then wrong or right.
-    only_old, only_new, both = np.bincount(cells.astype(np.int64), minlength=8).reshape(4, 2)[1:]
+    only_old, only_new, both = (
+        np.bincount(cells.astype(np.int64), minlength=8).reshape(4, 2)[1:] / times_copied
+    )
     rng, tail = np.random.default_rng(seed), (1.0 - confidence) / 2.0
 
     def end(extra_old: tuple[int, int], extra_new: tuple[int, int], level: float) -> float:

@@ -40,14 +40,16 @@ _FIGURES = ("accuracy", "coverage", "error_when_answered", "missed", "mae", "int
 
 
 def measure_slices(
-    groups: Sequence[Group], tallies: dict[str, Tally], originals: IntArray | None
+    groups: Sequence[Group], tallies: dict[str, Tally], units: IntArray | None
 ) -> tuple[Slice, ...]:
     slices: list[Slice] = []
     for group in groups:
         own = {name: tallies[name].of_rows(group.rows) for name in _FIGURES if name in tallies}
-        copies = None if originals is None else originals[group.rows]
+        own_units = None if units is None else units[group.rows]
         intervals = {
-            name: (mean_interval if tally.kind == "other" else rate_interval)(*tally.by_draw(copies).table.T)
+            name: (mean_interval if tally.kind == "other" else rate_interval)(
+                *tally.by_unit(own_units).table.T
+            )
             for name, tally in own.items()
         }
         form = RegressionSlice if "mae" in own else ClassifierSlice

@@ -33,12 +33,12 @@ class Tally:
     def of_rows(self, rows: IntArray) -> "Tally":
         return replace(self, table=self.table[rows])
 
-    def by_draw(self, originals: IntArray | None) -> "Tally":
-        """With each row's copies added to it."""
-        if originals is None:
+    def by_unit(self, units: IntArray | None) -> "Tally":
+        """With one row for each set of copies, which holds their sums."""
+        if units is None:
             return self
-        draws, rows = np.unique(originals, return_inverse=True)[1], np.arange(originals.size)
-        return replace(self, table=sparse.csr_array((np.ones(rows.size), (draws, rows))) @ self.table)
+        places, rows = np.unique(units, return_inverse=True)[1], np.arange(units.size)
+        return replace(self, table=sparse.csr_array((np.ones(rows.size), (places, rows))) @ self.table)
 
 
 def value_tallies(prediction: Prediction, truth: FloatArray) -> dict[str, Tally]:
@@ -129,9 +129,9 @@ def resampled(tallies: Sequence[Tally], seed: int) -> FloatArray:
     return np.hstack(list(blocks()))
 
 
-def figure_intervals(tallies: dict[str, Tally], originals: IntArray | None) -> dict[str, Interval | None]:
+def figure_intervals(tallies: dict[str, Tally], units: IntArray | None) -> dict[str, Interval | None]:
     """Exact for what counts cases, and from the bootstrap for the rest."""
-    drawn = {name: tally.by_draw(originals) for name, tally in tallies.items()}
+    drawn = {name: tally.by_unit(units) for name, tally in tallies.items()}
     intervals = {name: rate_interval(*one.table.T) for name, one in drawn.items() if one.kind != "other"}
     rest = {name: one for name, one in drawn.items() if name not in intervals}
     if rest and next(iter(rest.values())).table.shape[0] >= MIN_APPROXIMATE_ROWS:

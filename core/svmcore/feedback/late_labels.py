@@ -3,10 +3,10 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,13 +18,13 @@ from svmcore.data.dataset import located
 from svmcore.data.formats.opening import LibsvmText, open_file
 from svmcore.data.options import Layout, ReadOptions
 from svmcore.data.source import ContentError, Source, in_file, source_name, text_blocks
-from svmcore.data.tables import Roles, TableReader
+from svmcore.data.tables import Roles, TableReader, slice_cells
 from svmcore.data.targets import texts
 from svmcore.errors import DataFileError
 from svmcore.feedback.log_format import FILE_PREFIX, FILE_SUFFIX, restored
 from svmcore.model.spec import ModelSpec
 from svmcore.rows.labels import canonical_label, cell_text, is_number
-from svmcore.rows.table import Table, matching_name
+from svmcore.rows.table import Table, matching_name, matching_names
 from svmcore.store.repository import StoredModel
 
 _Key: TypeAlias = tuple[str, int]
@@ -42,6 +42,13 @@ _REMARKS = {
 }
 
 
+class _Truth(NamedTuple):
+    label: Any
+    line: int
+    place: int
+    """Among the rows of the labels' table."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class LabelledAnswers:
     prediction: Prediction
@@ -50,6 +57,8 @@ class LabelledAnswers:
     overridden: BoolArray
     """The rows that were answered under their caller's bounds."""
     certified: BoolArray
+    slices: dict[str, list[Any]]
+    """The cells of the labels' table in each column to slice by."""
     counts: dict[str, int]
     """The version's `logged_answers`, the `matched` and `certified` ones, and all that did not match."""
     warnings: tuple[str, ...]
@@ -61,7 +70,7 @@ def join_labels(folder: Path, labels: Source, stored: StoredModel, options: Read
     counts = Counter(dict.fromkeys(("logged_answers", "matched", *_REMARKS), 0))
     files = _log_files(folder)
     with in_file(labels):
-        truths, has_rows, warnings = _read_labels(labels, spec, options, counts)
+        truths, has_rows, slices, warnings = _read_labels(labels, spec, options, counts)
     answers: dict[_Key, dict[str, Any] | None] = {}
     elsewhere: set[_Key] = set()
     for logged_key, version, record in _records(files, counts):
@@ -72,7 +81,7 @@ def join_labels(folder: Path, labels: Source, stored: StoredModel, options: Read
         counts["logged_answers"] += 1
         if not has_rows and key[1] and (first := truths.get((key[0], 0))):
             cure = "add a column named row, which counts each request's rows from 0"
-            raise DataFileError(source, first[1], f"the request {shown(key[0])} had several rows", cure)
+            raise DataFileError(source, first.line, f"the request {shown(key[0])} had several rows", cure)
         if key not in truths or (earlier := answers.setdefault(key, record)) is record:
             continue
         if earlier is not None and _alike(earlier, record):
@@ -104,7 +113,8 @@ def join_labels(folder: Path, labels: Source, stored: StoredModel, options: Read
         prediction=prediction,
         overridden=overridden,
         certified=certified,
-        labels=[truths[key][0] for key in kept],
+        labels=[truths[key].label for key in kept],
+        slices={name: [cells[truths[key].place] for key in kept] for name, cells in slices.items()},
         counts=dict(counts) | {"certified": int(certified.sum())},
         warnings=(*warnings, *remarks),
     )
@@ -151,21 +161,21 @@ def _records(files: list[Path], counts: Counter[str]) -> Iterator[tuple[_Key, An
 
 def _read_labels(
     path: Source, spec: ModelSpec, options: ReadOptions, counts: Counter[str]
-) -> tuple[dict[_Key, tuple[Any, int]], bool, tuple[str, ...]]:
-    """Each row's label and its line, whether the file numbers the rows, and warnings."""
+) -> tuple[dict[_Key, _Truth], bool, dict[str, Sequence[Any]], tuple[str, ...]]:
+    """Each row's label, whether the file numbers the rows, the columns to slice by, and warnings."""
     reading = Reading(path, replace(options, header=options.header is not False))
     with open_file(reading) as content:
         if isinstance(content, LibsvmText):
             raise ContentError("it has no request ids", _FORM)
         chunk = joined(content)
-    id_column, row_column, target = _columns(chunk, spec, options.target)
+    id_column, row_column, target = _columns(chunk, spec, options)
     reader = TableReader(reading, Layout.of(spec), multilabel=spec.task == "multilabel")
     with located(chunk.lines):
         labels, present = reader.targets.read(reader.typed(chunk, Roles(target), {})[target], chunk.lines)
     reading.warn(*reader.spelling.warnings, *reader.targets.warnings(target))
     ids = texts(chunk.columns[id_column])
     rows = ["0"] * len(ids) if row_column is None else texts(chunk.columns[row_column])
-    truths: dict[_Key, tuple[Any, int]] = {}
+    truths: dict[_Key, _Truth] = {}
     conflicts = set()
     for at in np.flatnonzero(present).tolist():
         request, row, line = cell_text(ids[at]), canonical_label(cell_text(rows[at])), int(chunk.lines[at])
@@ -177,27 +187,28 @@ def _read_labels(
             raise ContentError(f"the label is {shown(labels[at])}", "give a finite number", line)
         label = tuple(sorted(labels[at])) if spec.task == "multilabel" else labels[at]
         if (key := (request, int(row))) not in truths:
-            truths[key] = label, line
-        elif truths[key][0] == label:
+            truths[key] = _Truth(label, line, at)
+        elif truths[key].label == label:
             counts["repeated_labels"] += 1
         else:
             conflicts.add(key)
     counts["conflicting_labels"] = len(conflicts)
     truths = {key: truth for key, truth in truths.items() if key not in conflicts}
-    return truths, row_column is not None, reading.new_warnings()
+    return truths, row_column is not None, slice_cells(chunk, options.slice), reading.new_warnings()
 
 
-def _columns(chunk: Chunk, spec: ModelSpec, target: str | None) -> tuple[str, str | None, str]:
+def _columns(chunk: Chunk, spec: ModelSpec, options: ReadOptions) -> tuple[str, str | None, str]:
     """Those of the request id, the row and the label."""
     names = list(chunk.columns)
     request, row = matching_name("request_id", names), matching_name("row", names)
     if request is None:
         raise ContentError(f"it has no column 'request_id', only {listed(names)}", _FORM)
-    if target is not None:
-        return request, row, Table(chunk.columns, chunk.lines.size).find(target, "target")
+    if options.target is not None:
+        return request, row, Table(chunk.columns, chunk.lines.size).find(options.target, "target")
     others = [name for name in names if name not in (request, row)]
+    spare = [name for name in others if name not in matching_names(options.slice, others)]
     # The training file's name comes first, since a table made from the log has the model's own `label`.
-    for wanted in (spec.input.table and spec.input.table.target, "label", len(others) == 1 and others[0]):
+    for wanted in (spec.input.table and spec.input.table.target, "label", len(spare) == 1 and spare[0]):
         if wanted and (found := matching_name(wanted, others)):
             return request, row, found
     raise ContentError(f"which of {listed(names)} holds the labels?", "name it with --target")

@@ -27,6 +27,13 @@ DataArgument = Annotated[
         help="CSV, JSON Lines, Parquet, xlsx, NumPy or LIBSVM, by path or URL; - is standard input.",
     ),
 ]
+RepeatsOption = Annotated[
+    str,
+    Option(
+        metavar="KIND",
+        help="Whether equal rows are copies, which count once, or true draws. auto tells them apart.",
+    ),
+]
 TOption = Annotated[
     float | None,
     Option("--t", help="Answer yes above this score and no below minus it, not at the stored bounds."),

@@ -314,6 +314,12 @@ def test_only_certified_answers_meet_the_guarantee_and_strays_are_reported(evalu
     error = np.mean((sure.labels != labels[:200])[sure.decisions == Decision.YES])
     assert report["guarantee"]["sides"]["yes"]["error"] == pytest.approx(error) != report["error_when_yes"]
     assert "the 200 certified answers" in evaluate("late.csv", "--decision-log", "log")
+    by_row = evaluate("late.csv", "--decision-log", "log", "--slice", "request_id", "--json")["slices"]
+    assert [(one["name"], one["rows"]) for one in by_row["request_id"]] == [
+        ("sure", 200),
+        ("own", 99),
+        ("retry", 1),
+    ]
     Path("own.csv").write_text("\n".join(["request_id,row,label", *lines[200:300]]))
     assert "no guarantee" in evaluate("own.csv", "--decision-log", "log")
     assert "cannot test" in evaluate("own.csv", "--decision-log", "log", "--gate", status=2)

@@ -124,7 +124,7 @@ def _text_content(blocks: Blocks, chosen: Format | None, reading: Reading) -> Li
         raise _arff_refusal(blocks)
     chosen = chosen or ("csv" if options.delimiter else _format_by_content(first[1]))
     if chosen == "libsvm":
-        for option in ("target", "drop", "weight", "id", "group", "order_by"):
+        for option in ("target", "drop", "weight", "id", "group", "order_by", "slice"):
             if getattr(options, option):
                 problem = f"{reading.name} is LIBSVM text, which has no named columns"
                 raise InvalidFieldError(option, problem, "leave it out")

@@ -13,7 +13,6 @@ from jinja2 import Environment, StrictUndefined
 from svmcore import __version__
 from svmcore.answers.prediction import Prediction
 from svmcore.answers.tasks import ANSWERS_NO
-from svmcore.base.arrays import IntArray
 from svmcore.data.writers import replacing
 from svmcore.errors import InvalidFieldError
 from svmcore.evaluation.classification import Evaluation
@@ -25,6 +24,7 @@ from svmcore.evaluation.report.class_charts import class_charts
 from svmcore.evaluation.report.value_charts import value_charts
 from svmcore.evaluation.tallies import figure_intervals, label_tallies, misses_tally, value_tallies
 from svmcore.evaluation.wording import span
+from svmcore.features.repeats import Repeats
 from svmcore.model.spec import ModelSpec
 
 
@@ -38,12 +38,12 @@ def write_report(
     evaluation: Evaluation | RegressionEvaluation,
     baseline: Evaluation | RegressionEvaluation | None = None,
     provenance: Mapping[str, str] | None = None,
-    originals: IntArray | None = None,
+    copies: Repeats | None = None,
 ) -> None:
     """Write one HTML page that needs no network and no script. A failure leaves `path` as it was.
 
     `evaluation` is what `evaluate` gave for `prediction` and `labels`; `baseline` is the same for
-    logistic regression. `provenance` names what was measured, such as by its hashes. `originals` is what
+    logistic regression. `provenance` names what was measured, such as by its hashes. `copies` is what
     `evaluate` was given.
     """
     lead: list[tables.Grid] = []
@@ -69,7 +69,7 @@ def write_report(
             lead += tables.worst_classes(evaluation, worst, topics=outcomes.multilabel)
             details += heat_maps.confusion(outcomes, spec, worst)
             closing.append(tables.per_class(evaluation, worst, topics=outcomes.multilabel))
-    intervals = figure_intervals(tallies, originals)
+    intervals = figure_intervals(tallies, copies.units if copies else None)
     lead += (tables.slices(column, groups) for column, groups in evaluation.slices.items())
     closing += tables.every_promise(evaluation.promises)
     if prediction.reasons is not None:

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from svmcore.data.options import ReadOptions
 from svmcore.errors import GateError, InputError, InvalidFieldError
-from svmserve.cli.common import CommonOptions, DataArgument
+from svmserve.cli.common import CommonOptions, DataArgument, RepeatsOption
 from svmserve.cli.flags.declared import flag, with_flags
 from svmserve.cli.piped import rereadable
 from svmserve.cli.printing import note, print_json, print_table, say, warn
@@ -49,6 +49,7 @@ def compare(
     force: Annotated[bool, flag(_GATE, "Let a candidate that breaks callers pass.", "--force")] = False,
     confidence: Annotated[float, Option(metavar="SHARE", help="Of the two-sided intervals.")] = 0.95,
     seed: Annotated[int, Option(help="Seeds the bootstrap.")] = 0,
+    repeats: RepeatsOption = "auto",
     show: Annotated[int, Option(min=0, metavar="N", help="The most to list.", rich_help_panel=_FLIPS)] = 10,
     flips: Annotated[
         Path | None, flag(_FLIPS, "Write all of them to a .csv or .jsonl file.", metavar="FILE")
@@ -77,12 +78,14 @@ def compare(
     gates = comparison.gates_of(metric or (), margin or (), [one.model.spec for one in stored])
     heard: list[str] = []
     with rereadable(data) as path:  # Each model reads the rows in its own way.
-        old, new = (measure_file(one.model, path, options, heard.append) for one in stored)
+        old = measure_file(stored[0].model, path, options, heard.append)
+        new = measure_file(stored[1].model, path, options, heard.append, repeats=repeats)
     _check_paired(old, new)
     warn(*dict.fromkeys([*heard, *old.result.warnings, *new.result.warnings]))
 
     gated = [gate.metric for gate in gates if gate.metric]
-    differences = comparison.compare(old, new, metrics=gated, confidence=confidence, seed=seed)
+    units = new.copies.units if new.copies else None
+    differences = comparison.compare(old, new, metrics=gated, units=units, confidence=confidence, seed=seed)
     verdicts = [gate.judge(differences) for gate in gates]
     flipped = comparison.flipped_rows(old.prediction, new.prediction)
     shown = [_flip(old, new, row) for row in flipped[:show]]

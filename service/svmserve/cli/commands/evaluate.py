@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +10,7 @@ from typer import Option
 
 from svmcore.data.options import ReadOptions
 from svmcore.errors import GateError, InvalidFieldError
-from svmserve.cli.common import CommonOptions, DataArgument, ModelArgument, TOption
+from svmserve.cli.common import CommonOptions, DataArgument, ModelArgument, RepeatsOption, TOption
 from svmserve.cli.flags.declared import with_flags
 from svmserve.cli.piped import rereadable
 from svmserve.cli.printing import note, print_json, say, warn
@@ -49,6 +49,7 @@ def evaluate(
             "row and label.",
         ),
     ] = None,
+    repeats: RepeatsOption = "auto",
     *,
     options: ReadOptions,
     common: CommonOptions,
@@ -65,6 +66,8 @@ def evaluate(
     if decision_log and (override or baseline):
         problem = "the log holds answers that were already given, without their features"
         raise InvalidFieldError("t" if override else "baseline", problem, "leave it out, or --decision-log")
+    if decision_log and repeats == "copies":
+        raise InvalidFieldError("repeats", "the log has no features to tell copies by", "label each row once")
     if gate and override:
         raise InvalidFieldError("gate", "the promises are about the model's own bounds", "leave out --t")
     stored = common.load(model)
@@ -77,7 +80,9 @@ def evaluate(
         if decision_log:
             measured, joined = _measure_logged(stored, path, options, decision_log)
         else:
-            measured, other = _measure(stored.model, path, options, override, baseline)
+            if repeats == "auto" and not (spec.guarantee or page or options.slice):
+                repeats = "draws"  # Nothing has an interval, so the rows need not be kept.
+            measured, other = _measure(stored.model, path, options, override, baseline, repeats)
         prediction, result = measured.prediction, measured.result
         warn(*result.warnings)
         if page:
@@ -157,7 +162,7 @@ def _write_page(
         labels=measured.labels,
         evaluation=measured.result,
         baseline=baseline,
-        originals=measured.originals,
+        copies=measured.copies,
         provenance={
             "SHA-256 of the model's manifest": model_digest(repo, stored.name, stored.version),
             f"SHA-256 of the {'labels' if logged else 'data'}": data_digest(data),
@@ -167,7 +172,12 @@ def _write_page(
 
 
 def _measure(
-    model: "Model", data: str, options: ReadOptions, override: "Override | None", baseline: str | None
+    model: "Model",
+    data: str,
+    options: ReadOptions,
+    override: "Override | None",
+    baseline: str | None,
+    repeats: str,
 ) -> "tuple[Measured, Evaluation | RegressionEvaluation | None]":
     """The model's figures, and the baseline's."""
     from svmcore.data.files import read_for_model
@@ -175,13 +185,15 @@ def _measure(
 
     spec = model.spec
     if baseline is None:
-        return measure_file(model, data, options, warn, override), None
+        return measure_file(model, data, options, warn, override, repeats=repeats), None
     from svmcore.training.baseline import logistic_baseline
 
     dataset = read_for_model(data, spec, options)  # Only the baseline needs all the rows at once.
-    measured = measure_file(model, data, options, warn, override, dataset)
-    training = read_for_model(baseline, spec, options)
+    measured = measure_file(model, data, options, warn, override, dataset, repeats)
+    training = read_for_model(baseline, spec, replace(options, slice=()))
     warn(*training.warnings)
+    if spec.out_of_scope:
+        training = training.take((training.labels != spec.out_of_scope).nonzero()[0])
     with training.locating_errors():
         answers = logistic_baseline(model, training.rows, training.labels_for(spec.task), dataset.rows)
     return measured, Measured.of(spec.model_copy(update={"guarantee": None}), answers, measured.labels).result
@@ -192,13 +204,13 @@ def _measure_logged(
 ) -> "tuple[Measured, dict[str, int]]":
     """The figures of the answers that have labels, and the counts of the join."""
     from svmcore.data.source import naming_errors
-    from svmcore.evaluation.groups import group_rows
+    from svmcore.evaluation.groups import group_rows, slices_of
     from svmcore.evaluation.measured import Measured
     from svmcore.feedback.late_labels import join_labels
 
     spec, found = stored.model.spec, join_labels(folder, data, stored, options)
     warn(*found.warnings)
-    slices = {}
+    slices = slices_of(found.slices, spec, options)
     if found.overridden.any():
         slices["whose bounds"] = group_rows(
             "the caller's" if one else "the model's" for one in found.overridden

@@ -1,0 +1,53 @@
+"""Copies among the rows that test a model. Counted as draws, they would make every interval too narrow."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from svmcore.base.arrays import Rows, with_width
+from svmcore.data.chunks import Chunk, joined
+from svmcore.evaluation.outcomes import true_labels
+from svmcore.features.repeats import Repeats, find_repeats
+from svmcore.model.spec import ModelSpec
+from svmcore.rows.table import Table
+
+
+def find_copies(
+    batches: Sequence[Table | Rows], labels: Sequence[Any], spec: ModelSpec, repeats: str = "auto"
+) -> Repeats | None:
+    """None if there are none. `batches` are as `Model.checked` gives them; `repeats` is as in training."""
+    if repeats == "draws":
+        return None
+    numbers: dict[Any, int] = {}
+    keys = (frozenset(one) if isinstance(one, tuple) else one for one in true_labels(labels, spec))
+    codes = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
+    classes = None if spec.task in ("regression", "multilabel") else codes
+    found = find_repeats(_whole(batches, spec), codes, classes=classes, all_copies=repeats == "copies")
+    return None if found is None or found.counted.all() else found
+
+
+def copies_warning(copies: Repeats | None) -> tuple[str, ...]:
+    if copies is None:
+        return ()
+    return (
+        f"{int((~copies.counted).sum()):,} of the {copies.counted.size:,} rows look like copies of others, "
+        "so verdicts and intervals do not count them again; if all are true draws, use --repeats draws",
+    )
+
+
+def _whole(batches: Sequence[Any], spec: ModelSpec) -> Table | Rows:
+    if isinstance(batches[0], Table):
+        names = spec.input.table.names if spec.input.table else ()  # Other columns do not make rows differ.
+        chunk = joined(
+            Chunk(
+                columns={name: one.columns[one.find(name)] for name in names}, lines=np.arange(one.row_count)
+            )
+            for one in batches
+        )
+        return Table(chunk.columns, chunk.lines.size)
+    if sparse.issparse(batches[0]):
+        width = max(one.shape[1] for one in batches)
+        return sparse.csr_array(sparse.vstack([with_width(one, width) for one in batches]))
+    return batches[0] if len(batches) == 1 else np.concatenate(batches)
