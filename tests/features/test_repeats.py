@@ -106,6 +106,16 @@ def test_common_rows_are_thinned_as_much_as_the_rare_ones_were_oversampled():
     assert np.bincount(labels[counted]) == pytest.approx(np.bincount(labels), rel=0.05)
 
 
+@pytest.mark.parametrize("copying", ["oversampled", "joined"])
+def test_uneven_copies_of_switches_are_found_where_most_patterns_are_unmet(copying):
+    rng = np.random.default_rng(6)
+    rows, labels = switches(rng, 1000, width=12)
+    sources = COPYING[copying](rng, labels)
+    found = repeats_of(rows[sources], labels[sources])
+    assert found.counted.sum() == pytest.approx(1000, rel=0.2)
+    assert len(set(zip(found.units, sources, strict=True))) < 1050
+
+
 def test_copies_that_disagree_are_one_draw_with_either_label():
     rows, _ = measurements(np.random.default_rng(7), 400)
     labels = np.repeat([0, 1], 400)

@@ -123,10 +123,11 @@ def _occupancy(values: FloatArray) -> float:
 
 def _varying_columns(cells: Rows) -> Iterator[tuple[int, FloatArray]] | None:
     """None if there are too many."""
-    dense = isinstance(cells, np.ndarray)
     if (used := np.flatnonzero(_loads(cells))).size > _MOST_COLUMNS:
         return None
-    return ((int(at), cells[:, at] if dense else cells[:, [at]].toarray()[:, 0]) for at in used)
+    if isinstance(cells, np.ndarray):
+        return ((int(at), cells[:, at]) for at in used)
+    return ((int(at), cells[:, [at]].toarray()[:, 0]) for at in used)
 
 
 def _loads(cells: Rows) -> IntArray:

@@ -15,7 +15,8 @@ from svmcore.features.patterns import Patterns, numbered_by_appearance
 from svmcore.rows.table import Table
 
 _PLAUSIBLE = 0.01  # Expected occurrences. Far below 1, since some of many unlikely patterns do repeat.
-_LEAST_WITNESSES = 6
+_UNLIKELY = 0.6
+_LEAST_WITNESSES, _LEAST_UNLIKELY_WITNESSES = 6, 30
 _LEAST_FACTOR = 1.25
 _DIVISIBLE_SHARE, _DIVISOR_RISK, _DIVISOR_CANDIDATES = 0.8, 0.004, 100
 
@@ -58,7 +59,11 @@ def find_repeats(
         single_kind = _has_own_label(pattern, labels[firsts])
         single = among_distinct < _PLAUSIBLE
         own_classes = np.zeros(sizes.size, np.int64) if classes is None else classes[firsts]
-        factors, runs = _copying(sizes, single[pattern] | single_kind, own_classes)
+        # Where few patterns occur just once, all the possible ones have been met, and none is unlikely.
+        roomy = 3 * np.count_nonzero(patterns.counts == 1) > patterns.counts.size
+        chances = np.maximum(among_distinct, among_all / 2.0)  # Copies inflate the second.
+        chances = np.where(single[pattern] | single_kind, 0.0, chances[pattern] if roomy else np.inf)
+        factors, runs = _copying(sizes, chances, own_classes)
         draws = np.bincount(pattern, sizes / factors)
         single |= draws > _most_draws(among_all * draws / patterns.counts)
 
@@ -69,7 +74,7 @@ def find_repeats(
     sets, leaders = _pairs(sets, np.zeros_like(sets) if groups is None else np.where(whole, 0, groups))
     members, kind = np.bincount(sets), kinds[leaders]
     thinned = np.floor(members / factors[kind] + rng.random(members.size))
-    draws = np.where(whole[leaders], 1, thinned.clip(1, members)).astype(np.int64)
+    draws = np.where(whole[leaders] | (members <= runs[kind]), 1, thinned.clip(1, members)).astype(np.int64)
     unit_counts = (members // runs[kind]).clip(1, draws).astype(np.int64)
 
     # Of copies that disagree, a random one counts: the first would favour whatever the file is sorted by.
@@ -106,26 +111,37 @@ def _most_draws(expected: FloatArray) -> FloatArray:
     return 2.0 + 10.0 * expected * (1.0 + expected)
 
 
-def _copying(sizes: IntArray, implausible: BoolArray, classes: IntArray) -> tuple[FloatArray, FloatArray]:
-    """For each kind, by its class: the mean number of rows that a draw became, and a high number."""
-    overall = _run_lengths(sizes[implausible]) or (1.0, 1.0), _divisor(sizes, _DIVISOR_RISK)
+def _copying(sizes: IntArray, chances: FloatArray, classes: IntArray) -> tuple[FloatArray, FloatArray]:
+    """For each kind, by its class: the mean number of rows that a draw became, and a high number.
+
+    chances: how often chance would give each kind's pattern, and 0 if that is implausible.
+    """
+    overall = _run_lengths(sizes, chances) or (1.0, 1.0), _divisor(sizes, _DIVISOR_RISK)
     factors, runs, order = np.ones(sizes.size), np.ones(sizes.size), np.argsort(classes, kind="stable")
     parts = np.split(order, np.flatnonzero(np.diff(classes[order])) + 1)
     for own in parts:
-        factor, run = _run_lengths(sizes[own][implausible[own]]) or overall[0]
+        factor, run = _run_lengths(sizes[own], chances[own]) or overall[0]
         divisor = max(_divisor(sizes[own], _DIVISOR_RISK / len(parts)), overall[1])
-        if factor < _LEAST_FACTOR * divisor:  # Too little to matter, and some of it is chance after all.
+        if factor < _LEAST_FACTOR * divisor:  # The divisor explains it, and is exact.
             factor = run = divisor
         factors[own], runs[own] = factor, run
     return factors, runs
 
 
-def _run_lengths(sizes: IntArray) -> tuple[float, float] | None:
-    """From the counts of implausible rows, without the few largest. None if they are too few to tell."""
-    if sizes.size < _LEAST_WITNESSES:
+def _run_lengths(sizes: IntArray, chances: FloatArray) -> tuple[float, float] | None:
+    """From the counts of implausible rows, or failing those of unlikely ones. None if they are too few."""
+    witnesses, unlikely = chances == 0.0, chances < _UNLIKELY
+    if witnesses.sum() < _LEAST_UNLIKELY_WITNESSES <= unlikely.sum():
+        witnesses = unlikely
+    if witnesses.sum() < _LEAST_WITNESSES:
         return None
-    sizes = np.minimum(sizes, np.quantile(sizes, 0.98, method="lower"))
-    return float(sizes.mean()), float(np.quantile(sizes, 0.9, weights=sizes, method="inverted_cdf"))
+    sizes, chance = sizes[witnesses], float(chances[witnesses].mean())
+    sizes = np.minimum(sizes, np.quantile(sizes, 0.98, method="lower"))  # A few rows are not the whole file.
+    # Chance adds about half its rate to the mean count. Twice as much is still no evidence.
+    if sizes.mean() < _LEAST_FACTOR * (1.0 + chance):
+        return 1.0, 1.0
+    high = np.quantile(sizes, 0.9, weights=sizes, method="inverted_cdf")
+    return float(sizes.mean()) / (1.0 + chance / 2.0), float(high)
 
 
 def _divisor(sizes: IntArray, risk: float) -> int:

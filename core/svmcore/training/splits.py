@@ -42,7 +42,7 @@ class _Units:
 
     def giant(self) -> BoolArray:
         """A unit with most of the rows. To hold it out would leave too little to learn from."""
-        return 2.0 * self.sizes > self.sizes.sum()
+        return np.asarray(2.0 * self.sizes > self.sizes.sum())
 
     def strata(self, examples: Examples) -> IntArray:
         """The rarest among each unit's rows, which most needs sharing out. For regression, the mean."""
@@ -54,7 +54,7 @@ class _Units:
         values, places, counts = np.unique(strata, return_inverse=True, return_counts=True)
         by_rarity, ranks = np.argsort(counts, kind="stable"), np.full(len(self), values.size)
         np.minimum.at(ranks, self.of_rows, np.argsort(by_rarity)[places])
-        return values[by_rarity[ranks]]
+        return np.asarray(values[by_rarity[ranks]])
 
     def periods(self, shares: Array, seed: int, among: BoolArray | None = None) -> IntArray:
         """For each unit, how many cuts lie before it. They are made at about these shares of the rows.
@@ -123,7 +123,8 @@ def choosing_rows(examples: Examples, seed: int) -> BoolArray:
     """The third of some fresh rows on which `calibrate` makes its choices. The others test them."""
     units = _Units.of(examples)
     if units.times is not None:
-        return units.periods(np.array([1.0 / _CHOOSING_ONE_IN]), seed, ~units.giant())[units.of_rows] == 0
+        periods = units.periods(np.array([1.0 / _CHOOSING_ONE_IN]), seed, ~units.giant())
+        return periods[units.of_rows] < 1
     return (_one_in(_CHOOSING_ONE_IN, len(units), seed) | units.giant())[units.of_rows]
 
 

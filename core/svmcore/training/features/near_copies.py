@@ -58,7 +58,7 @@ def _unlike(examples: Examples, rows: IntArray, others: IntArray) -> float:
     values = examples.targets.values
     if examples.targets.task == "regression":
         return float(np.abs(values[rows] - values[others]).sum())
-    return np.count_nonzero(values[rows] != values[others])
+    return float(np.count_nonzero(values[rows] != values[others]))
 
 
 def _nearest(rows: Rows, sample: IntArray, others: IntArray, folds: IntArray) -> tuple[FloatArray, IntArray]:
