@@ -66,11 +66,8 @@ def with_draws(
                 repeats.units if named is None else _joined(named, repeats.units),
                 repeats.counted,
             )
-    if units is not None and not units.any() and splits:
-        if named is None:
-            raise InvalidFieldError("repeats", "every row is a copy of the first", "give rows that differ")
-        how = "all the rows are in one group" + (" once copies have joined their groups" * bool(named.any()))
-        raise InvalidFieldError("group", f"{how}, so none can be held out", "name a column with more groups")
+    if splits and units is not None:
+        _check_units(units, named, warn)
     examples = replace(examples, units=units, counted=counted, times=times)
     if units is not None:
         _warn_of_units(examples, units, options, warn, grouped=named is not None)
@@ -137,6 +134,23 @@ def _joined(groups: IntArray, copies: IntArray) -> IntArray:
     count = groups.size
     links = sparse.coo_array((np.ones(count), (groups, copies + count)), shape=(2 * count, 2 * count))
     return numbered_by_appearance(connected_components(links, directed=False)[1][groups])[0]
+
+
+def _check_units(units: IntArray, groups: IntArray | None, warn: Callable[[str], None]) -> None:
+    if groups is None:
+        if not units.any():
+            raise InvalidFieldError("repeats", "every row is a copy of the first", "give rows that differ")
+        return
+    if not groups.any():
+        problem = "all the rows are in one group, so none can be held out"
+        raise InvalidFieldError("group", problem, "name a column with more groups")
+    named, left = int(groups.max()) + 1, int(units.max()) + 1
+    problem = f"the {named:,} groups are only {left:,} once copies have joined them"
+    cure = "if equal rows in different groups are true draws, use --repeats draws"
+    if left == 1:
+        raise InvalidFieldError("group", problem, cure)
+    if 2 * left < named:
+        warn(f"{problem}; {cure}")
 
 
 def _about_repeats(repeats: Repeats, guessed: bool, *, tested: bool) -> str | None:
