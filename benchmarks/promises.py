@@ -126,16 +126,17 @@ def true_rate(promise: Promise, answers: Prediction, labels: Array) -> float:
 def run(case: Case, draws: int, population_rows: int = POPULATION_ROWS) -> tuple[int, float]:
     """The draws in which any promise is broken, and the mean share of rows that are answered."""
     population = case.source(np.random.default_rng(2**31), population_rows)
-    common = {"probabilities": "set_coverage" in case.options, "warn": lambda _: None}
+    common: dict[str, Any] = {"probabilities": "set_coverage" in case.options, "warn": lambda _: None}
     broken, answered = 0, 0.0
     for draw in range(draws):
         rng = np.random.default_rng(draw)
         rows, labels, groups = case.export(case.source(rng, case.rows))
-        asked = case.options | ({} if groups is None else {"group": groups})
+        asked: dict[str, Any] = case.options | ({} if groups is None else {"group": groups})
         first = {"out_of_scope": asked.get("out_of_scope")} if case.calibrated else asked
         model = svmcore.train(rows, labels, threads=1, **case.machine, **first, **common)
         if case.calibrated:
-            model = svmcore.calibrate(model, *case.export(case.source(rng, case.rows))[:2], **asked, **common)
+            fresh = case.export(case.source(rng, case.rows))
+            model = svmcore.calibrate(model, fresh.rows, fresh.labels, **asked, **common)
         answers, guarantee = model.in_float32().predict(population.rows), model.spec.guarantee
         assert guarantee is not None
         broken += any(true_rate(one, answers, population.labels) > one.allowed for one in guarantee.stated)

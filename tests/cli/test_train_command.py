@@ -118,6 +118,7 @@ def test_help_is_in_sections(run):
         "File:",
         "Machine:",
         "Search:",
+        "Promises:",
         "Answers:",
         "Run:",
         "Options:",

@@ -13,7 +13,7 @@ from svmcore.base.record import Record
 Kind: TypeAlias = Literal[
     "error_yes", "error_no", "error_class", "miss", "false_alarm", "out_of_scope", "set_coverage"
 ]
-Obstacle: TypeAlias = Literal["few_rows", "weak_scores", "tied_scores"]
+Obstacle: TypeAlias = Literal["few_rows", "few_groups", "weak_scores", "tied_scores"]
 
 OUT_OF_SCOPE = -1
 """In place of a class's number, for a row that belongs to none."""
@@ -81,6 +81,8 @@ class Promise(Record):
             return "another promise about the same answers is out of reach"
         if self.obstacle == "tied_scores":
             return "most scores are the same, so they rank nothing: tune, or use a smaller C"
+        if self.obstacle == "few_groups":
+            return "each group counts as one draw, and the test rows have too few: give more groups"
         if self.obstacle == "weak_scores":
             return "the scores show no bound that good: allow a larger error, or train a better model"
         negative, positive = (f"of the class {one!r}" for one in binary_classes or ("negative", "positive"))

@@ -56,6 +56,7 @@ class Obstacle(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     OBSTACLE_FEW_ROWS: _ClassVar[Obstacle]
     OBSTACLE_WEAK_SCORES: _ClassVar[Obstacle]
     OBSTACLE_TIED_SCORES: _ClassVar[Obstacle]
+    OBSTACLE_FEW_GROUPS: _ClassVar[Obstacle]
 
 class Task(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -100,6 +101,7 @@ OBSTACLE_UNSPECIFIED: Obstacle
 OBSTACLE_FEW_ROWS: Obstacle
 OBSTACLE_WEAK_SCORES: Obstacle
 OBSTACLE_TIED_SCORES: Obstacle
+OBSTACLE_FEW_GROUPS: Obstacle
 TASK_UNSPECIFIED: Task
 TASK_BINARY: Task
 TASK_MULTICLASS: Task

@@ -199,3 +199,8 @@ def test_calibrate_tests_the_old_promises_again_or_says_which_it_drops():
 def test_what_cannot_be_promised_is_refused(classes, options, message):
     with pytest.raises(InputError, match=message):
         train(draw(60, classes), **options)
+
+
+def test_too_few_groups_are_named():
+    _, warnings = train(draw(3000), max_miss=0.05, group=np.arange(3000) % 20)
+    assert any("give more groups" in text for text in warnings)

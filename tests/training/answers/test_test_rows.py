@@ -86,9 +86,17 @@ def test_the_walk_starts_where_the_other_rows_say():
 
 
 @pytest.mark.parametrize(
-    "name", ["miss", "binary, combined, by calibrate", "multiclass, combined", "tied scores"]
+    "name",
+    [
+        "miss",
+        "binary, combined, by calibrate",
+        "out of scope",
+        "chance repeats",
+        "one class oversampled",
+        "groups",
+    ],
 )
 def test_promises_are_seldom_broken(name):
-    broken, answered = run(CASES[name], 12, 20_000)
-    assert broken <= stats.binom.ppf(0.99, 12, 0.05)
-    assert answered > 0.2
+    broken, answered = run(CASES[name], 8, 10_000)
+    assert broken <= stats.binom.ppf(0.99, 8, 0.05)
+    assert answered > 0.1

@@ -197,6 +197,8 @@ class Question:
                 others = [claim for one, claim in claims.items() if one != promise and not alone]
                 needed = rows_needed(claims[promise], self.risk, find_bound(others, self.risk, least))
                 obstacle: Obstacle = "few_rows" if needed else "weak_scores"
+                if needed and claims[promise].testing.rows_per_draw()[-1] >= 2.0:
+                    obstacle, needed = "few_groups", None
                 self._unreached[promise] = {"obstacle": obstacle, "rows_needed": needed}
         return limit
 

@@ -28,9 +28,9 @@ def print_guarantee(spec: ModelSpec) -> None:
             _print_promise(promises[0], spec.classes if spec.task == "binary" else ())
         if not all(promise.reached for promise in promises):
             _print_faultless(promises[0], guarantee)
-    for answer in ("yes", "no") if spec.task in ANSWERS_NO else ("yes",):
-        if (f"error_{answer}", None) not in alike:
-            say(f"  The {answer} answers have no target for their error, and carry no guarantee of it.")
+    answers = ("yes", "no") if spec.task in ANSWERS_NO else ("yes",)
+    if free := [answer for answer in answers if (f"error_{answer}", None) not in alike]:
+        say(f"  The {' and '.join(free)} answers have no target for their error, so it has no guarantee.")
     say()
     if topics:
         _print_topics(guarantee)
