@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from sys import getsizeof
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from svmcore.answers.decisions import Override
 from svmcore.answers.prediction import Prediction
 from svmcore.base.arrays import BoolArray
 from svmcore.base.messages import shown
-from svmcore.data.dataset import Dataset
+from svmcore.data.dataset import AnyRows, Dataset
 from svmcore.data.files import batches_for_model
 from svmcore.data.options import Layout, ReadOptions
 from svmcore.data.source import Source, naming_errors
@@ -26,10 +27,11 @@ from svmcore.evaluation.regression import RegressionEvaluation
 from svmcore.features.repeats import Repeats
 from svmcore.model.model import Model
 from svmcore.model.spec import ModelSpec
+from svmcore.rows.table import Table
 
-_MOST_KEPT_CELLS = 2**26
+_MOST_KEPT_MIB = 512
 _TOO_LARGE = (
-    f"the file has over {_MOST_KEPT_CELLS:,} cells, so copies are not looked for and every row counts as a "
+    f"the rows take over {_MOST_KEPT_MIB} MiB, so copies are not looked for and every row counts as a "
     "draw; if it has copies, use --repeats copies"
 )
 
@@ -96,7 +98,7 @@ def measure_file(
             cells[name] += column
         if repeats != "draws":
             kept.append(model.checked(batch.rows))
-            if (size := size + batch.rows.size) > _MOST_KEPT_CELLS and repeats == "auto":
+            if (size := size + _bytes(batch.rows)) > _MOST_KEPT_MIB * 2**20 and repeats == "auto":
                 warn(_TOO_LARGE)
                 kept, repeats = [], "draws"
     with naming_errors(source):
@@ -110,3 +112,10 @@ def measure_file(
             ids=ids,
             target=batch.target,
         )
+
+
+def _bytes(rows: AnyRows) -> int:
+    if not isinstance(rows, Table):
+        return 8 * int(rows.size)
+    columns = rows.columns.values()
+    return sum(one.nbytes if isinstance(one, np.ndarray) else sum(map(getsizeof, one)) for one in columns)

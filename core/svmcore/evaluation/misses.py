@@ -27,7 +27,8 @@ def worst_first(result: Evaluation) -> list[str]:
 class Misses:
     """What became of the rows of the rare classes."""
 
-    labels: tuple[str, ...]
+    places: list[int]
+    """Among the model's classes."""
     bounded: bool
     """Whether a promise that applies here speaks of these misses."""
     sentences: tuple[str, ...]
@@ -63,4 +64,5 @@ class Misses:
         bounded = any(verdict.kind == kind for verdict in result.promises)
         if wrong and not bounded and spec.task in ("binary", "multilabel"):
             sentences.append(f"No promise bounds these misses; --max-{kind.replace('_', '-')} would.")
-        return cls(labels=tuple(rare), bounded=bounded, sentences=tuple(sentences))
+        places = [place for place, label in enumerate(spec.classes) if label in rare]
+        return cls(places=places, bounded=bounded, sentences=tuple(sentences))

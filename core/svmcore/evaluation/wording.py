@@ -52,7 +52,7 @@ def evidence(of: Verdict) -> str:
         return f"It was out of reach in training, and holds only because the model {way}."
     if of.rate is None:
         return "None of these rows tests it."
-    fail = "are left out" if of.kind == "set_coverage" else "fail it"
+    fail = f"lack it, where {100 * of.allowed:.10g}% may" if of.kind == "set_coverage" else "fail it"
     seen = f"{of.failures:,} of {of.rows:,} ({of.rate:.2%}) {fail}"
     lower, upper = (f"{end:.2%}" for end in of.interval)
     if of.verdict == "broken":
@@ -87,7 +87,7 @@ def slice_title(figure: str) -> str:
 
 def slice_cell(of: Slice, figure: str) -> tuple[str, str]:
     """A figure, and its interval."""
-    form, value = ",.4g" if figure == "mae" else ".1%", getattr(of, figure)
+    form, value = "#,.4g" if figure == "mae" else ".1%", getattr(of, figure)
     return "-" if value is None else number(value, form), span(of.intervals[figure], form)
 
 

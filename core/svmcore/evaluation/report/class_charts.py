@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 
 from svmcore.answers.prediction import Prediction
 from svmcore.answers.tasks import ANSWERS_NO
+from svmcore.base.arrays import BoolArray
 from svmcore.evaluation.classification import Evaluation
 from svmcore.evaluation.outcomes import Outcomes
 from svmcore.evaluation.report.charts import BAND, BLUE, COLOURS, GREY, INK, RED, Chart, Key, finish, new_axes
@@ -21,8 +22,14 @@ _LOPSIDED = 20  # With one side this much larger, a linear count would hide the 
 
 
 def class_charts(
-    outcomes: Outcomes, spec: ModelSpec, prediction: Prediction, result: Evaluation, worst: Sequence[str]
+    outcomes: Outcomes,
+    spec: ModelSpec,
+    prediction: Prediction,
+    result: Evaluation,
+    worst: Sequence[str],
+    counted: BoolArray,
 ) -> Iterator[Chart]:
+    """`counted` has the rows in scope that are no copies."""
     yield _error_against_coverage(outcomes, spec, result)
     yield _histogram(outcomes, spec, prediction)
     if rankings := _rankings(outcomes, spec, [label for label in worst if result.per_class[label].rows]):
@@ -30,10 +37,8 @@ def class_charts(
         scope = f" The {len(COLOURS)} worst have their own curves." if cut else ""
         yield _precision_recall(rankings, scope)
         yield _roc(rankings, scope)
-    if outcomes.probabilities is not None and outcomes.in_scope.any():
-        inside = (
-            outcomes.by_row(of)[outcomes.in_scope].ravel() for of in (outcomes.probabilities, outcomes.events)
-        )
+    if outcomes.probabilities is not None and counted.any():
+        inside = (outcomes.by_row(of)[counted].ravel() for of in (outcomes.probabilities, outcomes.events))
         yield _reliability(Reliability.of(*inside), spec)
 
 
@@ -59,7 +64,7 @@ def _error_against_coverage(outcomes: Outcomes, spec: ModelSpec, result: Evaluat
     axes.set(xlim=(0.0, 1.02), ylim=(0.0, max(axes.get_ylim()[1], 1e-3)))
     caption = "Raising t moves left along the curve: more scores become don't know."
     if spec.guarantee:
-        caption += " Certified bounds differ by side, so their point need not lie on it."
+        caption += " A certified model has rules of its own, so its point need not lie on it."
     return finish(axes, "Error against coverage", caption, keys)
 
 

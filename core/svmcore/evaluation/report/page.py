@@ -22,7 +22,13 @@ from svmcore.evaluation.regression import RegressionEvaluation
 from svmcore.evaluation.report import heat_maps, tables
 from svmcore.evaluation.report.class_charts import class_charts
 from svmcore.evaluation.report.value_charts import value_charts
-from svmcore.evaluation.tallies import figure_intervals, label_tallies, misses_tally, value_tallies
+from svmcore.evaluation.tallies import (
+    class_tallies,
+    figure_intervals,
+    label_tallies,
+    misses_tally,
+    value_tallies,
+)
 from svmcore.evaluation.wording import span
 from svmcore.features.repeats import Repeats
 from svmcore.model.spec import ModelSpec
@@ -49,27 +55,27 @@ def write_report(
     lead: list[tables.Grid] = []
     details: list[tables.Grid] = []
     closing: list[tables.Grid] = []
-    misses = None
+    misses, units = None, copies.units if copies else None
     with matplotlib.style.context("default"):  # Whatever the user's matplotlibrc says.
         if isinstance(evaluation, RegressionEvaluation):
             truth = true_labels(labels, spec)
             charts, tallies = list(value_charts(truth, spec, prediction)), value_tallies(prediction, truth)
         else:
             outcomes, worst = Outcomes.of(prediction, labels, spec), worst_first(evaluation)
-            charts = list(class_charts(outcomes, spec, prediction, evaluation, worst))
-            tallies, misses = (
-                label_tallies(outcomes, spec.classes, outcomes.in_scope),
-                Misses.of(evaluation, spec),
-            )
+            inside, misses = outcomes.in_scope, Misses.of(evaluation, spec)
+            counted = inside & copies.counted if copies else inside
+            charts = list(class_charts(outcomes, spec, prediction, evaluation, worst, counted))
+            tallies = label_tallies(outcomes, spec.classes, inside)
             if misses:
-                rare = set(misses.labels)
-                tallies["missed"] = misses_tally(
-                    outcomes, [at for at, x in enumerate(spec.classes) if x in rare]
-                )
-            lead += tables.worst_classes(evaluation, worst, topics=outcomes.multilabel)
+                tallies["missed"] = misses_tally(outcomes, misses.places)
+            leading = tables.leading_classes(evaluation, worst)
+            recalls = figure_intervals(
+                {x: class_tallies(outcomes, x, inside)["recall"] for x in leading}, units
+            )
+            lead += tables.worst_classes(evaluation, recalls, topics=outcomes.multilabel)
             details += heat_maps.confusion(outcomes, spec, worst)
-            closing.append(tables.per_class(evaluation, worst, topics=outcomes.multilabel))
-    intervals = figure_intervals(tallies, copies.units if copies else None)
+            closing.append(tables.per_class(evaluation, worst, recalls, topics=outcomes.multilabel))
+    intervals = figure_intervals(tallies, units)
     lead += (tables.slices(column, groups) for column, groups in evaluation.slices.items())
     closing += tables.every_promise(evaluation.promises)
     if prediction.reasons is not None:

@@ -8,7 +8,7 @@ from svmcore.base.arrays import Array
 from svmcore.evaluation import wording
 from svmcore.evaluation.classification import Evaluation
 from svmcore.evaluation.figures import FIGURES
-from svmcore.evaluation.intervals import Interval, exact_interval
+from svmcore.evaluation.intervals import Interval
 from svmcore.evaluation.regression import RegressionEvaluation
 from svmcore.evaluation.slices import Slice
 from svmcore.evaluation.verdicts import Verdict
@@ -67,13 +67,14 @@ def figures(
     intervals: Mapping[str, Interval | None],
     baseline: Evaluation | RegressionEvaluation | None,
 ) -> Iterator[Figure]:
-    """Those that have a value."""
+    """Those that have a value, and say what no other does."""
+    same = {"micro_f1"} - intervals.keys()  # With one label a row, it is accuracy.
+    if getattr(result, "error_when_no", None) is None:
+        same.add("error_when_yes")
     for key, (name, precise) in FIGURES.items():
-        form = {"%": ".2%", "g": ",.4g"}.get(precise[-1], precise)
+        form = {"%": ".2%", "g": "#,.4g"}.get(precise[-1], precise)
         own, other = getattr(result, key, None), getattr(baseline, key, None)
-        if own is not None and (
-            key != "micro_f1" or key in intervals
-        ):  # With one label a row, it is accuracy.
+        if own is not None and key not in same:
             yield Figure(
                 name=name,
                 value=wording.number(own, form),
@@ -131,7 +132,7 @@ def slices(column: str, groups: Sequence[Slice]) -> Grid:
         return Entry(value, detail=interval)
 
     return Grid(
-        title=f"By {column}",
+        title=f"By column {column}" if column.isdigit() else f"By {column}",
         caption=wording.SLICE_REMARK,
         header=(column, "rows", *map(wording.slice_title, keys)),
         rows=[(of.name, [Entry(f"{of.rows:,}"), *(entry(of, key) for key in keys)]) for of in groups],
@@ -153,16 +154,25 @@ def unfamiliar(reasons: Array) -> Grid:
     )
 
 
-def worst_classes(result: Evaluation, worst: Sequence[str], *, topics: bool) -> Iterator[Grid]:
-    """Only where the table of all of them is long."""
-    present = [label for label in worst if result.per_class[label].rows]
-    if len(worst) > _WORST_CLASSES and present:
+def leading_classes(result: Evaluation, worst: Sequence[str]) -> list[str]:
+    """Those whose recall is shown with an interval."""
+    present = [label for label in worst if result.per_class[label].rows][:_WORST_CLASSES]
+    return sorted(present, key=lambda label: result.per_class[label].f1 or 0.0)
+
+
+def worst_classes(
+    result: Evaluation, recalls: Mapping[str, Interval | None], *, topics: bool
+) -> Iterator[Grid]:
+    """Only where the table of all of them is long. `recalls` are those of the `leading_classes`."""
+    if len(result.per_class) > _WORST_CLASSES and recalls:
         title = "Worst topics" if topics else "Worst classes"
-        caption = "By the highest F1 that their rows allow. Under recall is its 95% interval."
-        yield _classes(title, caption, result, present[:_WORST_CLASSES], topics=topics, intervals=True)
+        caption = "Those whose F1 is most surely low, given their rows. Under recall is its 95% interval."
+        yield _classes(title, caption, result, list(recalls), recalls, topics=topics)
 
 
-def per_class(result: Evaluation, worst: Sequence[str], *, topics: bool) -> Grid:
+def per_class(
+    result: Evaluation, worst: Sequence[str], recalls: Mapping[str, Interval | None], *, topics: bool
+) -> Grid:
     caption = (
         "Worst first. Precision, recall and F1 judge the label that every row is given, whatever its "
         "decision. Missed and don't know are the shares of its own rows that get a wrong answer, and none."
@@ -170,11 +180,17 @@ def per_class(result: Evaluation, worst: Sequence[str], *, topics: bool) -> Grid
     if (hidden := len(worst) - _MOST_LINES) > 0:
         caption += f" The {hidden:,} best are left out; --json has them."
     title, few = "Each topic" if topics else "Each class", len(worst) <= _WORST_CLASSES
-    return _classes(title, caption, result, worst[:_MOST_LINES], topics=topics, intervals=few)
+    return _classes(title, caption, result, worst[:_MOST_LINES], recalls if few else {}, topics=topics)
 
 
 def _classes(
-    title: str, caption: str, result: Evaluation, labels: Sequence[str], *, topics: bool, intervals: bool
+    title: str,
+    caption: str,
+    result: Evaluation,
+    labels: Sequence[str],
+    recalls: Mapping[str, Interval | None],
+    *,
+    topics: bool,
 ) -> Grid:
     columns = dict(wording.CLASS_COLUMNS)
     if topics:
@@ -183,9 +199,7 @@ def _classes(
     def entries(label: str) -> list[Entry]:
         of = result.per_class[label]
         cells = {key: _percent(getattr(of, key), 1) for key in columns}
-        if intervals and of.recall is not None:
-            interval = exact_interval(round(of.recall * of.rows), of.rows)
-            cells["recall"] = replace(cells["recall"], detail=wording.span(interval, ".1%"))
+        cells["recall"] = replace(cells["recall"], detail=wording.span(recalls.get(label), ".1%"))
         return [Entry(f"{of.rows:,}"), *cells.values()]
 
     return Grid(
