@@ -179,7 +179,10 @@ def test_the_worst_class_is_the_one_that_is_surely_bad(router):
     pairs = {("a", "a"): 100, ("b", "b"): 30, ("b", "a"): 70, ("c", "a"): 1}
     labels, said = (np.repeat(of, list(pairs.values())).astype(object) for of in zip(*pairs, strict=True))
     answers = replace(router.predict(np.zeros((201, 4))), labels=said)
-    assert worst_first(evaluate(answers, labels, router.spec)) == ["b", "a", "c"]
+    answers.decisions[:] = Decision.YES
+    measured = evaluate(answers, labels, router.spec), router.spec
+    assert worst_first(measured[0]) == ["b", "a", "c"]
+    assert "rare class 'c', 1 (100.0%) get a wrong yes" in Misses.of(*measured).sentences[0]
 
 
 def test_intervals_are_exact_for_single_cases_and_no_narrower_for_copies():

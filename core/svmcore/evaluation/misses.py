@@ -39,7 +39,12 @@ class Misses:
         topics, total = spec.task == "multilabel", result.rows - result.out_of_scope_rows
         present = {label: of for label, of in result.per_class.items() if of.rows}
         least = total / (4 if topics else 2 * max(2, len(present)))
-        if not (rare := {label: of for label, of in present.items() if of.rows < least}):
+        rare = {label: of for label, of in present.items() if of.rows < least}
+        if spec.task == "multiclass":  # In a small file, some of many equal classes are scarce by chance.
+            rare = {
+                label: of for label, of in rare.items() if exact_interval(of.rows, total)[1] * total < least
+            }
+        if not rare:
             return None
         missed = {label: round((of.missed or 0.0) * of.rows) for label, of in rare.items()}
         unanswered = sum(round((of.unanswered or 0.0) * of.rows) for of in rare.values())
