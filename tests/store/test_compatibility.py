@@ -63,7 +63,7 @@ def intervals(level):
     return {"intervals": Intervals(level=level, values=(0,), half_widths=(1,))}
 
 
-YES, MISS = promise("error_yes", 0.05), promise("miss", 0.1)
+YES, MISS, COVERAGE = promise("error_yes", 0.05), promise("miss", 0.1), promise("set_coverage", 0.9)
 LISTS = {"task": "multiclass", "least_candidate_probability": 0.1}
 TOPICS = [promise("miss", 0.1, f"t{at}") for at in range(2000)]
 
@@ -86,8 +86,9 @@ TOPICS = [promise("miss", 0.1, f"t{at}") for at in range(2000)]
         (promising(MISS), promising(MISS, classes=("yes", "no")), ["dropped"]),
         (promising(YES, MISS, out_of_scope="other"), promising(YES, MISS), ["no longer counts the out-of"]),
         (promising(YES, out_of_scope="other"), promising(YES, out_of_scope="none"), []),
-        (promising(promise("set_coverage", 0.9)), promising(promise("set_coverage", 0.8)), ["becomes 80%"]),
-        (promising(promise("set_coverage", 0.9)), promising(promise("set_coverage", 0.99)), []),
+        (promising(COVERAGE), promising(promise("set_coverage", 0.8)), ["becomes 80%"]),
+        (promising(COVERAGE), promising(promise("set_coverage", 0.99)), []),
+        (promising(COVERAGE), promising(COVERAGE, confidence=0.9), ["confidence of 90%"]),
         (LISTS, {"task": "multiclass"}, ["no longer gives candidates"]),
         (intervals(0.9), intervals(0.8), ["from 90% to 80%"]),
         (intervals(0.8), intervals(0.9), []),

@@ -142,8 +142,6 @@ def _fate(was: Promise, now: Promise | None, old: ModelSpec, new: ModelSpec) -> 
     if was.reached and not now.reached:
         kept = "listing every class" if was.kind == "set_coverage" else "never giving that answer"
         return f"is out of reach, and kept only by {kept}"
-    if was.kind == "set_coverage":  # It holds on average, at no confidence.
-        return None
     if (confidence := new.guarantee.confidence) < old.guarantee.confidence:
         return f"has a confidence of {_percent(confidence)}, down from {_percent(old.guarantee.confidence)}"
     counts_yes = was.kind in ("error_yes", "error_class")

@@ -60,7 +60,9 @@ def decode_response(response: pb.PredictResponse) -> ServedPrediction:
             entries = (tuple(one.labels) for one in field) if column.dtype is tuple else field
             cells: Array = np.fromiter(entries, column.dtype, len(field))
             columns[name] = cells.reshape(-1, len(response.classes)) if column.by_class else cells
-    by_topic = zip(response.class_yes_above, response.class_no_below, strict=True)
+    pairs = list(zip(response.class_yes_above, response.class_no_below, strict=True))
+    # Thousands of classes may share a few pairs.
+    distinct = {(above, below): Bounds(yes_above=above, no_below=below) for above, below in set(pairs)}
     bounded = response.HasField("yes_above")
     return ServedPrediction(
         model=response.model,
@@ -69,6 +71,6 @@ def decode_response(response: pb.PredictResponse) -> ServedPrediction:
         bounds=Bounds(yes_above=response.yes_above, no_below=response.no_below) if bounded else None,
         certified=response.certified,
         classes=tuple(response.classes),
-        class_bounds=tuple(Bounds(yes_above=above, no_below=below) for above, below in by_topic),
+        class_bounds=tuple(distinct[pair] for pair in pairs),
         **columns,
     )
