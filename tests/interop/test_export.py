@@ -8,13 +8,17 @@ import onnxruntime
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.datasets import dump_svmlight_file
+from sklearn.datasets import dump_svmlight_file, make_blobs
 from sklearn.svm import SVC, LinearSVC
 
 from svmcore.errors import InputError
 from svmcore.interop.exporting import export_model
 from svmcore.interop.from_sklearn import from_sklearn
 from svmcore.interop.importing import import_model
+from svmcore.model.guarantee import Gate
+from svmcore.model.model import Model
+from svmcore.model.spec import StoredBounds
+from svmcore.model.voting import Election
 from svmcore.rows.table import Table
 from svmcore.training.options import TrainOptions
 from svmcore.training.train import train
@@ -126,3 +130,23 @@ def test_the_commands_take_a_model_in_and_out(tmp_path, capsys, task, svm_type):
         assert status == 0, err
     assert run("export", "m@2", "-o", tmp_path / "out")[0] == 0
     assert_allclose(libsvm_answers(tmp_path / "out", rows)[0], libsvm_answers(path, rows)[0], atol=1e-9)
+
+
+@pytest.mark.parametrize("strategy", ["one-vs-one", "one-vs-rest"])
+def test_onnx_holds_a_softmax_a_gate_and_bounds_by_class(tmp_path, strategy):
+    rows, labels = make_blobs(400, n_features=4, centers=12, cluster_std=2.0, random_state=0)
+    options = TrainOptions(
+        multiclass=strategy, threads=1, folds=2, unfamiliar="ignore", calibration="sigmoid"
+    )
+    model = train(rows[:200], labels[:200], options)
+    answers, election = model.predict(rows), Election(model.spec.voting, 12)
+    affinities = election.affinities(model.scores(rows), answers.labels.astype(int))
+    changes = {
+        "gate": Gate(least_affinity=affinities.mean()),
+        "class_bounds": {"3": StoredBounds(yes_above=None, no_below=0.0)},
+    }
+    assert model.spec.softmax
+    check_onnx(Model(model.spec.model_copy(update=changes), model.arrays), rows, tmp_path)
+    if strategy == "one-vs-one":
+        assert any("softmax" in note for note in export_model(model, tmp_path / "model"))
+        assert "probA" in (tmp_path / "model").read_text()

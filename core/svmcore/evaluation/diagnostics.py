@@ -31,7 +31,7 @@ class SupportVector:
     row: int | None
     """In the training data."""
     label: str | None
-    """Its class in the training data; for a topic, `present` or `absent`."""
+    """Its class in the training data; or `the rest`, against one class; for a topic, `present` or `absent`."""
     coefficient: float
     bounded: bool | None
     score: float | None
@@ -177,6 +177,8 @@ class _Reader:
         if slack is not None and bounded is not None:  # What a free one lacks is the solver's tolerance.
             slack = np.where(bounded, np.maximum(slack, 0.0), 0.0)
         sides = {"multilabel": ("present", "absent"), "regression": (None, None)}.get(spec.task, classes)
+        if spec.one_vs_rest:
+            sides = classes[0], "the rest"
 
         def described(places: IntArray) -> tuple[SupportVector, ...]:
             return tuple(

@@ -20,9 +20,9 @@ from svmcore.base.progress import silent
 from svmcore.errors import InvalidFieldError, TooLargeError
 from svmcore.interop.estimators_base import BaseSvm
 from svmcore.interop.foreign import class_names
-from svmcore.model.spec import MAX_CLASSES, Calibration, ModelSpec, Voting
+from svmcore.model.spec import MAX_PAIRED_CLASSES, ModelSpec, Voting
 from svmcore.model.voting import pairs
-from svmcore.training.answers.machine_curves import fit_curves
+from svmcore.training.answers.probabilities import fit_probabilities
 from svmcore.training.examples import Examples
 from svmcore.training.machines.fitter import Fitter, Machines
 from svmcore.training.machines.problems import Setting
@@ -70,7 +70,7 @@ class _Classifier(ClassifierMixin, _Deciding):  # type: ignore[misc]
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> FloatArray:
-        """Each class's probability, from sigmoids fitted to five folds. It needs `probability=True`."""
+        """Each class's probability, fitted to five folds' scores. It needs `probability=True`."""
         rows = self._rows(X)
         answers = self.model_.predict(rows)
         if (chances := answers.probabilities) is None:
@@ -116,8 +116,9 @@ class _Classifier(ClassifierMixin, _Deciding):  # type: ignore[misc]
         if (count := self._present.size) < 2:
             cure = "give rows of two classes or more, with weights above 0"
             raise InvalidFieldError("y", f"got {count} class", cure)
-        if count > MAX_CLASSES:
-            raise TooLargeError(f"{count:,} classes; the most is {MAX_CLASSES}")
+        if count > MAX_PAIRED_CLASSES:
+            cure = "svmcore.train takes more, one against the rest"
+            raise TooLargeError(f"{count:,} classes; the most is {MAX_PAIRED_CLASSES}, but {cure}")
         labels = class_names(self.classes_[self._present])
         task: Any = "binary" if count == 2 else "multiclass"
         return Targets(task, labels, np.searchsorted(self._present, places)), weights
@@ -125,14 +126,16 @@ class _Classifier(ClassifierMixin, _Deciding):  # type: ignore[misc]
     def _voting(self) -> Voting:
         return Voting(ties="margin-sum" if self.break_ties else "first")
 
-    def _curves(
+    def _with_probabilities(
         self, spec: ModelSpec, fitter: Fitter, setting: Setting, machines: Machines, examples: Examples
-    ) -> tuple[Calibration, ...]:
+    ) -> ModelSpec:
         if not self._gives_probabilities():
-            return ()
+            return spec
         options = TrainOptions(seed=int(check_random_state(self.random_state).randint(2**31 - 1)))
         held_out = cross_validate(fitter, setting, machines, examples, options, silent)
-        return () if held_out is None else fit_curves(spec, examples, held_out, "sigmoid", lambda _: None)
+        if held_out is None:
+            return spec
+        return fit_probabilities(spec, examples, held_out, "sigmoid", options.seed, lambda _: None)
 
     def _describe(self, values: Array, machines: Machines) -> IntArray:
         """LIBSVM's layout: a support vector's column holds its coefficient against each other class."""

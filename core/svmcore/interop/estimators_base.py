@@ -24,7 +24,7 @@ from svmcore.features.schema import MAX_FIELDS, NumericField, Schema
 from svmcore.interop.foreign import kernel_of
 from svmcore.kernels.spec import Kernel, Linear, Precomputed
 from svmcore.model.model import Model
-from svmcore.model.spec import Calibration, InputSpec, ModelSpec, StoredBounds, Voting
+from svmcore.model.spec import InputSpec, ModelSpec, StoredBounds, Voting
 from svmcore.training.examples import Examples, checked_weights
 from svmcore.training.machines.fitter import Fitter, Machines
 from svmcore.training.machines.problems import Setting
@@ -97,10 +97,10 @@ class BaseSvm(BaseEstimator):  # type: ignore[misc]
                 biases=tuple(machines.biases.tolist()),
                 bounds=() if targets.task == "regression" else (StoredBounds.of(Bounds()),),
             )
-            curves = self._curves(spec, fitter, setting, machines, examples)
+            spec = self._with_probabilities(spec, fitter, setting, machines, examples)
         arrays = matrix_arrays("support_vectors", support.vectors)
         arrays |= matrix_arrays("coefficients", support.coefficients)
-        self.model_ = Model(spec.model_copy(update={"calibration": curves}), arrays)
+        self.model_ = Model(spec, arrays)
         self.fit_status_, self._sparse = int(not machines.converged), sparse.issparse(X)
         order = self._describe(examples.targets.values[support.rows], machines)
         self.support_ = kept[support.rows[order]].astype(np.int32)
@@ -135,10 +135,10 @@ class BaseSvm(BaseEstimator):  # type: ignore[misc]
     def _voting(self) -> Voting | None:
         return None
 
-    def _curves(
+    def _with_probabilities(
         self, spec: ModelSpec, fitter: Fitter, setting: Setting, machines: Machines, examples: Examples
-    ) -> tuple[Calibration, ...]:
-        return ()
+    ) -> ModelSpec:
+        return spec
 
     def _describe(self, values: Array, machines: Machines) -> IntArray:
         """Set the attributes of the solution. Returns the order in which they list the support vectors."""

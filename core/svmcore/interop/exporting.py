@@ -52,6 +52,7 @@ def _common_notes(spec: ModelSpec) -> list[str]:
         "the check for unfamiliar rows is not carried": spec.unfamiliar
         and spec.unfamiliar.policy != "ignore",
         "the guarantee on the error rates is not carried": spec.guarantee,
+        "the candidates are not carried": spec.least_candidate_probability is not None,
         "prediction intervals are not carried": spec.intervals,
     }
     return [note for note, applies in lost.items() if applies]

@@ -7,7 +7,7 @@ import numpy as np
 
 from svmcore.interop.foreign import Foreign
 from svmcore.interop.model_text import Header, ModelText
-from svmcore.model.spec import Origin, Sigmoid
+from svmcore.model.spec import MAX_CLASSES, Origin, Sigmoid
 
 KEYS = ("solver_type", "nr_class", "label", "nr_feature", "bias", "rho")
 _LOGISTIC = ("L2R_LR", "L1R_LR", "L2R_LR_DUAL")
@@ -21,7 +21,7 @@ _SOLVERS = (*_CLASSIFIERS, "L2R_L2LOSS_SVR", "L2R_L2LOSS_SVR_DUAL", "L2R_L1LOSS_
 def read_liblinear_model(text: ModelText) -> Foreign:
     header = Header(text, KEYS, "w")
     solver = header.choice("solver_type", _SOLVERS)
-    labels = header.labels(classifies=solver in _CLASSIFIERS)
+    labels = header.labels(classifies=solver in _CLASSIFIERS, most=MAX_CLASSES)
     width, bias = header.whole("nr_feature"), header.number("bias")
     rho = header.number("rho") if solver == "ONECLASS_SVM" else 0.0
     if not width:

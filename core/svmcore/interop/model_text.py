@@ -11,7 +11,7 @@ from svmcore.base.arrays import Csr, FloatArray, IntArray
 from svmcore.data.formats.libsvm import read_libsvm
 from svmcore.data.source import BLOCK_CHARS, Blocks, Source, source_name, text_blocks
 from svmcore.errors import DataFileError, InputError
-from svmcore.model.spec import MAX_CLASSES
+from svmcore.model.spec import MAX_PAIRED_CLASSES
 from svmcore.rows.labels import canonical_label, is_number
 
 _AGAIN = "save the file again with the tool that made it"
@@ -150,15 +150,15 @@ class Header:
     def whole(self, key: str) -> int:
         return int(self.wholes(key, 1)[0])
 
-    def labels(self, *, classifies: bool) -> tuple[str, ...]:
+    def labels(self, *, classifies: bool, most: int = MAX_PAIRED_CLASSES) -> tuple[str, ...]:
         """From `nr_class` and `label`, in the file's order; none unless the model `classifies`."""
         count = self.whole("nr_class")
         if not classifies:
             if count != 2 or "label" in self:
                 raise self.error("label" if count == 2 else "nr_class", "this type of model has no classes")
             return ()
-        if not 2 <= count <= MAX_CLASSES:
-            raise self.error("nr_class", f"got {count}", f"train on 2 to {MAX_CLASSES} classes")
+        if not 2 <= count <= most:
+            raise self.error("nr_class", f"got {count}", f"train on 2 to {most:,} classes")
         labels = tuple(canonical_label(repr(label)) for label in self.numbers("label", count).tolist())
         if len(set(labels)) != count:
             raise self.error("label", "a class is named twice")

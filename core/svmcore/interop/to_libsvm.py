@@ -124,6 +124,8 @@ def _answer_notes(spec: ModelSpec) -> list[str]:
     notes = []
     if spec.calibration and not _sigmoids(spec):
         notes.append("probabilities are not carried: LIBSVM holds only a classifier's sigmoid curves")
+    elif spec.softmax:
+        notes.append("LIBSVM couples the pairs' probabilities, which fit worse than this model's softmax")
     if spec.guarantee or any(one.yes_above != 0.0 or one.no_below for one in spec.bounds):
         notes.append("the bounds are not carried: LIBSVM never says don't know")
     if spec.voting and spec.voting.ties != "first":

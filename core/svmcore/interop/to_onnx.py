@@ -19,7 +19,8 @@ from svmcore.data.writers import replacing
 from svmcore.errors import InvalidFieldError
 from svmcore.kernels.spec import Composite, Kernel, Linear, Link, Measure, Precomputed
 from svmcore.model.model import Model
-from svmcore.model.spec import Calibration, ModelSpec, Sigmoid, Voting
+from svmcore.model.probabilities import MAX_LOG_ODDS
+from svmcore.model.spec import Calibration, ModelSpec, Sigmoid, Softmax, Voting
 from svmcore.model.voting import pairs
 
 MAX_NUMBERS = 2**27  # Half of the 2 GB that a protobuf can hold.
@@ -71,7 +72,7 @@ def write_onnx(model: Model, path: Path) -> list[str]:
         graph.output("value", graph("Gather", scores, 0, axis=1), graph.types.DOUBLE)
     elif spec.voting:
         _multiclass(graph, spec, spec.voting, scores)
-        if spec.calibration and not spec.one_vs_rest:
+        if spec.calibration and not (spec.one_vs_rest or spec.softmax):
             notes.append("probabilities are not carried: the graph does not couple those of the pairs")
     else:
         _two_sided(graph, spec, scores)
@@ -165,45 +166,78 @@ def _two_sided(graph: _Graph, spec: ModelSpec, scores: str) -> None:
 
 def _multiclass(graph: _Graph, spec: ModelSpec, voting: Voting, scores: str) -> None:
     count, double = len(spec.classes), graph.types.DOUBLE
-    others = np.array([np.delete(np.arange(count), own) for own in range(count)])
-    # `margins` is rows by classes by their rivals.
     if spec.one_vs_rest:
-        margins = graph("Sub", graph("Unsqueeze", scores, [2]), graph("Gather", scores, others, axis=1))
-        ranks = standings = scores
+        best, second = _two_highest(graph, scores)
+        class_scores = graph("Sub", scores, graph("Where", graph("Equal", scores, best), second, best))
+        ranks = standings = affinities = scores
+        measures = {"score": scores}
     else:
-        machine, (first, second) = np.zeros((count, count), np.int64), pairs(count)
-        machine[first, second] = machine[second, first] = np.arange(first.size)
-        signs = np.sign(others - np.arange(count)[:, None]).astype(np.float64)
-        own = graph("Gather", scores, np.take_along_axis(machine, others, axis=1), axis=1)
-        margins = graph("Mul", own, signs)
-
-        def votes(comparison: str) -> str:
-            won = graph("Cast", graph("Xor", graph(comparison, own, 0.0), signs < 0.0), to=double)
-            return graph("ReduceSum", won, [2], keepdims=0)
-
-        sums = graph("ReduceSum", margins, [2], keepdims=0)
-        squeezed = graph("Div", sums, graph("Mul", graph("Add", graph("Abs", sums), 1.0), 3.0))
-        standings = graph("Add", votes("GreaterOrEqual"), squeezed)
-        ranks = votes("Greater") if voting.ties == "first" else standings
+        ranks, standings, measures = _votes(graph, count, voting, scores)
+        class_scores, affinities = measures["lead"], measures["mean_margin"]
     chances = _curves(graph, voting.curves, standings) if voting.curves else None
     winners = graph("ArgMax", chances or ranks, axis=1)
 
     def winning(by_class: str) -> str:
         return graph("Squeeze", graph("GatherElements", by_class, winners, axis=1), [1])
 
-    class_scores = graph("ReduceMin", margins, axes=[2], keepdims=0)
-    _label(graph, spec, graph("Squeeze", winners, [1]))
+    _label(graph, spec, places := graph("Squeeze", winners, [1]))
     graph.output("score", score := winning(class_scores), double)
-    graph.output(
-        "decision", _decisions(graph, score, spec.bounds[0].bounds().yes_above, -np.inf), graph.types.INT64
-    )
+    by_class = [spec.class_bounds.get(label, spec.bounds[0]).bounds().yes_above for label in spec.classes]
+    decisions = _decisions(graph, score, graph("Gather", by_class, places), -np.inf)
+    if spec.gate is not None:
+        inside = graph("Greater", winning(affinities), spec.gate.least_affinity)
+        decisions = graph("Where", inside, decisions, Decision.DONT_KNOW.value)
+    graph.output("decision", decisions, graph.types.INT64)
     graph.output("class_scores", class_scores, double, count)
-    if spec.calibration:
+    if voting.softmax:
+        chances = _softmax_odds(graph, voting.softmax, measures, class_scores)
+    elif spec.calibration:
         chances = _curves(graph, spec.calibration, scores) if spec.one_vs_rest else None
     if chances:
         chances = graph("Div", chances, graph("ReduceSum", chances, [1]))
         graph.output("probability", winning(chances), double)
         graph.output("class_probabilities", chances, double, count)
+
+
+def _votes(graph: _Graph, count: int, voting: Voting, scores: str) -> tuple[str, str, dict[str, str]]:
+    """One-vs-one: what picks the winner, the standings, and the `MEASURES`. All are rows by classes."""
+    others = np.array([np.delete(np.arange(count), own) for own in range(count)])
+    machine, (first, second) = np.zeros((count, count), np.int64), pairs(count)
+    machine[first, second] = machine[second, first] = np.arange(first.size)
+    signs = np.sign(others - np.arange(count)[:, None]).astype(np.float64)
+    own = graph("Gather", scores, np.take_along_axis(machine, others, axis=1), axis=1)
+    margins = graph("Mul", own, signs)  # Rows by classes by their rivals.
+
+    def votes(comparison: str) -> str:
+        won = graph("Cast", graph("Xor", graph(comparison, own, 0.0), signs < 0.0), to=graph.types.DOUBLE)
+        return graph("ReduceSum", won, [2], keepdims=0)
+
+    sums = graph("ReduceSum", margins, [2], keepdims=0)
+    squeezed = graph("Div", sums, graph("Mul", graph("Add", graph("Abs", sums), 1.0), 3.0))
+    standings = graph("Add", votes("GreaterOrEqual"), squeezed)
+    lead, second_lead = (
+        graph("Neg", graph("Squeeze", one, [2])) for one in _two_highest(graph, graph("Neg", margins))
+    )
+    measures = {"lead": lead, "second_lead": second_lead, "mean_margin": graph("Div", sums, count - 1.0)}
+    return votes("Greater") if voting.ties == "first" else standings, standings, measures
+
+
+def _two_highest(graph: _Graph, values: str) -> tuple[str, str]:
+    """Along the last axis, which stays."""
+    top = graph("TopK", values, [2])
+    graph.nodes[-1].output.append(f"{top}_places")
+    return graph("Gather", top, [0], axis=-1), graph("Gather", top, [1], axis=-1)
+
+
+def _softmax_odds(graph: _Graph, softmax: Softmax, measures: dict[str, str], by_class: str) -> str:
+    """`by_class` is any finite value for each row and class."""
+    logits = graph("Add", graph("Mul", by_class, 0.0), softmax.offsets)
+    for name, ramp in softmax.ramps.items():
+        for start, length, rise in zip(ramp.values, np.diff(ramp.values), np.diff(ramp.logits), strict=False):
+            climbed = graph("Clip", graph("Sub", measures[name], start), 0.0, length)
+            logits = graph("Add", logits, graph("Mul", climbed, rise / length))
+    behind = graph("Sub", logits, graph("ReduceMax", logits, axes=[1]))
+    return graph("Exp", graph("Max", behind, -MAX_LOG_ODDS))
 
 
 def _label(graph: _Graph, spec: ModelSpec, places: str) -> None:

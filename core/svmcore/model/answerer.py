@@ -31,7 +31,7 @@ class Answerer:
             if spec.class_bounds
         )
         self._certified = spec.guarantee is not None and spec.guarantee.covers_decisions
-        self._curves = Curves(spec.calibration) if spec.calibration else None
+        self._curves = Curves(spec.calibration) if spec.calibration and not spec.softmax else None
         self._positive_label = spec.positive_label
         self._election = Election(spec.voting or Voting(), len(spec.classes))
         self.answer: Callable[[FloatArray, Override | None, Array | None], Prediction] = {

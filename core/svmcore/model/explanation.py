@@ -37,7 +37,7 @@ class _Subject(NamedTuple):
     positive_label: str | None
     negative_label: str | None
     rival: int | None = None
-    """One-vs-rest, whose machines are linear: the one whose score is taken off."""
+    """One-vs-rest: the one whose score is taken off."""
 
     def of(self, by_machine: Any) -> float:
         rival = 0.0 if self.rival is None else by_machine[self.rival]
@@ -140,7 +140,7 @@ def _subjects(spec: ModelSpec, scores: FloatArray, wanted: int | None) -> list[_
         return [_Subject(topic, 1.0, classes[topic], None) for topic in topics]
     if spec.voting is None:
         return [_Subject(0, 1.0, spec.positive_label, classes[0] if classes else None)] * len(scores)
-    first, second = pairs(len(classes))
+    first, second = pairs(0 if spec.one_vs_rest else len(classes))
     chosen = (
         Election(spec.voting, len(classes))(scores)[0] if wanted is None else np.full(len(scores), wanted)
     )
@@ -193,9 +193,10 @@ def _feature_parts(
 def _support_vector_parts(
     model: Model, rows: Rows | Table, subject: _Subject, count: int, values: bool
 ) -> Iterator[tuple[SupportVectorPart, ...]]:
-    entries = slice(*model.coefficients.indptr[subject.machine : subject.machine + 2])
-    vectors = model.coefficients.indices[entries]
-    coefficients = subject.sign * model.coefficients.data[entries]
+    own = model.coefficients[[subject.machine]]
+    if subject.rival is not None:
+        own = (own - model.coefficients[[subject.rival]]).sorted_indices()
+    vectors, coefficients = own.indices, subject.sign * own.data
     numbers = training_rows(model)
     values = values and model.spec.kernel.kind != "precomputed"  # Such a model holds no features.
     for chunk in _chunks(model, rows, model.support_vector_count):
@@ -210,9 +211,9 @@ def _support_vector_parts(
                     coefficient=float(coefficients[at]),
                     kernel_value=float(kernel_values[at]),
                     contribution=float(contributions[at]),
-                    values=own,
+                    values=raw,
                 )
-                for at, own in zip(top, features, strict=True)
+                for at, raw in zip(top, features, strict=True)
             )
 
 

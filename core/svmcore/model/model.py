@@ -86,7 +86,8 @@ class Model:
     def cost_per_row(self) -> int:
         """Roughly the multiply-adds that one row takes."""
         spec = self.spec
-        coupling = 2 * len(spec.classes) ** 3 if spec.task == "multiclass" and spec.calibration else 0
+        couples = spec.task == "multiclass" and spec.calibration and not (spec.softmax or spec.one_vs_rest)
+        coupling = 2 * len(spec.classes) ** 3 if couples else 0
         return self._scorer.cost_per_row + 200 * len(spec.biases) + coupling
 
     def predict(self, rows: Any, override: Override | None = None, *, t: float | None = None) -> Prediction:

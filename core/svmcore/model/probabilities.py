@@ -1,15 +1,16 @@
-"""From each machine's score to the probability of its positive side."""
+"""From a machine's score to the probability of its positive side, and from a row's to each class's."""
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from svmcore.base.arrays import FloatArray, IntArray, writable
-from svmcore.compute.compiled import brief
-from svmcore.model.spec import Calibration, Isotonic, Sigmoid
+from svmcore.compute.compiled import brief, compiled
+from svmcore.model.spec import Calibration, Isotonic, Measure, Sigmoid, Softmax
 
-_MAX_LOG_ODDS = 27.0  # Keeps a probability about 2e-12 away from 0 and from 1.
+MAX_LOG_ODDS = 27.0  # Keeps a probability about 2e-12 away from 0 and from 1.
 
 
 class Curves:
@@ -33,6 +34,46 @@ class Curves:
         return _apply(writable(scores), self._lines, self._starts, self._knots, self._levels)
 
 
+class Ramps:
+    """A `Softmax`, flattened for compiled code."""
+
+    def __init__(self, softmax: Softmax, measures: Sequence[Measure]) -> None:
+        stretches = [
+            (measures.index(measure), start, end - start, (high - low) / (end - start))
+            for measure, ramp in softmax.ramps.items()
+            for (start, low), (end, high) in pairwise(zip(ramp.values, ramp.logits, strict=True))
+        ]
+        self._stretches, self._offsets = np.array(stretches).reshape(-1, 4), np.array(softmax.offsets)
+
+    def __call__(self, measures: FloatArray) -> FloatArray:
+        """From rows by measures by classes, to rows by classes."""
+        if measures.shape[2] != self._offsets.size:
+            raise ValueError("there is one offset per class")
+        return _softmax(measures, self._stretches, self._offsets)
+
+
+@compiled
+def _softmax(measures: FloatArray, stretches: FloatArray, offsets: FloatArray) -> FloatArray:
+    """stretches: one line each, holding its measure, start, length and slope."""
+    out = np.empty((len(measures), offsets.size))
+    for row in range(len(out)):
+        own, highest, total = out[row], -math.inf, 0.0
+        for at in range(own.size):
+            own[at] = offsets[at]
+        for line in stretches:
+            values, start, length, slope = measures[row, int(line[0])], line[1], line[2], line[3]
+            for at in range(own.size):
+                own[at] += slope * min(max(values[at] - start, 0.0), length)
+        for at in range(own.size):
+            highest = max(highest, own[at])
+        for at in range(own.size):
+            own[at] = math.exp(max(own[at] - highest, -MAX_LOG_ODDS))
+            total += own[at]
+        for at in range(own.size):
+            own[at] /= total
+    return out
+
+
 @brief
 def _apply(
     scores: FloatArray, lines: FloatArray, starts: IntArray, knots: FloatArray, levels: FloatArray
@@ -43,7 +84,7 @@ def _apply(
             score, low, high = scores[row, machine], starts[machine], starts[machine + 1] - 1
             if high < low:
                 log_odds = min(
-                    max(lines[machine, 0] * score + lines[machine, 1], -_MAX_LOG_ODDS), _MAX_LOG_ODDS
+                    max(lines[machine, 0] * score + lines[machine, 1], -MAX_LOG_ODDS), MAX_LOG_ODDS
                 )
                 out[row, machine] = 1.0 / (1.0 + math.exp(-log_odds))
                 continue

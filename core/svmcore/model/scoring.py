@@ -14,6 +14,7 @@ from svmcore.kernels.tiles import FLOAT32_ROUNDING
 
 _SUM_ROUNDINGS = 8  # Of a weight, its product, and the sum across a vector's lanes.
 _MOST_ERROR = 1.0  # A margin's width. Past it, most rows would have to be scored again.
+_MOST_DENSE_WEIGHTS = 2**24
 _LEAST_ROUGH_ROWS = 8  # For fewer, judging float32's error takes longer than float64 does.
 
 
@@ -81,18 +82,20 @@ class LinearScorer:
         used = np.unique(weights.indices)
         self._slots = np.zeros(support_vectors.shape[1], np.int32)
         self._slots[used] = np.arange(1, used.size + 1)
-        self._table = np.zeros((used.size + 1, biases.size))
-        self._table[1:] = weights[:, used].toarray().T
+        table = sparse.vstack([sparse.csr_array((1, biases.size)), weights[:, used].T], format="csr")
+        # Thousands of machines on a large vocabulary weigh few words each.
+        thin = math.prod(table.shape) > max(_MOST_DENSE_WEIGHTS, 4 * table.nnz)
+        self._table = table if thin else table.toarray()
         self._used = used
         self.cost_per_row = min(used.size + 1, 1000) * biases.size
 
     def scores(self, rows: Rows) -> FloatArray:
-        if isinstance(rows, np.ndarray):
+        if isinstance(rows, np.ndarray) and isinstance(self._table, np.ndarray):
             return np.asarray(np.einsum("rc,cm->rm", rows[:, self._used], self._table[1:]) + self._biases)
-        rows = with_width(rows, self._slots.size)
+        rows = with_width(sparse.csr_array(rows) if isinstance(rows, np.ndarray) else rows, self._slots.size)
         renumbered = (rows.data, self._slots[rows.indices], rows.indptr)
-        shape = rows.shape[0], len(self._table)
-        return np.asarray(sparse.csr_array(renumbered, shape=shape) @ self._table + self._biases)
+        sums = sparse.csr_array(renumbered, shape=(rows.shape[0], self._table.shape[0])) @ self._table
+        return np.asarray((sums if isinstance(sums, np.ndarray) else sums.toarray()) + self._biases)
 
     def rough_scores(self, rows: Rows) -> tuple[FloatArray, None]:
         """As `KernelScorer`'s. Float32 would gain nothing here."""

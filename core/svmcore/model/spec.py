@@ -18,7 +18,9 @@ from svmcore.model.guarantee import Gate, Guarantee
 from svmcore.model.search import Search
 
 MAX_MODEL_FEATURES = 2**25
-MAX_CLASSES, MAX_TOPICS = 300, 10_000
+MAX_CLASSES = MAX_TOPICS = 10_000
+MAX_PAIRED_CLASSES = 300
+"""For one-vs-one, whose machines grow with the square of the classes."""
 
 SourceFormat: TypeAlias = Literal["libsvm", "liblinear", "svmlight", "scikit-learn"]
 
@@ -154,6 +156,35 @@ class TrainingRecord(Record):
     warnings: tuple[str, ...] = ()
 
 
+Measure: TypeAlias = Literal["score", "lead", "second_lead", "mean_margin"]
+MEASURES: dict[str, tuple[Measure, ...]] = {
+    "one-vs-one": ("lead", "second_lead", "mean_margin"),
+    "one-vs-rest": ("score",),
+}
+"""What a row says of a class: its own machine's score; or its two smallest margins, and its mean one."""
+
+
+class Ramp(Record):
+    """A measure's part of a class's logit runs straight between these points, and is flat beyond them."""
+
+    values: tuple[float, ...] = Field(min_length=2)
+    logits: tuple[Annotated[float, Field(ge=-1e6, le=1e6)], ...]
+
+    @model_validator(mode="after")
+    def _rises(self) -> Self:
+        points = list(zip(self.values, self.logits, strict=True))
+        if any(x >= next_x or y > next_y for (x, y), (next_x, next_y) in pairwise(points)):
+            raise ValueError("values must rise, and logits never fall")
+        return self
+
+
+class Softmax(Record):
+    """Probabilities from a whole row. A class's logit is its offset plus ramps that all classes share."""
+
+    ramps: dict[Measure, Ramp]
+    offsets: tuple[Annotated[float, Field(ge=-1e6, le=1e6)], ...]
+
+
 class Voting(Record):
     """How a multiclass model's machines name a class."""
 
@@ -163,6 +194,14 @@ class Voting(Record):
     """`first` is LIBSVM's rule: the earliest class wins a tie, and a pair's score of 0 is the second's."""
     curves: tuple[Calibration, ...] = ()
     """A calibrated classifier's, one per class, on its standing. The most probable class then wins."""
+    softmax: Softmax | None = None
+    """Gives the probabilities in the place of any curves. It changes no label."""
+
+    @model_validator(mode="after")
+    def _measures_exist(self) -> Self:
+        if self.softmax and self.softmax.ramps.keys() - set(MEASURES[self.strategy]):
+            raise ValueError(f"{self.strategy} has the measures {', '.join(MEASURES[self.strategy])}")
+        return self
 
 
 class Origin(Record):
@@ -213,6 +252,18 @@ class ModelSpec(Record):
         return self.voting is not None and self.voting.strategy == "one-vs-rest"
 
     @property
+    def softmax(self) -> Softmax | None:
+        return self.voting.softmax if self.voting else None
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return bool(self.calibration or self.softmax or (self.voting and self.voting.curves))
+
+    def with_probabilities(self, calibration: tuple[Calibration, ...], softmax: Softmax | None) -> Self:
+        voting = self.voting and self.voting.model_copy(update={"softmax": softmax})
+        return self.model_copy(update={"calibration": calibration, "voting": voting})
+
+    @property
     def positive_label(self) -> str | None:
         return self.classes[1] if self.task in HAS_POSITIVE_LABEL else None
 
@@ -221,7 +272,7 @@ class ModelSpec(Record):
         """Those of its task that this model gives."""
         has: dict[Part | None, object] = {
             None: True,
-            "curves": self.calibration or (self.voting and self.voting.curves),
+            "curves": self.gives_probabilities,
             "intervals": self.intervals,
             "familiarity": self.gate or (self.unfamiliar and self.unfamiliar.policy != "ignore"),
             "candidates": self.least_candidate_probability is not None,
@@ -231,10 +282,11 @@ class ModelSpec(Record):
     @model_validator(mode="after")
     def _counts_agree(self) -> Self:
         count, has_width_machine = len(self.classes), bool(self.intervals and self.intervals.factor_range)
+        most = MAX_CLASSES if self.one_vs_rest else MAX_PAIRED_CLASSES
         classes, machines, bounds = {
             "binary": (range(2, 3), 1, 1),
             "one-class": (range(2, 3), 1, 1),
-            "multiclass": (range(3, MAX_CLASSES + 1), count if self.one_vs_rest else math.comb(count, 2), 1),
+            "multiclass": (range(3, most + 1), count if self.one_vs_rest else math.comb(count, 2), 1),
             "multilabel": (range(1, MAX_TOPICS + 1), count, count),
             "regression": (range(1), 1 + has_width_machine, 0),
         }[self.task]
@@ -254,12 +306,12 @@ class ModelSpec(Record):
             raise ValueError("bounds by class, a gate and candidates belong to multiclass models")
         if self.class_bounds.keys() - set(self.classes) or self.out_of_scope in self.classes:
             raise ValueError("bounds by class name a class, and the out-of-scope label names none")
-        if lists_candidates and "probability" not in self.answer_columns:
+        if lists_candidates and not self.gives_probabilities:
             raise ValueError("candidates need probabilities")
         if self.voting and len(self.voting.curves) not in (0, count):
             raise ValueError(f"the voting has {count} curves, or none")
-        if self.one_vs_rest and self.kernel.kind != "linear":
-            raise ValueError("one-vs-rest machines are linear")
+        if self.softmax and len(self.softmax.offsets) != count:
+            raise ValueError(f"the softmax has {count} offsets")
         if not self.origin and any(isinstance(c, Sigmoid) and c.slope < 0 for c in self.calibration):
             raise ValueError("a sigmoid's slope is 0 or more")
         if self.training and len(self.training.thresholds) not in (0, machines):

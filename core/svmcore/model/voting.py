@@ -4,8 +4,8 @@ import numpy as np
 
 from svmcore.base.arrays import FloatArray, IntArray
 from svmcore.compute.compiled import compiled
-from svmcore.model.probabilities import Curves
-from svmcore.model.spec import Voting
+from svmcore.model.probabilities import Curves, Ramps
+from svmcore.model.spec import MEASURES, Voting
 
 _LEAST_PAIR_PROBABILITY = 1e-7  # As in LIBSVM; it keeps the coupling's system well posed.
 _LEAST_PROBABILITY = 1e-12
@@ -24,6 +24,7 @@ class Election:
         self._count, self._first_wins = class_count, voting.ties == "first"
         self._one_vs_rest = voting.strategy == "one-vs-rest"
         self._curves = Curves(voting.curves) if voting.curves else None
+        self._ramps = Ramps(voting.softmax, MEASURES[voting.strategy]) if voting.softmax else None
 
     def __call__(self, scores: FloatArray) -> tuple[IntArray, FloatArray]:
         """Each row's winner, and each class's smallest margin over another."""
@@ -37,13 +38,21 @@ class Election:
         return winners, margins
 
     def probabilities(self, scores: FloatArray, machine_curves: Curves | None) -> FloatArray | None:
-        """By class. The machines' curves come before the voting's, which are never fitted again."""
+        """By class: from the softmax, else the machines' curves, else the voting's imported ones."""
+        if self._ramps:
+            return self._ramps(self.measures(scores))
         if machine_curves and not self._one_vs_rest:
             return couple(machine_curves(scores), self._count)
         if (curves := machine_curves or self._curves) is None:
             return None
         chances = curves(self._standings(scores))
         return np.asarray(chances / chances.sum(axis=1, keepdims=True))
+
+    def measures(self, scores: FloatArray) -> FloatArray:
+        """Rows by the strategy's `MEASURES` by classes."""
+        if self._one_vs_rest:
+            return np.ascontiguousarray(scores[:, None])
+        return _pair_measures(scores, self._count)
 
     def affinities(self, scores: FloatArray, winners: IntArray) -> FloatArray:
         """How well each row fits its winner: that class's own score, or its mean margin over the others.
@@ -63,6 +72,24 @@ class Election:
             np.add.at(margins, side, sign * scores.T)
             np.add.at(won, side, wins.T)
         return np.ascontiguousarray((won + margins / (3.0 * (np.abs(margins) + 1.0))).T)
+
+
+@compiled
+def _pair_measures(scores: FloatArray, class_count: int) -> FloatArray:
+    out = np.empty((len(scores), 3, class_count))
+    for row in range(len(scores)):
+        lead, second_lead, mean, pair = out[row, 0], out[row, 1], out[row, 2], 0
+        for i in range(class_count):
+            lead[i], second_lead[i], mean[i] = np.inf, np.inf, 0.0
+        for i in range(class_count):
+            for j in range(i + 1, class_count):
+                for own, margin in (i, scores[row, pair]), (j, -scores[row, pair]):
+                    second_lead[own] = min(second_lead[own], max(lead[own], margin))
+                    lead[own] = min(lead[own], margin)
+                    mean[own] += margin
+                pair += 1
+            mean[i] /= class_count - 1
+    return out
 
 
 @compiled

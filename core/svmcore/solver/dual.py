@@ -12,11 +12,11 @@ equal. A variable can *rise* if it is below its upper bound and *fall* if it is 
 is at most 0, and accepted when it is below `tol`, as in LIBSVM.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from svmcore.base.arrays import Array, BoolArray, FloatArray
+from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,8 +47,38 @@ class Solution:
     objective: float
     converged: bool
     steps: int
+    rows: IntArray | None = None
+    """Those that the arrays describe, if it is `trimmed`. None for all."""
+    trimmed_spread: float = 0.0
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation of all the rows' outputs."""
+        return float(self.output.std()) if self.rows is None else self.trimmed_spread
 
     @property
     def coefficients(self) -> FloatArray:
         """alpha y of each row."""
         return np.asarray(self.beta.sum(axis=0))
+
+    def trimmed(self) -> "Solution":
+        """Of the support vectors alone, so that thousands of machines on the same rows fit in memory."""
+        rows = np.flatnonzero(self.beta.any(axis=0))
+        return replace(
+            self,
+            beta=self.beta[:, rows],
+            bounded=self.bounded[:, rows],
+            output=self.output[rows],
+            error_bound=self.error_bound[rows],
+            rows=rows,
+            trimmed_spread=self.spread,
+        )
+
+    def variables(self, row_count: int) -> tuple[FloatArray, BoolArray]:
+        """`beta` and `bounded` of all the rows."""
+        if self.rows is None:
+            return self.beta, self.bounded
+        shape = len(self.beta), row_count
+        beta, bounded = np.zeros(shape), np.zeros(shape, np.bool_)
+        beta[:, self.rows], bounded[:, self.rows] = self.beta, self.bounded
+        return beta, bounded

@@ -41,6 +41,11 @@ class Gram:
             self.error, self._stream = error, self._engine.in_float32(self._exact)
         self._start(np.arange(rows.shape[0]), workers, cache_bytes)
 
+    @property
+    def wide(self) -> bool:
+        """Whether its values are worth caching, so that solves gain from taking turns on it."""
+        return self.cost > _CACHED_COST
+
     def subset(self, rows: IntArray, workers: Workers, cache_bytes: int) -> "Gram":
         """Of some of the rows, without copying them. It may be used beside this one."""
         part = copy(self)
@@ -50,7 +55,7 @@ class Gram:
     def for_pairs(self, classes: IntArray, most_bytes: int) -> "Gram":
         """The best source of each pair's subset. Small pairs of wide rows are quicker to look up."""
         small = 2 * self.size <= _SMALL_SUBSET * (classes.max() + 1)
-        if not (small and self.cost > _CACHED_COST and 8 * self.size**2 <= most_bytes):
+        if not (small and self.wide and 8 * self.size**2 <= most_bytes):
             return self
         by_class = np.argsort(classes, kind="stable")  # So that a pair's values lie together.
         table = Gram(Precomputed(), self.sample(by_class), self.workers, 0)
@@ -59,7 +64,7 @@ class Gram:
     def _start(self, members: IntArray, workers: Workers, cache_bytes: int) -> None:
         self._members, self.size, self.workers = members, members.size, workers
         """Each row's place in the stream."""
-        self._cache_bytes = cache_bytes if self.cost > _CACHED_COST else 0
+        self._cache_bytes = cache_bytes if self.wide else 0
         self._dtype = np.dtype(np.float32 if self.error else np.float64)
         self._cache: tuple[RowCache, Any] | None = None
         self._last_block: tuple[IntArray, Array] | None = None
@@ -70,7 +75,7 @@ class Gram:
 
     def block(self, rows: IntArray) -> Array:
         """K[rows, rows], padded to whole vectors. Rows that the last block had should come first."""
-        if self.cost <= _CACHED_COST:
+        if not self.wide:
             return self._matrix(self._stream, rows, rows)
         places, last = self._last_block or (np.full(self.size, -1), np.empty((0, 0), self._dtype))
         known = places[rows[: np.append(places[rows], -1).argmin()]]

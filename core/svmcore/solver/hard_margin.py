@@ -25,7 +25,7 @@ def solve_hard_margin(
     wider than |w| / sum alpha."""
     sample = gram.sample(np.arange(0, gram.size, max(1, gram.size // _SAMPLE_ROWS)))
     spread = math.sqrt(abs(sample.diagonal().mean() - sample.mean())) or 1.0
-    c = max(10.0 / spread**2, 0.0 if near is None else _GROWTH * float(np.abs(near.beta).max()))
+    c = max(10.0 / spread**2, 0.0 if near is None else _GROWTH * float(np.abs(near.beta).max(initial=0.0)))
     while True:
         dual = c_svc(signs, np.where(included, c, 0.0))
         near = solve(gram, dual, max(tol, _ROUGH_TOL), near=near)

@@ -97,7 +97,8 @@ def solve_linear(
 
 def _started_near(dual: Dual, near: Solution) -> FloatArray:
     """`near`, grown as its bounds have. Growing only the bounded variables would throw w far off."""
-    bounds = np.where(near.beta > 0.0, dual.upper, dual.lower)
-    following = near.bounded & (bounds != 0.0)
-    growth = np.median(bounds[following] / near.beta[following]) if following.any() else 1.0
-    return np.asarray(np.clip(growth * near.beta, dual.lower, dual.upper))
+    beta, bounded = near.variables(dual.start.shape[1])
+    bounds = np.where(beta > 0.0, dual.upper, dual.lower)
+    following = bounded & (bounds != 0.0)
+    growth = np.median(bounds[following] / beta[following]) if following.any() else 1.0
+    return np.asarray(np.clip(growth * beta, dual.lower, dual.upper))

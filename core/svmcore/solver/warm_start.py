@@ -8,12 +8,13 @@ from svmcore.base.arrays import FloatArray
 from svmcore.solver.dual import Dual, Solution
 
 
-def started_near(dual: Dual, near: Solution) -> tuple[Dual, Solution]:
+def started_near(dual: Dual, near: Solution) -> tuple[Dual, Solution | None]:
     """`dual`, started from `near` fitted to its box; and a point near that start whose outputs are known.
 
-    Variables that were at a bound follow it.
+    Variables that were at a bound follow it. A trimmed solution knows no such point.
     """
-    followed = np.where(near.bounded, np.where(near.beta > 0.0, dual.upper, dual.lower), near.beta)
+    beta, bounded = near.variables(dual.start.shape[1])
+    followed = np.where(bounded, np.where(beta > 0.0, dual.upper, dual.lower), beta)
     start = np.clip(followed, dual.lower, dual.upper)
     for group in range(int(dual.group.max()) + 1):
         members = dual.group == group
@@ -29,7 +30,7 @@ def started_near(dual: Dual, near: Solution) -> tuple[Dual, Solution]:
         start.flat[order] = np.where(
             whole, dual.start.flat[order], start.flat[order] - np.sign(excess) * taken
         )
-    return replace(dual, start=start), _grown(near, start)
+    return replace(dual, start=start), _grown(near, start) if near.rows is None else None
 
 
 def _grown(near: Solution, start: FloatArray) -> Solution:

@@ -94,7 +94,7 @@ def _of_answers(old: ModelSpec, new: ModelSpec) -> Iterator[str]:
         yield f"the positive class changes from {old.positive_label!r} to {new.positive_label!r}"
     if lost := sorted(set(old.classes) - set(new.classes)):
         yield f"it no longer answers {listed(lost)}"
-    if old.calibration and "probability" not in new.answer_columns:
+    if old.gives_probabilities and not new.gives_probabilities:
         yield "it no longer gives probabilities"
     if old.intervals and not new.intervals:
         yield "it no longer gives prediction intervals"

@@ -11,7 +11,7 @@ from svmcore.answers.tasks import Task
 from svmcore.base.arrays import Array, IntArray
 from svmcore.base.messages import listed
 from svmcore.errors import InvalidFieldError, InvalidRowError, TooLargeError
-from svmcore.model.spec import MAX_CLASSES, MAX_TOPICS
+from svmcore.model.spec import MAX_CLASSES, MAX_PAIRED_CLASSES, MAX_TOPICS
 from svmcore.rows.labels import (
     LISTS,
     LabelReader,
@@ -23,6 +23,7 @@ from svmcore.rows.labels import (
 )
 
 _REGRESSION_STRATA = 10
+_MOST_NUMBERED_CLASSES = 300  # More distinct numbers are quantities, unless the user says otherwise.
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,10 +62,12 @@ def encode_targets(
     positive: str | None = None,
     preferred_positive: str | None = None,
     *,
+    multiclass: str | None = None,
     kept: IntArray | None = None,
     warn: Callable[[str], None] = lambda _: None,
 ) -> Targets:
-    """The targets of the rows `kept`, which are those with a weight. `task` is as in `TrainOptions`."""
+    """The targets of the rows `kept`, which are those with a weight. The options are `TrainOptions`'."""
+    task = task or ("classify" if multiclass else None)
     rows = range(len(labels)) if kept is None else kept.tolist()
     if task == "one-class":
         return Targets("one-class", ("-1", "1"), np.ones(len(rows), np.int64))
@@ -73,7 +76,7 @@ def encode_targets(
     if task not in (None, "multilabel") and any(issubclass(kind, LISTS) for kind in kinds):
         problem = f"{task} takes one label per row, but some have lists"
         raise InvalidFieldError("task", problem, "use multilabel")
-    if task == "regress" or (task is None and kinds == {float} and len(set(own)) > MAX_CLASSES):
+    if task == "regress" or (task is None and kinds == {float} and len(set(own)) > _MOST_NUMBERED_CLASSES):
         return _values(own, rows)
     multilabel = task == "multilabel" or (task is None and holds_lists(own))
     read = LabelReader(multilabel=multilabel).read_all(labels, rows)
@@ -92,7 +95,13 @@ def encode_targets(
         raise InvalidFieldError("labels", problem, cure)
     if len(classes) > MAX_CLASSES:
         raise TooLargeError(
-            f"{len(classes):,} classes; the most is {MAX_CLASSES}. For quantities, use the task regress"
+            f"{len(classes):,} classes; the most is {MAX_CLASSES:,}. For quantities, use the task regress"
+        )
+    alone = sum(count == 1 for count in counts.values())
+    if len(classes) > MAX_PAIRED_CLASSES and 2 * alone > len(texts) and multiclass is None:
+        raise TooLargeError(
+            f"{len(classes):,} classes in {len(texts):,} rows, as with identifiers; check the target. "
+            "For quantities, use the task regress; if they are classes, give multiclass one-vs-rest"
         )
     if len(classes) == 2 and _positive(classes, counts, positive, preferred_positive) == classes[0]:
         classes.reverse()
@@ -130,7 +139,7 @@ def _looks_continuous(counts: Counter[str]) -> bool:
     thin = sum(count <= 2 for count in counts.values())
     if any(not float(label).is_integer() for label in counts):
         return len(counts) > 10 or 2 * thin > len(counts)
-    return len(counts) > MAX_CLASSES or (len(counts) > 20 and 10 * thin >= len(counts))
+    return len(counts) > _MOST_NUMBERED_CLASSES or (len(counts) > 20 and 10 * thin >= len(counts))
 
 
 def _topics(rows: Sequence[tuple[str, ...]]) -> Targets:

@@ -161,7 +161,9 @@ def _examples(
         if foreign.any()
         else labels
     )
-    targets = encode_targets(labels, options.task, options.positive, preferred, kept=own, warn=warn)
+    targets = encode_targets(
+        labels, options.task, options.positive, preferred, multiclass=options.multiclass, kept=own, warn=warn
+    )
     foreign = foreign[kept]
     rows = rows[kept] if kept.size < count else rows
     try:

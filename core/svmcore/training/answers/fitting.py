@@ -10,7 +10,7 @@ from svmcore.model.spec import ModelSpec, TradeOff
 from svmcore.training.answers.certification import certify
 from svmcore.training.answers.drift import score_reference
 from svmcore.training.answers.intervals import fit_intervals
-from svmcore.training.answers.machine_curves import fit_curves
+from svmcore.training.answers.probabilities import fit_probabilities
 from svmcore.training.answers.scored import Scored
 from svmcore.training.answers.thresholds import tunes_thresholds, with_thresholds
 from svmcore.training.answers.trade_offs import trade_offs
@@ -74,14 +74,14 @@ def with_answers(
         return Model(_recorded(model.spec, (), warnings), {**model.arrays, **reference}), warnings
 
     spec, scored = model.spec, Scored.of(held_out, examples, model.spec.zero_is_positive)
-    changes: dict[str, object] = {"calibration": ()}
     if options.probabilities:
-        changes["calibration"] = fit_curves(
-            spec, examples, held_out, options.calibration, warner(_PROBABILITIES)
-        )
+        kind, seed = options.calibration, options.seed
+        spec = fit_probabilities(spec, examples, held_out, kind, seed, warner(_PROBABILITIES))
+    else:
+        spec = spec.with_probabilities((), None)
     t = spec.bounds[0].yes_above or 0.0
     table = trade_offs(scored, examples.weights, t)
-    spec = _recorded(spec.model_copy(update=changes), table, warnings)
+    spec = _recorded(spec, table, warnings)
     return Model(spec, {**model.arrays, **reference}), warnings
 
 

@@ -22,13 +22,14 @@ from svmcore.solver.linear import LinearRows, solve_linear
 from svmcore.solver.solve import solve
 from svmcore.training.examples import Examples
 from svmcore.training.features.fitting import fit_features
-from svmcore.training.machines.held_out import HeldOut
+from svmcore.training.machines.held_out import HeldOut, sample_whole_rows
 from svmcore.training.machines.problems import (
     Problem,
     Setting,
     check_nu,
     class_costs,
     classification_problems,
+    voting_of,
 )
 from svmcore.training.options import TrainOptions
 
@@ -102,6 +103,8 @@ class Fitter:
             options.solver == "auto" and large and options.suits_linear_solver
         )
         self.class_costs = class_costs(targets, self._weights, options)
+        self._voting = voting_of(targets, options)
+        self._one_vs_rest = self._voting is not None and self._voting.strategy == "one-vs-rest"
         self._centre, self._unit, self._deviation = 0.0, 1.0, 1.0
         if targets.task == "regression":
             mean = float(np.average(targets.values, weights=self._weights))
@@ -111,9 +114,11 @@ class Fitter:
                 self._unit = self._deviation if self._deviation > 1e-12 * abs(mean) else 1.0
             elif self.linear:  # It would penalise the large b that an uncentred target needs.
                 self._centre = mean
-            self._problems = [Problem(name="", rows=None, goals=(targets.values - self._centre) / self._unit)]
+            self._problems = [
+                Problem(name="", rows=None, values=(targets.values - self._centre) / self._unit)
+            ]
         else:
-            self._problems = classification_problems(targets, self.class_costs)
+            self._problems = classification_problems(targets, self.class_costs, self._voting)
         self._whole: Gram | LinearRows | None = None
         self._kept_by_thread, self._lock = threading.local(), threading.Lock()
         self._gram: Gram | None = None
@@ -149,7 +154,8 @@ class Fitter:
     def _fit_here(self, jobs: list[_Job], on_progress: Callable[[float], None]) -> list[Solution]:
         shared, workers = self._problems[0].rows is None, self._workers
         if not self.linear:
-            self._shared_gram(workers)  # While every thread is free to help.
+            gram = self._shared_gram(workers)  # While every thread is free to help.
+            shared &= gram.wide or not self._one_vs_rest
         if shared and self._whole is None:
             self._whole = self._source(None, workers, 1)
         # Machines that share a Gram take turns, and its threads; many that do not each take a thread.
@@ -179,10 +185,21 @@ class Fitter:
         """Several threads call this at once. Each keeps a Gram of its own from one topic to the next."""
         rows, kept = self._problems[job.machine].rows, self._kept_by_thread
         source = getattr(kept, "whole", None) or self._source(rows, workers, 1)
-        kept.whole = source if rows is None else None
+        narrow = self._one_vs_rest and isinstance(source, Gram) and not source.wide
+        kept.whole = source if rows is None and not narrow else None
         return self._solve(job, source, workers, None)
 
     def _solve(
+        self, job: _Job, source: Gram | LinearRows, workers: Workers, report: Callable[[float], None] | None
+    ) -> Solution:
+        solution = self._solve_whole(job, source, workers, report)
+        if not self._one_vs_rest:
+            return solution
+        if not (solution.beta > 0.0).any():  # A fold that holds out the whole class must not let it win.
+            solution = replace(solution, levels=np.full_like(solution.levels, -1.0))
+        return solution.trimmed()
+
+    def _solve_whole(
         self, job: _Job, source: Gram | LinearRows, workers: Workers, report: Callable[[float], None] | None
     ) -> Solution:
         problem, tol = self._problems[job.machine], self._options.tol
@@ -193,7 +210,7 @@ class Fitter:
             dual = problem.dual(job.setting, weights, job.epsilon / self._unit)
             if isinstance(source, Gram):
                 if job.rough and job.near is not None:
-                    tol = max(tol, _ROUGH_TOL * min(1.0, float(job.near.output.std())))
+                    tol = max(tol, _ROUGH_TOL * min(1.0, job.near.spread))
                 return solve(
                     source,
                     dual,
@@ -223,8 +240,9 @@ class Fitter:
         with self._lock:
             if self._gram is None:
                 self._gram = Gram(self._kernel, self._rows, workers, 0, self._examples.numbers)
-                if (targets := self._examples.targets).task == "multiclass":
-                    self._gram = self._gram.for_pairs(targets.values, self._options.cache_mib << 20)
+                if self._voting is not None and not self._one_vs_rest:
+                    classes = self._examples.targets.values
+                    self._gram = self._gram.for_pairs(classes, self._options.cache_mib << 20)
             return self._gram
 
     def _read_off(
@@ -255,7 +273,8 @@ class Fitter:
         for at, (problem, solution) in enumerate(zip(self._problems, machines.solutions, strict=True)):
             used = np.flatnonzero(coefficients := solution.coefficients)
             owners.append(np.full(used.size, at))
-            rows.append(used if problem.rows is None else problem.rows[used])
+            own = solution.rows if problem.rows is None else problem.rows
+            rows.append(used if own is None else own[used])
             values.append(coefficients[used] * machines.gains[at])
             scores.append(solution.output[used] * machines.gains[at] + machines.biases[at])
             bounded.append(solution.bounded[:, used].any(axis=0))
@@ -290,11 +309,13 @@ class Fitter:
         support = self.support(machines)
         scorer = make_scorer(self._kernel, support.vectors, support.coefficients, machines.biases)
         step = max(1, min(256, _SCORED_CELLS // machines.biases.size))
+        sampled = sample_whole_rows(len(self._examples), machines.biases.size)
 
         def score(at: int) -> HeldOut:
             some = slice(at, at + step)
+            scores = scorer.scores(self._rows[rows[some]])
             return HeldOut.of(
-                [scorer.scores(self._rows[rows[some]])], replace(targets, values=targets.values[some])
+                [scores], replace(targets, values=targets.values[some]), self._voting, sampled[rows[some]]
             )
 
         return HeldOut.joined(self._workers.map(score, range(0, rows.size, step)), np.arange(rows.size))

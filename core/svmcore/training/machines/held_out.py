@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from svmcore.base.arrays import Array, FloatArray, IntArray
-from svmcore.model.spec import Voting
+from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray
+from svmcore.model.spec import MAX_PAIRED_CLASSES, Voting
 from svmcore.model.voting import Election, pairs
+from svmcore.training.machines.contenders import pick_contenders
 from svmcore.training.targets import Targets
+
+_WHOLE_CELLS, _WHOLE_ROWS = 2**23, 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,32 +24,58 @@ class HeldOut:
     margins: FloatArray | None = None
     """Multiclass: rows by classes, the signed margin of the row's true class over each other one.
 
-    For one-vs-rest, each class's own machine's score.
+    For one-vs-rest, each class's own machine's score. None if the classes are too many for curves.
     """
     affinities: FloatArray | None = None
     """Multiclass: as `Election.affinities`."""
+    contenders: IntArray | None = None
+    """Multiclass: as `pick_contenders`."""
+    measures: FloatArray | None = None
+    """Multiclass: the contenders' part of `Election.measures`."""
+    whole_rows: Array | None = None
+    """Multiclass: objects. Every machine's score for each row of a sample, and None for the other rows."""
 
     @classmethod
     def of(
-        cls, score_chunks: Iterable[FloatArray], targets: Targets, voting: Voting | None = None
+        cls,
+        score_chunks: Iterable[FloatArray],
+        targets: Targets,
+        voting: Voting | None = None,
+        sampled: BoolArray | None = None,
     ) -> "HeldOut":
-        """From the machines' scores for consecutive pieces of the rows that `targets` describe."""
+        """From the machines' scores for consecutive pieces of the rows that `targets` describe.
+
+        sampled: these rows' part of `sample_whole_rows`, if they are part of a larger set.
+        """
         if targets.task != "multiclass":
             return cls(np.concatenate(list(score_chunks)))
         count, parts, at = len(targets.classes), [], 0
         voting = voting or Voting()
-        elect, (first, second) = Election(voting, count), pairs(count)
-        machine, sign = np.zeros((count, count), np.int64), np.zeros((count, count))
-        machine[first, second] = machine[second, first] = np.arange(first.size)
-        sign[first, second], sign[second, first] = 1.0, -1.0
+        elect, paired = Election(voting, count), voting.strategy == "one-vs-one"
+        if paired:
+            machine, sign = np.zeros((count, count), np.int64), np.zeros((count, count))
+            first, second = pairs(count)
+            machine[first, second] = machine[second, first] = np.arange(first.size)
+            sign[first, second], sign[second, first] = 1.0, -1.0
         for scores in score_chunks:
-            truth, (winners, class_scores) = targets.values[at : at + len(scores)], elect(scores)
-            margins = scores
-            if voting.strategy == "one-vs-one":
-                margins = np.take_along_axis(scores, machine[truth], axis=1) * sign[truth]
-            best = np.take_along_axis(class_scores, winners[:, None], axis=1)
-            parts.append(cls(best, winners, margins, elect.affinities(scores, winners)))
-            at += len(scores)
+            if sampled is None:
+                sampled = sample_whole_rows(len(targets.values), scores.shape[1])
+            some, at = slice(at, at + len(scores)), at + len(scores)
+            truth, (winners, class_scores) = targets.values[some], elect(scores)
+            margins = np.take_along_axis(scores, machine[truth], axis=1) * sign[truth] if paired else scores
+            contenders, whole_rows = pick_contenders(class_scores, truth), np.full(len(scores), None)
+            for row, own in zip(np.flatnonzero(sampled[some]), scores[sampled[some]], strict=True):
+                whole_rows[row] = own
+            part = cls(
+                scores=np.take_along_axis(class_scores, winners[:, None], axis=1),
+                winners=winners,
+                margins=margins if count <= MAX_PAIRED_CLASSES else None,
+                affinities=elect.affinities(scores, winners),
+                contenders=contenders,
+                measures=np.take_along_axis(elect.measures(scores), contenders[:, None], axis=2),
+                whole_rows=whole_rows,
+            )
+            parts.append(part)
         return cls.joined(parts, np.arange(at))
 
     @classmethod
@@ -59,3 +88,11 @@ class HeldOut:
     def take(self, rows: Array) -> "HeldOut":
         columns = {one.name: getattr(self, one.name) for one in fields(self)}
         return replace(self, **{name: own[rows] for name, own in columns.items() if own is not None})
+
+
+def sample_whole_rows(row_count: int, machine_count: int) -> BoolArray:
+    """As many rows as can keep all their scores, by which the machines' curves are judged."""
+    return (
+        np.random.default_rng(0).random(row_count)
+        < min(_WHOLE_CELLS / machine_count, _WHOLE_ROWS) / row_count
+    )

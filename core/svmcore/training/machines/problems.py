@@ -7,9 +7,9 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from svmcore.answers.tasks import Task
-from svmcore.base.arrays import FloatArray, IntArray
+from svmcore.base.arrays import Array, FloatArray, IntArray
 from svmcore.errors import InvalidFieldError
-from svmcore.model.spec import Voting
+from svmcore.model.spec import MAX_PAIRED_CLASSES, Voting
 from svmcore.model.voting import pairs
 from svmcore.rows.labels import find_class
 from svmcore.solver import formulations
@@ -50,14 +50,21 @@ class Problem:
     """For messages; empty if it is the only one."""
     rows: IntArray | None
     """None for all."""
-    goals: FloatArray
-    """For each of its rows: +1 or -1, or the scaled value."""
-    costs: tuple[float, float] = (1.0, 1.0)
-    """The class weights of its negative and positive rows."""
+    values: Array
+    """For each of its rows: its class's number, or the scaled value."""
+    positive: int = 1
+    """The class that it tells from the others."""
+    costs: FloatArray | None = None
+    """The weight of each class. None for values."""
+
+    @property
+    def goals(self) -> FloatArray:
+        """For each of its rows: +1 or -1, or the scaled value. Not kept, since machines can be thousands."""
+        return self.values if self.costs is None else np.where(self.values == self.positive, 1.0, -1.0)
 
     def weighted(self, weights: FloatArray) -> FloatArray:
         own = weights if self.rows is None else weights[self.rows]
-        return own * np.where(self.goals > 0, self.costs[1], self.costs[0])
+        return own if self.costs is None else own * self.costs.take(self.values)
 
     def dual(self, setting: Setting, weights: FloatArray, epsilon: float) -> Dual:
         """`epsilon` is in scaled units. The hard margin has a solver of its own, and no single dual."""
@@ -74,8 +81,8 @@ class Problem:
         return formulations.c_svc(self.goals, costs)
 
     def largest_nu(self, weights: FloatArray) -> float:
-        own = self.weighted(weights)
-        return float(2.0 * min(own[self.goals > 0].sum(), own[self.goals < 0].sum()) / own.sum())
+        own, positive = self.weighted(weights), self.goals > 0
+        return float(2.0 * min(own[positive].sum(), own[~positive].sum()) / own.sum())
 
 
 def class_costs(targets: Targets, weights: FloatArray, options: TrainOptions) -> FloatArray:
@@ -98,23 +105,27 @@ def class_costs(targets: Targets, weights: FloatArray, options: TrainOptions) ->
     return costs
 
 
-def classification_problems(targets: Targets, costs: FloatArray) -> list[Problem]:
+def classification_problems(targets: Targets, costs: FloatArray, voting: Voting | None) -> list[Problem]:
     values, classes = targets.values, targets.classes
     if targets.task == "multilabel":
         return [
             Problem(
-                name=f"topic {topic!r}", rows=None, goals=2.0 * values[:, at] - 1.0, costs=(1.0, costs[at])
+                name=f"topic {topic!r}", rows=None, values=values[:, at], costs=np.array([1.0, costs[at]])
             )
             for at, topic in enumerate(classes)
         ]
-    if targets.task != "multiclass":
-        return [Problem(name="", rows=None, goals=2.0 * values - 1.0, costs=(costs[0], costs[1]))]
+    if voting is None:
+        return [Problem(name="", rows=None, values=values, costs=costs)]
+    if voting.strategy == "one-vs-rest":
+        return [
+            Problem(name=f"{label!r} against the rest", rows=None, values=values, positive=at, costs=costs)
+            for at, label in enumerate(classes)
+        ]
     members, problems = [np.flatnonzero(values == at) for at in range(len(classes))], []
     for first, second in zip(*pairs(len(classes)), strict=True):
         rows = np.concatenate([members[first], members[second]])
         name = f"{classes[first]!r} against {classes[second]!r}"
-        goals = np.where(values[rows] == first, 1.0, -1.0)
-        problems.append(Problem(name=name, rows=rows, goals=goals, costs=(costs[second], costs[first])))
+        problems.append(Problem(name=name, rows=rows, values=values[rows], positive=first, costs=costs))
     return problems
 
 
@@ -128,4 +139,16 @@ def check_nu(problems: list[Problem], weights: FloatArray, nu: float) -> None:
 
 
 def voting_of(targets: Targets, options: TrainOptions) -> Voting | None:
-    return Voting() if targets.task == "multiclass" else None
+    if targets.task != "multiclass":
+        return None
+    many = len(targets.classes) > MAX_PAIRED_CLASSES
+    if many and options.multiclass == "one-vs-one":
+        problem = (
+            f"one-vs-one takes up to {MAX_PAIRED_CLASSES} classes, and these are {len(targets.classes):,}"
+        )
+        raise InvalidFieldError("multiclass", problem, "use one-vs-rest")
+    # Only a class's own machine can say that a row is like none of them.
+    usual: Literal["one-vs-one", "one-vs-rest"] = (
+        "one-vs-rest" if many or options.out_of_scope is not None else "one-vs-one"
+    )
+    return Voting(strategy=options.multiclass or usual)

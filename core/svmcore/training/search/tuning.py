@@ -13,7 +13,7 @@ from svmcore.compute.workers import Workers
 from svmcore.errors import InputError, InvalidFieldError
 from svmcore.model.search import Metric, Search
 from svmcore.training.examples import Examples
-from svmcore.training.machines.problems import check_nu, class_costs, classification_problems
+from svmcore.training.machines.problems import check_nu, class_costs, classification_problems, voting_of
 from svmcore.training.options import TrainOptions
 from svmcore.training.scope import in_scope, is_in_scope
 from svmcore.training.search.metrics import choose_metric
@@ -94,7 +94,8 @@ class _Tuner:
         points = [point for point in points if point not in results.cells]
         if targets.task != "regression" and (self.options.nu or "nu" in self.names):
             # Judged on all the rows, as the final fit will; a fold takes the nearest nu that it can.
-            problems = classification_problems(targets, class_costs(targets, weights, self.options))
+            costs = class_costs(targets, weights, self.options)
+            problems = classification_problems(targets, costs, voting_of(targets, self.options))
             for point in points:
                 try:
                     check_nu(problems, weights, self.space.options(point).nu or 0.0)

@@ -173,6 +173,8 @@ def _fit_fields(training: TrainingRecord) -> dict[str, str | None]:
 def _answer_fields(spec: ModelSpec) -> dict[str, str]:
     if spec.task == "regression":
         return {"intervals": f"{100 * spec.intervals.level:g}%" if spec.intervals else "none"}
+    if spec.softmax:
+        return {"probabilities": "softmax"}
     kinds = Counter(curve.kind for curve in spec.calibration or (spec.voting.curves if spec.voting else ()))
     counted = (kind if len(kinds) == 1 else f"{kind} for {count:,} machines" for kind, count in kinds.items())
     return {"probabilities": ", ".join(counted) or "none"}

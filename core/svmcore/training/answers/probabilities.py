@@ -1,0 +1,179 @@
+"""Choosing a classifier's probabilities: its machines' curves, a softmax, or those that it has already."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from svmcore.base.arrays import FloatArray
+from svmcore.base.messages import listed
+from svmcore.model.probabilities import Curves
+from svmcore.model.spec import MAX_PAIRED_CLASSES, MEASURES, ModelSpec
+from svmcore.model.voting import Election
+from svmcore.training.answers.machine_curves import fit_curves
+from svmcore.training.answers.softmax import fit_softmax, softmax_losses
+from svmcore.training.examples import Examples
+from svmcore.training.machines.held_out import HeldOut
+from svmcore.training.splits import folds_of
+
+_FOLDS, _CLEAR_ERRORS = 3, 1.0
+# Older servers cannot read a softmax, so it must lower the log loss by this much a row, and in all.
+_LEAST_GAIN, _LEAST_TOTAL_GAIN = 0.01, 10.0
+
+_Warn: TypeAlias = Callable[[str], None]
+
+
+def fit_probabilities(
+    spec: ModelSpec, examples: Examples, held_out: HeldOut, kind: str, seed: int, warn: _Warn
+) -> ModelSpec:
+    """`spec` with the probabilities that best fit held-out rows. `kind` is that of the machines' curves."""
+
+    def with_curves(some: Examples, said: HeldOut, warn: _Warn) -> ModelSpec:
+        return spec.with_probabilities(fit_curves(spec, some, said, kind, warn), None)
+
+    def with_softmax(some: Examples, said: HeldOut, warn: _Warn) -> ModelSpec:
+        return _with_softmax(spec, some, said, warn)
+
+    examples = replace(examples, rows=np.empty((len(examples), 0)))  # So that a fold copies no features.
+    best, softmax = (_Method(fit, examples, held_out, seed) for fit in (with_curves, with_softmax))
+    if spec.task != "multiclass":
+        fitted = best.spec
+    elif len(spec.classes) > MAX_PAIRED_CLASSES:
+        best, fitted = softmax, softmax.spec
+        if kind != "auto":
+            warn(f"past {MAX_PAIRED_CLASSES} classes no machine has a curve, so {kind} is not used")
+    elif _prefers_softmax(spec, softmax, best):
+        curves = () if spec.one_vs_rest else best.spec.calibration  # A LIBSVM file holds the pairs' alone.
+        best, fitted = softmax, softmax.spec.with_probabilities(curves, softmax.spec.softmax)
+    else:
+        fitted = best.spec
+    if spec.gives_probabilities:
+        fitted = _no_worse(spec, fitted, best, kind, warn)
+    for remark in () if fitted is spec else best.remarks:
+        warn(remark)
+    return fitted
+
+
+@dataclass
+class _Method:
+    """One way to fit probabilities. Its losses are as `_losses` gives them."""
+
+    fit: Callable[[Examples, HeldOut, _Warn], ModelSpec]
+    examples: Examples
+    held_out: HeldOut
+    seed: int
+    remarks: tuple[str, ...] = ()
+
+    @cached_property
+    def spec(self) -> ModelSpec:
+        remarks: list[str] = []
+        fitted = self.fit(self.examples, self.held_out, remarks.append)
+        self.remarks = tuple(remarks)
+        return fitted
+
+    @property
+    def own_losses(self) -> FloatArray:
+        return _losses(self.spec, self.examples, self.held_out)
+
+    @cached_property
+    def losses(self) -> FloatArray:
+        """Cross-validated."""
+        examples, said = self.examples, self.held_out
+        folds, losses = folds_of(examples, _FOLDS, self.seed), np.full(said.scores.shape, np.nan)
+        for held in (folds == fold for fold in range(folds.max() + 1)):
+            if held.any() and not held.all():
+                fitted = self.fit(examples.take(~held), said.take(~held), lambda _: None)
+                losses[held] = _losses(fitted, examples.take(held), said.take(held))
+        return losses
+
+
+def _with_softmax(spec: ModelSpec, examples: Examples, held_out: HeldOut, warn: _Warn) -> ModelSpec:
+    said: Any = held_out
+    assert spec.voting is not None
+    names, count = MEASURES[spec.voting.strategy], len(spec.classes)
+    softmax = fit_softmax(names, said.measures, said.contenders, examples.weights, count)
+    if not softmax.ramps:
+        warn("held-out scores do not tell the classes apart, so every row gets the base rate")
+    if absent := [label for label, rows in examples.targets.class_rows().items() if not rows]:
+        warn(f"no row has the class {listed(absent)}, so it counts as an average one; calibrate on more rows")
+    return spec.with_probabilities((), softmax)
+
+
+def _losses(spec: ModelSpec, examples: Examples, held_out: HeldOut) -> FloatArray:
+    """Each row's log loss: one column, or one for each topic. NaN where too few scores were kept."""
+    said: Any = held_out
+    truth, curves = examples.targets.values, Curves(spec.calibration) if spec.calibration else None
+    if spec.voting is None:
+        assert curves is not None
+        chances = curves(held_out.scores)
+        return np.asarray(-np.log(np.where(truth.reshape(chances.shape) == 1, chances, 1.0 - chances)))
+    if spec.softmax:
+        return softmax_losses(spec.softmax, MEASURES[spec.voting.strategy], said.measures, said.contenders)[
+            :, None
+        ]
+    losses = np.full((len(truth), 1), np.nan)
+    if rows := [row for row, scores in enumerate(said.whole_rows) if scores is not None]:
+        by_class: Any = Election(spec.voting, len(spec.classes)).probabilities(
+            np.stack(said.whole_rows[rows]), curves
+        )
+        losses[rows, 0] = -np.log(by_class[np.arange(len(rows)), truth[rows]])
+    return losses
+
+
+class _Comparison(NamedTuple):
+    """Two mean losses for each column, over the rows that both know, and the standard error of their gap."""
+
+    before: FloatArray
+    after: FloatArray
+    error: FloatArray
+
+    @classmethod
+    def of(cls, before: FloatArray, after: FloatArray, examples: Examples) -> Self:
+        known = ~np.isnan(before + after).any(axis=1)
+        before, after, weights = before[known], after[known], examples.weights[known]
+        total = weights.sum() or 1.0
+
+        def mean(values: FloatArray) -> FloatArray:
+            return np.asarray(np.einsum("r,rc->c", weights, values) / total)
+
+        gaps = before - after
+        return cls(mean(before), mean(after), np.sqrt(mean((gaps - mean(gaps)) ** 2) / total))
+
+
+def _prefers_softmax(old: ModelSpec, softmax: _Method, curves: _Method) -> bool:
+    examples = softmax.examples
+    if old.softmax and not all(examples.targets.class_rows().values()):
+        return True  # Curves would gain by ruling out the classes that these rows lack.
+    # Rows flatter the curves that they fitted, so losing on those saves fitting every pair three times more.
+    return _gains(softmax.losses, curves.own_losses, examples) or _gains(
+        softmax.losses, curves.losses, examples
+    )
+
+
+def _gains(losses: FloatArray, others: FloatArray, examples: Examples) -> bool:
+    before, after, _ = _Comparison.of(others, losses, examples)
+    return bool(before[0] - after[0] > max(_LEAST_GAIN, _LEAST_TOTAL_GAIN / examples.weights.sum()))
+
+
+def _no_worse(old: ModelSpec, new: ModelSpec, method: _Method, kind: str, warn: _Warn) -> ModelSpec:
+    """`new` where it fits the rows better than `old` does, or where `old` is not of the `kind` asked for."""
+    examples = method.examples
+    before, after, error = _Comparison.of(_losses(old, examples, method.held_out), method.losses, examples)
+    # On a few rows, a worse fit often comes out a little ahead.
+    if not (kept := before - after <= _CLEAR_ERRORS * error).any():
+        return new
+    which = f" for {listed([old.classes[at] for at in np.flatnonzero(kept)])}" * (old.task == "multilabel")
+    finding = (
+        f"new ones{which} are not clearly better on these rows "
+        f"(cross-validated log loss {after[kept].mean():.3g}, against {before[kept].mean():.3g} before)"
+    )
+    if kind != "auto" and new.calibration and {curve.kind for curve in old.calibration} != {kind}:
+        warn(f"{finding}, but they are used, since {kind} was asked for")
+        return new
+    warn(f"{finding}, so the old ones are kept")
+    if kept.all():
+        return old
+    curves = ((old if keeps else new).calibration[at] for at, keeps in enumerate(kept))
+    return new.with_probabilities(tuple(curves), None)

@@ -1,0 +1,137 @@
+"""Fitting a multiclass model's probabilities to whole held-out rows.
+
+Curves for single machines err together when classes are many, since most pairs never saw the row's class.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from svmcore.base.arrays import FloatArray, IntArray
+from svmcore.model.spec import Measure, Ramp, Softmax
+from svmcore.training.machines.contenders import contender_counts
+
+# Knots are quantiles, so any scale of scores will do: of true classes, best wrong ones and all wrong ones.
+_KNOT_SHARES = (0.0, 0.02, 0.1, 0.3, 0.6, 0.9, 1.0), (0.0, 0.1, 0.5, 0.9), (0.0, 0.1, 0.5)
+_LEAST_STRETCH = 1e-4  # Of a measure's typical size. Closer knots would fit the solver's tolerance.
+_RISE_RIDGE, _OFFSET_RIDGE = 0.5, 2.0  # Against the summed log loss, so they fade as rows grow.
+_FIRST_RISE = 12.0
+_MOST_CELLS, _LEAST_ROWS_PER_CLASS = 2**18, 50
+_STEPS = 15, 300  # The curvature is measured again after the first few.
+
+
+def fit_softmax(
+    names: Sequence[Measure], measures: FloatArray, contenders: IntArray, weights: FloatArray, count: int
+) -> Softmax:
+    """The least log loss under a ridge. `measures` and `contenders` are `HeldOut`'s, for `count` classes."""
+    from scipy.optimize import minimize  # Here, since it is slow to import and often not needed.
+
+    rows, weights = _thinned(contenders, weights, count)
+    by_measure = measures[rows].transpose(1, 0, 2)
+    knots = [_knots(values) for values in by_measure]
+    loss = _Loss(by_measure, knots, contenders[rows], weights, count)
+    rises = np.full(loss.stretch_count, _FIRST_RISE / max(loss.stretch_count, 1))
+    point, bounds = np.append(rises, np.zeros(count)), [(0.0, None)] * rises.size + [(None, None)] * count
+    for steps in _STEPS:
+        scale, options = loss.curvature(point) ** -0.5, {"maxiter": steps, "ftol": 1e-7, "maxcor": 30}
+        found = minimize(loss, point / scale, (scale,), "L-BFGS-B", True, bounds=bounds, options=options)
+        point = found.x * scale
+    *parts, offsets = np.split(point, np.cumsum([own.size - 1 for own in knots]))
+    ramps = {
+        name: Ramp(values=own.tolist(), logits=np.append(0.0, part.cumsum()).tolist())
+        for name, own, part in zip(names, knots, parts, strict=True)
+        if part.any()
+    }
+    return Softmax(ramps=ramps, offsets=loss.centred(offsets).tolist())
+
+
+def softmax_losses(
+    softmax: Softmax, names: Sequence[Measure], measures: FloatArray, contenders: IntArray
+) -> FloatArray:
+    """Each row's log loss, as far as its contenders tell."""
+    logits = np.array(softmax.offsets)[contenders]
+    for name, ramp in softmax.ramps.items():
+        logits += np.interp(measures[:, names.index(name)], ramp.values, ramp.logits)
+    return _chances_and_losses(logits, len(softmax.offsets))[1]
+
+
+def _chances_and_losses(logits: FloatArray, count: int) -> tuple[FloatArray, FloatArray]:
+    logits = logits - logits.max(axis=1, keepdims=True)
+    odds = np.exp(logits) * contender_counts(count)
+    totals = odds.sum(axis=1)
+    return odds / totals[:, None], np.log(totals) - logits[:, 0]
+
+
+class _Loss:
+    """Of a point that holds the rise of each stretch between two knots, and then each class's offset."""
+
+    def __init__(
+        self,
+        by_measure: FloatArray,
+        knots: Sequence[FloatArray],
+        contenders: IntArray,
+        weights: FloatArray,
+        count: int,
+    ) -> None:
+        self._contenders, self._weights, self._count = contenders, weights, count
+        self._present = np.bincount(contenders[:, 0], minlength=count) > 0
+        lengths = [np.diff(own) for own in knots]
+        self.stretch_count = sum(map(len, lengths))
+        self._climbed = np.empty((self.stretch_count, *contenders.shape))
+        """How much more of each stretch a contender has behind it than the true class has."""
+        ridges: list[float] = []
+        for values, own, spans in zip(by_measure, knots, lengths, strict=True):
+            for start, length in zip(own[:-1], spans, strict=True):
+                share = ((values - start) / length).clip(0.0, 1.0)
+                self._climbed[len(ridges)] = share - share[:, :1]
+                # A short stretch is expected to rise less.
+                ridges.append(_RISE_RIDGE * min(max((spans.mean() / length) ** 0.5, 0.25), 4.0))
+        self._ridge = np.append(ridges, np.full(count, _OFFSET_RIDGE))
+
+    def centred(self, offsets: FloatArray) -> FloatArray:
+        """A class without a row stays level with the others: that may be the sample's fault."""
+        return np.where(self._present, offsets - offsets[self._present].mean(), 0.0)
+
+    def __call__(self, scaled: FloatArray, scale: FloatArray) -> tuple[float, FloatArray]:
+        """The value and the gradient at `scaled * scale`."""
+        point = scaled * scale
+        misses, losses = self._fitted(point)
+        misses[:, 0] -= 1.0
+        misses *= self._weights[:, None]
+        # einsum, since BLAS would start threads of its own.
+        gradient = np.append(
+            np.einsum("src,rc->s", self._climbed, misses), self.centred(self._by_class(misses))
+        )
+        value = (self._weights * losses).sum() + 0.5 * (self._ridge * point**2).sum()
+        return float(value), (gradient + self._ridge * point) * scale
+
+    def curvature(self, point: FloatArray) -> FloatArray:
+        """Roughly the Hessian's diagonal."""
+        chances = self._fitted(point)[0]
+        weighted = chances * self._weights[:, None]
+        of_rises = np.einsum("src,src,rc->s", self._climbed, self._climbed, weighted)
+        return np.asarray(np.append(of_rises, self._by_class(weighted * (1.0 - chances))) + self._ridge)
+
+    def _fitted(self, point: FloatArray) -> tuple[FloatArray, FloatArray]:
+        rises, offsets = point[: self.stretch_count], self.centred(point[self.stretch_count :])
+        logits = np.einsum("s,src->rc", rises, self._climbed) + offsets[self._contenders]
+        return _chances_and_losses(logits, self._count)
+
+    def _by_class(self, cells: FloatArray) -> Any:
+        return np.bincount(self._contenders.ravel(), cells.ravel(), self._count)
+
+
+def _knots(values: FloatArray) -> FloatArray:
+    samples = values[:, 0], values[:, 1:].max(axis=1), values[:, 1:]
+    knots = np.unique(np.concatenate(list(map(np.quantile, samples, _KNOT_SHARES))))
+    return np.asarray(knots[np.diff(knots, prepend=-np.inf) > _LEAST_STRETCH * np.median(np.abs(knots))])
+
+
+def _thinned(contenders: IntArray, weights: FloatArray, count: int) -> tuple[IntArray, FloatArray]:
+    """Rows enough of each class, with weights that make up for the others."""
+    truth, most = contenders[:, 0], max(_LEAST_ROWS_PER_CLASS, _MOST_CELLS // (count * contenders.shape[1]))
+    shares = np.minimum(1.0, most / np.bincount(truth)[truth])
+    rows = np.flatnonzero(np.random.default_rng(0).random(truth.size) < shares)
+    own = truth[rows]
+    return rows, weights[rows] * np.bincount(truth, weights)[own] / np.bincount(own, weights[rows])[own]
