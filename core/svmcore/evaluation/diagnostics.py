@@ -31,7 +31,7 @@ class SupportVector:
     row: int | None
     """In the training data."""
     label: str | None
-    """Its class in the training data; or `the rest`, against one class; for a topic, `present` or `absent`."""
+    """Its class in the training data, or in one-vs-rest `the rest`; for a topic, `present` or `absent`."""
     coefficient: float
     bounded: bool | None
     score: float | None

@@ -1,6 +1,7 @@
 """Training: search, scale, fit, score held-out folds, then calibrate and certify."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -190,6 +191,9 @@ def cross_validate(
     if (count := int(folds.max()) + 1) < 2:
         return None
     rough = examples.targets.task != "regression"  # Whose errors can be far smaller than its values.
+    if examples.targets.task == "multiclass" and setting.c is not None:
+        # Scores grow with C times the rows, and a softmax fitted to smaller ones would be too sure.
+        setting = replace(setting, c=setting.c * count / (count - 1))
     for fold in range(count):
 
         def report(share: float, done: int = fold) -> None:

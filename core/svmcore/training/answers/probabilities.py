@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,7 +18,8 @@ from svmcore.training.examples import Examples
 from svmcore.training.machines.held_out import HeldOut
 from svmcore.training.splits import folds_of
 
-_FOLDS, _CLEAR_ERRORS = 3, 1.0
+_FOLDS = 3
+_CLEAR_TOTAL_GAIN = 3.0  # A likelihood ratio of 20, by which true probabilities seldom lose to worse ones.
 # Older servers cannot read a softmax, so it must lower the log loss by this much a row, and in all.
 _LEAST_GAIN, _LEAST_TOTAL_GAIN = 0.01, 10.0
 
@@ -122,24 +123,12 @@ def _losses(spec: ModelSpec, examples: Examples, held_out: HeldOut) -> FloatArra
     return losses
 
 
-class _Comparison(NamedTuple):
-    """Two mean losses for each column, over the rows that both know, and the standard error of their gap."""
-
-    before: FloatArray
-    after: FloatArray
-    error: FloatArray
-
-    @classmethod
-    def of(cls, before: FloatArray, after: FloatArray, examples: Examples) -> Self:
-        known = ~np.isnan(before + after).any(axis=1)
-        before, after, weights = before[known], after[known], examples.weights[known]
-        total = weights.sum() or 1.0
-
-        def mean(values: FloatArray) -> FloatArray:
-            return np.asarray(np.einsum("r,rc->c", weights, values) / total)
-
-        gaps = before - after
-        return cls(mean(before), mean(after), np.sqrt(mean((gaps - mean(gaps)) ** 2) / total))
+def _means(first: FloatArray, second: FloatArray, examples: Examples) -> tuple[FloatArray, FloatArray, float]:
+    """Of two sets of losses, by column, over the rows that both know; and those rows' weight."""
+    known = ~np.isnan(first + second).any(axis=1)
+    weights = examples.weights[known]
+    before, after = (np.einsum("r,rc->c", weights / weights.sum(), own[known]) for own in (first, second))
+    return before, after, float(weights.sum())
 
 
 def _prefers_softmax(old: ModelSpec, softmax: _Method, curves: _Method) -> bool:
@@ -153,16 +142,15 @@ def _prefers_softmax(old: ModelSpec, softmax: _Method, curves: _Method) -> bool:
 
 
 def _gains(losses: FloatArray, others: FloatArray, examples: Examples) -> bool:
-    before, after, _ = _Comparison.of(others, losses, examples)
+    before, after, _ = _means(others, losses, examples)
     return bool(before[0] - after[0] > max(_LEAST_GAIN, _LEAST_TOTAL_GAIN / examples.weights.sum()))
 
 
 def _no_worse(old: ModelSpec, new: ModelSpec, method: _Method, kind: str, warn: _Warn) -> ModelSpec:
     """`new` where it fits the rows better than `old` does, or where `old` is not of the `kind` asked for."""
     examples = method.examples
-    before, after, error = _Comparison.of(_losses(old, examples, method.held_out), method.losses, examples)
-    # On a few rows, a worse fit often comes out a little ahead.
-    if not (kept := before - after <= _CLEAR_ERRORS * error).any():
+    before, after, weight = _means(_losses(old, examples, method.held_out), method.losses, examples)
+    if not (kept := weight * (before - after) < _CLEAR_TOTAL_GAIN).any():
         return new
     which = f" for {listed([old.classes[at] for at in np.flatnonzero(kept)])}" * (old.task == "multilabel")
     finding = (
