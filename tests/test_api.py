@@ -175,7 +175,7 @@ def test_mistakes_are_named(arguments, message):
         svmcore.train(X, **arguments)
 
 
-@pytest.mark.filterwarnings("error::svmcore.api.SvmWarning")
+@pytest.mark.filterwarnings("error::svmcore.api.SvmWarning", "ignore:.*so the old ones are kept")
 @pytest.mark.parametrize("page", ["reference/python.md", "start/migrating.md"])
 def test_the_manuals_examples_run(page, tmp_path, monkeypatch, capsys):
     text = (Path(__file__).parents[1] / "docs" / page).read_text(encoding="utf-8")

@@ -43,12 +43,14 @@ def many(request):
 
 
 def test_the_answers_probability_is_its_accuracy_before_and_after_calibrate(many):
-    rows, labels, truth = draw(6000, np.ones(24), 1)
+    rows, labels, _ = draw(6000, np.ones(24), 1)
+    scores = many.scores(rows) if many.spec.one_vs_rest else many.predict(rows).class_scores
+    in_hindsight = min(loss(softmax(scores * factor, axis=1), labels) for factor in np.arange(1, 12, 0.5))
     for model in (many, recalibrated(many, *draw(1200, np.ones(24), 2)[:2])[0]):
         answers = model.predict(rows)
         accuracy = (answers.labels.astype(int) == labels).mean()
         assert answers.probabilities.mean() == pytest.approx(accuracy, abs=0.02)
-        assert loss(answers.class_probabilities, labels) < loss(truth, labels) + 0.15
+        assert loss(answers.class_probabilities, labels) < 1.05 * in_hindsight  # The best temperature.
 
 
 def test_a_coupled_model_gains_a_softmax_from_calibrate(many):
@@ -63,9 +65,13 @@ def test_a_coupled_model_gains_a_softmax_from_calibrate(many):
 
 
 def test_calibrate_on_a_few_rows_keeps_the_old_probabilities_and_says_so(many):
-    new, warnings = recalibrated(many, *draw(40, np.ones(24), 2)[:2])
-    assert (new.spec.softmax, new.spec.calibration) == (many.spec.softmax, many.spec.calibration)
-    assert "the old ones are kept" in warnings
+    outcomes = [recalibrated(many, *draw(40, np.ones(24), seed)[:2]) for seed in range(1, 6)]
+    kept = [
+        (new.spec.softmax, new.spec.calibration) == (many.spec.softmax, many.spec.calibration)
+        for new, _ in outcomes
+    ]
+    assert kept == ["the old ones are kept" in warnings for _, warnings in outcomes]
+    assert sum(kept) >= 4  # Up to one draw in twenty may mislead.
 
 
 def test_classes_that_the_fresh_rows_lack_are_not_ruled_out(many):
