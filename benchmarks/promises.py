@@ -99,7 +99,7 @@ CASES = {
     "one class oversampled": Case(_WIDE, _BINARY, 2000, copied({"0": 1, "1": 4}), _MEMORISING),
     "groups": Case(customers, {"max_error": 0.15, "max_miss": 0.1}, 5000, machine=_MEMORISING),
     "chance repeats": Case(switches, _BINARY | {"max_false_alarm": 0.1}, 6000),
-    "tied scores": Case(switches, {"max_miss": 0.1, "max_false_alarm": 0.1}, machine=_MEMORISING),
+    "tied scores": Case(switches, {"max_miss": 0.1, "max_false_alarm": 0.1}, machine={"kernel": "rbf"}),
 }
 
 

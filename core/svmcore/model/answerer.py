@@ -25,11 +25,11 @@ class Answerer:
     def __init__(self, spec: ModelSpec) -> None:
         self._spec, self._labels = spec, np.array(spec.classes, dtype=object)
         self._bounds = tuple(stored.bounds() for stored in spec.bounds)
-        self._by_class = tuple(
-            spec.class_bounds.get(label, spec.bounds[0]).bounds()
-            for label in spec.classes
-            if spec.class_bounds
+        by_class = (
+            spec.class_bounds.get(label, spec.bounds[0]) for label in spec.classes if spec.class_bounds
         )
+        self._by_class = tuple(replace(stored.bounds(), no_below=-math.inf) for stored in by_class)
+        self._class_yes_above = np.array([one.yes_above for one in self._by_class])
         self._certified = spec.guarantee is not None and spec.guarantee.covers_decisions
         self._curves = Curves(spec.calibration) if spec.calibration and not spec.softmax else None
         self._positive_label = spec.positive_label
@@ -72,8 +72,7 @@ class Answerer:
         """Multiclass: the bound of each row or of all, and those of the classes if they differ."""
         if not self._by_class or (override is not None and override.yes_above is not None):
             return self._applied(override)[0][0].yes_above, ()
-        by_class = tuple(replace(one, no_below=-math.inf) for one in self._by_class)
-        return np.array([one.yes_above for one in by_class])[winners], by_class
+        return self._class_yes_above[winners], self._by_class
 
     def _binary(self, scores: FloatArray, override: Override | None, reasons: Array | None) -> Prediction:
         (bounds,), certified = self._applied(override)

@@ -33,7 +33,7 @@ def watched(monkeypatch, module, name):
 
 def chosen(model):
     spec = model.spec
-    return spec.biases, spec.kernel, spec.calibration, spec.voting, spec.gate, spec.unfamiliar
+    return spec.biases, spec.kernel, spec.calibration, spec.voting, spec.unfamiliar
 
 
 def test_training_fits_and_chooses_nothing_on_them(monkeypatch):
@@ -41,7 +41,6 @@ def test_training_fits_and_chooses_nothing_on_them(monkeypatch):
     options = {"tune": True, "grid": {"C": [0.3, 3], "gamma": [0.3]}, **ASKED, **QUIET}
     first = svmcore.train(*data, **options)
     second = svmcore.train(*with_other_rows(data, splits[0]), **options)
-    assert first.spec.gate is not None
     assert chosen(first) == chosen(second)
     assert first.spec.training.search.cells == second.spec.training.search.cells
     assert first.spec.guarantee != second.spec.guarantee
@@ -52,7 +51,6 @@ def test_calibrate_fits_and_chooses_nothing_on_them(monkeypatch):
     model = svmcore.train(*draw(300, 0), out_of_scope="other", **QUIET)
     first = svmcore.calibrate(model, *data, **ASKED, **QUIET)
     second = svmcore.calibrate(model, *with_other_rows(data, ~splits[0]), **ASKED, **QUIET)
-    assert first.spec.gate is not None
     assert chosen(first) == chosen(second)
     assert first.spec.guarantee != second.spec.guarantee
 
@@ -100,3 +98,14 @@ def test_promises_are_seldom_broken(name):
     broken, answered = run(CASES[name], 8, 10_000)
     assert broken <= stats.binom.ppf(0.99, 8, 0.05)
     assert answered > 0.1
+
+
+def test_a_gate_before_an_error_promise_is_one_that_the_other_rows_proposed(monkeypatch):
+    splits, (rows, labels) = watched(monkeypatch, recalibration, "choosing_rows"), draw(1500, 1)
+    model = svmcore.train(*draw(300, 0), out_of_scope="other", **QUIET)
+    first = svmcore.calibrate(model, rows, labels, **ASKED, **QUIET).spec.gate
+    assert first is not None
+    assert (
+        svmcore.calibrate(model, rows + 1e-5 * ~splits[0][:, None], labels, **ASKED, **QUIET).spec.gate
+        == first
+    )

@@ -39,7 +39,7 @@ def certify(
             _certificate(topic, limits.answers(testing.column(at)), tested, task in ANSWERS_NO)
         )
         promises += tested
-        risk = min(risk, question.risk)
+        risk = min(risk, question.error_risk)
     targets = {promise.kind: promise.target for promise in promises}
     yes_target, no_target = targets.get("error_yes"), targets.get("error_no")
     guarantee = Guarantee(

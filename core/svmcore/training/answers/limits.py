@@ -17,6 +17,8 @@ ERRORS = ("error_yes", "error_no", "error_class")
 _TRUE_CLASS = {"miss": 1, "false_alarm": 0, "out_of_scope": OUT_OF_SCOPE}
 _TIE_WIDTH = 0.01  # Relative. The solver's tolerance spreads the scores on the margin by less.
 _LEAST_ROWS = 20
+_GATE_QUANTILES = np.geomspace(0.005, 0.95, 39)
+_MANY_CLASSES, _WORST_FITTING = 10, 0.01
 
 
 @dataclass(slots=True, kw_only=True)
@@ -72,9 +74,8 @@ class Question:
         errors = sum(any(one.kind in ERRORS for one in side) for side in self._sides.values())
         self.risk = risk / max(errors + sum(one.kind not in ERRORS for one in promises), 1)
         """Of each test."""
-        fresh = choosing.take(choosing.fresh)
-        # The error is tested behind the gate, so the gate may not come from the same rows.
-        self._class_rows = fresh if self._multiclass and errors and not foretelling else testing.joined(fresh)
+        self._class_rows = testing.joined(choosing.take(choosing.fresh))
+        self.error_risk = self.risk
         self._unreached: dict[Promise, dict[str, Any]] = {}
         self.remarks: list[str] = []
         """On scores that leave little to answer."""
@@ -90,10 +91,10 @@ class Question:
         if (promise := kinds.get("set_coverage")) and self._testing.chances is not None:
             own = self._testing.take(self._testing.targets.values != OUT_OF_SCOPE)
             rows = SideRows(_distances(own), None, own.units)
-            limits.least_chance = max(-self._limit({promise: Claim(rows, rows, promise.allowed)}, -1.0), 0.0)
-        if promise := kinds.get("out_of_scope"):
-            rows = self._true_class(self._class_rows, promise, self._class_rows.affinities, self._scale)
-            limits.least_affinity = self._limit({promise: Claim(rows, rows, promise.target)}, -math.inf)
+            limits.least_chance = max(
+                -self._limit({promise: Claim(rows, rows, promise.allowed)}, -1.0, self.risk), 0.0
+            )
+        limits.least_affinity = self._gate(kinds.get("out_of_scope"))
         if limits.least_affinity == math.inf:
             limits.least_affinity, limits.yes_above = -math.inf, math.inf
             for promise in self._promises:
@@ -104,6 +105,30 @@ class Question:
         limits.by_class = {at: self._bound(at, least.yes_above) for at in self._sides if at is not None}
         limits.yes_above = self._bound(None, least.yes_above) if None in self._sides else least.yes_above
         return limits
+
+    def _gate(self, promise: Promise | None) -> float:
+        choosing, limits_error = self._choosing, any(self._sides.values())
+        affinities: Any = choosing.affinities
+        usual = (choosing.truth[:, 0] != OUT_OF_SCOPE) & np.isfinite(affinities)
+        if promise is None:
+            if not (limits_error and usual.any()) or len(choosing.targets.classes) < _MANY_CLASSES:
+                return -math.inf
+            # A row that fits no class can still lead the others by far. Shut out the few that fit worst.
+            worst = (
+                usual & choosing.wrong[:, 0] & (affinities <= np.quantile(affinities[usual], _WORST_FITTING))
+            )
+            return float(affinities[worst].max(initial=np.nextafter(affinities[usual].min(), -math.inf)))
+        rows = self._true_class(self._class_rows, promise, self._class_rows.affinities, self._scale)
+        gate = self._limit({promise: Claim(rows, rows, promise.target)}, -math.inf, self.risk)
+        if not limits_error or gate == math.inf:
+            return gate
+        # The error is tested behind the gate, on rows that helped to set it. So the gate must be one of a
+        # list that they did not choose, and the error's test allows for the whole list.
+        gates = np.quantile(affinities[usual], _GATE_QUANTILES) if usual.any() else np.empty(0)
+        self.error_risk = self.risk / (gates.size + 1)
+        if gate > -math.inf and (gate := float(gates[gates >= gate].min(initial=math.inf))) == math.inf:
+            self._unreached[promise] = {"obstacle": "weak_scores"}
+        return gate
 
     def tested(self) -> list[Promise]:
         """The promises with their counts, once solved."""
@@ -165,7 +190,7 @@ class Question:
                 SideRows(self._strengths(testing, label), testing.wrong[:, 0], testing.units, self._scale),
                 strictest.target,
             )
-        bound = self._limit(claims, least)
+        bound = self._limit(claims, least, self.error_risk)
         tied = _tied_share(self._strengths(testing, label), least, bound)
         answer = "yes" if self._multiclass or label else "no"
         if tied:
@@ -188,14 +213,14 @@ class Question:
                     self._unreached[promise] = {"obstacle": "tied_scores"}
         return bound
 
-    def _limit(self, claims: dict[Promise, Claim], least: float) -> float:
+    def _limit(self, claims: dict[Promise, Claim], least: float, risk: float) -> float:
         """`find_bound`, with a record of the promises that stand in its way."""
-        limit = find_bound(list(claims.values()), self.risk, least)
+        limit = find_bound(list(claims.values()), risk, least)
         if limit == math.inf and self._explains:
-            alone = [one for one, claim in claims.items() if find_bound([claim], self.risk, least) == limit]
+            alone = [one for one, claim in claims.items() if find_bound([claim], risk, least) == limit]
             for promise in alone or [one for one in claims if one.kind in ERRORS]:
                 others = [claim for one, claim in claims.items() if one != promise and not alone]
-                needed = rows_needed(claims[promise], self.risk, find_bound(others, self.risk, least))
+                needed = rows_needed(claims[promise], risk, find_bound(others, risk, least))
                 obstacle: Obstacle = "few_rows" if needed else "weak_scores"
                 if needed and claims[promise].testing.rows_per_draw()[-1] >= 2.0:
                     obstacle, needed = "few_groups", None
