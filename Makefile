@@ -7,6 +7,8 @@ TOOLS := $(CURDIR)/.venv-tools
 export PATH := $(TOOLS)/bin:$(PATH)
 # Python then compiles only the modules that are used, once.
 unexport PYTHONDONTWRITEBYTECODE
+LOWEST := $(CURDIR)/.venv/lowest
+EXTRAS := dask onnx s3 skops
 INSTALL := $(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python --constraint constraints.txt
 NUMERIC := tests/kernels tests/solver tests/model tests/features tests/data/test_libsvm.py tests/training/test_tasks.py
 PROTOS := $(wildcard proto/svmserve/v1/*.proto)
@@ -15,7 +17,7 @@ protoc = $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$(1) --pyi_out=
 OIP := svmserve/server/transport/oip/inference.binpb
 describe = $(BIN)/python -m grpc_tools.protoc -Iproto --descriptor_set_out=$(1) proto/inference/inference.proto
 
-.PHONY: help demo test suite compile collect test-slow tools lint format proto docs check-stubs benchmark
+.PHONY: help demo test suite compile collect test-slow test-lowest tools lint format proto docs check-stubs benchmark
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -38,10 +40,17 @@ compile: .venv/.dev
 collect: .venv/.dev
 	-$(BIN)/python -m pytest --collect-only $(ARGS) >/dev/null
 
-test-slow: .venv/.dev tools .venv-tools/.slow ## The image, Prometheus, other clients, AVX2 and bounds checks; needs Debian and root
+test-slow: .venv/.dev tools .venv-tools/.slow test-lowest ## The image, Prometheus, other clients, AVX2 and bounds checks; needs Debian and root
 	KSERVE_PYTHON=$(TOOLS)/kserve/bin/python $(BIN)/python -m pytest -m slow $(ARGS)
 	NUMBA_CACHE_DIR=$(TOOLS)/avx2 NUMBA_CPU_NAME=x86-64-v3 NUMBA_CPU_FEATURES= $(BIN)/python -m pytest $(NUMERIC)
 	NUMBA_CACHE_DIR=$(TOOLS)/checked NUMBA_BOUNDSCHECK=1 OPENBLAS_NUM_THREADS=2 $(BIN)/python -m pytest $(NUMERIC)
+
+test-lowest: .venv/.dev ## The tests, with each dependency at the lowest version that pyproject.toml allows
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip compile --quiet --system-certs --python $(BIN)/python --resolution lowest-direct --no-deps \
+		$(addprefix --extra ,$(EXTRAS)) --only-binary :all: pyproject.toml >$(LOWEST)/lowest.txt
+	$(BIN)/uv pip install --quiet --system-certs --python $(LOWEST)/bin/python --constraint $(LOWEST)/lowest.txt --editable '.[dev]'
+	NUMBA_CACHE_DIR=$(LOWEST)/compiled $(MAKE) --no-print-directory BIN=$(LOWEST)/bin --old-file .venv/.dev suite
 
 tools: .venv-tools/.conda ## Install Helm, Compose, SeaweedFS and grpcurl with micromamba, for the tests that use them
 
