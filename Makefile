@@ -47,9 +47,9 @@ test-slow: .venv/.dev tools .venv-tools/.slow test-lowest ## The image, Promethe
 
 test-lowest: .venv/.dev ## The tests, with each dependency at the lowest version that pyproject.toml allows
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
-	$(BIN)/uv pip compile --quiet --system-certs --python $(BIN)/python --resolution lowest-direct --no-deps \
+	$(BIN)/uv pip compile --quiet --system-certs --python $(BIN)/python --resolution lowest-direct \
 		$(addprefix --extra ,$(EXTRAS)) --only-binary :all: pyproject.toml >$(LOWEST)/lowest.txt
-	$(BIN)/uv pip install --quiet --system-certs --python $(LOWEST)/bin/python --constraint $(LOWEST)/lowest.txt --editable '.[dev]'
+	$(BIN)/uv pip install --quiet --system-certs --python $(LOWEST)/bin/python --override $(LOWEST)/lowest.txt --editable '.[dev]'
 	NUMBA_CACHE_DIR=$(LOWEST)/compiled $(MAKE) --no-print-directory BIN=$(LOWEST)/bin --old-file .venv/.dev suite
 
 tools: .venv-tools/.conda ## Install Helm, Compose, SeaweedFS and grpcurl with micromamba, for the tests that use them
