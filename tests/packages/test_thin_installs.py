@@ -37,7 +37,9 @@ def test_the_three_packages_agree():
     client, server, whole = map(project, ("packages/client", "packages/server", "."))
 
     assert set(client["dependencies"]) < set(server["dependencies"]) < set(whole["dependencies"])
-    assert server["optional-dependencies"] == {"s3": whole["optional-dependencies"]["s3"]}
+    assert server["optional-dependencies"] == {
+        name: whole["optional-dependencies"][name] for name in ("otel", "s3")
+    }
     for key in ("dynamic", "requires-python", "scripts"):
         assert client[key] == server[key] == whole[key]
     assert len({hook.read_text() for hook in ROOT.glob("packages/*/hatch_build.py")}) == 1

@@ -54,6 +54,15 @@ class _Distribution:
         family.add_sample(f"{family.name}_sum", labels, self._sum)
 
 
+def scored_decisions(prediction: Prediction) -> tuple[FloatArray, NDArray[np.uint8]] | None:
+    """A score and a decision for each row, or for each row and topic. Regression has none."""
+    if prediction.class_scores is not None and prediction.class_decisions is not None:
+        return prediction.class_scores.ravel(), prediction.class_decisions.ravel()
+    if prediction.scores is None or prediction.decisions is None:
+        return None
+    return prediction.scores, prediction.decisions
+
+
 class AnswerCounts:
     """Rows, or for multilabel row-topic pairs, by decision and by score. Regression has only reasons.
 
@@ -85,11 +94,9 @@ class AnswerCounts:
             for reason in filter(None, prediction.reasons.tolist()):
                 code = reason.partition(":")[0]  # What follows is a user's name for a field.
                 self.by_reason[code] = self.by_reason.get(code, 0) + 1
-        scores, decisions = prediction.scores, prediction.decisions
-        if prediction.class_scores is not None and prediction.class_decisions is not None:
-            scores, decisions = prediction.class_scores.ravel(), prediction.class_decisions.ravel()
-        if scores is None or decisions is None:
+        if (scored := scored_decisions(prediction)) is None:
             return
+        scores, decisions = scored
         self._scores.append(scores)
         self._decisions.append(decisions)
         self._pending_rows += scores.size

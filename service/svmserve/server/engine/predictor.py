@@ -29,6 +29,7 @@ from svmserve.server.metrics import Metrics
 from svmserve.server.registry.catalog import Route
 from svmserve.server.registry.models import Models
 from svmserve.server.settings import Settings
+from svmserve.server.tracing import Headers, decision_counts, start_tracing
 from svmserve.server.watch.watcher import Watch
 from svmserve.wire.answers import check_response_size
 from svmserve.wire.errors import DeadlineError, Failure
@@ -79,6 +80,7 @@ class Predictor:
             _QUEUED_MESSAGES * settings.max_message_bytes,
         )
         metrics.queued_seconds.set_function(lambda: self.scheduler.queued_seconds)
+        self.tracing = start_tracing()
         self.phase: str | None = LOADING
         """None between loading and stopping."""
         self.paces: WeakKeyDictionary[Model, Pace] = WeakKeyDictionary()
@@ -88,21 +90,40 @@ class Predictor:
     def why_not_ready(self) -> str | None:
         return self.phase or (None if self.models.ready else "no model is loaded")
 
-    def call(self, method: str, seconds_left: float | None = None) -> "Call":
-        return Call(self, method, seconds_left)
+    def call(self, method: str, seconds_left: float | None = None, headers: Headers = tuple) -> "Call":
+        return Call(self, method, seconds_left, headers)
+
+    def flush_traces(self) -> None:
+        """Once the last request is answered."""
+        if self.tracing:
+            self.tracing.close()
 
 
 class Call:
-    """One request, as a context. Leaving it, in any way, counts and logs the request exactly once."""
+    """One request, as a context. Leaving it, in any way, counts, logs and traces the request exactly once."""
 
-    __slots__ = ("_deadline", "_method", "_metrics", "_predictor", "_route", "_started", "request_id")
+    __slots__ = (
+        "_deadline",
+        "_facts",
+        "_method",
+        "_metrics",
+        "_predictor",
+        "_route",
+        "_span",
+        "_started",
+        "request_id",
+    )
     _route: Route
 
-    def __init__(self, predictor: Predictor, method: str, seconds_left: float | None) -> None:
+    def __init__(
+        self, predictor: Predictor, method: str, seconds_left: float | None, headers: Headers
+    ) -> None:
         self._predictor, self._method, self._metrics = predictor, method, predictor.metrics.unresolved
         self._started = monotonic()
         self._deadline = math.inf if seconds_left is None else self._started + seconds_left
         self.request_id = ""
+        self._span = predictor.tracing.start(method, headers) if predictor.tracing else None
+        self._facts: dict[str, str | int] = {}  # For the span.
 
     def __enter__(self) -> Self:
         return self
@@ -145,6 +166,8 @@ class Call:
                     result = await ticket.run(partial(encode, prediction))
         self._metrics.extra_field_count += batch.extra_field_count
         self._metrics.answers.add(prediction)
+        if self._span:
+            self._facts |= decision_counts(prediction)
         self._predictor.watch.observe(
             self._route, self.request_id, batch.rows, override, prediction, payload.byte_count
         )
@@ -174,6 +197,7 @@ class Call:
 
     def _work(self, model: Model, payload: Payload) -> int:
         """What the request would take, unless it is too late or too large."""
+        self._facts["rows"] = payload.row_count
         if monotonic() >= self._deadline:
             raise DeadlineError
         if payload.row_count > (most := self._predictor.settings.max_rows):
@@ -191,20 +215,23 @@ class Call:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        now = monotonic()
+        now, reason = monotonic(), ""
         if error is None:
             code = _OK
         elif isinstance(error, asyncio.CancelledError):  # The caller hung up, or its deadline passed.
             code = StatusCode.DEADLINE_EXCEEDED.name if now >= self._deadline - 0.005 else _CANCELLED
         else:
             failure = Failure.of(error)
-            code = failure.code.name
+            code, reason = failure.code.name, failure.reason
             if failure.code is StatusCode.RESOURCE_EXHAUSTED:
                 self._predictor.metrics.refusals.labels(failure.reason.lower()).inc()
             elif failure.code is StatusCode.INTERNAL:
                 log.error("%s failed", self._method, exc_info=error, extra={"request_id": self.request_id})
         seconds = now - self._started
         self._metrics.count_request(self._method, code, seconds)
+        if self._span and (tracing := self._predictor.tracing):
+            self._facts |= self._metrics.labels | {"request_id": self.request_id}
+            tracing.end(self._span, code, reason, self._facts)
         if log.isEnabledFor(logging.DEBUG):
             facts = {"code": code, "seconds": round(seconds, 6), "request_id": self.request_id}
             log.debug("%s", self._method, extra=self._metrics.labels | facts)
