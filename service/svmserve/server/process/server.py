@@ -51,6 +51,7 @@ class Server:
         supervisor = await Connection.open(team.requests) if team else None
         credentials = self._access.certificates.grpc_credentials() if self._access.certificates else None
         async with AsyncExitStack() as stack:  # Unwound in reverse: HTTP answers until gRPC has drained.
+            stack.callback(predictor.flush_traces)
             stack.enter_context(predictor.watch)
             stack.enter_context(closing(predictor.scheduler))
             start_http = await self._http_server(stack, supervisor)

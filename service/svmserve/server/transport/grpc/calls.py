@@ -30,7 +30,7 @@ def unary(
 
     async def handle(content: bytes, context: Context) -> bytes:
         try:
-            with predictor.call(method, context.time_remaining()) as call:
+            with predictor.call(method, context.time_remaining(), context.invocation_metadata) as call:
                 authorise(access, context)
                 return (await answer(call, parse(kind, content), len(content))).SerializeToString()
         except Exception as error:

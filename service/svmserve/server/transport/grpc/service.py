@@ -70,13 +70,15 @@ class PredictionService:
             if monotonic() >= predictor.closing_at:
                 raise DrainingError("the server is stopping; open another stream for the unanswered messages")
         except (UnauthenticatedError, BusyError, DrainingError) as refusal:
-            with suppress(type(refusal)), predictor.call(_STREAM_METHOD):
+            with suppress(type(refusal)), predictor.call(_STREAM_METHOD, None, context.invocation_metadata):
                 raise  # So that it is counted like any other failed call.
             await abort(context, refusal)
 
     async def _stream_reply(self, content: bytes, context: Context) -> pb.PredictStreamResponse:
         try:
-            with self._predictor.call(_STREAM_METHOD, context.time_remaining()) as call:
+            with self._predictor.call(
+                _STREAM_METHOD, context.time_remaining(), context.invocation_metadata
+            ) as call:
                 response = await self._predict(
                     call, parse(pb.PredictStreamRequest, content).request, len(content)
                 )

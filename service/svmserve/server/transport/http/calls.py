@@ -42,7 +42,7 @@ class HttpCalls:
 
         async def handle(request: web.Request) -> web.Response:
             try:
-                with self._predictor.call(method) as call:
+                with self._predictor.call(method, headers=request.headers.items) as call:
                     self._authorise(request)
                     if self._predictor.phase == LOADING:  # Or a model on its way would be called unknown.
                         raise RepositoryError("the server is loading its models; retry after a pause")
