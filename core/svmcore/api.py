@@ -149,6 +149,7 @@ def evaluate(
     target: str | None = None,
     t: float | None = None,
     slice: str | Sequence[str] = (),
+    group: Any = None,
     repeats: Literal["auto", "copies", "draws"] = "auto",
     warn: Warn = None,
     **options: Any,
@@ -157,25 +158,27 @@ def evaluate(
 
     `target` defaults to training's, and `options` say how to read a file.
     slice: a column's name, or several. The result's `slices` has the figures by its values.
+    group: a value per row, or the name of their column. Verdicts and intervals take a group for one draw.
     """
     _check_model(model)
     spec, asked = model.spec, AnswerOptions(t=t, repeats=repeats)
     reading = replace(_split(options | {"target": target}, Options)[1], slice=slice)  # type: ignore[arg-type]
     with _reporting(warn) as report:
-        given = read_labelled(data, reading, spec=spec, labels=labels, warn=report)
-    if given.labels is None or (spec.task == "one-class" and "" in given.labels):
-        raise InvalidFieldError("labels", "some rows have none", "give 1 for a usual row, -1 for an outlier")
-    from svmcore.evaluation.copies import find_copies
-    from svmcore.evaluation.evaluate import evaluate as measure
-    from svmcore.evaluation.groups import slices_of
+        given = read_labelled(data, reading, spec=spec, labels=labels, group=group, warn=report)
+        if given.labels is None or (spec.task == "one-class" and "" in given.labels):
+            cure = "give 1 for a usual row, -1 for an outlier"
+            raise InvalidFieldError("labels", "some rows have none", cure)
+        from svmcore.evaluation.copies import find_copies, with_groups
+        from svmcore.evaluation.evaluate import evaluate as measure
+        from svmcore.evaluation.groups import slices_of
 
-    with given.locating_errors():
-        prediction, copies = model.predict(rows := model.checked(given.rows), t=asked.t), None
-        if (spec.guarantee or given.slices) and len(given.labels) == len(prediction):
-            copies = find_copies([rows], given.labels, spec, asked.repeats)
-        return measure(
-            prediction, given.labels, spec, slices=slices_of(given.slices, spec, reading), copies=copies
-        )
+        with given.locating_errors():
+            prediction, copies = model.predict(rows := model.checked(given.rows), t=asked.t), None
+            if (spec.guarantee or given.slices) and len(given.labels) == len(prediction):
+                copies = find_copies([rows], given.labels, spec, asked.repeats)
+                copies = with_groups(copies, given.groups, spec, report)
+            slices = slices_of(given.slices, spec, reading)
+            return measure(prediction, given.labels, spec, slices=slices, copies=copies)
 
 
 def calibrate(

@@ -23,7 +23,16 @@ from svmcore.rows.spelling import SpellingReader
 from svmcore.rows.table import Cells, Dialect, Table
 
 _COLUMNS = ("target", "weight", "drop", "group", "order_by", "slice")
-_ALSO_IN_MEMORY = (*_COLUMNS, "task", "features", "missing", "date_order", "index_base", "precomputed")
+_ALSO_IN_MEMORY = (
+    *_COLUMNS,
+    "task",
+    "features",
+    "missing",
+    "date_order",
+    "index_base",
+    "precomputed",
+    "out_of_scope",
+)
 _ALSO_IN_TRAINING = ("decimal", "date_order")
 
 
@@ -128,7 +137,7 @@ def _from_memory(
             trained=trained,
         )
         groups, times = splitting.read(rows.columns, reader, Layout.of(spec).date_orders if spec else {})
-        labels = _without_marks(columns[target], missing, spec) if target else labels
+        labels = _without_marks(columns[target], missing, spec, options.scope_labels) if target else labels
         rows, weights = replace(features, dialect=reader.dialect), columns[weight] if weight else weights
         if not rows.size:
             raise InvalidFieldError("rows", "there are none, or no column is left", "give rows of features")
@@ -191,10 +200,12 @@ def _labels(labels: Any) -> list[Any]:
     return list(cells.tolist()) if isinstance(cells, np.ndarray) else cells
 
 
-def _without_marks(cells: Any, missing: tuple[str, ...], spec: ModelSpec | None) -> Any:
+def _without_marks(
+    cells: Any, missing: tuple[str, ...], spec: ModelSpec | None, scope: tuple[str, ...]
+) -> Any:
     """A table's own marks of a missing value hold for its target too, as they do in a file."""
     if not missing or holds_lists(cells) or (spec and spec.task == "multilabel"):
         return cells
-    labels = LabelReader(spec.classes if spec else (), missing=missing).read(cells)
+    labels = LabelReader((*(Layout.of(spec).labels if spec else ()), *scope), missing=missing).read(cells)
     # If the only classes are 0 and 1, a mark 0 can only be meant for the features.
     return labels if spec or len(set(labels) - {None}) > 1 else cells

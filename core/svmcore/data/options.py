@@ -65,6 +65,8 @@ class ReadOptions(Options):
     sheet: Name | None = option(None, "A sheet's name or number, or an .npz array.", "File")
     task: str | None = None
     """Of training. `multilabel` splits the target into topics, and `one-class` needs no target."""
+    out_of_scope: str | None = None
+    """Of training or calibration. It is a label, even if it is spelt as a missing value is."""
     target: ColumnName | None = option(
         None,
         "The column of labels. The default is a model's own; in training, the last.",
@@ -79,9 +81,9 @@ class ReadOptions(Options):
     )
     group: ColumnName | None = option(
         None,
-        "Rows that share this column's value stay on one side of every split.",
+        "Rows that share this column's value are one draw, and stay on one side of every split.",
         "Data",
-        commands=("train", "calibrate"),
+        commands=_LABELLED,
     )
     order_by: ColumnName | None = option(
         None,
@@ -112,6 +114,12 @@ class ReadOptions(Options):
         None, "The first feature's index. The default is 0 if it occurs, else 1.", "Data", commands=("train",)
     )
     precomputed: bool = False
+
+    @property
+    def scope_labels(self) -> tuple[str, ...]:
+        from svmcore.rows.labels import canonical_label
+
+        return tuple(filter(None, [canonical_label(" ".join((self.out_of_scope or "").split()))]))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

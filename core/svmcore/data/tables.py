@@ -50,6 +50,7 @@ class TableReader:
         self._marks = Marks(missing)
         self._numbered = not multilabel and all(map(is_number, known))
         self.spelling = SpellingReader(Dialect(self._options.decimal), self._marks, self._options.date_order)
+        known += self._options.scope_labels
         self.targets = TargetReader(
             multilabel=multilabel, missing=missing, label_map=self._options.label_map, known=known
         )

@@ -1,12 +1,13 @@
-"""Copies among the rows that test a model. Counted as draws, they would make every interval too narrow."""
+"""Copies and groups among the rows that test a model. As draws, they would make intervals too narrow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from svmcore.base.arrays import Rows, with_width
+from svmcore.base.arrays import FloatArray, Rows, with_width
 from svmcore.data.chunks import Chunk, joined
 from svmcore.evaluation.outcomes import true_labels
 from svmcore.features.repeats import Repeats, find_repeats
@@ -28,8 +29,27 @@ def find_copies(
     return None if found is None or found.counted.all() else found
 
 
-def copies_warning(copies: Repeats | None) -> tuple[str, ...]:
+def with_groups(
+    copies: Repeats | None, groups: FloatArray | None, spec: ModelSpec, warn: Callable[[str], None]
+) -> Repeats | None:
+    """`groups` are as `read_groups` gives them, or None if the user named none."""
+    if groups is None and not (spec.training and spec.training.grouped):
+        return copies
+    from svmcore.training.draws import joined_units, numbered_groups
+    from svmcore.training.freshness import about_lost_groups
+
+    if groups is None:
+        if spec.guarantee and (remark := about_lost_groups(spec)):
+            warn(remark)
+        return copies
+    named = numbered_groups(groups, slice(None), warn)
     if copies is None:
+        return Repeats(named, np.ones(named.size, np.bool_), 0, named)
+    return replace(copies, units=joined_units(named, copies.units), groups=named)
+
+
+def copies_warning(copies: Repeats | None) -> tuple[str, ...]:
+    if copies is None or copies.counted.all():
         return ()
     return (
         f"{int((~copies.counted).sum()):,} of the {copies.counted.size:,} rows look like copies of others, "

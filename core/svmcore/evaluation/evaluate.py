@@ -34,7 +34,7 @@ def evaluate(
 
     slices: the groups of rows to measure apart, by column.
     certified: the rows that had the model's own bounds, if only some had.
-    copies: from `find_copies`. Without it, every row is taken for an independent draw.
+    copies: from `find_copies` or `with_groups`. Without it, every row is taken for an independent draw.
     """
     if len(labels) != len(prediction):
         raise InvalidFieldError("labels", f"got {len(labels)} for {len(prediction)} rows", "give one per row")
@@ -62,7 +62,13 @@ def _with_verdicts(
     if spec.guarantee is None:
         return result
     counted = copies.counted if copies else np.full(result.rows, True)
-    verdicts = judge_promises(spec.guarantee, outcomes, certified=certified, counted=counted)
+    verdicts = judge_promises(
+        spec.guarantee,
+        outcomes,
+        certified=certified,
+        counted=counted,
+        groups=copies.groups if copies else None,
+    )
     warnings = untested(spec.guarantee, verdicts)
     if certified.any() and not certified.all():
         own = f"the {int(certified.sum()):,} certified answers"

@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from sys import getsizeof
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from svmcore.answers.decisions import Override
 from svmcore.answers.prediction import Prediction
-from svmcore.base.arrays import BoolArray
+from svmcore.base.arrays import BoolArray, FloatArray
 from svmcore.base.messages import shown
 from svmcore.data.dataset import AnyRows, Dataset
 from svmcore.data.files import batches_for_model
@@ -19,7 +19,7 @@ from svmcore.data.source import Source, naming_errors
 from svmcore.errors import InvalidFieldError
 from svmcore.evaluation.classification import Evaluation
 from svmcore.evaluation.comparison import Answered
-from svmcore.evaluation.copies import find_copies
+from svmcore.evaluation.copies import find_copies, with_groups
 from svmcore.evaluation.evaluate import evaluate
 from svmcore.evaluation.groups import Group, slices_of
 from svmcore.evaluation.outcomes import true_labels
@@ -27,6 +27,8 @@ from svmcore.evaluation.regression import RegressionEvaluation
 from svmcore.features.repeats import Repeats
 from svmcore.model.model import Model
 from svmcore.model.spec import ModelSpec
+from svmcore.rows.cells import Marks
+from svmcore.rows.roles import read_groups
 from svmcore.rows.table import Table
 
 _MOST_KEPT_MIB = 512
@@ -73,17 +75,18 @@ def measure_file(
     whole: Dataset | None = None,
     repeats: str = "draws",
 ) -> Measured:
-    """`warn` gets the reader's warnings. `whole` is the file, if it has been read already.
+    """`warn` gets the reader's warnings. `whole` is the file, if it has been read `with_group_cells`.
 
     Unless `repeats` says that all rows are draws, they are kept until the end, to look for copies.
     """
     if repeats not in ("auto", "copies", "draws"):
         raise InvalidFieldError("repeats", f"got {shown(repeats)}", "use auto, copies or draws")
     spec = model.spec
-    batches = [whole] if whole else batches_for_model(source, Layout.of(spec), options, labelled=True)
+    reading = with_group_cells(options)
+    batches = [whole] if whole else batches_for_model(source, Layout.of(spec), reading, labelled=True)
     labels: list[Any] = []
     ids: list[str] = []
-    cells: dict[str, list[Any]] = {name: [] for name in options.slice}
+    cells: dict[str, list[Any]] = {name: [] for name in reading.slice}
     parts, kept, lines, size = [], [], array("q"), 0
     for batch in batches:
         for warning in batch.warnings:
@@ -106,12 +109,28 @@ def measure_file(
             spec,
             Prediction.concatenate(parts),
             labels,
-            slices=slices_of(cells, spec, options),
-            copies=find_copies(kept, labels, spec, repeats),
+            slices=slices_of({name: cells[name] for name in options.slice}, spec, options),
+            copies=with_groups(
+                find_copies(kept, labels, spec, repeats), groups_among(cells, spec, options), spec, warn
+            ),
             lines=lines,
             ids=ids,
             target=batch.target,
         )
+
+
+def with_group_cells(options: ReadOptions) -> ReadOptions:
+    """A batch numbers its own groups, so their cells must come along as a slice's do."""
+    if options.group is None or options.group in options.slice:
+        return options
+    return replace(options, slice=(*options.slice, options.group))
+
+
+def groups_among(cells: Mapping[str, list[Any]], spec: ModelSpec, options: ReadOptions) -> FloatArray | None:
+    if options.group is None:
+        return None
+    missing = (*options.missing, *(spec.input.table.missing if spec.input.table else ()))
+    return read_groups(options.group, cells[options.group], Marks(missing))
 
 
 def _bytes(rows: AnyRows) -> int:

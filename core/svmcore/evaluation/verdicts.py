@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from svmcore.base.arrays import BoolArray
+import numpy as np
+
+from svmcore.base.arrays import BoolArray, IntArray
 from svmcore.evaluation.counts import share
 from svmcore.evaluation.intervals import Interval, RateInterval, exact_interval
 from svmcore.evaluation.outcomes import UNKNOWN, Outcomes
@@ -47,12 +49,14 @@ def judge_promises(
     *,
     certified: BoolArray,
     counted: BoolArray,
+    groups: IntArray | None = None,
     method: RateInterval = exact_interval,
 ) -> tuple[Verdict, ...]:
     """A verdict on each promise that applies to these answers.
 
     certified: the rows that were answered under the model's own bounds. Candidates do not depend on those.
-    counted: the rows that are independent draws.
+    counted: the rows that are no copies.
+    groups: a number for each row. As in certifying, the rows of a group may all fail together.
 
     The promises of all topics share one risk, so a model that keeps them all is found to break any with a
     chance of at most 1 - confidence. So is any broken one found kept.
@@ -70,8 +74,15 @@ def judge_promises(
         rows = rows & counted & (certified | on_candidates)
         failed = rows & (failed | (answered.truth == UNKNOWN))  # No answer to such a row can be right.
         counts = int(failed.sum()), int(rows.sum())
-        verdicts.append(_judge(promise, *counts, guarantee.confidence, risk, method))
+        own_method = method if groups is None else _in_groups(method, groups[rows])
+        verdicts.append(_judge(promise, *counts, guarantee.confidence, risk, own_method))
     return tuple(verdicts)
+
+
+def _in_groups(method: RateInterval, groups: IntArray) -> RateInterval:
+    """`method`, on Kish's effective number of rows."""
+    per_draw = float((np.bincount(groups) ** 2).sum() / groups.size) if groups.size else 1.0
+    return lambda failures, rows, risk: method(failures / per_draw, rows / per_draw, risk)
 
 
 def untested(guarantee: Guarantee, verdicts: Sequence[Verdict]) -> tuple[str, ...]:

@@ -29,6 +29,8 @@ class Repeats:
     """False for a further copy. Every unit has a row that counts."""
     by_chance: int
     """How many of the rows that count are equal to an earlier one."""
+    groups: IntArray | None = None
+    """Of test rows, if the user named them. `units` then keep these together too."""
 
 
 def find_repeats(

@@ -134,6 +134,8 @@ class TrainingRecord(Record):
     rows: int
     """Those that the machines were fitted on: not those of weight 0, nor those set aside to certify."""
     class_rows: dict[str, int]
+    grouped: bool = False
+    """Whether the user said which rows belong together."""
     solver: Literal["exact", "linear"]
     formulation: Literal["c-svc", "hard-margin", "nu-svc", "epsilon-svr", "nu-svr", "one-class"]
     c: float | None

@@ -43,7 +43,9 @@ def with_draws(
     tested = options.promises or searches
     splits = tested or (options.probabilities and examples.targets.task != "one-class")
     warn = warn if splits else lambda _: None
-    named = None if groups is None else _groups(groups, examples, warn)
+    named = (
+        None if groups is None else numbered_groups(_cells(groups, examples, "group"), examples.numbers, warn)
+    )
     times = None if order is None else _times(order, examples, warn)
     repeats = None
     if options.repeats != "draws":
@@ -63,7 +65,7 @@ def with_draws(
             warn(remark)
         if not repeats.counted.all():
             units, counted = (
-                repeats.units if named is None else _joined(named, repeats.units),
+                repeats.units if named is None else joined_units(named, repeats.units),
                 repeats.counted,
             )
     if splits and units is not None:
@@ -81,8 +83,9 @@ def _cells(values: Any, examples: Examples, option: str) -> Any:
     return cells
 
 
-def _groups(groups: Any, examples: Examples, warn: Callable[[str], None]) -> IntArray:
-    numbers = read_groups("group", _cells(groups, examples, "group"), Marks())[examples.numbers]
+def numbered_groups(cells: Any, rows: IntArray | slice, warn: Callable[[str], None]) -> IntArray:
+    """The groups of these `rows`, numbered from 0."""
+    numbers = read_groups("group", cells, Marks())[rows]
     if (absent := np.isnan(numbers)).all():
         raise InvalidFieldError("group", "no row has one", "name another column")
     if absent.any():
@@ -127,7 +130,7 @@ def _labels(targets: Targets) -> tuple[IntArray, IntArray | None]:
     return labels, None if targets.task == "regression" else targets.strata() + 1
 
 
-def _joined(groups: IntArray, copies: IntArray) -> IntArray:
+def joined_units(groups: IntArray, copies: IntArray) -> IntArray:
     """Groups that share a copy become one."""
     from scipy.sparse.csgraph import connected_components
 

@@ -5,17 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from svmcore.answers.decisions import Bounds
-from svmcore.base.arrays import Array, FloatArray, Rows
+from svmcore.answers.tasks import ANSWERS_NO
+from svmcore.base.arrays import Array
 from svmcore.base.messages import listed
 from svmcore.errors import InputError, InvalidFieldError, InvalidRowError
 from svmcore.model.model import Model
 from svmcore.model.promises import OUT_OF_SCOPE
 from svmcore.model.spec import ModelSpec, StoredBounds
 from svmcore.rows.labels import LabelReader, class_named, label_values
-from svmcore.rows.table import Table
 from svmcore.training.answers.asked import asked_promises, options_for, own_bounds
 from svmcore.training.answers.familiarity import with_policy
 from svmcore.training.answers.fitting import with_answers, with_promises
@@ -23,13 +22,12 @@ from svmcore.training.answers.scored import Scored, scores_of
 from svmcore.training.answers.width_machine import with_width_machine
 from svmcore.training.draws import with_draws
 from svmcore.training.examples import Examples, checked_weights
+from svmcore.training.freshness import about_lost_groups, about_reuse
 from svmcore.training.options import AnswerOptions
 from svmcore.training.scope import is_in_scope, scope_label
 from svmcore.training.splits import choosing_rows
 from svmcore.training.suitability import check_task
 from svmcore.training.targets import Targets, weightless
-
-_CHUNK_ROWS = 1024
 
 
 def calibrate(
@@ -44,7 +42,7 @@ def calibrate(
     warn: Callable[[str], None] = lambda _: None,
 ) -> Model:
     """`rows` are raw, and new to the model. Targets, t and the level that `options` omit are the model's."""
-    options = _completed(options, model.spec, warn)
+    options, before = _completed(options, model.spec, warn), model.spec
     rows = model.checked(rows)
     labels = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
     if len(labels) != rows.shape[0]:
@@ -64,8 +62,10 @@ def calibrate(
         held_out = scores_of(model.score_chunks(rows), targets, model.spec.voting)
     except InvalidRowError as error:
         raise error.shifted(int(kept[error.row]) - error.row) from None
-    if _holds_support_vectors(model, rows):
-        warn("these look like the training rows, on which all results are too hopeful; use fresh rows")
+    if remark := about_reuse(model, rows):
+        warn(remark)
+    if groups is None and (remark := about_lost_groups(model.spec)):
+        warn(remark)
 
     examples = Examples(rows=rows, targets=targets, weights=weights[kept], numbers=kept)
     examples = with_draws(examples, groups, order, options, warn, model.spec.input.table)
@@ -79,7 +79,7 @@ def calibrate(
         scored = Scored.served(model, examples, held_out)
         parts = scored.take(choosing), scored.take(~choosing), examples.take(~choosing)
         model, more = with_promises(model, *parts, options)
-        warnings += more
+        warnings += more + _loosened(before, model.spec)
     for warning in warnings:
         warn(warning)
     return model
@@ -116,6 +116,20 @@ def _completed(options: AnswerOptions, spec: ModelSpec, warn: Callable[[str], No
         for promise in {promise.kind: promise for promise in dropped}.values():
             warn(f"no longer promised, since it was not asked for again: {promise.sentence()}")
     return options
+
+
+def _loosened(old: ModelSpec, new: ModelSpec) -> list[str]:
+    """A first promise starts from bounds of 0, and so can undo those that the user chose."""
+    if old.guarantee is not None and old.guarantee.covers_decisions:
+        return []
+    was, now = old.bounds[0].bounds(), [stored.bounds() for stored in new.bounds]
+    lost = {}
+    if any(one.yes_above < was.yes_above for one in now):
+        lost["--yes-above"] = was.yes_above
+    if old.task in ANSWERS_NO and any(one.no_below > was.no_below for one in now):
+        lost["--no-below"] = was.no_below
+    flags = " ".join(f"{flag} {bound:g}" for flag, bound in lost.items())
+    return [f"the new bounds are looser than the model's own were; {flags} would keep those"] if lost else []
 
 
 def _stripped(model: Model, options: AnswerOptions) -> Model:
@@ -161,15 +175,3 @@ def _targets(spec: ModelSpec, labels: list[Any], warn: Callable[[str], None]) ->
         cure = "give rows like those that the model will meet, with at least two classes"
         raise InvalidFieldError("labels", f"every row has the class {labels[0]!r}", cure)
     return Targets(spec.task, spec.classes, values)
-
-
-def _holds_support_vectors(model: Model, rows: Table | Rows) -> bool:
-    """Whether nearly every support vector is among `rows`. A few will be, wherever rows repeat."""
-    pieces = (model.features(rows[at : at + _CHUNK_ROWS]) for at in range(0, rows.shape[0], _CHUNK_ROWS))
-    found = np.isin(_fingerprints(model.support_vectors), np.concatenate(list(map(_fingerprints, pieces))))
-    return bool(found.sum() > 0.75 * found.size)
-
-
-def _fingerprints(rows: Rows) -> FloatArray:
-    cells = sparse.coo_array(rows)
-    return np.asarray(np.bincount(cells.row, cells.data * np.sin(cells.col + 1.0), rows.shape[0]), np.float64)

@@ -104,6 +104,7 @@ def train(
         training=TrainingRecord(
             rows=len(examples),
             class_rows=targets.class_rows(),
+            grouped=groups is not None,
             solver="linear" if fitter.linear else "exact",
             formulation=setting.formulation,
             c=setting.c,

@@ -7,7 +7,7 @@ from svmcore.answers.decisions import Bounds
 from svmcore.answers.tasks import ANSWERS_NO
 from svmcore.errors import InvalidFieldError
 from svmcore.model.promises import Kind, Promise
-from svmcore.rows.labels import find_class
+from svmcore.rows.labels import class_named, find_class
 from svmcore.training.options import AnswerOptions
 from svmcore.training.targets import Targets
 
@@ -28,6 +28,9 @@ def asked_promises(options: AnswerOptions, targets: Targets) -> list[list[Promis
     shares["error_no"] = (options.max_error_no or options.max_error) if targets.task in ANSWERS_NO else None
     by_class: dict[str, Promise] = {}
     for written, share in (options.max_error_class or {}).items():
+        if options.out_of_scope and class_named(written, [options.out_of_scope]):
+            problem = f"{written!r} is out of scope, and so never an answer"
+            raise InvalidFieldError("max_error_class", problem, "bound those rows with max_out_of_scope")
         if (label := find_class("max_error_class", written, targets.classes)) in by_class:
             raise InvalidFieldError(
                 "max_error_class", f"it names {label!r} twice", "give each class one share"

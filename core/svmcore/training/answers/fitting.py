@@ -34,7 +34,8 @@ def fit_answers(
         return model
     choosing = Scored.of(held_out, examples)
     if len(aside.foreign):
-        choosing = choosing.joined(replace(Scored.served(model, aside.foreign), fresh=~aside.searched))
+        foreign = Scored.served(model, aside.foreign)
+        choosing = choosing.joined(replace(foreign, fresh=foreign.fresh & ~aside.searched))
     testing = Scored.served(model, aside.testing) if len(aside.testing) else choosing.take(np.arange(0))
     return with_promises(model, choosing, testing, aside.testing, options)[0]
 

@@ -34,7 +34,8 @@ class Scored:
     counted: BoolArray
     """Both as in `Examples`."""
     fresh: BoolArray
-    """Whether the final model scored the row, and was neither fitted to it nor chosen by it."""
+    """Whether the final model scored the row, and was neither fitted to it nor chosen by it. In an order,
+    none is: only the latest rows may test a promise."""
 
     @classmethod
     def of(cls, held_out: HeldOut, examples: Examples, zero_is_positive: bool = True) -> "Scored":
@@ -54,9 +55,8 @@ class Scored:
         """Rows that are new to `model`. Where it would abstain, a score of 0 passes no bound."""
         spec = model.spec
         held_out = held_out or scores_of(model.score_chunks(examples.rows), examples.targets, spec.voting)
-        scored = replace(
-            cls.of(held_out, examples, spec.zero_is_positive), fresh=np.ones(len(examples), bool)
-        )
+        fresh = np.full(len(examples), examples.times is None)
+        scored = replace(cls.of(held_out, examples, spec.zero_is_positive), fresh=fresh)
         if spec.unfamiliar is None or spec.unfamiliar.policy != "abstain":
             return scored
         abstains = model.unfamiliar(examples.rows)

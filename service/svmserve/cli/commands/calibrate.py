@@ -1,5 +1,7 @@
 """`svmserve calibrate`."""
 
+from dataclasses import replace
+
 from svmcore.data.options import ReadOptions
 from svmcore.training.options import AnswerOptions
 from svmserve.cli.common import CommonOptions, DataArgument, ModelArgument, WeightFileOption
@@ -26,6 +28,7 @@ def calibrate(
 
     stored = common.load(model)
     publisher = Publisher(stored.name, common)
+    reading = replace(reading, out_of_scope=options.out_of_scope)
     fresh = read_labelled(data, reading, spec=stored.model.spec, weight_file=weights, warn=warn)
     publisher.publish(
         api.calibrate(stored.model, fresh, warn=warn, **options.given()),

@@ -62,7 +62,12 @@ def compare(
     from svmcore.data.writers import check_destination, output_format
     from svmcore.evaluation import comparison
     from svmcore.evaluation.measured import measure_file
-    from svmcore.store.compatibility import breaking_changes, describe_breaks
+    from svmcore.store.compatibility import (
+        breaking_changes,
+        describe_breaks,
+        describe_weakening,
+        weakened_promises,
+    )
 
     if flips:
         if output_format(flips, "flips") == "parquet":
@@ -74,6 +79,8 @@ def compare(
         warn(f"both are {titles[0]}; without the alias stable, a bare name means the highest version")
     if breaks := breaking_changes(stored[0].model.spec, stored[1].model.spec):
         warn(describe_breaks(titles[0], titles[1], breaks))
+    if weakened := weakened_promises(stored[0].model.spec, stored[1].model.spec):
+        warn(describe_weakening(titles[0], titles[1], weakened))
     comparison.check_comparable(stored[0].model.spec, stored[1].model.spec, confidence, seed)
     gates = comparison.gates_of(metric or (), margin or (), [one.model.spec for one in stored])
     heard: list[str] = []
@@ -109,6 +116,7 @@ def compare(
                 "flip_count": flipped.size,
                 "flips": shown,
                 "breaking_changes": breaks,
+                "weakened_promises": weakened,
                 "gate": asdict((failed or verdicts)[0]) | {"passed": failure is None} if verdicts else None,
                 "gates": [asdict(verdict) for verdict in verdicts],
             }

@@ -58,7 +58,7 @@ def evaluate(
     from svmcore.answers.decisions import Override
     from svmcore.data.writers import check_destination
     from svmserve.cli.render.evaluation import print_evaluation
-    from svmserve.cli.render.summary import describe_bounds
+    from svmserve.cli.render.summary import describe_bounds, describe_class_bounds
 
     override = Override.of(t=t)
     if page:
@@ -103,6 +103,8 @@ def evaluate(
             say(f"{joined['matched']:,} of its {joined['logged_answers']:,} logged answers have a label.")
         if bounds := describe_bounds([prediction.bounds] if prediction.bounds else prediction.class_bounds):
             say(bounds)
+        if spec.class_bounds and measured.certified.any():
+            say(f"except by class: {describe_class_bounds(spec)}")
         print_evaluation(spec, result, other)
     if gate:
         _enforce(title, result.promises)
@@ -181,16 +183,17 @@ def _measure(
 ) -> "tuple[Measured, Evaluation | RegressionEvaluation | None]":
     """The model's figures, and the baseline's."""
     from svmcore.data.files import read_for_model
-    from svmcore.evaluation.measured import Measured, measure_file
+    from svmcore.evaluation.measured import Measured, measure_file, with_group_cells
 
     spec = model.spec
     if baseline is None:
         return measure_file(model, data, options, warn, override, repeats=repeats), None
     from svmcore.training.baseline import logistic_baseline
 
-    dataset = read_for_model(data, spec, options)  # Only the baseline needs all the rows at once.
+    # Only the baseline needs all the rows at once.
+    dataset = read_for_model(data, spec, with_group_cells(options))
     measured = measure_file(model, data, options, warn, override, dataset, repeats)
-    training = read_for_model(baseline, spec, replace(options, slice=()))
+    training = read_for_model(baseline, spec, replace(options, slice=(), group=None))
     warn(*training.warnings)
     if spec.out_of_scope:
         training = training.take((training.labels != spec.out_of_scope).nonzero()[0])
@@ -204,17 +207,21 @@ def _measure_logged(
 ) -> "tuple[Measured, dict[str, int]]":
     """The figures of the answers that have labels, and the counts of the join."""
     from svmcore.data.source import naming_errors
+    from svmcore.evaluation.copies import with_groups
     from svmcore.evaluation.groups import group_rows, slices_of
-    from svmcore.evaluation.measured import Measured
+    from svmcore.evaluation.measured import Measured, groups_among, with_group_cells
     from svmcore.feedback.late_labels import join_labels
 
-    spec, found = stored.model.spec, join_labels(folder, data, stored, options)
+    spec, found = stored.model.spec, join_labels(folder, data, stored, with_group_cells(options))
     warn(*found.warnings)
-    slices = slices_of(found.slices, spec, options)
+    slices = slices_of({name: found.slices[name] for name in options.slice}, spec, options)
     if found.overridden.any():
         slices["whose bounds"] = group_rows(
             "the caller's" if one else "the model's" for one in found.overridden
         )
     with naming_errors(data):
-        measured = Measured.of(spec, found.prediction, found.labels, slices=slices, certified=found.certified)
+        copies = with_groups(None, groups_among(found.slices, spec, options), spec, warn)
+        measured = Measured.of(
+            spec, found.prediction, found.labels, slices=slices, certified=found.certified, copies=copies
+        )
     return measured, found.counts

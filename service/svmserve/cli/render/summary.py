@@ -78,7 +78,7 @@ def print_summary(model: Model, *, task_inferred: bool = False) -> None:
         "support vectors": f"{model.support_vector_count:,}",
         **_answer_fields(spec),
         "decisions": describe_bounds(bounds),
-        "except by class": _class_bounds(spec),
+        "except by class": describe_class_bounds(spec),
         "candidates": _candidates(spec),
         "unfamiliar rows": _POLICIES[_policy(spec)],
     }
@@ -117,7 +117,7 @@ def describe_bounds(bounds: Sequence[Bounds]) -> str:
     return ", ".join([*answers, "otherwise don't know" if answers else "always don't know"])
 
 
-def _class_bounds(spec: ModelSpec) -> str:
+def describe_class_bounds(spec: ModelSpec) -> str:
     own = [
         f"{label}: " + ("never yes" if one.yes_above is None else f"yes above {one.yes_above:g}")
         for label, one in spec.class_bounds.items()
@@ -134,6 +134,8 @@ def _out_of_scope(spec: ModelSpec) -> str:
 def _candidates(spec: ModelSpec) -> str | None:
     if (least := spec.least_candidate_probability) is None:
         return None
+    if least >= 1.0:
+        return "the label alone, which is right often enough"
     return f"the label, and each class with a probability of {least:.3g} or more" if least else "every class"
 
 

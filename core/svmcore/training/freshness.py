@@ -1,0 +1,49 @@
+"""Whether the rows that test a model are the new, independent draws that a promise takes them for."""
+
+import math
+
+import numpy as np
+from scipy import sparse
+
+from svmcore.base.arrays import FloatArray, Rows
+from svmcore.model.model import Model
+from svmcore.model.spec import ModelSpec
+from svmcore.rows.table import Table
+
+_CHUNK_ROWS = 1024
+_NEARLY_ALL, _NOTABLE_SHARE = 0.75, 0.1
+_UNSEEN_PAIRS = 3  # A count of 0 allows a mean of 3.
+
+
+def about_reuse(model: Model, rows: Table | Rows) -> str | None:
+    """A warning if `rows` hold training rows. Of those, a model keeps only its support vectors."""
+    pieces = (model.features(rows[at : at + _CHUNK_ROWS]) for at in range(0, rows.shape[0], _CHUNK_ROWS))
+    given, kept = np.concatenate(list(map(_fingerprints, pieces))), _fingerprints(model.support_vectors)
+    harm = "on which all results are too hopeful; use fresh rows"
+    places = np.unique(np.append(given, kept), return_inverse=True)[1]
+    here, there = (np.bincount(of, minlength=places.max() + 1) for of in np.split(places, [given.size]))
+    if np.minimum(here, there).sum() > _NEARLY_ALL * kept.size:
+        return f"these look like the training rows, {harm}"
+    shared = int(((here == 1) & (there > 0)).sum())
+    # Two independent samples share about 2 sqrt(a b) single rows at most, if a and b rows repeat within each.
+    a, b = (int((counts > 1).sum()) + _UNSEEN_PAIRS for counts in (here, there))
+    beyond_chance = shared - 4.0 * math.sqrt(a * b)
+    trained = model.spec.training.rows if model.spec.training else kept.size
+    if beyond_chance * trained > _NOTABLE_SHARE * given.size * kept.size:
+        return f"at least {shared:,} of these {given.size:,} rows are training rows, {harm}"
+    return None
+
+
+def about_lost_groups(spec: ModelSpec) -> str | None:
+    """A warning for rows that come without groups, if the training rows had them."""
+    if spec.training is None or not spec.training.grouped:
+        return None
+    return (
+        "the training rows came in groups, but each of these counts as an independent draw, which may "
+        "be too hopeful; name their groups with --group"
+    )
+
+
+def _fingerprints(rows: Rows) -> FloatArray:
+    cells = sparse.coo_array(rows)
+    return np.asarray(np.bincount(cells.row, cells.data * np.sin(cells.col + 1.0), rows.shape[0]), np.float64)
