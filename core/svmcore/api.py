@@ -171,12 +171,15 @@ def evaluate(
         from svmcore.evaluation.copies import find_copies, with_groups
         from svmcore.evaluation.evaluate import evaluate as measure
         from svmcore.evaluation.groups import slices_of
+        from svmcore.model.freshness import about_reuse
 
         with given.locating_errors():
             prediction, copies = model.predict(rows := model.checked(given.rows), t=asked.t), None
             if (spec.guarantee or given.slices) and len(given.labels) == len(prediction):
                 copies = find_copies([rows], given.labels, spec, asked.repeats)
                 copies = with_groups(copies, given.groups, spec, report)
+            if spec.guarantee and (remark := about_reuse(model, [rows])):
+                report(remark)
             slices = slices_of(given.slices, spec, reading)
             return measure(prediction, given.labels, spec, slices=slices, copies=copies)
 

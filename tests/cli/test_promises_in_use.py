@@ -85,7 +85,7 @@ def test_in_an_order_only_the_latest_rows_test_a_promise():
 
 def test_a_verdict_takes_a_group_for_one_draw(cli, tmp_path):
     training = write(tmp_path / "past.csv", *draw(600, 0), customer=np.arange(600) // 2)
-    cli("train", training, "--name", "m", "--group", "customer", "--max-miss", 0.1, "--kernel", "linear")
+    cli("train", training, "--name", "m", "--group", "customer", "--max-miss", 0.1, "--positive", "b")
     # Of 20 customers who are all positive, 3 look negative in each of their 300 rows.
     customers = np.tile(np.arange(20), 300)
     rows = 3 * np.eye(4)[(customers >= 3).astype(int)] + np.random.default_rng(1).normal(0, 0.1, (6000, 4))
@@ -103,6 +103,7 @@ def test_a_verdict_takes_a_group_for_one_draw(cli, tmp_path):
     assert svmcore.evaluate(model, rows, ["b"] * 6000, group=customers).promises[0].interval == exact
     assert svmcore.evaluate(model, data, group="customer").promises[0].interval == exact
     assert "--group" in cli("evaluate", "m", data, "--group", "client").err
+    assert "training rows" in heard(svmcore.evaluate, model, training, group="customer")[1]
     assert "came in groups" in heard(svmcore.calibrate, model, *draw(300, 2))[1]
     assert "came in groups" not in heard(svmcore.calibrate, model, *draw(300, 2), group=np.arange(300))[1]
 
@@ -111,7 +112,9 @@ def test_bounds_by_class_are_shown_and_their_loss_is_warned_of(cli, tmp_path):
     data = write(tmp_path / "rows.csv", *draw(600, 0, ("a", "b", "c")))
     trained = cli("train", data, "--name", "m", "--max-error-class", "a=0.2", "--set-coverage", 0.7)
     assert "the label alone" in trained.out
-    assert "except by class: a: yes above" in cli("evaluate", "m", data).out
+    evaluated = cli("evaluate", "m", data)
+    assert "except by class: a: yes above" in evaluated.out
+    assert "training rows" in evaluated.err
     assert "except by class" not in cli("evaluate", "m", data, "--t", 1).out
     cli("train", data, "--name", "m")
     compared = cli("compare", "m@1", "m@2", data, "--json")

@@ -116,7 +116,7 @@ def test_roles_are_not_features_and_later_files_may_keep_them(visits, tmp_path, 
     roles = {option: str(column) for option, column in roles.items()}
     model, _ = trained(path, max_error=0.3, **roles)
     assert model.spec.input.table.names == (("a", "b") if header else ("1", "2"))
-    assert svmcore.evaluate(model, path).accuracy > 0.6
+    assert svmcore.evaluate(model, path, warn=lambda _: None).accuracy > 0.6
     assert svmcore.calibrate(model, path, warn=lambda _: None, **roles).spec.guarantee.rows in (132, 136)
 
 

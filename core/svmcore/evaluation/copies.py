@@ -10,7 +10,9 @@ from scipy import sparse
 from svmcore.base.arrays import FloatArray, Rows, with_width
 from svmcore.data.chunks import Chunk, joined
 from svmcore.evaluation.outcomes import true_labels
+from svmcore.features.groups import joined_units, numbered_groups
 from svmcore.features.repeats import Repeats, find_repeats
+from svmcore.model.freshness import about_lost_groups
 from svmcore.model.spec import ModelSpec
 from svmcore.rows.table import Table
 
@@ -33,11 +35,6 @@ def with_groups(
     copies: Repeats | None, groups: FloatArray | None, spec: ModelSpec, warn: Callable[[str], None]
 ) -> Repeats | None:
     """`groups` are as `read_groups` gives them, or None if the user named none."""
-    if groups is None and not (spec.training and spec.training.grouped):
-        return copies
-    from svmcore.training.draws import joined_units, numbered_groups
-    from svmcore.training.freshness import about_lost_groups
-
     if groups is None:
         if spec.guarantee and (remark := about_lost_groups(spec)):
             warn(remark)

@@ -25,6 +25,7 @@ from svmcore.evaluation.groups import Group, slices_of
 from svmcore.evaluation.outcomes import true_labels
 from svmcore.evaluation.regression import RegressionEvaluation
 from svmcore.features.repeats import Repeats
+from svmcore.model.freshness import about_reuse
 from svmcore.model.model import Model
 from svmcore.model.spec import ModelSpec
 from svmcore.rows.cells import Marks
@@ -104,6 +105,8 @@ def measure_file(
             if (size := size + _bytes(batch.rows)) > _MOST_KEPT_MIB * 2**20 and repeats == "auto":
                 warn(_TOO_LARGE)
                 kept, repeats = [], "draws"
+    if spec.guarantee and kept and (remark := about_reuse(model, kept)):
+        warn(remark)
     with naming_errors(source):
         return Measured.of(
             spec,

@@ -5,17 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from svmcore.base.arrays import Array, FloatArray, IntArray, Rows
 from svmcore.base.messages import listed
 from svmcore.errors import InvalidFieldError, InvalidRowError
-from svmcore.features.patterns import numbered_by_appearance
+from svmcore.features.groups import joined_units, numbered_groups
 from svmcore.features.repeats import Repeats, find_repeats
 from svmcore.features.schema import Schema
 from svmcore.rows.cells import Marks
 from svmcore.rows.frames import as_cells
-from svmcore.rows.roles import read_groups, read_times
+from svmcore.rows.roles import read_times
 from svmcore.rows.spelling import SpellingReader
 from svmcore.rows.table import Dialect, Table
 from svmcore.training.examples import Examples
@@ -83,16 +82,6 @@ def _cells(values: Any, examples: Examples, option: str) -> Any:
     return cells
 
 
-def numbered_groups(cells: Any, rows: IntArray | slice, warn: Callable[[str], None]) -> IntArray:
-    """The groups of these `rows`, numbered from 0."""
-    numbers = read_groups("group", cells, Marks())[rows]
-    if (absent := np.isnan(numbers)).all():
-        raise InvalidFieldError("group", "no row has one", "name another column")
-    if absent.any():
-        warn(f"the group is missing in {absent.sum():,} of the rows, so each of those is a group of its own")
-    return numbered_by_appearance(np.where(absent, -1 - np.arange(absent.size), numbers))[0]
-
-
 def _times(order: Any, examples: Examples, warn: Callable[[str], None]) -> FloatArray:
     cells = _cells(order, examples, "order_by")
     times = read_times("order_by", cells, SpellingReader(Dialect(), Marks()))[examples.numbers]
@@ -128,15 +117,6 @@ def _labels(targets: Targets) -> tuple[IntArray, IntArray | None]:
         return values + 1, values + 1
     labels = np.unique(values, return_inverse=True)[1]
     return labels, None if targets.task == "regression" else targets.strata() + 1
-
-
-def joined_units(groups: IntArray, copies: IntArray) -> IntArray:
-    """Groups that share a copy become one."""
-    from scipy.sparse.csgraph import connected_components
-
-    count = groups.size
-    links = sparse.coo_array((np.ones(count), (groups, copies + count)), shape=(2 * count, 2 * count))
-    return numbered_by_appearance(connected_components(links, directed=False)[1][groups])[0]
 
 
 def _check_units(units: IntArray, groups: IntArray | None, warn: Callable[[str], None]) -> None:

@@ -11,6 +11,7 @@ from svmcore.answers.tasks import ANSWERS_NO
 from svmcore.base.arrays import Array
 from svmcore.base.messages import listed
 from svmcore.errors import InputError, InvalidFieldError, InvalidRowError
+from svmcore.model.freshness import about_lost_groups, about_reuse
 from svmcore.model.model import Model
 from svmcore.model.promises import OUT_OF_SCOPE
 from svmcore.model.spec import ModelSpec, StoredBounds
@@ -22,7 +23,6 @@ from svmcore.training.answers.scored import Scored, scores_of
 from svmcore.training.answers.width_machine import with_width_machine
 from svmcore.training.draws import with_draws
 from svmcore.training.examples import Examples, checked_weights
-from svmcore.training.freshness import about_lost_groups, about_reuse
 from svmcore.training.options import AnswerOptions
 from svmcore.training.scope import is_in_scope, scope_label
 from svmcore.training.splits import choosing_rows
@@ -62,7 +62,7 @@ def calibrate(
         held_out = scores_of(model.score_chunks(rows), targets, model.spec.voting)
     except InvalidRowError as error:
         raise error.shifted(int(kept[error.row]) - error.row) from None
-    if remark := about_reuse(model, rows):
+    if remark := about_reuse(model, [rows]):
         warn(remark)
     if groups is None and (remark := about_lost_groups(model.spec)):
         warn(remark)

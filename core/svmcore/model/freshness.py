@@ -1,6 +1,7 @@
 """Whether the rows that test a model are the new, independent draws that a promise takes them for."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
@@ -15,9 +16,13 @@ _NEARLY_ALL, _NOTABLE_SHARE = 0.75, 0.1
 _UNSEEN_PAIRS = 3  # A count of 0 allows a mean of 3.
 
 
-def about_reuse(model: Model, rows: Table | Rows) -> str | None:
-    """A warning if `rows` hold training rows. Of those, a model keeps only its support vectors."""
-    pieces = (model.features(rows[at : at + _CHUNK_ROWS]) for at in range(0, rows.shape[0], _CHUNK_ROWS))
+def about_reuse(model: Model, batches: Sequence[Table | Rows]) -> str | None:
+    """A warning if `batches` hold training rows. Of those, a model keeps only its support vectors."""
+    pieces = (
+        model.features(rows[at : at + _CHUNK_ROWS])
+        for rows in batches
+        for at in range(0, rows.shape[0], _CHUNK_ROWS)
+    )
     given, kept = np.concatenate(list(map(_fingerprints, pieces))), _fingerprints(model.support_vectors)
     harm = "on which all results are too hopeful; use fresh rows"
     places = np.unique(np.append(given, kept), return_inverse=True)[1]
@@ -26,7 +31,7 @@ def about_reuse(model: Model, rows: Table | Rows) -> str | None:
         return f"these look like the training rows, {harm}"
     shared = int(((here == 1) & (there > 0)).sum())
     # Two independent samples share about 2 sqrt(a b) single rows at most, if a and b rows repeat within each.
-    a, b = (int((counts > 1).sum()) + _UNSEEN_PAIRS for counts in (here, there))
+    a, b = (int(repeated.sum()) + _UNSEEN_PAIRS for repeated in (here == 2, there > 1))
     beyond_chance = shared - 4.0 * math.sqrt(a * b)
     trained = model.spec.training.rows if model.spec.training else kept.size
     if beyond_chance * trained > _NOTABLE_SHARE * given.size * kept.size:
