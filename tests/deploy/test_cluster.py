@@ -82,6 +82,17 @@ def test_topics_of_a_table_get_the_local_machines(cluster, blobs, options):
     assert sum(tasks_done(cluster).values()) == before + 3 * (1 + 5)
 
 
+def test_classes_against_the_rest_get_the_local_machines(cluster, blobs):
+    rows, options = blobs[0][:300], {"multiclass": "one-vs-rest", "folds": 2}
+    labels, before = rows[:, :3].argmax(axis=1), sum(tasks_done(cluster).values())
+
+    spread = svmcore.train(rows, labels, scheduler=cluster.address, **options)
+
+    local = svmcore.train(rows, labels, **options)
+    assert_array_equal(spread.predict(rows).class_probabilities, local.predict(rows).class_probabilities)
+    assert sum(tasks_done(cluster).values()) == before + 3 * (1 + 2)
+
+
 def test_a_mistake_on_a_worker_reads_as_it_does_here(cluster, blobs):
     messages = []
     for scheduler in (None, cluster.address):
