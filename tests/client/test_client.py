@@ -194,6 +194,37 @@ def test_later_parts_are_pinned_and_wait_for_a_replica_that_lags(server, connect
     assert asked == [("ring", "job"), *[("ring@2", "job+4096")] * 2, ("ring@2", "job+8192")]
 
 
+def test_the_longest_ids_stay_distinct_in_every_part(server, connect, predict):
+    with faulty(server, []) as (address, asked):
+        for last in "ab":
+            assert len(predict(connect(address), "ring", ROWS, request_id="é" * 255 + last)) == len(ROWS)
+        with pytest.raises(InvalidFieldError, match="request_id: got 257"):
+            predict(connect(server.grpc_address), "ring", ROWS, request_id="é" * 257)
+    names = [name for _, name in asked]
+    assert len(set(names)) == 6
+    assert all(name.startswith("é" * 200) for name in names)
+    assert names[2].endswith("+8192")
+
+
+def test_a_message_over_the_limit_names_the_flag(serving, named, tmp_path, connect, predict):
+    Repository(tmp_path).publish("named", named)
+    with serving(repo=tmp_path, max_message_mib=1) as small, pytest.raises(TooLargeError) as raised:
+        predict(connect(small.grpc_address), "named", dict.fromkeys("abcd", 0) | {"note": "x" * 2**21})
+    assert "--max-message-mib" in str(raised.value)
+
+
+def test_the_command_leaves_a_scheduler_variable_to_others(
+    server, repo, tmp_path, unused_address, monkeypatch, capsys
+):
+    (file := tmp_path / "rows.svm").write_text("0 1:0.5 4:1\n")
+    monkeypatch.setenv("SVMSERVE_SCHEDULER", f"tcp://{unused_address}")
+    for where in (f"--repo={repo}", f"--server={server.grpc_address}"):
+        for flags, status in (([], 0), ([f"--scheduler=tcp://{unused_address}"], 2)):
+            with pytest.raises(SystemExit) as ended:
+                main(["predict", "ring", str(file), where, *flags])
+            assert (ended.value.code, '"score"' in capsys.readouterr().out) == (status, status == 0)
+
+
 @pytest.fixture(scope="module")
 def strict(serving, repo):
     with serving(repo=repo, max_rows=7, max_message_mib=1) as running:

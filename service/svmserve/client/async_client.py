@@ -3,22 +3,21 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import closing, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self, TypeAlias, Unpack, overload
 
 import grpc
 
 from svmcore.answers.explanation import Explanation
 from svmcore.errors import InputError
-from svmserve.client.base import BaseClient, check_batches, of_batch
+from svmserve.client.base import BaseClient, Metadata, check_batches, of_batch
 from svmserve.client.calls import ExplainOptions, PredictOptions
-from svmserve.client.channel import open_channel
+from svmserve.client.channels import IDLE_STREAM_SECONDS, Channel, Channels
+from svmserve.client.connection import open_channel
 from svmserve.client.rows import count_rows
 from svmserve.client.steps import Done, Pause, Plan, Result, Send, advance
 from svmserve.v1 import prediction_pb2 as pb
-from svmserve.v1.prediction_pb2_grpc import PredictionServiceStub
 from svmserve.wire.answers import ServedPrediction
-from svmserve.wire.errors import too_late
 
 Batches: TypeAlias = AsyncIterable[Any] | Iterable[Any]
 
@@ -36,8 +35,9 @@ class AsyncClient(BaseClient):
 
     async def close(self) -> None:
         self._closed = True
-        if self._channel is not None:
-            await self._channel.close()
+        if "_channels" in vars(self):
+            for raw in self._channels.take_all():
+                await raw.close()
 
     async def predict(self, model: str, rows: Any, **options: Unpack[PredictOptions]) -> ServedPrediction:
         """As `Client.predict`."""
@@ -89,15 +89,13 @@ class AsyncClient(BaseClient):
     def _connect(self, credentials: grpc.ChannelCredentials | None) -> None:
         """A channel binds to the loop that makes it, and an application may make its client before that."""
         self._credentials = credentials
-        self._channel: grpc.aio.Channel | None = None
 
     @cached_property
-    def _stub(self) -> PredictionServiceStub:
-        self._channel = open_channel(grpc.aio, self._address, self._credentials)
-        return PredictionServiceStub(self._channel)  # type: ignore[no-untyped-call]
+    def _channels(self) -> Channels:  # type: ignore[override]
+        return Channels(partial(open_channel, grpc.aio, self._address, self._credentials))
 
     async def _run(
-        self, plan: Plan[Result], send: Callable[[Send], Awaitable[object]], row_count: int = 0
+        self, plan: Plan[Result], send: Callable[[Channel, Send], Awaitable[object]], row_count: int = 0
     ) -> Result:
         outcome, inline = None, row_count <= _INLINE_ROWS
         while True:
@@ -108,47 +106,62 @@ class AsyncClient(BaseClient):
             if isinstance(step, Pause):
                 await asyncio.sleep(step.seconds)
                 continue
+            for raw in self._channels.take_unused():
+                await raw.close()
+            channel = self._channels.acquire()
             try:
-                outcome = await send(step)
+                outcome = await send(channel, step)
             except asyncio.CancelledError:
                 if (task := asyncio.current_task()) and not task.cancelling():
                     self._check_open()  # Closing the channel looks like a cancellation of the caller's task.
                 raise
+            finally:
+                self._channels.release(channel)
 
-    async def _send(self, step: Send) -> object:
+    async def _send(self, channel: Channel, step: Send) -> object:
         try:
-            method = getattr(self._stub, step.method)
-            return await method(step.request, timeout=step.timeout, metadata=self._metadata)
+            method = getattr(channel.stub, step.method)
+            return await method(step.request, timeout=step.timeout, metadata=self._metadata())
         except grpc.RpcError as error:
-            return self._error(error)
+            return self._error(channel, error)
 
 
 class _Stream:
-    """Carries `Predict` requests over a `PredictStream` call, which it opens when it has none."""
+    """Carries `Predict` requests over a `PredictStream` call, which it opens when it has none that fits."""
 
     def __init__(self, client: AsyncClient) -> None:
         self._client = client
         self._call: Any = None
+        self._opened_with: tuple[Channel, Metadata] | None = None
+        self._idle_timer: asyncio.TimerHandle | None = None
 
-    async def send(self, step: Send) -> object:
-        client = self._client
+    async def send(self, channel: Channel, step: Send) -> object:
+        client, metadata = self._client, self._client._metadata()
         if not isinstance(step.request, pb.PredictRequest):
-            return await client._send(step)
-        if self._call is None or self._call.done():
-            self._call = client._stub.PredictStream(metadata=client._metadata)
+            return await client._send(channel, step)
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        # Only a new call can carry a new trace context.
+        if self._opened_with != (channel, metadata) or self._call.done():
+            self.close()
+            self._call, self._opened_with = channel.stub.PredictStream(metadata=metadata), (channel, metadata)
         try:
             async with asyncio.timeout(step.timeout):
                 with suppress(asyncio.InvalidStateError):  # The call has just ended, and reading says why.
                     await self._call.write(pb.PredictStreamRequest(request=step.request))
-                return client._outcome(await self._call.read())
+                return client._outcome(channel, await self._call.read())
         except grpc.RpcError as error:
             # When a write meets the server's refusal, grpc.aio reports INTERNAL in place of its status.
             lost = error.code() is grpc.StatusCode.INTERNAL
-            return await client._send(step) if lost else client._error(error)
-        except TimeoutError:
-            return too_late(client._address)
+            return await client._send(channel, step) if lost else client._error(channel, error)
+        except TimeoutError as error:
+            return client._error(channel, error)
+        finally:
+            self._idle_timer = asyncio.get_running_loop().call_later(IDLE_STREAM_SECONDS, self._call.cancel)
 
     def close(self) -> None:
+        if self._idle_timer:
+            self._idle_timer.cancel()
         if self._call is not None:
             self._call.cancel()
 

@@ -1,21 +1,27 @@
 """What the two clients share: their options, and the meaning of what comes back."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import grpc
 
 from svmcore.errors import InvalidFieldError, SvmError
 from svmcore.rows.frames import is_frame
-from svmserve.client.calls import Calls, PredictOptions
-from svmserve.client.channel import File, check_address, tls_credentials
+from svmserve.client.calls import Calls, PredictOptions, suffixed_id
+from svmserve.client.channels import Channel, Channels
+from svmserve.client.connection import File, check_address, tls_credentials
 from svmserve.v1 import prediction_pb2 as pb
 from svmserve.wire.credentials import TOKEN_CURE, is_token
-from svmserve.wire.errors import ServerError, decode_error
+from svmserve.wire.errors import ServerError, decode_error, too_late
+
+Metadata: TypeAlias = tuple[tuple[str, str], ...]
 
 
 class BaseClient(ABC):
+    _channels: Channels
+
     def __init__(
         self,
         address: str,
@@ -40,7 +46,7 @@ class BaseClient(ABC):
         if token is not None and not is_token(token := token.strip()):
             raise InvalidFieldError("token", "it is empty, or is not a token", TOKEN_CURE)
         self._address, self._calls, self._closed = address, Calls(address, timeout, retries), False
-        self._metadata = (("authorization", f"Bearer {token}"),) if token else None
+        self._authorization: Metadata = (("authorization", f"Bearer {token}"),) if token else ()
         self._connect(tls_credentials(tls, tls_ca, tls_cert, tls_key))
 
     @abstractmethod
@@ -50,12 +56,32 @@ class BaseClient(ABC):
         if self._closed:
             raise ServerError("the client is closed; make a new one", grpc.StatusCode.CANCELLED)
 
-    def _error(self, failed: grpc.RpcError | pb.Error) -> SvmError:
-        self._check_open()  # Closing cancels calls too, and those must not be repeated.
-        return decode_error(failed, self._address)
+    def _metadata(self) -> Metadata:
+        return self._authorization + _trace_context()
 
-    def _outcome(self, reply: pb.PredictStreamResponse) -> pb.PredictResponse | SvmError:
-        return self._error(reply.error) if reply.HasField("error") else reply.response
+    def _error(self, channel: Channel, failed: grpc.RpcError | pb.Error | TimeoutError) -> SvmError:
+        self._check_open()  # Closing cancels calls too, and those must not be repeated.
+        error = (
+            too_late(self._address)
+            if isinstance(failed, TimeoutError)
+            else decode_error(failed, self._address)
+        )
+        self._channels.report(channel, error)
+        return error
+
+    def _outcome(self, channel: Channel, reply: pb.PredictStreamResponse) -> pb.PredictResponse | SvmError:
+        return self._error(channel, reply.error) if reply.HasField("error") else reply.response
+
+
+def _trace_context() -> Metadata:
+    """The caller's current span, if its program uses OpenTelemetry. Otherwise nothing is imported."""
+    if sys.modules.get("opentelemetry.trace") is None:
+        return ()
+    from opentelemetry.propagate import inject
+
+    headers: dict[str, str] = {}
+    inject(headers)
+    return tuple((name.lower(), value) for name, value in headers.items())
 
 
 def check_batches(batches: Any) -> None:
@@ -67,4 +93,4 @@ def check_batches(batches: Any) -> None:
 def of_batch(options: PredictOptions, number: int) -> PredictOptions:
     """Each batch of a stream has its own name in the logs: "ID/0", "ID/1" and so on."""
     request_id = options.get("request_id")
-    return {**options, "request_id": f"{request_id}/{number}"} if request_id else options
+    return {**options, "request_id": suffixed_id(request_id, f"/{number}")} if request_id else options

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from hashlib import sha256
 from typing import Any, TypedDict, cast
 
 from svmcore.answers.decisions import Override
@@ -16,7 +17,7 @@ from svmserve.client.steps import PASSING, Budget, Plan, checked_timeout
 from svmserve.v1 import prediction_pb2 as pb
 from svmserve.wire.answers import MAX_RESPONSE_CELLS, ServedPrediction, decode_response
 from svmserve.wire.explanations import MAX_RESPONSE_PARTS, decode_explanation, encode_explain_request
-from svmserve.wire.requests import RowsRequest, Sendable, encode_request
+from svmserve.wire.requests import MAX_KEY_LENGTH, RowsRequest, Sendable, checked_key, encode_request
 
 
 class RowsOptions(TypedDict, total=False):
@@ -41,6 +42,14 @@ class ExplainOptions(RowsOptions, total=False):
     label: str | None
 
 
+def suffixed_id(request_id: str, suffix: str) -> str:
+    """If the two are too long together, a digest replaces the id's end, so distinct ids stay distinct."""
+    request_id = checked_key(str(request_id), "request_id")
+    if len(request_id) + len(suffix) > MAX_KEY_LENGTH:
+        suffix = f"~{sha256(request_id.encode()).hexdigest()[:16]}{suffix}"
+    return request_id[: MAX_KEY_LENGTH - len(suffix)] + suffix
+
+
 @dataclass(frozen=True, slots=True)
 class _Job:
     """All of a call on rows, but for the model and the rows."""
@@ -62,7 +71,9 @@ class _Job:
         """A log counts rows within a request, so two parts of one input must not share an id."""
         request, row = self.encode(model, rows), self.first_row + start
         request.routing_key = self.routing_key
-        request.request_id = f"{self.request_id}+{row}" if self.request_id and row else self.request_id
+        request.request_id = (
+            suffixed_id(self.request_id, f"+{row}") if self.request_id and row else self.request_id
+        )
         return request
 
 

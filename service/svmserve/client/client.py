@@ -1,24 +1,24 @@
 """The blocking client: it carries out plans on the caller's thread."""
 
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from queue import SimpleQueue
+from contextlib import closing, suppress
+from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any, Self, Unpack, overload
 
 import grpc
 
 from svmcore.answers.explanation import Explanation
 from svmcore.errors import InputError
-from svmserve.client.base import BaseClient, check_batches, of_batch
+from svmserve.client.base import BaseClient, Metadata, check_batches, of_batch
 from svmserve.client.calls import ExplainOptions, PredictOptions
-from svmserve.client.channel import open_channel
+from svmserve.client.channels import IDLE_STREAM_SECONDS, Channel, Channels
+from svmserve.client.connection import open_channel
 from svmserve.client.steps import Done, Pause, Plan, Result, Send, advance
 from svmserve.v1 import prediction_pb2 as pb
-from svmserve.v1.prediction_pb2_grpc import PredictionServiceStub
 from svmserve.wire.answers import ServedPrediction
-from svmserve.wire.errors import too_late
 
 
 class Client(BaseClient):
@@ -36,7 +36,8 @@ class Client(BaseClient):
 
     def close(self) -> None:
         self._closed = True
-        self._channel.close()
+        for raw in self._channels.take_all():
+            raw.close()
 
     def predict(self, model: str, rows: Any, **options: Unpack[PredictOptions]) -> ServedPrediction:
         """Answer a matrix, a table, a dict or a list of dicts of any length, from one version of `model`."""
@@ -90,50 +91,61 @@ class Client(BaseClient):
         return self._run(self._calls.list_models(timeout), self._send)
 
     def _connect(self, credentials: grpc.ChannelCredentials | None) -> None:
-        self._channel = open_channel(grpc, self._address, credentials)
-        self._stub = PredictionServiceStub(self._channel)  # type: ignore[no-untyped-call]
+        self._channels = Channels(partial(open_channel, grpc, self._address, credentials))
 
-    def _run(self, plan: Plan[Result], send: Callable[[Send], object]) -> Result:
+    def _run(self, plan: Plan[Result], send: Callable[[Channel, Send], object]) -> Result:
         outcome = None
         while not isinstance(step := advance(plan, outcome), Done):
             self._check_open()
             if isinstance(step, Pause):
                 time.sleep(step.seconds)
-            else:
-                outcome = send(step)
+                continue
+            channel = self._channels.acquire()
+            try:
+                outcome = send(channel, step)
+            finally:
+                self._channels.release(channel)
+                for raw in self._channels.take_unused():
+                    raw.close()
         return step.result
 
-    def _send(self, step: Send) -> object:
+    def _send(self, channel: Channel, step: Send) -> object:
         try:
-            method = getattr(self._stub, step.method)
-            return method(step.request, timeout=step.timeout, metadata=self._metadata)
+            method = getattr(channel.stub, step.method)
+            return method(step.request, timeout=step.timeout, metadata=self._metadata())
         except grpc.RpcError as error:
-            return self._error(error)
+            return self._error(channel, error)
 
 
 class _Stream:
-    """Carries `Predict` requests over a `PredictStream` call, which it opens when it has none."""
+    """Carries `Predict` requests over a `PredictStream` call, which it opens when it has none that fits."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._call: Any = None
+        self._opened_with: tuple[Channel, Metadata] | None = None
+        self._sent_at = 0.0
         self._outgoing: SimpleQueue[pb.PredictStreamRequest | None] = SimpleQueue()
         self._reader = ThreadPoolExecutor(1, "svmserve-stream")  # gRPC has no deadline for one message.
 
-    def send(self, step: Send) -> object:
-        client = self._client
+    def send(self, channel: Channel, step: Send) -> object:
+        client, metadata = self._client, self._client._metadata()
         if not isinstance(step.request, pb.PredictRequest):
-            return client._send(step)
-        if self._call is None or self._call.done():
+            return client._send(channel, step)
+        # Well short of the idle time, so that no message is queued just as the call ends.
+        recent = time.monotonic() - self._sent_at < IDLE_STREAM_SECONDS / 2
+        # Only a new call can carry a new trace context.
+        if not recent or self._opened_with != (channel, metadata) or self._call.done():
             self._hang_up()
-            self._call = client._stub.PredictStream(iter(self._outgoing.get, None), metadata=client._metadata)
+            self._call = channel.stub.PredictStream(_until_idle(self._outgoing), metadata=metadata)
+            self._opened_with = channel, metadata
+        self._sent_at = time.monotonic()
         self._outgoing.put(pb.PredictStreamRequest(request=step.request))
         try:
-            return client._outcome(self._reader.submit(next, self._call).result(step.timeout))
-        except grpc.RpcError as error:
-            return client._error(error)
-        except TimeoutError:
-            return too_late(client._address)
+            reply = self._reader.submit(next, self._call, None).result(step.timeout)
+            return client._send(channel, step) if reply is None else client._outcome(channel, reply)
+        except (grpc.RpcError, TimeoutError) as error:
+            return client._error(channel, error)
 
     def close(self) -> None:
         self._hang_up()
@@ -144,3 +156,9 @@ class _Stream:
             self._call.cancel()
             self._outgoing.put(None)  # Ends gRPC's thread, which waits for the next message.
             self._outgoing = SimpleQueue()
+
+
+def _until_idle(outgoing: SimpleQueue[pb.PredictStreamRequest | None]) -> Iterator[pb.PredictStreamRequest]:
+    with suppress(Empty):
+        while (message := outgoing.get(timeout=IDLE_STREAM_SECONDS)) is not None:
+            yield message

@@ -49,6 +49,10 @@ class DrainingError(UnavailableError):
     """The server is stopping."""
 
 
+class PingsRefusedError(UnavailableError):
+    """The server, or a proxy, hung up because the client pinged it during a long silence."""
+
+
 class BusyError(ServerError):
     """The server has too much work waiting. The call is safe to repeat, after a pause."""
 
@@ -134,8 +138,10 @@ def decode_error(failed: grpc.RpcError | pb.Error, address: str) -> SvmError:
         return InvalidFieldError(parts["field"], parts["problem"], parts["cure"])
     if kind is not None:
         return kind(message)
+    if "too many pings" in message.lower().replace("_", " "):
+        return PingsRefusedError(f"the server at {address} allows no keepalive pings; call again")
     if code is StatusCode.RESOURCE_EXHAUSTED and not info.reason:  # gRPC's own limit on a message.
-        return TooLargeError(message)
+        return TooLargeError(f"{message}; send less at once, or raise the server's --max-message-mib")
     if code is StatusCode.UNAVAILABLE:
         return UnavailableError(f"no server answers at {address}; check that it runs ({message})", code)
     if code is StatusCode.CANCELLED:  # What gRPC does to a call that arrives as the port closes.

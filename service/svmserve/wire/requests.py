@@ -12,7 +12,7 @@ from svmcore.rows.table import Table
 from svmserve.v1 import prediction_pb2 as pb
 from svmserve.wire.records import Batch, decode_records, encode_records, records_of
 
-_MAX_KEY_LENGTH = 256
+MAX_KEY_LENGTH = 256
 PIECE = 8192
 """Long lists are converted this many values at a time, between which the event loop can have the GIL."""
 _DOUBLE, _FLOAT = np.dtype("<f8"), np.dtype("<f4")
@@ -42,8 +42,8 @@ def encode_request(model: str, rows: Sendable, override: Override | None = None)
 
 def checked_key(text: str, field: str) -> str:
     """A request id or a routing key."""
-    if len(text) > _MAX_KEY_LENGTH:
-        raise InvalidFieldError(field, f"got {len(text)} characters", f"use at most {_MAX_KEY_LENGTH}")
+    if len(text) > MAX_KEY_LENGTH:
+        raise InvalidFieldError(field, f"got {len(text)} characters", f"use at most {MAX_KEY_LENGTH}")
     return text
 
 

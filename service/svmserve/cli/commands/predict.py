@@ -16,7 +16,7 @@ from svmcore.data.options import ReadOptions
 from svmcore.errors import InvalidFieldError
 from svmserve.cli.common import CommonOptions, DataArgument, ModelArgument, TOption
 from svmserve.cli.flags.declared import flag, with_flags
-from svmserve.cli.flags.remote import CallOptions, refuse_without_server
+from svmserve.cli.flags.remote import CallOptions, on_command_line, refuse_without_server
 from svmserve.cli.printing import note, print_json, warn
 
 if TYPE_CHECKING:
@@ -88,6 +88,9 @@ def predict(
     kind = output and output_format(output, "output")
     if output:
         check_destination(output, [data], "output")
+    partitions = partitions_of(data)
+    if (server is not None or not partitions) and not on_command_line(context, "scheduler"):
+        scheduler = None  # The variable is meant for the commands that can use it.
     if server is not None and scheduler is not None:
         raise InvalidFieldError("scheduler", "its workers score the rows themselves", "leave out --server")
     with ExitStack() as stack:
@@ -98,7 +101,7 @@ def predict(
             version = _offline(t, stored)
         else:
             version = stack.enter_context(_served(server, call, model, t))
-        files: Sequence[Source] = partitions_of(data) or [data]
+        files: Sequence[Source] = partitions or [data]
         if scheduler is None:
             found = chain.from_iterable(read(version, file) for file in files)
         else:

@@ -50,8 +50,13 @@ class CallOptions(Options):
         return Client(server, **given)
 
 
+def on_command_line(context: Context, name: str) -> bool:
+    """As opposed to a variable or a default."""
+    return (source := context.get_parameter_source(name)) is not None and source.name == "COMMANDLINE"
+
+
 def refuse_without_server(context: Context) -> None:
     """A flag would be ignored in silence. A variable may well be meant for another command."""
     for one in fields(CallOptions):
-        if (source := context.get_parameter_source(one.name)) is not None and source.name == "COMMANDLINE":
+        if on_command_line(context, one.name):
             raise InvalidFieldError(one.name, "it belongs to a call to a server", "add --server HOST:PORT")

@@ -23,12 +23,25 @@ _OPTIONS = {
     # By default it asks for a name's addresses every 30 s at most, which outlasts a rolling update.
     "grpc.dns_min_time_between_resolutions_ms": 1000,
     "grpc.use_local_subchannel_pool": 1,  # Or a new client would inherit another's broken connection.
+    # Despite its name, the time for a handshake. With only frozen replicas, a call waits this long.
+    "grpc.min_reconnect_backoff_ms": 5000,
 }
+# A replica that is silent during a call is dropped after the sum of these, and the call fails as UNAVAILABLE.
+_PING_AFTER_MS, _PING_TIMEOUT_MS = 8000, 5000
 
 
-def open_channel(library: ModuleType, address: str, credentials: grpc.ChannelCredentials | None) -> Any:
+def open_channel(
+    library: ModuleType, address: str, credentials: grpc.ChannelCredentials | None, pings: bool
+) -> Any:
     """A channel of `grpc` or of `grpc.aio`."""
     options = list(_OPTIONS.items())
+    if pings:
+        options += [
+            ("grpc.keepalive_time_ms", _PING_AFTER_MS),
+            ("grpc.keepalive_timeout_ms", _PING_TIMEOUT_MS),
+            ("grpc.http2.ping_timeout_ms", _PING_TIMEOUT_MS),  # For a ping that was under way already.
+            ("grpc.http2.max_pings_without_data", 0),  # Or a long call would get only two.
+        ]
     if address.startswith(_LOOPBACK):  # gRPC would send even these calls to the environment's proxy.
         options.append(("grpc.enable_http_proxy", 0))
     if credentials is None:

@@ -1,0 +1,151 @@
+"""The clients beside a replica that is frozen, and before a server that forbids pings."""
+
+import itertools
+import math
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+import pytest
+
+from benchmarks.drills.harness import seconds_until
+from svmcore.store.repository import Repository
+from svmserve.client import AsyncClient, Client, DeadlineError, UnavailableError, channels, connection
+from tests.client.test_client import ROW, Awaited, connect, faulty, predict, wait
+from tests.programs import server_process
+
+__all__ = ["connect", "predict", "wait"]
+
+LARGE = np.zeros((4096, 4))
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    monkeypatch.setattr(connection, "_PING_AFTER_MS", 100)
+    monkeypatch.setattr(connection, "_PING_TIMEOUT_MS", 1500)
+    monkeypatch.setattr(channels, "_RENEWAL_GAP_SECONDS", 0.5)
+
+
+@pytest.fixture(scope="module")
+def replica(models, tmp_path_factory):
+    """A process whose `ring` is at version 1. That of `server` is at 2, so an answer says who gave it."""
+    path = tmp_path_factory.mktemp("replica")
+    Repository(path).publish("ring", models["ring@1"])
+    with server_process("serve", f"--repo={path}") as process:
+        yield process
+
+
+@contextmanager
+def frozen(process):
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
+class Caller:
+    """Asks by unary calls, or over a stream that starts on the replica."""
+
+    def __init__(self, client, streams, rows):
+        self.client, self.streams, self.rows, self.stream = client, streams, rows, None
+
+    def version(self):
+        """None for a missed deadline."""
+        try:
+            if not self.streams:
+                return self.client.predict("ring", self.rows).version
+            self.stream = self.stream or self.client.predict_stream("ring", itertools.repeat(self.rows))
+            return next(self.stream).version
+        except DeadlineError:
+            self.stream = None
+
+    def reach_the_replica(self):
+        def reached():
+            self.stream = None
+            return self.version() == 1
+
+        seconds_until(reached, 30)
+
+    def outlive_the_replica(self):
+        """How many deadlines it missed, and when its last call ended."""
+        versions = [self.version() for _ in range(6)]
+        assert versions[-2:] == [2, 2]
+        return versions.count(None), time.monotonic()
+
+
+def drill(server, replica, wait, *, idle_seconds):
+    """Every kind of caller at once. Returns the seconds that the slowest took to go on."""
+    address = f"ipv4:{replica.grpc},{server.grpc_address}"
+    kinds = Client, lambda *arguments, **options: Awaited(AsyncClient(*arguments, **options), wait)
+    with ExitStack() as stack:
+        callers = []
+        for kind, streams, (timeout, rows) in itertools.product(
+            kinds, (False, True), ((0.7, ROW), (math.inf, ROW), (math.inf, LARGE))
+        ):
+            callers.append(Caller(kind(address, timeout=timeout), streams, rows))
+            callers[-1].reach_the_replica()
+        pool = stack.enter_context(ThreadPoolExecutor(len(callers)))
+        for caller in callers:
+            stack.callback(caller.client.close)
+        time.sleep(idle_seconds)
+        with frozen(replica):
+            start = time.monotonic()
+            misses, ends = zip(*pool.map(Caller.outlive_the_replica, callers, timeout=40), strict=True)
+        assert any(misses)
+        list(pool.map(Caller.reach_the_replica, callers))
+    return max(ends) - start
+
+
+def test_a_frozen_replica_is_left_out_until_it_recovers(server, replica, wait, quick, monkeypatch):
+    monkeypatch.setattr(connection, "_PING_AFTER_MS", 1000)
+    drill(server, replica, wait, idle_seconds=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("idle_seconds", [0, 45])
+def test_it_is_left_out_within_15_seconds(server, replica, wait, idle_seconds):
+    assert drill(server, replica, wait, idle_seconds=idle_seconds) < 15
+
+
+@pytest.mark.slow
+def test_a_call_without_a_deadline_ends_when_its_only_server_is_frozen(replica, connect, predict):
+    client = connect(replica.grpc, timeout=math.inf)
+    client.predict("ring", ROW)
+    with frozen(replica), pytest.raises(UnavailableError, match="no server answers"):
+        predict(client, "ring", ROW)
+
+
+@pytest.mark.slow
+def test_a_server_that_forbids_pings_cuts_one_long_call_and_no_more(server, connect, predict, quick):
+    with faulty(server, [6.0] * 3) as (address, asked):  # gRPC's default policy, as in release 0.1.0.
+        client = connect(address, retries=1)
+        assert [predict(client, "ring", ROW).version for _ in range(2)] == [2, 2]
+        assert len(asked) == 3
+
+
+def test_renewal_interrupts_no_call(server, connect, monkeypatch):
+    monkeypatch.setattr(channels, "_LIFE_SECONDS", 0.02)
+    client = connect(server.grpc_address, retries=0)
+    callers, used = [Caller(client, streams, ROW) for streams in (False, False, True, True)], set()
+    acquire = channels.Channels.acquire
+    monkeypatch.setattr(channels.Channels, "acquire", lambda self: used.add(one := acquire(self)) or one)
+
+    def keep_calling(caller):
+        versions = set()
+        seconds_until(lambda: versions.update(caller.version() for _ in range(5)) or len(used) > 3, 30)
+        return versions
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(keep_calling, callers)) == [{2}] * 4
+
+
+def test_an_idle_stream_is_hung_up_and_opened_again(server, connect, monkeypatch):
+    for module in ("client", "async_client"):
+        monkeypatch.setattr(f"svmserve.client.{module}.IDLE_STREAM_SECONDS", 0.1)
+    stream = connect(server.grpc_address, retries=0).predict_stream("ring", [ROW] * 2)
+    next(stream)
+    seconds_until(lambda: server.metric("svmserve_open_streams") == 0, 5)
+    assert [answer.version for answer in stream] == [2]
