@@ -17,6 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
+from threadpoolctl import threadpool_limits
 
 from benchmarks.peers import CHECKOUT
 from svmcore.base.arrays import Array, with_width
@@ -65,7 +66,7 @@ def _peer_loss(training: Part, test: Part) -> float:
     """C rises until the loss on a fifth of the training rows stops falling."""
 
     def loss(c: float, fitted: Part, judged: Part) -> float:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(1):
             peer = LogisticRegression(C=c, tol=1e-6, max_iter=200).fit(*fitted)
         return float(log_loss(judged.labels, peer.predict_proba(judged.rows), labels=peer.classes_))
 

@@ -3,10 +3,13 @@
 Curves for single machines err together when classes are many, since most pairs never saw the row's class.
 """
 
+import threading
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from svmcore.base.arrays import FloatArray, IntArray
 from svmcore.model.spec import Measure, Ramp, Softmax
@@ -19,6 +22,7 @@ _RISE_RIDGE, _OFFSET_RIDGE = 0.5, 2.0  # Against the summed log loss, so they fa
 _FIRST_RISE = 12.0
 _MOST_CELLS, _LEAST_ROWS_PER_CLASS = 2**18, 50
 _STEPS = 15, 300  # The curvature is measured again after the first few.
+_LIMITING = threading.Lock()  # Limits that overlap would restore each other's, and not the host's.
 
 
 def fit_softmax(
@@ -35,7 +39,8 @@ def fit_softmax(
     point, bounds = np.append(rises, np.zeros(count)), [(0.0, None)] * rises.size + [(None, None)] * count
     for steps in _STEPS:
         scale, options = loss.curvature(point) ** -0.5, {"maxiter": steps, "ftol": 1e-7, "maxcor": 30}
-        found = minimize(loss, point / scale, (scale,), "L-BFGS-B", True, bounds=bounds, options=options)
+        with _LIMITING, _thread_pools().limit(limits=1, user_api="blas"):  # Threads slow its tiny matrices.
+            found = minimize(loss, point / scale, (scale,), "L-BFGS-B", True, bounds=bounds, options=options)
         point = found.x * scale
     *parts, offsets = np.split(point, np.cumsum([own.size - 1 for own in knots]))
     ramps = {
@@ -44,6 +49,12 @@ def fit_softmax(
         if part.any()
     }
     return Softmax(ramps=ramps, offsets=loss.centred(offsets).tolist())
+
+
+@cache
+def _thread_pools() -> Any:
+    """Finding them takes milliseconds. SciPy's BLAS must be loaded by then."""
+    return ThreadpoolController()
 
 
 def softmax_losses(
