@@ -4,18 +4,20 @@ import csv
 import json
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from svmcore.data import source
+from svmcore.data import source, tables
 from svmcore.data.chunks import CHUNK_BYTES, Reading
-from svmcore.data.files import ReadOptions, read_for_training
+from svmcore.data.files import Layout, ReadOptions, batches_for_model, read_for_training
 from svmcore.data.formats.opening import open_file
 from svmcore.data.writers import write_csv
-from svmcore.errors import DataFileError
+from svmcore.errors import DataFileError, InvalidFieldError
+from svmcore.rows.table import matching_names
 
 ARFF = "% Notes\n\n@RELATION r\n@attribute x numeric\n@attribute y {a,'b c'}\n\n@data\n1,a\n2,'b c'\n?,a\n"
 
@@ -136,3 +138,68 @@ def test_csv_output_holds_no_formula_under_any_separator(tmp_path, separator):
         rows = list(csv.reader(file))
     assert rows[1] == ["a;=2+2", "a;'=2+2", "0.1"]
     assert rows[8:] == [[text, text, "0.1"] for text in texts[7:]]
+
+
+def test_json_rows_that_lack_nearly_every_key_are_refused(read):
+    full = json.dumps({f"k{at}": 1 for at in range(1000)})
+    with pytest.raises(DataFileError, match="lack nearly all of the 1,000 keys"):
+        read(f"{full}\n" * 3 + "{}\n" * 5000, "rows.jsonl")
+
+
+def test_a_json_object_of_many_blocks_is_not_parsed_afresh_for_each(read, monkeypatch):
+    tries, decode = [], json.JSONDecoder.raw_decode
+    monkeypatch.setattr(source, "BLOCK_CHARS", 16)
+    monkeypatch.setattr(json.JSONDecoder, "raw_decode", lambda *given: tries.append(1) or decode(*given))
+    dataset = read(json.dumps({f"k{at}": at for at in range(2000)}, indent=1), "rows.jsonl")
+    assert len(dataset.file_columns) == 2000
+    assert 1 < len(tries) < 15
+
+
+def test_a_wide_file_is_matched_to_a_model_in_few_passes(tmp_path, monkeypatch):
+    passes = []
+    monkeypatch.setattr(tables, "matching_names", lambda *given: passes.append(1) or matching_names(*given))
+    (path := tmp_path / "a.csv").write_text("1," * 500 + "1\n")
+    with pytest.raises(DataFileError, match="501 columns, but the model takes 3"):
+        list(batches_for_model(path, Layout(index_base=1, feature_count=3, precomputed=False)))
+    assert len(passes) < 5
+
+
+def test_a_long_name_is_cut_short_in_a_message(read):
+    with pytest.raises(InvalidFieldError, match=r"there are 'a{120}'\.\.\., 'y'$"):
+        read("a" * 9000 + ",y\n1,2\n", target="b")
+
+
+def npy(descr, shape, values=b"", *, by_column=False):
+    header = f"{{'descr': {descr!r}, 'fortran_order': {by_column}, 'shape': {shape}}}".encode()
+    return b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little") + header + values
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (npy("<U99999999", (4,), by_column=True), "bytes are missing"),
+        (b"\x93NUMPY\2\0\xff\xff\xff\x7f{", "header has version 2 and 2,147,483,647 bytes"),
+        (npy("<f8", (4, -1), bytes(64)), "has the shape"),
+        (npy("<U1", (1, 2), b"\xff" * 8), "not in range"),
+        (npy([("a", "<f8"), ("y", [("inner", ">U1", (2,))])], (1,), b"\x7f" * 16), "not in range"),
+    ],
+    ids=["long cells", "long header", "negative", "no character", "nested"],
+)
+def test_a_numpy_header_is_not_taken_at_its_word(tmp_path, content, message):
+    (path := tmp_path / "a.npy").write_bytes(content)
+    tracemalloc.start()
+    try:
+        with pytest.raises(DataFileError, match=message):
+            read_for_training(path)
+        assert tracemalloc.get_traced_memory()[1] < 4 * CHUNK_BYTES
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.filterwarnings("error")
+def test_numpy_headers_of_every_age_are_read(tmp_path):
+    (old := tmp_path / "old.npy").write_bytes(npy("<f8", "(1L, 2L)", np.array([0.5, 1.0]).tobytes()))
+    with (new := tmp_path / "new.npy").open("wb") as stream:
+        np.lib.format.write_array(stream, np.zeros(2, [("größe", float), ("цена", float)]), (3, 0))
+    assert read_for_training(old).rows.tolist() == [[0.5]]
+    assert read_for_training(new).file_columns == ("größe", "цена")

@@ -5,15 +5,16 @@ from itertools import islice
 from typing import Any
 
 
-def shown(cell: Any) -> str:
+def shown(cell: Any, most: int = 40) -> str:
     text = str(cell)
-    return repr(text[:40]) + "..." * (len(text) > 40)
+    return repr(text[:most]) + "..." * (len(text) > most)
 
 
 def listed(labels: Iterable[str], most: int = 6) -> str:
     """The first few of `labels`, quoted."""
     first = list(islice(labels, most + 1))
-    return ", ".join(map(repr, first[:most])) + (", ..." if len(first) > most else "")
+    quoted = (shown(one, 120) if isinstance(one, str) else repr(one) for one in first[:most])
+    return ", ".join(quoted) + (", ..." if len(first) > most else "")
 
 
 def printable(text: str) -> str:

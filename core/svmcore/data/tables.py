@@ -259,7 +259,8 @@ class ModelReader(TableReader):
         roles, width = _roles(chunk, self._options), len(self._layout.fields) or self._layout.feature_count
         names = roles.others(chunk.columns)
         if len(names) > width + (roles.target is None):  # Otherwise those to slice by are features too.
-            names = [name for name in names if name not in matching_names(self._options.slice, names)]
+            sliced = set(matching_names(self._options.slice, names))
+            names = [name for name in names if name not in sliced]
         if roles.target is None and len(names) == width + 1:
             named = [name for name in (names[-1], names[0]) if name.lower() in _TARGET_NAMES]
             labels = set(self._layout.labels)

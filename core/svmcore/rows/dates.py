@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Any, Literal, TypeAlias, get_args
 
 from svmcore.base.choices import DateOrder
+from svmcore.base.messages import shown
 from svmcore.rows.cells import CellError, is_real, wrong_kind
 from svmcore.rows.labels import is_number
 
@@ -12,6 +13,7 @@ Order: TypeAlias = DateOrder | Literal["time"] | None
 """How to read 01/02/2024: None if nothing says, and `time` for times of day alone."""
 _TICKS_PER_DAY = (86_400.0, 86_400_000.0)  # Seconds and milliseconds, as Unix and JavaScript count.
 _LEAST_REACH_DAYS = 3653.0
+_MAX_WORDS, _MAX_CHARS = 20, 100
 _EPOCH = datetime(1970, 1, 1)
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:size]: at for at, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
@@ -62,7 +64,8 @@ def to_days(cell: Any, order: Order) -> float:
 
 def timestamp_days(cell: Any, first_day: float, last_day: float) -> float | None:
     """A count of seconds or milliseconds since 1970, if just one of the two lands near these days."""
-    if not (is_real(cell) or (isinstance(cell, str) and is_number(cell.strip()))) or len(str(cell)) > 40:
+    cell = cell.strip() if isinstance(cell, str) else cell  # `float` passes over fewer blanks.
+    if not (is_real(cell) or (isinstance(cell, str) and is_number(cell))) or len(str(cell)) > 40:
         return None
     reach, readings = max(last_day - first_day, _LEAST_REACH_DAYS), [float(cell) / n for n in _TICKS_PER_DAY]
     # Any small number, 20241399 too, would land near 1970, so that counts only if training's dates span it.
@@ -80,12 +83,15 @@ def _parse(text: str, order: Order) -> datetime:
     if not (readings := _all_readings(text, order)):
         raise wrong_kind(text, _WANTED[order])
     if len(readings) > 1:
-        raise CellError(f"{text!r} could be day or month first", "write it like 2024-03-31")
+        raise CellError(f"{shown(text)} could be day or month first", "write it like 2024-03-31")
     return readings[0]
 
 
 def _all_readings(text: str, order: Order) -> list[datetime]:
-    spelled = " ".join(text[:100].lower().split())
+    spelled = " ".join(text.split(None, _MAX_WORDS))
+    if len(spelled) > _MAX_CHARS:
+        return []
+    spelled = spelled.lower()
     matches = (
         spelling.fullmatch(spelled) for spelling in ([_CLOCK_ALONE] if order == "time" else _SPELLINGS)
     )

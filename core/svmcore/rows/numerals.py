@@ -23,10 +23,11 @@ _NUMERAL = re.compile(
     rf"(?P<digits>[.,]?[0-9](?:[0-9.,{_GAPS}]*[0-9])?\.?)(?P<power>[eE][-+]?[0-9]{{1,3}})?(?P<sign3>-)?"
     rf"(?:\s?(?P<unit>%|{_MONEY}))?(?(open)\))"
 )
+_INDIAN_GROUPS = r"|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"
 _DIGITS = {
     mark: re.compile(
         rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?P<gap>[{other}{_GAPS}])(?:[0-9]{{3}}(?P=gap))*[0-9]{{3}}"
-        rf"|[1-9][0-9]?(?:,[0-9]{{2}})+,[0-9]{{3}})(?:[{mark}][0-9]*)?"  # The second grouping is India's.
+        rf"{_INDIAN_GROUPS if mark == '.' else ''})(?:[{mark}][0-9]*)?"
     )
     for mark, other in (".,", ",.")
 }
@@ -54,8 +55,9 @@ class Numeral(NamedTuple):
 
 
 def parse_numeral(text: str) -> Numeral | None:
-    text = (text if text.isascii() else text[: 2 * _MAX_CHARS].translate(_AS_ASCII)).strip()
-    if len(text) > _MAX_CHARS or not (found := _NUMERAL.fullmatch(text)):
+    if len(text := text.strip()) > _MAX_CHARS:
+        return None
+    if not (found := _NUMERAL.fullmatch(text if text.isascii() else text.translate(_AS_ASCII))):
         return None
     signs = [sign for sign in found.group("open", "sign", "sign2", "sign3") if sign]
     readings = {}

@@ -109,10 +109,9 @@ def _named_places(header: Row, body: list[Row], reading: Reading) -> dict[str, i
             names[at] = str(at + 1)
         else:
             del names[at]
+    wanted = set(map(str.lower, reading.columns))
     for name, count in Counter(names.values()).items():
-        if count > 1 and (
-            not reading.widths or not reading.columns or name.lower() in map(str.lower, reading.columns)
-        ):
+        if count > 1 and (not reading.widths or not wanted or name.lower() in wanted):
             raise ContentError(f"{count} columns are named {shown(name)}", "give each its own name", line)
     return {name: at for at, name in names.items()}
 

@@ -121,14 +121,13 @@ def _holds_names(sample: list[Row], reading: Reading) -> bool:
         return True
     if (words or names_a_category) and _rise(values):  # A spectrum's wavelengths, beside `class`.
         return True
-    if words and not any(
-        normal_text(str(top)) in map(normal_text, reading.columns) for top in first if _is_word(top)
-    ):
+    top_words = set(filter(_is_word, first))
+    if words and set(map(normal_text, top_words)).isdisjoint(map(normal_text, reading.columns)):
         problem = (
             "the row has both words and numbers above columns of numbers, so it may or may not be a header"
         )
         raise ContentError(problem, "say which with --header or --no-header", line)
-    return bool(words) or any(_is_word(top) and top in reading.columns for top in first)
+    return bool(words) or not top_words.isdisjoint(reading.columns)
 
 
 def _refuse_second_header(sample: list[Row]) -> None:

@@ -15,6 +15,8 @@ from svmcore.data.source import Blocks, ContentError
 from svmcore.rows.table import Cells, normal_text
 
 _MANY_KEYS, _MANY_ROWS = 1000, 100
+_MANY_CELLS, _CELLS_PER_CHAR = 2**22, 100  # An absent key takes no room in the file, but a cell in the table.
+_SPARSE_CURE = "give every row the same keys, or write sparse rows as LIBSVM text"
 _BETWEEN = re.compile(r"[\s,]*")
 _FORM = 'write one JSON object on each line, like {"age": 41, "job": "nurse"}'
 
@@ -24,21 +26,23 @@ def json_chunks(blocks: Blocks) -> Iterator[Chunk]:
     records: list[dict[str, Any]] = []
     names: Counter[str] = Counter()
     lines: list[int] = []
-    chars = 0
+    chars = all_chars = 0
     for count, (line, record, size) in enumerate(_objects(blocks), 1):
         if not record.keys() <= names.keys():
             record = _respelled(record, spellings)
         names.update(record.keys())
         records.append(record)
         lines.append(line)
-        chars += size
+        chars, all_chars = chars + size, all_chars + size
         if chars >= CHUNK_CHARS or len(records) >= rows_per_chunk(len(names)):
             if len(names) > _MANY_KEYS and count > _MANY_ROWS and median(names.values()) <= 2:
                 problem = (
                     f"the rows keep bringing new keys, {len(names):,} so far, and each would be a column"
                 )
-                cure = "give every row the same keys, or write sparse rows as LIBSVM text"
-                raise ContentError(problem, cure, line)
+                raise ContentError(problem, _SPARSE_CURE, line)
+            if count * len(names) > max(_MANY_CELLS, _CELLS_PER_CHAR * all_chars):
+                problem = f"the rows lack nearly all of the {len(names):,} keys, and each would be a column"
+                raise ContentError(problem, _SPARSE_CURE, line)
             yield _chunk(records, lines, names)
             records, lines, chars = [], [], 0
     for key, cell in records[0].items() if len(records) == 1 and lines[0] == 1 else ():
@@ -66,8 +70,9 @@ def _objects(blocks: Blocks) -> Iterator[tuple[int, dict[str, Any], int]]:
     """Each object's line, the object, and the length of its text."""
     decode = json.JSONDecoder(object_pairs_hook=_without_repeats).raw_decode
     text, line, in_array = "", 1, False
-    for _, block in blocks:
-        text, at = text + block, 0
+    # An unfinished object is parsed afresh, so each try waits for as much text again as it has.
+    while more := _next_text(blocks, len(text)):
+        text, at = text + more, 0
         while True:
             start = gap.end() if (gap := _BETWEEN.match(text, at)) else at
             line, at = line + text.count("\n", at, start), start
@@ -96,6 +101,16 @@ def _objects(blocks: Blocks) -> Iterator[tuple[int, dict[str, Any], int]]:
             raise ContentError(f"the object is longer than {MAX_CELL_CHARS:,} characters", _FORM, line)
     if text or in_array:
         raise ContentError("the file ends inside an object or array", "copy or write it again", line)
+
+
+def _next_text(blocks: Blocks, least: int) -> str:
+    """More than `least` characters, unless the file ends."""
+    parts = []
+    for _, block in blocks:
+        parts.append(block)
+        if (least := least - len(block)) < 0:
+            break
+    return "".join(parts)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

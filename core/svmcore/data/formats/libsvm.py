@@ -4,7 +4,7 @@ import re
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import starmap
+from itertools import dropwhile, starmap
 
 import numpy as np
 from numpy.typing import NDArray
@@ -99,9 +99,7 @@ class _Block:
             if words := line.split():
                 lines.append(number)
                 labels.append("" if ":" in words[0] else words.pop(0))
-                while has_row_ids and words and _ROW_ID.fullmatch(words[0]):
-                    del words[0]
-                entries += words
+                entries += dropwhile(_ROW_ID.fullmatch, words) if has_row_ids else words
                 indptr.append(len(entries))
         return cls(np.array(lines, np.int64), labels, entries, np.array(indptr, np.int64))
 

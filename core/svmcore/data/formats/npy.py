@@ -1,20 +1,23 @@
 """NumPy's .npy and .npz files, a batch at a time. Nothing is ever unpickled."""
 
+import io
 import math
+import warnings
 import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
 import numpy as np
 
 from svmcore.base.arrays import Array
 from svmcore.base.messages import listed
-from svmcore.data.chunks import MAX_CELLS, Chunk, Reading, rows_per_chunk, trimmed
+from svmcore.data.chunks import CHUNK_BYTES, MAX_CELLS, Chunk, Reading, rows_per_chunk, trimmed
 from svmcore.data.source import MAX_EXPANDED_BYTES, ContentError, library_errors
 from svmcore.errors import InvalidFieldError
 from svmcore.rows.table import Cells, matching_name
 
+_MAX_HEADER_BYTES = 10_000  # As in NumPy, which looks only once it has read them.
 _ROW_NAMES = ("x", "features", "rows", "data", "arr_0")
 _LABEL_NAMES = ("y", "labels", "label", "target", "targets", "arr_1")
 
@@ -23,13 +26,11 @@ class _Stored:
     """An array in a stream. `numpy.load` would hold all of it at once."""
 
     def __init__(self, stream: IO[bytes]) -> None:
-        old = np.lib.format.read_magic(stream) == (1, 0)
-        read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-        self.shape, by_column, self.dtype = read_header(stream)
+        self.shape, by_column, self.dtype = _read_header(stream)
         if self.dtype.hasobject:
             cure = "save numbers or text, as with array.astype(float), or use Parquet"
             raise ContentError("it holds pickled objects, which could run code", cure)
-        if len(self.shape) not in ((1,) if self.dtype.names else (1, 2)):
+        if len(self.shape) not in ((1,) if self.dtype.names else (1, 2)) or min(self.shape) < 0:
             raise ContentError(f"the array has the shape {self.shape}", "save rows by columns")
         self._stream, self._left = stream, self.shape[0]
         self._whole = self._read(self.shape, "F") if by_column else None
@@ -48,7 +49,38 @@ class _Stored:
         if size > MAX_EXPANDED_BYTES or math.prod(shape) > MAX_CELLS:
             problem = "too much of the array would have to be read at once"
             raise ContentError(problem, "save it in C order, or as Parquet")
-        return np.frombuffer(self._stream.read(size), self.dtype).reshape(shape, order=order)
+        _check_text(array := np.frombuffer(_read_exactly(self._stream, size), self.dtype))
+        return array.reshape(shape, order=order)
+
+
+def _check_text(array: Array) -> None:
+    """NumPy would make a broken `str` of a code past Unicode's last."""
+    for name in array.dtype.names or ():
+        _check_text(array[name])
+    if array.dtype.kind == "U":
+        array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes().decode("utf-32-le")
+
+
+def _read_exactly(stream: IO[bytes], size: int) -> bytes:
+    """In pieces, since `read` allocates all that it is asked for, and a header may state any size."""
+    content = io.BytesIO()
+    while left := size - content.tell():
+        if not content.write(stream.read(min(left, CHUNK_BYTES))):
+            raise EOFError(f"{left:,} bytes are missing")
+    return content.getvalue()
+
+
+def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, whether it is stored by column, and the type."""
+    version, _ = np.lib.format.read_magic(stream)
+    length = int.from_bytes(_read_exactly(stream, 2 if version == 1 else 4), "little")
+    if version not in (1, 2, 3) or length > _MAX_HEADER_BYTES:
+        raise ValueError(f"its header has version {version} and {length:,} bytes")
+    header = _read_exactly(stream, length)
+    if version == 3:  # Version 2 in UTF-8, for which NumPy has no public reader.
+        header = header.decode().encode("ascii", "backslashreplace")
+    with warnings.catch_warnings(action="ignore"):  # Of old spellings, which it reads all the same.
+        return np.lib.format.read_array_header_2_0(io.BytesIO(len(header).to_bytes(4, "little") + header))
 
 
 def npy_chunks(stream: IO[bytes], label_bytes: int = 0) -> Iterator[Chunk]:
@@ -102,6 +134,9 @@ def _first_of(wanted: tuple[str, ...], arrays: list[str]) -> str | None:
 
 def _cells(column: Array) -> Cells:
     match column.dtype.kind:
+        case "f" if column.ndim == 1 and column.itemsize > 8:
+            with np.errstate(all="ignore"):  # What overflows is refused later, as infinite.
+                return column.astype(np.float64)
         case "f" | "i" | "u" if column.ndim == 1:
             return column
         case "S":
