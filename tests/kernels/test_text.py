@@ -79,3 +79,27 @@ def test_sigma_is_another_way_to_give_gamma():
 def test_a_malformed_kernel_names_its_fault(text, message):
     with pytest.raises(InvalidFieldError, match=message):
         kernel_of(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("rbf\udcc1", "character 4 is not text"),
+        ("rbf\0", "character 4 is not text"),
+        ("rbf  # wide\n + linear", "# outside quotes"),
+        (f"rbf(columns=[1-0x{'f' * 3700}])", "past 1e308"),
+        ("1in rbf", "is no kernel"),
+    ],
+    ids=lambda text: ascii(text[:12]),
+)
+def test_what_only_python_would_read_is_refused_without_a_warning(text, message, recwarn):
+    with pytest.raises(InvalidFieldError, match=message):
+        TrainOptions(kernel=text)
+    assert not recwarn
+
+
+def test_a_quoted_column_may_hold_any_character(recwarn):
+    assert (
+        TrainOptions(kernel=r"""rbf(columns=['item #', "it's #", 'a\d\'#'])""").kernel_shape().kind == "sum"
+    )
+    assert not recwarn

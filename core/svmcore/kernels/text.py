@@ -6,6 +6,9 @@ Nothing is evaluated.
 
 import ast
 import math
+import re
+import threading
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -17,6 +20,9 @@ from svmcore.kernels.spec import MAX_DEPTH, SIMPLE_KERNELS, Composite, Kernel, P
 
 MAX_LENGTH = 4000
 ColumnRanges: TypeAlias = tuple[tuple[int, int], ...]
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_QUOTED = re.compile(r"""(["'])(?:\\.|[^\\])*?\1""")
+_ONE_PARSER = threading.Lock()  # Threads that overlap in `catch_warnings` can leave it in force.
 _EXAMPLE = "write it like 0.7 * rbf(gamma=2, columns=[1-4]) + linear(columns=[5, 9])"
 
 
@@ -37,7 +43,7 @@ def parse_kernel(text: str, context: Context) -> Kernel:
     if len(text) > MAX_LENGTH:
         raise _fault(f"it has {len(text):,} characters", f"keep within {MAX_LENGTH:,}")
     try:
-        part = _part(ast.parse(" ".join(text.split()), mode="eval").body, context, 0)
+        part = _part(_tree(" ".join(text.split())), context, 0)
         plain = part.weight == 1.0 and part.columns is None
         return part.kernel if plain else Composite(kind="sum", parts=(part,))
     except SyntaxError as error:
@@ -59,6 +65,20 @@ def kernel_text(kernel: Kernel, index_base: int = 1) -> str:
 
 def _fault(problem: str, cure: str = _EXAMPLE) -> InvalidFieldError:
     return InvalidFieldError("kernel", problem, cure)
+
+
+def _tree(text: str) -> ast.expr:
+    if found := _NOT_TEXT.search(text):
+        raise _fault(f"character {found.end()} is not text")
+    with _ONE_PARSER, warnings.catch_warnings(action="ignore"):  # They are advice on writing Python.
+        tree = ast.parse(text, mode="eval").body
+    # The lines are joined, so a comment would swallow every kernel below it.
+    if "#" in _QUOTED.sub("", text):
+        raise _fault("it has a # outside quotes", "remove the comment")
+    numbers = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    if any(isinstance(number, int) and number.bit_length() > 1024 for number in numbers):
+        raise _fault("a number is past 1e308", "use a finite number")  # No message could even print some.
+    return tree
 
 
 def _operands(node: ast.expr, operator: type[ast.operator]) -> list[ast.expr]:
