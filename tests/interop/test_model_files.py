@@ -1,6 +1,7 @@
 """LIBSVM, LIBLINEAR and SVMlight files, against what those tools answer."""
 
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from svmcore.data.files import read_for_model
-from svmcore.errors import DataFileError
+from svmcore.errors import DataFileError, InputError
 from svmcore.interop.importing import import_model
 from tests.interop.sources import answers, as_dicts, libsvm_answers, libsvm_file, problem
 
@@ -32,6 +33,10 @@ SVMLIGHT = (
     "SVM-light Version V6.02\n{} # kernel\n2 # -d\n0.3 # -g\n0.7 # -s\n0.2 # -r\n"
     "empty# -u\n3 # top\n9 # rows\n3 # count\n0.1 # b\n0.5 1:1 3:2 #a:b\n-0.25 2:1 #\n"
 )
+
+
+def regression(line, kind="epsilon_svr"):
+    return f"svm_type {kind}\nkernel_type linear\nnr_class 2\ntotal_sv 1\nrho 0\n{line}\nSV\n1 1:1\n"
 
 
 def written(folder, text, name="model"):
@@ -212,3 +217,31 @@ def test_other_public_models_give_their_recorded_predictions(shared_data):
         got = predicted(import_model(folder / model, range=ranges), folder / rows)
         expected = np.loadtxt((folder / model).with_name(f"{recorded}.predicted"))
         assert_allclose(getattr(got, column).astype(float), expected, rtol=0, atol=tolerance)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("text", "ranges"),
+    [
+        (LIBLINEAR.replace("bias 1", "bias 1e308").replace("0.125", "9"), None),
+        (regression("probA 1e308"), None),
+        (regression("probA 1e200"), "y\n0 1\n0 1e200\nx\n0 1\n1 0 1\n"),
+        (regression("probA 1"), "x\n0 1\n1 -1e308 1e308\n"),
+        (regression("prob_density_marks" + " -1.7976931348623157e308" * 10, "one_class"), None),
+    ],
+    ids=["bias", "interval", "scaled interval", "range", "marks"],
+)
+def test_numbers_that_overflow_on_the_way_are_refused(tmp_path, text, ranges):
+    with pytest.raises(InputError, match="model: this model cannot be carried over"):
+        import_model(written(tmp_path, text), range=ranges and written(tmp_path, ranges, "range"))
+
+
+def test_a_far_index_in_a_precomputed_model_takes_no_memory(tmp_path):
+    path = written(tmp_path, LIBSVM.replace("linear", "precomputed").replace("2:0.25", "200000000:1"))
+    tracemalloc.start()
+    try:
+        with pytest.raises(DataFileError, match="0:serial alone"):
+            import_model(path)
+        assert tracemalloc.get_traced_memory()[1] < 2**26
+    finally:
+        tracemalloc.stop()

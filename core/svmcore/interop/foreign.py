@@ -1,6 +1,7 @@
 """Another tool's model in one common form, and the one way from that to a `Model`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -119,7 +120,7 @@ class Foreign:
         coefficients.eliminate_zeros()
         vectors = self.vectors if isinstance(self.kernel, Precomputed) else compact(self.vectors)
         arrays = matrix_arrays("support_vectors", vectors) | matrix_arrays("coefficients", coefficients)
-        try:
+        with carrying_over():
             spec = ModelSpec(
                 task=self.task,
                 classes=self.classes,
@@ -139,9 +140,6 @@ class Foreign:
                 origin=self.origin,
             )
             return Model(spec, arrays | (self.scaling.arrays() if self.scaling else {}))
-        except (ValidationError, DamagedModelError) as error:
-            fault = first_fault(error) if isinstance(error, ValidationError) else error
-            raise InputError(f"this model cannot be carried over: {fault}") from None
 
     def _schema(self) -> Schema | None:
         """No field may be blank: the source refuses that, and its training rows are not here to fill it."""
@@ -154,6 +152,17 @@ class Foreign:
         return Schema(
             fields=tuple(NumericField(name=name, fill=fill, required=True) for name, fill in values)
         )
+
+
+@contextmanager
+def carrying_over() -> Iterator[None]:
+    """Around the making of a model's parts. Each checks itself, so a number that overflows is refused."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except (ValidationError, DamagedModelError) as error:
+        fault = first_fault(error) if isinstance(error, ValidationError) else error
+        raise InputError(f"this model cannot be carried over: {fault}") from None
 
 
 def checked_width(width: int) -> int:

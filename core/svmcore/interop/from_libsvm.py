@@ -73,7 +73,7 @@ def read_libsvm_model(text: ModelText, index_base: Literal[0, 1] | None) -> Fore
 
 
 def _serials(text: ModelText, vectors: Csr, lines: IntArray) -> Csr:
-    serials = vectors[:, [0]].toarray()[:, 0]
+    serials = vectors[:, :1].toarray()[:, 0]  # A list of columns would allocate for the whole width.
     if (wrong := (np.diff(vectors.indptr) != 1) | (serials < 1) | (serials % 1 != 0)).any():
         problem = "a precomputed kernel's support vector is 0:serial alone, counted from 1"
         raise text.error(problem, line=int(lines[wrong.argmax()]))

@@ -10,7 +10,7 @@ from svmcore.data.source import naming_errors, open_bytes
 from svmcore.errors import DataFileError, InvalidFieldError
 from svmcore.features.scaling import Scaling
 from svmcore.interop import from_liblinear, from_libsvm, from_svmlight
-from svmcore.interop.foreign import Foreign
+from svmcore.interop.foreign import Foreign, carrying_over
 from svmcore.interop.model_text import ModelText
 from svmcore.interop.range_file import with_range
 from svmcore.model.model import Model
@@ -49,7 +49,7 @@ def import_model(
     if format is None and path.exists() and not path.is_file():
         raise DataFileError(str(path), None, "this is no plain file", "give one, or for a pipe add --format")
     format = format or _format_of(path)
-    with naming_errors(path):
+    with naming_errors(path), carrying_over():
         found = _read(
             path, format, None if index_base is None else 1 if index_base else 0, task, allow_pickle
         )

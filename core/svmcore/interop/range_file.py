@@ -10,6 +10,7 @@ from svmcore.errors import InvalidFieldError
 from svmcore.features.scaling import Scaling
 from svmcore.interop.foreign import Foreign
 from svmcore.interop.model_text import ModelText
+from svmcore.model.spec import Intervals
 
 
 def with_range(found: Foreign, text: ModelText) -> Foreign:
@@ -64,6 +65,7 @@ def _span(text: ModelText, what: str) -> FloatArray:
 def _unscaled(found: Foreign, new: FloatArray, old: FloatArray) -> Foreign:
     stretch, intervals = float((old[1] - old[0]) / (new[1] - new[0])), found.intervals
     if intervals:
-        intervals = intervals.model_copy(update={"half_widths": (intervals.half_widths[0] * stretch,)})
+        half_widths = (intervals.half_widths[0] * stretch,)
+        intervals = Intervals(level=intervals.level, values=intervals.values, half_widths=half_widths)
     biases = (found.biases - new[0]) * stretch + old[0]
     return replace(found, coefficients=found.coefficients * stretch, biases=biases, intervals=intervals)

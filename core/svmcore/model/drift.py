@@ -17,9 +17,10 @@ from scipy import sparse, special
 from svmcore.answers.prediction import Prediction
 from svmcore.base.arrays import Array, Csr, FloatArray, Rows, with_width
 from svmcore.base.stored import read_array, read_matrix
+from svmcore.errors import DamagedModelError
 from svmcore.features.pipeline import Pipeline
 from svmcore.model.model import Model
-from svmcore.model.spec import InputSpec
+from svmcore.model.spec import InputSpec, ModelSpec
 from svmcore.rows.table import Table
 
 THRESHOLD = 0.15
@@ -89,6 +90,8 @@ class FeatureSignals:
 
     def __init__(self, spec: InputSpec, weights: Csr) -> None:
         """`weights` are signals by columns."""
+        if not np.diff(weights.indptr).all():
+            raise DamagedModelError(f"the matrix {WEIGHTS} has an empty row")
         self._spec, self._first_columns = spec, weights.indices[weights.indptr[:-1]]
         self._columns, places = np.unique(weights.indices, return_inverse=True)
         shape = weights.shape[0], self._columns.size
@@ -134,6 +137,18 @@ def score_signals(arrays: Mapping[str, Array], scores: FloatArray, winners: Arra
     return scores[:, :1]
 
 
+def _score_signal_count(arrays: Mapping[str, Array], spec: ModelSpec) -> int:
+    """Of `score_signals`, once the arrays that it indexes by are known to suit the model."""
+    if CLASS_BINS in arrays:
+        if spec.task != "multiclass" or arrays[CLASS_BINS].shape != (len(spec.classes),):
+            raise DamagedModelError(f"the array {CLASS_BINS} must have a bin for each of many classes")
+        return 2
+    topics = read_array(arrays, TOPICS, np.int64, None) if TOPICS in arrays else np.empty(0)
+    if ((topics < 0) | (topics >= len(spec.classes) * (spec.task == "multilabel"))).any():
+        raise DamagedModelError(f"the array {TOPICS} names a topic that the model lacks")
+    return 1 + topics.size
+
+
 class Reference:
     """What a model stores for measuring drift. It does not keep the model alive."""
 
@@ -144,8 +159,7 @@ class Reference:
         self.scores = self.features = None
         self.feature_names: list[str] = []
         if f"{SCORES}.edges" in arrays:
-            count = 2 if self._places else 1 + len(arrays.get(TOPICS, ()))
-            self.scores = Histograms.read(arrays, SCORES, count)
+            self.scores = Histograms.read(arrays, SCORES, _score_signal_count(arrays, spec))
         if f"{FEATURES}.edges" in arrays:
             weights = sparse.csr_array(read_matrix(arrays, WEIGHTS, None, self._width))
             self._pipeline = None if spec.input.table is None else Pipeline(spec.input.table)

@@ -1,5 +1,6 @@
 """A few raw rows with the trainer's scores. Checksums vouch for the bytes; this, for the code."""
 
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, model_validator
@@ -71,7 +72,8 @@ class SelfTest(Record):
     def of(cls, model: "Model") -> Self:
         from svmcore.rows.table import Table
 
-        rows = model.probe_rows()
+        with _overflow_unannounced():
+            rows = model.probe_rows()
         inputs: SparseRows | RecordRows
         if isinstance(rows, Table):
             columns = {name: tuple(cells) for name, cells in rows.columns.items()}
@@ -79,12 +81,14 @@ class SelfTest(Record):
         else:
             indptr, indices, values = rows.indptr.tolist(), rows.indices.tolist(), rows.data.tolist()
             inputs = SparseRows(column_count=rows.shape[1], indptr=indptr, indices=indices, values=values)
-        scores, magnitudes = model.scores(rows).tolist(), model.score_magnitudes(rows).tolist()
+        with _overflow_unannounced():
+            scores, magnitudes = model.scores(rows).tolist(), model.score_magnitudes(rows).tolist()
         return cls(inputs=inputs, scores=scores, magnitudes=magnitudes)
 
     def check(self, model: "Model") -> None:
         """Raise DamagedModelError unless `model` gives the recorded scores."""
-        scores = model.scores(self.inputs.rows()).tolist()
+        with _overflow_unannounced():
+            scores = model.scores(self.inputs.rows()).tolist()
         if list(map(len, scores)) != list(map(len, self.scores)):
             raise DamagedModelError("the self-test has the wrong number of scores")
         for row, columns in enumerate(zip(scores, self.scores, self.magnitudes, strict=True)):
@@ -93,3 +97,10 @@ class SelfTest(Record):
                     raise DamagedModelError(
                         f"row {row} of the self-test scores {score!r}, but the trainer got {recorded!r}"
                     )
+
+
+def _overflow_unannounced() -> AbstractContextManager[object]:
+    """A score that overflows is refused, and NumPy's warning would add nothing to that."""
+    import numpy as np
+
+    return np.errstate(all="ignore")
