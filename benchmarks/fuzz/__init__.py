@@ -1,0 +1,1 @@
+"""Generated input for the parsers, in process and under caps on time and memory."""
