@@ -12,7 +12,7 @@ __version__ = "0.1.0"
 
 _NAMES = {
     "api": "SvmWarning calibrate evaluate load publish train",
-    "errors": "DamagedModelError DataFileError InputError InvalidFieldError InvalidRowError "
+    "errors": "DamagedModelError DataFileError FetchError InputError InvalidFieldError InvalidRowError "
     "ModelNotFoundError NewerFormatError RepositoryError SvmError TooLargeError",
     "interop.estimators": "NuSVC NuSVR OneClassSVM SVC SVR",
     "interop.exporting": "export_model",

@@ -118,8 +118,8 @@ def publish(model: "Model", name: str, repo: Repo = None, *, warn: Warn = None) 
     """
     _check_model(model)
     repository = _repository(repo)
-    version = repository.publish(name, model)
     with _reporting(warn) as report:
+        version = repository.publish(name, model, report)
         try:
             before = max((one for one in repository.versions(name) if one < version), default=None)
             if before is None or DEFAULT_ALIAS in repository.aliases(name):

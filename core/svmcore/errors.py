@@ -10,8 +10,21 @@ SvmError
 ├── DamagedModelError
 │   └── NewerFormatError
 ├── GateError                 a check before a promotion failed
+├── FetchError                a file of rows cannot be had just now
 └── RepositoryError           the repository cannot be read or written
 """
+
+import errno
+
+# Of a network, a mount, a disk or the machine. Unlike a wrong path or permission, they can pass unaided.
+_PASSING_ERRNOS = frozenset(
+    getattr(errno, name, errno.EIO)  # Windows lacks some.
+    for names in (
+        "ENETDOWN ENETUNREACH ENETRESET EHOSTDOWN EHOSTUNREACH ENOTCONN ESTALE EREMOTEIO",
+        "EIO EAGAIN EBUSY ENOSPC EDQUOT EMFILE ENFILE ENOMEM ENOBUFS",
+    )
+    for name in names.split()
+)
 
 
 class SvmError(Exception):
@@ -80,8 +93,17 @@ class GateError(SvmError):
     """A version is worse than the one in use, or breaks its callers."""
 
 
+class FetchError(SvmError):
+    """The store or the disk that holds a file failed. The file may be sound, and a retry may get it."""
+
+
 class RepositoryError(SvmError):
     """The repository cannot be read or written."""
+
+
+def may_pass(error: OSError) -> bool:
+    """Whether the same call may succeed later, with nothing mended by its caller."""
+    return isinstance(error, ConnectionError | TimeoutError) or error.errno in _PASSING_ERRNOS
 
 
 def is_interrupt(error: BaseException | None) -> bool:

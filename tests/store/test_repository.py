@@ -7,6 +7,7 @@ import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -85,7 +86,7 @@ def test_a_fault_at_any_step_publishes_all_or_nothing(
 ):
     for _ in range(earlier):
         repository.publish("demo", model)
-    before, fsync = snapshot(tmp_path), os.fsync
+    before, fsync, warnings = snapshot(tmp_path), os.fsync, []
     for step in itertools.count():
         calls = itertools.count(-step)
 
@@ -96,12 +97,13 @@ def test_a_fault_at_any_step_publishes_all_or_nothing(
 
         with monkeypatch.context() as patch:
             patch.setattr(os, "fsync", failing)
-            with pytest.raises(raised):
-                repository.publish("demo", model)
+            with suppress(raised):
+                assert repository.publish("demo", model, warnings.append) == earlier + 1
         if snapshot(tmp_path) != before:
             break
     # Only the last step, after the rename, leaves a trace: a whole version, whose number is spent.
     assert step >= 4
+    assert len(warnings) == (raised is RepositoryError)
     assert repository.load("demo", earlier + 1).model.spec == model.spec
     shutil.rmtree(repository.location / "demo")
     assert repository.publish("demo", model) == earlier + 2

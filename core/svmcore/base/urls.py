@@ -3,16 +3,25 @@
 import errno
 import os
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeGuard
+from typing import Any, TypeGuard, TypeVar
 
 from svmcore.base.extras import optional_module
-from svmcore.errors import InputError, SvmError
+from svmcore.errors import InputError, SvmError, may_pass
 
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+]+)://(?:[^/]*@)?(.*)", re.DOTALL)
 _WEB = ("http", "https")
 _ATTEMPTS = 2  # In each of two layers. Their defaults would spend a minute on a store that is down.
+_PAUSES_SECONDS = (0.3, 1.5)
+# S3 sends these with a status that otherwise blames the caller.
+_PASSING_CODES = (
+    *("RequestTimeout", "ExpiredToken", "TokenRefreshRequired", "IncompleteBody", "BadDigest"),
+    *("SlowDown", "Throttling", "ThrottlingException", "KMS.ThrottlingException"),
+)
+
+_Result = TypeVar("_Result")
 
 
 def is_url(location: object) -> TypeGuard[str]:
@@ -51,11 +60,24 @@ def file_system(url: str) -> tuple[Any, str]:
         raise InputError(f"{shown(url)} cannot be opened: {error}; use s3://, https:// or a path") from None
 
 
+def retried(call: Callable[[], _Result]) -> _Result:
+    """Repeat `call`, for a few seconds, while it meets a fault that may pass."""
+    for pause in _PAUSES_SECONDS:
+        try:
+            return call()
+        except OSError as error:
+            if not may_pass(error):
+                raise
+        time.sleep(pause)
+    return call()
+
+
 @contextmanager
 def os_errors(url: str) -> Iterator[None]:
     """Around a call of fsspec, whose back ends raise errors of any type. Each becomes a plain OSError.
 
-    A failed condition is `FileExistsError`, and a fault that may pass is `ConnectionError`.
+    A failed condition is `FileExistsError`, a clash with a write in progress is EBUSY, and any other fault
+    that may pass is `ConnectionError`.
     """
     try:
         yield
@@ -75,14 +97,22 @@ def _described(error: Exception) -> tuple[int, str]:
         return errno.ENODEV, "There is no such bucket"
     if status == 404 or (status is None and isinstance(cause, FileNotFoundError)):
         return errno.ENOENT, "No such file"
-    if status in (409, 412):
+    if code in _PASSING_CODES:
+        return errno.ECONNABORTED, f"The store does not answer ({code})"
+    if status == 412:
         return errno.EEXIST, "Another writer was first"
+    if status == 409:
+        return errno.EBUSY, "Another writer is at work"
+    if status == 501 or code == "NotImplemented":
+        return errno.ENOTSUP, "The store does not implement this request (501)"
     if status in (401, 403):
         return errno.EACCES, f"Access is denied ({code or status})"
     if "Credentials" in type(cause).__name__:
         return errno.EACCES, "No credentials were found, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
     if type(cause).__name__ == "ParamValidationError":
         return errno.EINVAL, "That is not a valid bucket or key"
+    if type(cause).__name__.startswith("InvalidU"):  # aiohttp's InvalidURL, and its kin.
+        return errno.EINVAL, "That is not a valid address"
     if isinstance(status, int) and 300 <= status < 500 and status not in (408, 429):
         return errno.EINVAL, f"The request was refused ({code or status})"
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EROFS, errno.EACCES):  # Of a local copy.

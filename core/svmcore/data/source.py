@@ -12,8 +12,8 @@ from typing import IO, Any, TypeAlias, cast
 
 from xopen import xopen
 
-from svmcore.base.urls import file_system, is_url, os_errors, shown
-from svmcore.errors import DataFileError, InputError, InvalidFieldError, SvmError
+from svmcore.base.urls import file_system, is_url, is_web, os_errors, retried, shown
+from svmcore.errors import DataFileError, FetchError, InputError, InvalidFieldError, SvmError, may_pass
 
 Source: TypeAlias = str | os.PathLike[str]
 """A path, a URL, or "-" for standard input."""
@@ -64,7 +64,7 @@ def naming_errors(source: Source) -> Iterator[None]:
 
 @contextmanager
 def open_bytes(source: Source) -> Iterator[io.BufferedReader]:
-    """The decompressed bytes. A fault in reading them, or in their content, is a `DataFileError`."""
+    """The decompressed bytes. A fault is a `FetchError` if it may pass, and else a `DataFileError`."""
     with in_file(source), _on_this_machine(os.fspath(source)) as path:
         with read_errors():
             file = xopen(path, "rb", threads=0)
@@ -82,8 +82,13 @@ def _on_this_machine(location: str) -> Iterator[str]:
     system, path = file_system(location)
     with tempfile.TemporaryDirectory(prefix="svmserve-") as folder:
         copy = str(Path(folder, "copy"))
-        with read_errors(), os_errors(location):
-            system.get_file(path, copy)
+
+        def fetch() -> None:
+            with os_errors(location):
+                system.get_file(path, copy)
+
+        with read_errors():
+            retried(fetch) if is_web(location) else fetch()  # The client of S3 retries by itself.
         yield copy
 
 
@@ -154,7 +159,7 @@ def library_errors(kind: str) -> Iterator[None]:
     """Around a library that reads a binary format. On a damaged file, those raise errors of any type."""
     try:
         yield
-    except (MemoryError, InputError):
+    except (MemoryError, SvmError):
         raise
     except Exception as error:
         problem = f"it cannot be read as {kind} ({str(error)[:200]!r})"
@@ -169,19 +174,22 @@ class _NamedReader(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with read_errors():
+        with read_errors(source_name(self.path)):
             block = self._file.read(len(buffer))
         buffer[: len(block)] = block
         return len(block)
 
 
 @contextmanager
-def read_errors() -> Iterator[None]:
+def read_errors(name: str = "the file") -> Iterator[None]:
     try:
         yield
     except (MemoryError, SvmError):
         raise
     except Exception as error:  # Each decompressor has errors of its own, with no common base.
+        if isinstance(error, OSError) and may_pass(error):
+            place = error.filename or name
+            raise FetchError(f"{place} cannot be read now: {error.strerror or error}; try again") from None
         if isinstance(error, OSError) and error.strerror:
             problem = error.strerror[0].lower() + error.strerror[1:]
             raise ContentError(problem, "give a file that you can read") from None

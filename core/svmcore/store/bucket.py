@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
-from svmcore.base.urls import file_system, os_errors, shown
-from svmcore.errors import InvalidFieldError
-from svmcore.store.folder import ABANDONED_AFTER_SECONDS, MANIFEST_FILE, Folder
+from svmcore.base.urls import file_system, os_errors, retried, shown
+from svmcore.errors import InvalidFieldError, may_pass
+from svmcore.store.folder import ABANDONED_AFTER_SECONDS, MANIFEST_FILE, Folder, UnconfirmedError
 from svmcore.store.reference import parse_version
 
 CHANGED_FILE = ".changed"
@@ -20,6 +21,12 @@ _RELIST_SECONDS = 60.0  # Other tools, and a writer killed at the wrong moment, 
 _BUSY_SECONDS = 3.0  # After a change, every look lists for this long, to follow a copy to its end.
 _IMPOSSIBLE_TAG = '"00000000000000000000000000000000"'
 _NO_CONDITIONS = "The store ignores conditional writes, so writers could undo each other; upgrade it"
+_NOT_IMPLEMENTED = "The store does not implement conditional writes (501), which writers need; upgrade it"
+_NEVER_MATCHES = "The store refuses a conditional write (If-Match) whose condition holds; upgrade it"
+
+
+class _ClashError(OSError):
+    """Another write of the object was in progress, so the store did not judge the tag."""
 
 
 class _Object(NamedTuple):
@@ -60,14 +67,24 @@ class BucketFolder(Folder):
         return list(self._list(Delimiter="/") if self.tree is None else self.tree)
 
     def lacks(self, file: str) -> bool:
-        return self.stamp(file) == (errno.ENOENT,)
+        try:
+            return self._find(file) is None
+        except OSError as error:
+            raise self.unreadable(file, error) from None
+
+    def blames_file(self, error: OSError) -> bool:
+        return error.errno in (errno.ENOENT, errno.EFBIG)  # Not a denial: credentials lapse, and are renewed.
 
     def stamp(self, file: str) -> tuple[int | str, ...]:
         try:
-            found = self._head(file) if self.tree is None else self.tree.get(file)
+            found = self._find(file)
         except OSError as error:
             return (error.errno or 0,)
-        return found[:2] if isinstance(found, _Object) else (errno.ENOENT,)
+        return found[:2] if found else (errno.ENOENT,)
+
+    def glance(self, child: str, file: str) -> object:
+        assert self.tree is not None
+        return (self.tree.get(child),)  # In a tuple, a part of the same listing is equal at once.
 
     def listed(self) -> "BucketFolder":
         return self if self.tree is not None else replace(self, tree=self._list())
@@ -76,13 +93,14 @@ class BucketFolder(Folder):
         return _Follower(self)
 
     def announce(self) -> None:
-        with suppress(OSError):  # The change stands, and the next listing finds it.
-            self._call("put_object", CHANGED_FILE, Body=os.urandom(16).hex().encode())
+        self._call("put_object", CHANGED_FILE, Body=os.urandom(16).hex().encode())
 
     def obstacle(self) -> str | None:
         try:
-            self._check_conditions()
+            self._check_conditions(_IMPOSSIBLE_TAG)
         except OSError as error:
+            if may_pass(error):
+                raise
             return f"{self} cannot be written to ({error.strerror})"
         return None
 
@@ -101,20 +119,19 @@ class BucketFolder(Folder):
         yield won
 
     def create(self, files: Mapping[str, bytes]) -> None:
-        for name, content in files.items():
-            with os_errors(self.locate(name)):
-                self.system.pipe_file(f"{self.path}/{name}", content)
+        *others, last = files
+        for name in others:
+            self._put(name, files[name])
+        self._commit(last, files[last], self._put)
 
     def replace(self, file: str, content: bytes, *, expected: bytes | None) -> bool:
-        self._check_conditions()
-        condition = {"IfNoneMatch": "*"}
-        if expected is not None:
-            # The tag before the content: if a write comes between the two, the condition fails.
-            condition = {"IfMatch": self._head(file).tag} if not self.lacks(file) else {}
-            if not (condition and self._holds(file, expected)):
-                return False
-        # If the answer to a write is lost, its repetition fails the condition, though the write stands.
-        return self._put_if(file, content, **condition) or self._holds(file, content)
+        self._check_conditions(_IMPOSSIBLE_TAG)
+        if expected is None:
+            return self._commit(file, content, partial(self._put_if, IfNoneMatch="*"))
+        found = self._find(file)  # The tag before the content: a write between the two fails the condition.
+        if found is None or not self._holds(file, expected):
+            return False
+        return self._commit(file, content, partial(self._put_over, found.tag))
 
     def remove(self) -> None:
         self._call("delete_object", MANIFEST_FILE)
@@ -132,10 +149,45 @@ class BucketFolder(Folder):
             and all(isinstance(one, _Object) and one.modified < oldest for one in files.values())
         )
 
-    def _check_conditions(self) -> None:
-        """A write that must be refused for its condition alone. It proves the right to write, too."""
-        if self._put_if(CHANGED_FILE, b"", IfMatch=_IMPOSSIBLE_TAG):
-            raise OSError(errno.ENOTSUP, _NO_CONDITIONS)
+    def _check_conditions(self, impossible_tag: str) -> None:
+        """A write that must be refused for its condition alone. It proves the right to write, too.
+
+        Twice, since older MinIO heeds the condition only once the object exists.
+        """
+        with suppress(_ClashError):
+            if all(self._put_if(CHANGED_FILE, b"", IfMatch=impossible_tag) for _ in range(2)):
+                raise OSError(errno.ENOTSUP, _NO_CONDITIONS)
+
+    def _commit(self, file: str, content: bytes, write: Callable[[str, bytes], bool]) -> bool:
+        """The write that makes a change visible. False if its condition failed.
+
+        If its answer is lost, it fails, or its repetition does, though it stands. So the object decides.
+        """
+        failure = None
+        try:
+            if write(file, content):
+                return True
+        except OSError as error:
+            failure = error
+        try:
+            if retried(partial(self._holds, file, content)):
+                return True
+        except OSError as error:
+            raise UnconfirmedError(error.errno, (failure or error).strerror) from None
+        if failure is None or isinstance(failure, _ClashError):
+            return False
+        raise UnconfirmedError(failure.errno, failure.strerror) if may_pass(failure) else failure
+
+    def _put_over(self, tag: str, file: str, content: bytes) -> bool:
+        """Ceph's gateway, and the stores built on it, match a tag only without the quotes that they send."""
+        for spelling, impossible in ((tag, None), (tag.strip('"'), _IMPOSSIBLE_TAG.strip('"'))):
+            if impossible:  # Another store might take this spelling for no condition at all.
+                self._check_conditions(impossible)
+            if self._put_if(file, content, IfMatch=spelling):
+                return True
+            if (found := self._find(file)) is None or found.tag != tag:
+                return False
+        raise OSError(errno.ENOTSUP, _NEVER_MATCHES)
 
     def _holds(self, file: str, content: bytes) -> bool:
         try:
@@ -145,12 +197,32 @@ class BucketFolder(Folder):
                 return False
             raise
 
+    def _put(self, file: str, content: bytes) -> bool:
+        with os_errors(self.locate(file)):
+            self.system.pipe_file(f"{self.path}/{file}", content)
+        return True
+
     def _put_if(self, file: str, content: bytes, **condition: str) -> bool:
         try:
             self._call("put_object", file, Body=content, **condition)
         except (FileExistsError, FileNotFoundError):
             return False
+        except OSError as error:
+            if error.errno == errno.ENOTSUP:
+                raise OSError(errno.ENOTSUP, _NOT_IMPLEMENTED) from None
+            if error.errno == errno.EBUSY and "IfMatch" in condition:
+                raise _ClashError(error.errno, error.strerror) from None
+            if error.errno != errno.EBUSY:
+                raise
+            return False
         return True
+
+    def _find(self, file: str) -> _Object | None:
+        try:
+            found = self._head(file) if self.tree is None else self.tree.get(file)
+        except FileNotFoundError:
+            return None
+        return found if isinstance(found, _Object) else None
 
     def _head(self, file: str) -> _Object:
         answer = self._call("head_object", file)

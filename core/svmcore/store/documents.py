@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from svmcore.errors import DamagedModelError, NewerFormatError, RepositoryError
+from svmcore.errors import DamagedModelError, NewerFormatError
 from svmcore.store.folder import Folder
 
 MAX_DOCUMENT_BYTES = 64 * 2**20
@@ -19,9 +19,9 @@ def damaged(folder: Folder, file: str, problem: str) -> DamagedModelError:
 def read_file(folder: Folder, file: str, limit: int) -> bytes:
     try:
         return folder.read(file, limit)
-    except ConnectionError as error:
-        raise RepositoryError(f"{folder.locate(file)} cannot be read: {error.strerror}; try again") from None
     except OSError as error:
+        if not folder.blames_file(error):
+            raise folder.unreadable(file, error) from None
         cure = (
             "check its permissions" if isinstance(error, PermissionError) else "restore it from a good copy"
         )

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import TypeAlias
 
+from svmcore.errors import RepositoryError
+
 Location: TypeAlias = str | os.PathLike[str]
 """A folder's path, or s3://BUCKET/PREFIX."""
 
@@ -13,8 +15,19 @@ MANIFEST_FILE = "manifest.json"
 ABANDONED_AFTER_SECONDS = 3600
 
 
+class NotSyncedError(OSError):
+    """The change was made, and readers see it, but a power cut could undo it."""
+
+
+class UnconfirmedError(OSError):
+    """The write was sent, and nothing tells whether it took effect, or still will."""
+
+
 class Folder(ABC):
-    """A folder that need not exist; `str` tells where. Every failure is an OSError."""
+    """A folder that need not exist; `str` tells where.
+
+    A failure is an OSError, and means that nothing changed, unless it is one of the two above.
+    """
 
     @abstractmethod
     def __truediv__(self, child: str | int) -> "Folder": ...
@@ -29,11 +42,25 @@ class Folder(ABC):
 
     @abstractmethod
     def lacks(self, file: str) -> bool:
-        """Whether `file` is known to be absent. If we may not look, reading it will say so."""
+        """Whether `file` is known to be absent. If we may not look, reading it will say so.
+
+        A fault of the store is raised as `unreadable`, since either answer could be wrong.
+        """
+
+    @abstractmethod
+    def blames_file(self, error: OSError) -> bool:
+        """Whether `error`, from a read, is the fault of the file and not of the store that holds it."""
+
+    def unreadable(self, file: str, error: OSError) -> RepositoryError:
+        return RepositoryError(f"{self.locate(file)} cannot be read now: {error.strerror}; try again")
 
     @abstractmethod
     def stamp(self, file: str) -> tuple[int | str, ...]:
         """Differs once `file` has been written, replaced or removed. It never fails."""
+
+    @abstractmethod
+    def glance(self, child: str, file: str) -> object:
+        """Of a `listed` folder, cheaply: differs once the entries of `child`, or its `file`, change."""
 
     def listed(self) -> "Folder":
         """This folder for many calls of `entries`, `lacks` and `stamp`, which may all come from one look."""
@@ -48,7 +75,10 @@ class Folder(ABC):
 
     @abstractmethod
     def obstacle(self) -> str | None:
-        """What would stop us from making this folder or writing in it, if anything."""
+        """What would stop us from making this folder or writing in it, if anything.
+
+        A fault that may pass is raised instead.
+        """
 
     @abstractmethod
     def read(self, file: str, limit: int) -> bytes:

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from svmcore.base.files import read_whole
-from svmcore.store.folder import ABANDONED_AFTER_SECONDS, Folder
+from svmcore.errors import RepositoryError, may_pass
+from svmcore.store.folder import ABANDONED_AFTER_SECONDS, Folder, NotSyncedError
 
 _LOCK_WAIT_SECONDS = 30
 _LEFTOVER = re.compile(r"\..+\.[0-9a-f]{12}\.(partial|removed)")
@@ -32,7 +33,7 @@ class LocalFolder(Folder):
 
     def entries(self) -> list[str]:
         try:
-            return [entry.name for entry in self.path.iterdir()]
+            return os.listdir(self.path)  # noqa: PTH208  A server lists often, and a Path for each is slow.
         except FileNotFoundError:
             return []
 
@@ -40,19 +41,23 @@ class LocalFolder(Folder):
         try:
             (self.path / file).lstat()
         except OSError as error:
+            if may_pass(error):
+                raise self.unreadable(file, error) from None
             return isinstance(error, FileNotFoundError | NotADirectoryError)
         return False
 
+    def blames_file(self, error: OSError) -> bool:
+        return not may_pass(error)
+
     def stamp(self, file: str) -> tuple[int | str, ...]:
-        try:
-            status = (self.path / file).stat()
-        except OSError as error:
-            return (error.errno or 0,)
-        # The change time too, since a copy can keep the size and the modification time.
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return _stamp(f"{self.path}/{file}")
+
+    def glance(self, child: str, file: str) -> object:
+        folder = f"{self.path}/{child}"
+        return _stamp(folder), _stamp(f"{folder}/{file}")
 
     def obstacle(self) -> str | None:
-        nearest = next(path for path in (self.path, *self.path.parents) if os.path.lexists(path))
+        nearest = next(path for path in (self.path, *self.path.parents) if _exists(path))
         writable = nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
         return None if writable else f"{nearest} is not a folder that you can write to"
 
@@ -85,7 +90,7 @@ class LocalFolder(Folder):
             _sync(staging)
             staging.rename(self.path)
             undo.pop_all()
-        _sync(self.path.parent)
+        _sync_change(self.path.parent)
 
     def replace(self, file: str, content: bytes, *, expected: bytes | None) -> bool:
         """The lock stands in for object storage's conditional write. It dies with its process."""
@@ -105,7 +110,7 @@ class LocalFolder(Folder):
             raise OSError(errno.EBUSY, "Another writer does not release its lock", str(lock)) from None
         finally:
             _quietly(staging.unlink)
-        _sync(self.path)
+        _sync_change(self.path)
         return True
 
     def remove(self) -> None:
@@ -114,7 +119,7 @@ class LocalFolder(Folder):
             self.path.rename(hidden)
         except FileNotFoundError:
             return
-        _sync(self.path.parent)
+        _sync_change(self.path.parent)  # Before the files go, or a power cut could bring back half a version.
         if hidden.is_dir() and not hidden.is_symlink():
             shutil.rmtree(hidden, ignore_errors=True)  # What stays is a leftover, for the next sweep.
         else:
@@ -129,6 +134,25 @@ class LocalFolder(Folder):
                 if name.endswith(".removed") or time.time() - touched > ABANDONED_AFTER_SECONDS:
                     found.append(name)
         return found
+
+
+def _stamp(path: str) -> tuple[int, ...]:
+    try:
+        status = os.stat(path)  # noqa: PTH116  Making a Path would cost more than the call.
+    except OSError as error:
+        return (error.errno or 0,)
+    # The change time too, since a copy can keep the size and the modification time.
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _exists(path: Path) -> bool:
+    try:
+        path.lstat()
+    except OSError as error:
+        if may_pass(error):
+            raise
+        return False
+    return True
 
 
 def _hidden(path: Path, state: str) -> Path:
@@ -156,8 +180,16 @@ def _write(path: Path, content: bytes) -> None:
 
 
 def _quietly(remove: Callable[[], None]) -> None:
-    with suppress(OSError):
+    with suppress(OSError, RepositoryError):
         remove()
+
+
+def _sync_change(directory: Path) -> None:
+    """`_sync`, after the rename that made a change visible."""
+    try:
+        _sync(directory)
+    except OSError as error:
+        raise NotSyncedError(error.errno, error.strerror) from None
 
 
 def _sync(directory: Path) -> None:

@@ -1,16 +1,17 @@
 """A folder of named models, each with immutable, numbered versions. Importing this loads no Numba."""
 
+import logging
 import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
-from svmcore.errors import InvalidFieldError, ModelNotFoundError, RepositoryError
+from svmcore.errors import InvalidFieldError, ModelNotFoundError, RepositoryError, may_pass
 from svmcore.store.aliases import ALIASES_FILE, AliasFile, encode_aliases, read_aliases
-from svmcore.store.folder import MANIFEST_FILE, Folder, Location
+from svmcore.store.folder import MANIFEST_FILE, Folder, Location, NotSyncedError, UnconfirmedError
 from svmcore.store.format import Manifest, encode_model, load_model, read_manifest
 from svmcore.store.opening import open_folder
 from svmcore.store.reference import (
@@ -28,7 +29,10 @@ if TYPE_CHECKING:
 
 ISSUED_FOLDER = ".issued"
 """Holds an empty file NAME/VERSION for each number given out. It outlives the version, and the name."""
-_WRITE_ATTEMPTS = 200
+_WRITE_ATTEMPTS, _UNCONFIRMED_ATTEMPTS = 200, 3
+
+Warn: TypeAlias = Callable[[str], None]
+_log_warning: Warn = logging.getLogger(__name__).warning
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,15 +103,22 @@ class Repository:
         return StoredModel(name, version, load_model(self._folder(name) / version, manifest), manifest)
 
     def check_publishable(self, name: str) -> None:
-        """Refuse now what `publish` would refuse after a long fit. Creates nothing."""
-        for folder in (self._folder(name), self._root / ISSUED_FOLDER / name):
-            if obstacle := folder.obstacle():
-                raise InvalidFieldError("repo", obstacle, "mend that, or name another repository")
-        with self._reporting("read"):
-            self._check_case(name)
+        """Refuse now what `publish` would refuse after a long fit. It adds no model and spends no number."""
+        check_name(name)
+        with self._reporting("write to"):
+            try:
+                self._check_case(name)  # First, since on some stores the other check leaves a mark.
+            except OSError as error:
+                if not may_pass(error):
+                    self._check_writable(name)  # It names the cure.
+                raise
+            self._check_writable(name)
 
-    def publish(self, name: str, model: "Model") -> int:
-        """Add `model` as the next version of `name`, atomically and durably, and return its number."""
+    def publish(self, name: str, model: "Model", warn: Warn = _log_warning) -> int:
+        """Add `model` as the next version of `name`, atomically and durably, and return its number.
+
+        Here and below, a fault that comes after the change has taken effect is only a warning.
+        """
         folder, issued = self._folder(name), self._root / ISSUED_FOLDER / name
         files = encode_model(model)
         with self._reporting("write to"):
@@ -116,32 +127,59 @@ class Repository:
             for version in range(highest + 1, MAX_VERSION + 1):
                 target = folder / version
                 with issued.claim(str(version), unused=partial(target.lacks, MANIFEST_FILE)) as won:
-                    if won:
-                        target.create(files)
-                        self._root.announce()
-                        return version
+                    if not won:
+                        continue
+                    try:
+                        with _unsynced(f"{name}@{version} is published", warn):
+                            target.create(files)
+                    except UnconfirmedError as error:
+                        change = f"{name}@{version} was published"
+                        raise self._unconfirmed(change, error.strerror, "list") from None
+                    self._announce(warn)
+                    return version
         raise RepositoryError(f"{folder} has reached the last version, {MAX_VERSION}; use another name")
 
-    def update_rollout(self, name: str, change: Callable[[AliasFile], AliasFile]) -> None:
-        """Read, `change`, and write unless another writer did meanwhile; then start again. See `Rollouts`."""
-        folder = self._folder(name)
-        for attempt in range(_WRITE_ATTEMPTS):
-            file, content = read_aliases(folder)
-            if (changed := change(file)) == file:
-                return
-            encoded = encode_aliases(changed.model_copy(update={"revision": file.revision + 1}))
-            with self._reporting("write to"):
-                if folder.replace(ALIASES_FILE, encoded, expected=content):
-                    self._root.announce()
-                    return
-            time.sleep(random.uniform(0.0, min(0.01 * 2**attempt, 0.25)))
-        raise RepositoryError(f"other writers keep changing {folder.locate(ALIASES_FILE)}; try again")
+    def update_rollout(
+        self, name: str, change: Callable[[AliasFile], AliasFile], warn: Warn = _log_warning
+    ) -> AliasFile:
+        """Read, `change`, and write unless another writer did meanwhile; then start again. See `Rollouts`.
 
-    def remove(self, name: str, version: int) -> None:
+        A write that seemed to fail may stand, so `change` must leave alone a file that shows its work.
+        Returns the file as it then is.
+        """
+        folder, sent, unconfirmed = self._folder(name), False, 0
+        subject, check = f"the rollout of {name} was changed", f"history {name}"
+        for attempt in range(_WRITE_ATTEMPTS):
+            try:
+                file, content = read_aliases(folder)
+                if (changed := change(file)) == file:
+                    break
+                file = changed.model_copy(update={"revision": file.revision + 1})
+                with self._reporting("write to"), _unsynced(subject, warn):
+                    written = True  # It is, if only the sync fails.
+                    try:
+                        written = folder.replace(ALIASES_FILE, encode_aliases(file), expected=content)
+                    except UnconfirmedError:
+                        written, sent, unconfirmed = False, True, unconfirmed + 1
+                        if unconfirmed == _UNCONFIRMED_ATTEMPTS:
+                            raise
+            except RepositoryError as error:
+                raise (self._unconfirmed(subject, str(error), check) if sent else error) from None
+            sent = True
+            if written:
+                break
+            time.sleep(random.uniform(0.0, min(0.01 * 2**attempt, 0.25)))
+        else:
+            raise RepositoryError(f"other writers keep changing {folder.locate(ALIASES_FILE)}; try again")
+        if sent:
+            self._announce(warn)
+        return file
+
+    def remove(self, name: str, version: int, warn: Warn = _log_warning) -> None:
         """Delete a version, whatever names it. `Rollouts.prune` is the safe way."""
-        with self._reporting("write to"):
+        with self._reporting("write to"), _unsynced(f"{name}@{version} is removed", warn):
             (self._folder(name) / version).remove()
-            self._root.announce()
+        self._announce(warn)
 
     def sweep(self, name: str, *, dry_run: bool = False) -> list[str]:
         """Delete what killed writers left in the folder of `name`, and return the names."""
@@ -163,6 +201,24 @@ class Repository:
     def _folder(self, name: str) -> Folder:
         return self._root / check_name(name)
 
+    def _check_writable(self, name: str) -> None:
+        for folder in (self._folder(name), self._root / ISSUED_FOLDER / name):
+            if obstacle := folder.obstacle():
+                raise InvalidFieldError("repo", obstacle, "mend that, or name another repository")
+
+    def _announce(self, warn: Warn) -> None:
+        try:
+            self._root.announce()
+        except OSError as error:
+            warn(f"the change stands, but servers may take a minute to see it: {error.strerror}")
+
+    def _unconfirmed(self, change: str, cause: str | None, command: str) -> RepositoryError:
+        cause = (cause or "").removesuffix("; try again")
+        return RepositoryError(
+            f"it is not known whether {change}, since the store did not confirm it ({cause}); "
+            f"before you repeat this, see: svmserve {command}"
+        )
+
     def _check_case(self, name: str) -> None:
         entries = self._root.entries()
         twin = next((entry for entry in entries if entry.lower() == name.lower()), name)
@@ -176,9 +232,18 @@ class Repository:
             yield
         except OSError as error:
             place = f" ({error.filename})" if error.filename not in (None, str(self._root)) else ""
+            cure = "; try again" if may_pass(error) else ""
             raise RepositoryError(
-                f"cannot {action} the repository {self._root}: {error.strerror or error}{place}"
+                f"cannot {action} the repository {self._root}: {error.strerror or error}{place}{cure}"
             ) from None
+
+
+@contextmanager
+def _unsynced(change: str, warn: Warn) -> Iterator[None]:
+    try:
+        yield
+    except NotSyncedError as error:
+        warn(f"{change}, but a power cut could undo that, since the disk did not sync: {error.strerror}")
 
 
 def _versions(folder: Folder) -> list[int]:
@@ -188,8 +253,10 @@ def _versions(folder: Folder) -> list[int]:
 def _has_version(folder: Folder) -> bool:
     try:
         return bool(_versions(folder))
-    except OSError:  # One folder that we may not enter must not hide the others.
-        return False
+    except OSError as error:
+        if may_pass(error):  # To leave the name out would say that there is no such model.
+            raise
+        return False  # One folder that we may not enter must not hide the others.
 
 
 def _numbers(folder: Folder) -> list[int]:

@@ -71,6 +71,8 @@ class Rollouts:
         self._loaded: set[int] = set()
         self._pending: list[Change] = []
         self._warnings: list[str] = []
+        self.file = AliasFile(aliases={})
+        """As the last change left it."""
 
     def set_alias(self, alias: str, version: int) -> list[Change]:
         """Point `alias` at `version`. Promoting the canary or the shadow to `stable` ends it."""
@@ -196,12 +198,21 @@ class Rollouts:
 
         if dry_run:
             announce(repository.rollout(name), self._versions())
-        else:
-            self._apply(announce)
+            return Pruned(removed, dict(sorted(kept.items())), repository.sweep(name, dry_run=True))
+        self._apply(announce)
+        removed = [version for version in removed if version in self.file.pruning]
+        try:
             for version in removed:
-                repository.remove(name, version)
+                repository.remove(name, version, self._warn)
             self._apply(finish)
-        return Pruned(removed, dict(sorted(kept.items())), repository.sweep(name, dry_run=dry_run))
+            return Pruned(removed, dict(sorted(kept.items())), repository.sweep(name))
+        except RepositoryError as error:
+            if not removed:
+                raise
+            raise RepositoryError(
+                f"the prune of {name} is on record, and some or all of its {len(removed):,} versions may be "
+                f"gone, but it did not finish; run it again ({str(error).removesuffix('; try again')})"
+            ) from None
 
     def _needed(self, file: AliasFile, versions: list[int], keep: int) -> dict[int, str]:
         """A later reason replaces a weaker one. What another prune has announced is as good as gone."""
@@ -222,12 +233,20 @@ class Rollouts:
         return {version: reasons[version] for version in versions if version in reasons}
 
     def _apply(self, change: Callable[[AliasFile, list[int]], AliasFile]) -> list[Change]:
+        tried: list[tuple[tuple[Change, ...], list[Change], list[str]]] = []
+
         def attempt(file: AliasFile) -> AliasFile:
+            for history, pending, warnings in tried:
+                if pending and _continues(file.history, history):  # Only the answer to that write was lost.
+                    self._pending, self._warnings = pending, warnings
+                    return file
             self._pending, self._warnings = [], []
             changed = change(file, self._versions())
-            return changed.model_copy(update={"history": (*file.history, *self._pending)[-MAX_HISTORY:]})
+            history = (*file.history, *self._pending)[-MAX_HISTORY:]
+            tried.append((history, self._pending, self._warnings))
+            return changed.model_copy(update={"history": history})
 
-        self._repository.update_rollout(self._name, attempt)
+        self.file = self._repository.update_rollout(self._name, attempt, self._warn)
         for warning in dict.fromkeys(self._warnings):
             self._warn(warning)
         return self._pending
@@ -345,6 +364,12 @@ def _trail(file: AliasFile, alias: str, versions: Sequence[int]) -> list[int]:
     if alias != DEFAULT_ALIAS:
         return []
     return [*earlier, *(version for version in versions if not earlier or version > earlier[-1])]
+
+
+def _continues(history: tuple[Change, ...], earlier: tuple[Change, ...]) -> bool:
+    """Whether `history` grew from `earlier`. A full one has lost some of its oldest lines."""
+    most_lost = len(earlier) // 2 if len(history) >= MAX_HISTORY else 0
+    return any(history[: len(earlier) - lost] == earlier[lost:] for lost in range(most_lost + 1))
 
 
 def _current_user() -> str:

@@ -1,12 +1,26 @@
 """Publishing a command's model, and what the command says about that."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from svmcore.errors import SvmError
 from svmserve.cli.common import CommonOptions
 from svmserve.cli.printing import print_json, say, warn
 
 if TYPE_CHECKING:
     from svmcore.model.model import Model
+
+
+@contextmanager
+def reporting_on(change: str) -> Iterator[None]:
+    """Around the printing that follows a change, so that a fault in it is not taken for the change's."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise SvmError(f"{change}, but the result cannot be printed: {error.strerror}") from None
 
 
 class Publisher:
@@ -27,14 +41,15 @@ class Publisher:
 
         name, repo, stable = self._name, self._common.repo, self._stable
         version = api.publish(model, name, repo, warn=warn)
-        if self._common.as_json:
-            print_json(summary_json(name, version, model) | keys | {"deployed": stable is None})
-            return
-        print_summary(model, task_inferred=task_inferred)
-        say()
-        say(f"Published {name}@{version} in {repo}{origin and f': {origin}'}.")
-        pin = f"alias {DEFAULT_ALIAS}"
-        if stable is None:
-            say(f"That deployed it: with no {pin}, the name {name} means its highest version.")
-        else:
-            say(f"It is not deployed: the name {name} still means version {stable}, its {pin}.")
+        with reporting_on(f"{name}@{version} is published"):
+            if self._common.as_json:
+                print_json(summary_json(name, version, model) | keys | {"deployed": stable is None})
+                return
+            print_summary(model, task_inferred=task_inferred)
+            say()
+            say(f"Published {name}@{version} in {repo}{origin and f': {origin}'}.")
+            pin = f"alias {DEFAULT_ALIAS}"
+            if stable is None:
+                say(f"That deployed it: with no {pin}, the name {name} means its highest version.")
+            else:
+                say(f"It is not deployed: the name {name} still means version {stable}, its {pin}.")

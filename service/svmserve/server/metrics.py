@@ -30,6 +30,7 @@ PREDICT_METHOD = "Predict"
 _VERSION = ("model", "version")
 _MOST_LABELS, _LONGEST_LABEL = 20, 100
 _MOST_PENDING_ROWS = 512
+_MOST_IDLE_SHOWN = 20  # A version has some fifty series, which for a thousand would be megabytes of zeros.
 _LINGER_SECONDS = 600.0  # An unloaded version's series stay this long, so that their last counts are scraped.
 
 
@@ -121,10 +122,17 @@ class VersionMetrics:
         self.labels = {"model": model, "version": version}
         self.answers = AnswerCounts()
         self.extra_field_count = 0
+        self.used = False
         self._requests, self._durations = requests, durations
         self._bound: dict[tuple[str, str], tuple[Counter, Histogram]] = {}
 
+    @property
+    def shown(self) -> bool:
+        """Whether all of its series are on the page."""
+        return bool(self._bound)
+
     def count_request(self, method: str, code: str, seconds: float) -> None:
+        self.used = True
         requests, durations = self._bound.get((method, code)) or self.bind(method, code)
         requests.inc()
         durations.observe(seconds)
@@ -183,6 +191,9 @@ class Metrics:
         self.repository_up = gauge(
             "svmserve_repository_up", "1 if the last look at the repository succeeded."
         )
+        self.repository_errors = counter(
+            "svmserve_repository_errors_total", "Looks and loads that failed by a fault of the store."
+        )
         gauge("svmserve_workers", "Processes that serve.").set(1)
         self._versions: dict[tuple[str, str], VersionMetrics] = {}
         self._unloaded_at: dict[tuple[str, str], float] = {}
@@ -196,7 +207,10 @@ class Metrics:
         key = stored.name, str(stored.version)
         metrics = self._versions.setdefault(key, VersionMetrics(self._requests, self._durations, *key))
         self._unloaded_at.pop(key, None)
-        metrics.bind(PREDICT_METHOD, StatusCode.OK.name)  # From zero, or rate() misses the first requests.
+        # From zero, or rate() misses the first requests.
+        self._requests.labels(*key, PREDICT_METHOD, StatusCode.OK.name)
+        if self._starts_shown(stored.name):
+            metrics.bind(PREDICT_METHOD, StatusCode.OK.name)
         spec = stored.model.spec
         metrics.answers.expect(spec)
         self._forget_description(metrics.labels)
@@ -207,6 +221,12 @@ class Metrics:
                 self._targets.labels(*key, *labels).set(max(promises, key=lambda one: one.allowed).target)
                 self._reached.labels(*key, *labels).set(sum(one.reached for one in promises) / len(promises))
         return metrics
+
+    def _starts_shown(self, name: str) -> bool:
+        """A new version of a name in use does, and so do a few others. The rest wait for a request."""
+        shown = [(key, one) for key, one in self._versions.items() if one.shown]
+        idle = sum(not one.used and key not in self._unloaded_at for key, one in shown)
+        return idle < _MOST_IDLE_SHOWN or any(one.used and key[0] == name for key, one in shown)
 
     def _forget_description(self, labels: dict[str, str]) -> None:
         for gauge in (self._info, self._targets, self._reached, self._confidence):
@@ -238,6 +258,8 @@ class Metrics:
         scores = Metric("svmserve_score", "Scores of the rows, or row-topic pairs, answered.", "histogram")
         set_sizes = Metric("svmserve_candidate_set_size", "The number of a row's candidates.", "histogram")
         for version in self._versions.values():
+            if not version.shown:
+                continue
             labels, answers = version.labels, version.answers
             answers.settle()
             for decision in Decision:

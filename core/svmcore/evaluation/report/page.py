@@ -14,7 +14,7 @@ from svmcore import __version__
 from svmcore.answers.prediction import Prediction
 from svmcore.answers.tasks import ANSWERS_NO
 from svmcore.data.writers import replacing
-from svmcore.errors import InvalidFieldError
+from svmcore.errors import InvalidFieldError, may_pass
 from svmcore.evaluation.classification import Evaluation
 from svmcore.evaluation.misses import Misses, worst_first
 from svmcore.evaluation.outcomes import Outcomes, true_labels
@@ -107,6 +107,8 @@ def write_report(
         with replacing(Path(path)) as partial:
             partial.write_text(page, encoding="utf-8", errors="backslashreplace")
     except OSError as error:
+        if may_pass(error):  # A full disk is no mistake of the caller's.
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         problem = f"cannot write {os.fspath(path)!r} ({error.strerror})"
         raise InvalidFieldError("report", problem, "name a file in a folder that you can write to") from None
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from svmcore.errors import SvmError
+from svmcore.errors import DamagedModelError, ModelNotFoundError
 from svmserve.cli.commands.rollouts import routing_json
 from svmserve.cli.common import CommonOptions
 from svmserve.cli.flags.declared import with_flags
@@ -37,7 +37,7 @@ def _model(repository: "Repository", name: str) -> dict[str, Any]:
     try:
         entry |= routing_json(repository.rollout(name))
         entry["default_version"] = repository.resolve(ModelRef(name))
-    except SvmError as error:
+    except (DamagedModelError, ModelNotFoundError) as error:
         warn(str(error))
         entry["error"] = str(error)
     return entry | {"versions": [_version(repository, name, number) for number in repository.versions(name)]}
@@ -46,7 +46,7 @@ def _model(repository: "Repository", name: str) -> dict[str, Any]:
 def _version(repository: "Repository", name: str, version: int) -> dict[str, Any]:
     try:
         manifest = repository.manifest(name, version)
-    except SvmError as error:
+    except (DamagedModelError, ModelNotFoundError) as error:
         warn(str(error))
         return {"version": version, "error": str(error)}
     spec = manifest.model

@@ -10,6 +10,7 @@ from svmcore.errors import InputError, InvalidFieldError
 from svmserve.cli.common import CommonOptions
 from svmserve.cli.flags.declared import with_flags
 from svmserve.cli.printing import note, print_json, print_table, say, timestamp, warn
+from svmserve.cli.publishing import reporting_on
 
 if TYPE_CHECKING:
     from svmcore.store.aliases import AliasFile, Change
@@ -50,7 +51,7 @@ def alias(
     """Point an alias at a version."""
     rollouts, number = options.rollouts(name), _version(options, name, version, remove, "--remove")
     changes = rollouts.remove_alias(alias) if number is None else rollouts.set_alias(alias, number)
-    _report(options, name, changes)
+    _report(options, name, rollouts, changes)
 
 
 @with_flags()
@@ -61,7 +62,8 @@ def rollback(
     options: ChangeOptions,
 ) -> None:
     """Return to the version before. Run it again to go further back."""
-    _report(options, name, options.rollouts(name).rollback(alias))
+    rollouts = options.rollouts(name)
+    _report(options, name, rollouts, rollouts.rollback(alias))
 
 
 @with_flags()
@@ -78,9 +80,9 @@ def canary(
     """Give a version a share of a name's traffic."""
     rollouts, number = options.rollouts(name), _version(options, name, version, off, "--off")
     if number is None and share is None:
-        _report(options, name, rollouts.end_canary())
+        _report(options, name, rollouts, rollouts.end_canary())
     elif number is not None and share is not None:
-        _report(options, name, rollouts.set_canary(number, share))
+        _report(options, name, rollouts, rollouts.set_canary(number, share))
     else:
         raise InvalidFieldError("share", "it goes with VERSION", "write VERSION --share 0.05, or --off alone")
 
@@ -91,7 +93,7 @@ def shadow(
 ) -> None:
     """Let a version score a name's traffic without answering it."""
     rollouts, number = options.rollouts(name), _version(options, name, version, off, "--off")
-    _report(options, name, rollouts.end_shadow() if number is None else rollouts.set_shadow(number))
+    _report(options, name, rollouts, rollouts.end_shadow() if number is None else rollouts.set_shadow(number))
 
 
 @with_flags()
@@ -149,13 +151,15 @@ def _version(options: CommonOptions, name: str, text: str | None, ending: bool, 
     return options.repository().resolve(ModelRef.parse(f"{name}@{text}"))
 
 
-def _report(options: CommonOptions, name: str, changes: "list[Change]") -> None:
-    if options.as_json:
-        routing = routing_json(options.repository().rollout(name))
-        print_json({"name": name, **routing, "changes": [one.model_dump(mode="json") for one in changes]})
-        return
-    for line in map(_describe, changes) if changes else ["that is already so; nothing changed"]:
-        say(f"{name}: {line}")
+def _report(options: CommonOptions, name: str, rollouts: "Rollouts", changes: "list[Change]") -> None:
+    """It does not ask the store, which could fail after the change has been made."""
+    with reporting_on(f"the rollout of {name} is as you asked"):
+        if options.as_json:
+            lines = [one.model_dump(mode="json") for one in changes]
+            print_json({"name": name, **routing_json(rollouts.file), "changes": lines})
+            return
+        for line in map(_describe, changes) if changes else ["that is already so; nothing changed"]:
+            say(f"{name}: {line}")
 
 
 def _describe(change: "Change") -> str:

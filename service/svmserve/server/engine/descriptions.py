@@ -191,7 +191,7 @@ def _listing(entry: ModelVersions) -> pb.ModelListing:
 
 
 def _status(entry: ModelVersions, version: int) -> pb.VersionStatus:
-    error = shortened(entry.failed.get(version, ""))
+    error = shortened(entry.problem(version))
     absent = pb.VERSION_STATE_FAILED if error else pb.VERSION_STATE_NOT_LOADED
     state = pb.VERSION_STATE_READY if version in entry.loaded else absent
     return pb.VersionStatus(version=version, state=state, error=error)

@@ -19,6 +19,7 @@ _GAUGE_RULES: dict[str, Callable[[list[float]], float]] = {
     "svmserve_open_streams": sum,
     "svmserve_workers": sum,
     "svmserve_repository_up": min,
+    "svmserve_ready": min,
 }
 _FORGET_SECONDS = 600.0
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from random import random
 
-from svmcore.errors import DamagedModelError, ModelNotFoundError
+from svmcore.errors import DamagedModelError, ModelNotFoundError, RepositoryError
 from svmcore.store.reference import ModelRef, default_version
 from svmserve.server.registry.versions import ModelVersions, Served
 
@@ -68,11 +68,14 @@ def version_to_load(ref: ModelRef, versions: ModelVersions | None) -> int:
     version, present, failed = ref.version, versions.present, versions.failed
     if version is None:
         if versions.pointers is None:
-            raise DamagedModelError(f"{ref} cannot be resolved: {versions.error}")
+            kind = RepositoryError if versions.error_may_pass else DamagedModelError
+            raise kind(f"{ref} cannot be resolved: {versions.error}")
         aliases, usable = versions.pointers.aliases, present - failed.keys() or present
         if ref.alias is not None and ref.alias not in aliases:
             raise ModelNotFoundError(f"model {ref.name} has no alias {ref.alias!r}; {_CURE}")
         version = aliases[ref.alias] if ref.alias else default_version(aliases, usable)
+    if (delay := versions.delayed.get(version)) and not delay.is_over:
+        raise RepositoryError(f"{ref.name}@{version} is not loaded yet: {delay.error}")
     if version in failed:
         raise DamagedModelError(f"{ref.name}@{version} failed to load: {failed[version]}")
     if version not in present:

@@ -36,6 +36,8 @@ class Attempt:
     stored: StoredModel | None = None
     error: str = ""
     """What callers may be told."""
+    passing: bool = False
+    """The error was the store's, and says nothing about the version."""
 
 
 class Loader:
@@ -46,10 +48,11 @@ class Loader:
         stamp = self._source.stamp(name, version)
         try:
             return Attempt(stamp, self._load_and_warm(name, version))
-        except (ModelNotFoundError, RepositoryError):
+        except ModelNotFoundError:
             return Attempt(stamp)
         except SvmError as error:
-            return Attempt(stamp, error=self._source.without_path(str(error)))
+            problem = self._source.without_path(str(error))
+            return Attempt(stamp, error=problem, passing=isinstance(error, RepositoryError))
         except Exception as error:
             log.exception("an unexpected error in loading %s@%d", name, version)
             return Attempt(stamp, error=f"{type(error).__name__}; the server's log holds the details")

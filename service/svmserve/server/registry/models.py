@@ -6,13 +6,13 @@ State lives on the event loop. Threads only read files, and hand back what they 
 import asyncio
 import logging
 from collections import OrderedDict, defaultdict
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Set
 from functools import partial
 from time import monotonic
 
 from prometheus_client import Gauge
 
-from svmcore.errors import InvalidFieldError, RepositoryError
+from svmcore.errors import InvalidFieldError, ModelNotFoundError, RepositoryError
 from svmcore.store.reference import ModelRef
 from svmserve.server.blocking import in_daemon_thread
 from svmserve.server.metrics import Metrics
@@ -43,7 +43,8 @@ class Models:
         self._loader = Loader(self._source, settings)
         self.versions: dict[str, ModelVersions] = {}
         self._found: dict[str, Found] = {}
-        self._outage = ""
+        self._watched: dict[str, Set[int]] = {}
+        self._outage, self._was_settled, self._was_empty = "", False, False
         self._settles_at = self._restored_at = self._looked_at = 0.0
         self._looking: asyncio.Task[None] | None = None
         self._loads: defaultdict[str, dict[int, asyncio.Task[Served | None]]] = defaultdict(dict)
@@ -52,11 +53,15 @@ class Models:
         """The versions loaded on demand, by their spelling; the least recently used comes first."""
         self._waiting_calls = 0
         self._changed = asyncio.Event()
-        Gauge(
+        gauge, names = partial(Gauge, registry=metrics.registry), self.versions.values()
+        gauge(
             "svmserve_failing_versions",
             "Versions whose files do not load now, and names whose aliases cannot be followed.",
-            registry=metrics.registry,
-        ).set_function(lambda: sum(len(one.failed) + bool(one.error) for one in self.versions.values()))
+        ).set_function(lambda: sum(one.failing_count for one in names))
+        gauge(
+            "svmserve_unserved_models", "Names in the repository for which no loaded version answers."
+        ).set_function(lambda: sum(one.default is None for one in names))
+        gauge("svmserve_ready", "1 if any version is loaded.").set_function(lambda: self.ready)
 
     @property
     def ready(self) -> bool:
@@ -96,10 +101,17 @@ class Models:
         if not model:
             raise InvalidFieldError("model", "it is empty", "write NAME, NAME@3 or NAME@stable")
         ref = ModelRef.parse(model)
-        if self._may_be_new(ref):
-            await self._look_early()
+        late = self._may_be_new(ref) and not await self._look_early()
         while (route := self.route(model, key)) is None:
-            version = version_to_load(ref, self.versions.get(ref.name))
+            try:
+                version = version_to_load(ref, self.versions.get(ref.name))
+            except ModelNotFoundError:
+                if self._outage or late:  # It may well be there.
+                    problem = self._outage or "is slow to answer"
+                    raise RepositoryError(f"{ref} is not loaded, and the repository {problem}") from None
+                if (versions := self.versions.get(ref.name)) and versions.error_may_pass:
+                    raise RepositoryError(f"{ref} is not loaded, and {versions.error}") from None
+                raise
             served = await self._wait_for_load(ref.name, version, by_number=ref.version is not None)
             if served is not None and ref.version is not None:
                 return Route(served)
@@ -124,9 +136,12 @@ class Models:
             return False
         return 0 < ref.version - max(versions.present, default=0) <= _EARLY_VERSIONS
 
-    async def _look_early(self) -> None:
-        if self._looking is not None or monotonic() - self._looked_at >= _EARLY_LOOK_SECONDS:
-            await asyncio.wait([self._start_look()], timeout=_EARLY_PATIENCE_SECONDS)
+    async def _look_early(self) -> bool:
+        """Whether what we know is now fresh."""
+        if self._looking is None and monotonic() - self._looked_at < _EARLY_LOOK_SECONDS:
+            return True
+        finished, _ = await asyncio.wait([self._start_look()], timeout=_EARLY_PATIENCE_SECONDS)
+        return bool(finished)
 
     async def _poll(self) -> None:
         while True:
@@ -144,17 +159,16 @@ class Models:
         return self._looking
 
     async def _scan(self) -> None:
-        watched = {name: versions.watched for name, versions in self.versions.items()}
         try:
-            found = await in_daemon_thread(partial(self._source.scan, self._found, watched))
+            found = await in_daemon_thread(partial(self._source.scan, self._found, self._watched.copy()))
             if not self.ready or any(one.versions for one in found.values()):
                 self._take_in(found)
             else:
                 self._note_outage("is missing or empty")
         except OSError as error:
             self._note_outage(f"cannot be read: {error.strerror}")
-        except RepositoryError:
-            self._note_outage("does not answer")
+        except RepositoryError as error:
+            self._note_outage(f"fails: {self._source.without_path(str(error))}")
         except Exception as error:  # Whatever a folder holds, the next look must still happen.
             self._note_outage(f"cannot be read: {type(error).__name__}", error)
         finally:
@@ -166,21 +180,33 @@ class Models:
             log.error(message, self._source.location, problem, exc_info=error)
         self._outage, self._found = problem, {}
         self._metrics.repository_up.set(0)
+        self._metrics.repository_errors.inc()
 
     def _take_in(self, found: dict[str, Found]) -> None:
         earlier, self._found, now = self._found, found, monotonic()
-        before, after = _contents(earlier), _contents(found)
+        news = {name for name, one in found.items() if one is not earlier.get(name)}
+        news |= self.versions.keys() - found.keys()
+        before, after = _contents(earlier, news), _contents(found, news)
+        if not found and not self._was_empty:
+            log.warning("the repository %s is missing or holds no model", self._source.location)
+        self._was_empty = not found
         if self._outage:
             log.info("the repository %s can be read again", self._source.location)
         if self._outage or (now < self._restored_at and after - before):
             self._restored_at = now + _RESTORE_SECONDS
         if before - after:
             self._settles_at = now + _SETTLE_SECONDS
-        if self._is_whole(found):
+        if now < self._restored_at and self._is_whole(found):
             self._restored_at = 0.0
         self._outage, settled = "", now >= max(self._settles_at, self._restored_at)
-        self._metrics.repository_up.set(1)
-        for name in sorted(found.keys() | self.versions.keys()):
+        faults = sum(found[name].passing for name in news & found.keys())
+        self._metrics.repository_up.set(not faults)
+        self._metrics.repository_errors.inc(faults)
+        # Without news, a name needs attention only while it waits for some time to pass.
+        waiting = not self._was_settled
+        news.update(name for name, one in self.versions.items() if waiting or one.failed or one.delayed)
+        self._was_settled = settled
+        for name in sorted(news):
             if settled and name not in found:
                 self._remove(name)
                 continue
@@ -203,6 +229,7 @@ class Models:
 
     def _remove(self, name: str) -> None:
         self.versions.pop(name).clear()
+        self._watched.pop(name, None)
         self._catalog.drop(name)
         self._changed.set()
 
@@ -211,6 +238,7 @@ class Models:
         demanded = {version for other, version in self._demanded.values() if other == name}
         was_ready, wanted = self.ready, versions.arrange(demanded, self._settings.keep_versions)
         self._catalog.put(versions)
+        self._watched[name] = versions.watched
         if self.ready != was_ready:
             self._changed.set()
         loads, named = self._loads[name], versions.pointers.versions if versions.pointers else []
@@ -251,7 +279,8 @@ class Models:
                 task.cancel()
 
 
-def _contents(found: Mapping[str, Found]) -> set[tuple[str, int | None]]:
-    """Each version, and with None for a number, each file of aliases."""
-    versions: set[tuple[str, int | None]] = {(name, v) for name, one in found.items() for v in one.versions}
-    return versions | {(name, None) for name, one in found.items() if one.pointers or one.error}
+def _contents(found: Mapping[str, Found], names: Set[str]) -> set[tuple[str, int | None]]:
+    """Each version of `names`, and with None for a number, each file of aliases."""
+    own = {name: found[name] for name in names if name in found}
+    versions: set[tuple[str, int | None]] = {(name, v) for name, one in own.items() for v in one.versions}
+    return versions | {(name, None) for name, one in own.items() if one.pointers or one.error}

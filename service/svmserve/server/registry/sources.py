@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import monotonic
 from typing import TypeAlias
 
 from svmcore.base.urls import is_url
-from svmcore.errors import DamagedModelError, ModelNotFoundError
+from svmcore.errors import DamagedModelError, ModelNotFoundError, RepositoryError, may_pass
 from svmcore.store.aliases import ALIASES_FILE
 from svmcore.store.folder import MANIFEST_FILE, Folder, Location
 from svmcore.store.format import ARRAYS_FILE, load_model, read_manifest
@@ -18,6 +19,10 @@ from svmserve.server.settings import Settings
 
 Stamp: TypeAlias = tuple[tuple[int | str, ...], ...]
 """Differs once any of some files has been written, replaced, removed or given other permissions."""
+
+_NAMES_IN_TURN = 10
+_BUSY_SECONDS = 3.0  # A name is scanned for this long after a change, since file times can be coarse.
+_FAULTS_IN_A_ROW = 3  # Then it is the store that is down, and every other name would wait for it too.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,6 +50,10 @@ class Found:
     """None if there is no file of aliases, or with an `error`, if it cannot be read."""
     pointers_stamp: Stamp = ()
     error: str = ""
+    passing: bool = False
+    """The error was the store's."""
+    copying: bool = False
+    """Some version's folder has no manifest yet."""
 
 
 class ModelSource(ABC):
@@ -55,7 +64,10 @@ class ModelSource(ABC):
 
     @abstractmethod
     def scan(self, earlier: Mapping[str, Found], watched: Mapping[str, Set[int]]) -> dict[str, Found]:
-        """Each name that has a version or an error, with stamps of those `watched`. May raise an OSError."""
+        """Each name that has a version or an error, with stamps of those `watched`. May raise an OSError.
+
+        A name that shows no sign of change may come back as the very object that is in `earlier`.
+        """
 
     @abstractmethod
     def stamp(self, name: str, version: int) -> Stamp: ...
@@ -65,33 +77,65 @@ class ModelSource(ABC):
 
     def without_path(self, message: str) -> str:
         """`message` as callers may see it."""
-        return message.replace(self._folder.locate("_").removesuffix("_"), "")
+        inside = message.replace(self._folder.locate("_").removesuffix("_"), "")
+        return inside.replace(f"the repository {self._folder}", "the repository")
 
 
 class RepositorySource(ModelSource):
-    """On a disk, a look costs a listing of each name and a few stats, however many old versions there are."""
+    """A look glances at every name, and scans those that changed. A glance misses a version's files that are
+    rewritten in place, so a few names are scanned in turn as well.
+    """
 
     def __init__(self, location: Location) -> None:
         super().__init__(location)
         self._repository, self._look = Repository(self.location), self._folder.follower()
+        self._entries: list[str] = []
+        self._names: list[str] = []
+        self._glances: dict[str, object] = {}
+        self._busy_until: dict[str, float] = {}
+        self._turn = 0
 
     def scan(self, earlier: Mapping[str, Found], watched: Mapping[str, Set[int]]) -> dict[str, Found]:
         self._folder = self._look()
-        found = {
-            name: self._scan_name(name, earlier.get(name, Found()), watched.get(name, set()))
-            for name in filter(is_name, self._folder.entries())
-        }
-        return {name: one for name, one in found.items() if one.versions or one.error}
+        if (entries := self._folder.entries()) != self._entries:
+            self._entries, self._names = entries, sorted(filter(is_name, entries))
+        due, found, faults = self._due(), {}, 0
+        for name in self._names:
+            one, versions = earlier.get(name), watched.get(name, frozenset())
+            if one is None or name in due or one.error or one.copying or one.stamps.keys() != versions:
+                try:
+                    one, faults = self._scan_name(name, one or Found(), versions), 0
+                except RepositoryError as error:
+                    if (faults := faults + 1) == _FAULTS_IN_A_ROW:
+                        raise
+                    known = one.versions if one else frozenset()
+                    one = Found(versions=known, error=self.without_path(str(error)), passing=True)
+            if one.versions or one.error:
+                found[name] = one
+        return found
+
+    def _due(self) -> set[str]:
+        """The names that changed lately, each once more after that, and those whose turn it is."""
+        names, glance, now = self._names, self._folder.glance, monotonic()
+        before, self._glances = self._glances, {name: glance(name, ALIASES_FILE) for name in names}
+        due = set(self._busy_until)
+        self._busy_until = {name: until for name, until in self._busy_until.items() if now < until}
+        if self._glances != before:
+            changed = (name for name in names if self._glances[name] != before.get(name))
+            self._busy_until |= dict.fromkeys(changed, now + _BUSY_SECONDS)
+        self._turn = self._turn + _NAMES_IN_TURN if self._turn + _NAMES_IN_TURN < len(names) else 0
+        return {*due, *self._busy_until, *names[self._turn : self._turn + _NAMES_IN_TURN]}
 
     def _scan_name(self, name: str, earlier: Found, watched: Set[int]) -> Found:
+        """On a disk, this costs a listing and a few stats, however many old versions there are."""
         folder = self._folder / name
         try:
-            numbers = filter(None, map(parse_version, folder.entries()))
+            numbers = list(filter(None, map(parse_version, folder.entries())))
         except NotADirectoryError:  # A file beside the models, such as a README.
             return Found()
         except OSError as error:
             problem = f"the folder {name} cannot be read: {error.strerror}"
-            return Found(versions=earlier.versions, error=problem)
+            return Found(versions=earlier.versions, error=problem, passing=may_pass(error))
         whole = earlier.versions - watched
         # A folder without a manifest is a copy in progress.
         versions = frozenset(n for n in numbers if n in whole or not (folder / n).lacks(MANIFEST_FILE))
@@ -102,7 +146,14 @@ class RepositorySource(ModelSource):
                 pointers = self._pointers(name)
             except DamagedModelError as error:
                 pointers, problem = None, self.without_path(str(error))
-        return Found(versions=versions, stamps=stamps, pointers=pointers, pointers_stamp=stamp, error=problem)
+        return Found(
+            versions=versions,
+            stamps=stamps,
+            pointers=pointers,
+            pointers_stamp=stamp,
+            error=problem,
+            copying=len(versions) < len(numbers),
+        )
 
     def _pointers(self, name: str) -> Pointers | None:
         rollout, folder = self._repository.rollout(name), self._folder / name

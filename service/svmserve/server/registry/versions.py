@@ -14,7 +14,8 @@ from svmserve.server.registry.sources import Found, Pointers, Stamp
 
 log = logging.getLogger(__name__)
 
-_RETRY_SECONDS = 300.0  # A lack of memory or a failed read passes without any file changing.
+_RETRY_SECONDS = 300.0  # A lack of memory passes without any file changing.
+_FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 0.5, 15.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,19 @@ class Served:
     metrics: VersionMetrics
 
 
+@dataclass(frozen=True, slots=True)
+class Delay:
+    """The pause after a load that the store failed. It doubles each time."""
+
+    error: str
+    seconds: float
+    ends_at: float
+
+    @property
+    def is_over(self) -> bool:
+        return monotonic() >= self.ends_at
+
+
 class ModelVersions:
     def __init__(self, name: str, metrics: Metrics, *, expects_stable: bool) -> None:
         self.name, self._metrics = name, metrics
@@ -32,9 +46,12 @@ class ModelVersions:
         self.pointers: Pointers | None = None
         self.loaded: dict[int, Served] = {}
         self.failed: dict[int, str] = {}
+        self.delayed: dict[int, Delay] = {}
+        """Not among the `failed`, so that no older version is loaded in their place."""
         self.answering: dict[str, int] = {}
         self.error = ""
         """What is wrong with the name's folder or aliases."""
+        self.error_may_pass = False
         self._stamps: dict[int, Stamp] = {}
         """Of each loaded or failed version, when it was last tried."""
         self._retry_at: dict[int, float] = {}
@@ -59,6 +76,14 @@ class ModelVersions:
     def watched(self) -> frozenset[int]:
         return frozenset((*self._stamps, *self._gone))
 
+    @property
+    def failing_count(self) -> int:
+        return len({*self.failed, *self.delayed}) + bool(self.error)
+
+    def problem(self, version: int) -> str:
+        """Why the last load of `version` failed, if it did."""
+        return self.delayed[version].error if version in self.delayed else self.failed.get(version, "")
+
     def see(self, found: Found, earlier: Found, *, settled: bool) -> None:
         """Take in a look. What it lacks counts as removed only once the repository has `settled`."""
         self.present = set(found.versions) | (set() if settled else self.present & self.loaded.keys())
@@ -68,6 +93,7 @@ class ModelVersions:
             self.pointers = Pointers()
         if found.error or self.pointers is not None:
             self._unreadable = found.error
+        self.error_may_pass = found.passing
         self._gone &= found.versions
         now = monotonic()
         self._changed = {
@@ -80,6 +106,10 @@ class ModelVersions:
     def record(self, version: int, attempt: Attempt) -> Served | None:
         """Take in a load. If it failed, the copy in memory, which was verified, stays."""
         self._changed.discard(version)
+        delay = self.delayed.pop(version, None)
+        if attempt.passing:
+            self._delay(version, attempt.error, delay)
+            return None
         if attempt.stored is None and not attempt.error:
             if version not in self.loaded:
                 self.present.discard(version)
@@ -99,6 +129,14 @@ class ModelVersions:
             log.info("loaded %s@%d", self.name, version)
         return self.loaded[version]
 
+    def _delay(self, version: int, error: str, earlier: Delay | None) -> None:
+        seconds = min(2 * earlier.seconds, _LONGEST_DELAY_SECONDS) if earlier else _FIRST_DELAY_SECONDS
+        self.delayed[version] = Delay(error, seconds, monotonic() + seconds)
+        self._metrics.load_failures.labels(self.name, version).inc()
+        self._metrics.repository_errors.inc()
+        if earlier is None or earlier.error != error:
+            log.error("cannot load %s@%d, and will retry: %s", self.name, version, error)
+
     def arrange(self, demanded: Set[int], keep_versions: int) -> list[int]:
         """Let go of what is not needed. Returns the versions to load."""
         situation = Situation(
@@ -116,7 +154,11 @@ class ModelVersions:
         self.answering = dict(decided.answering)
         self._keep_only(decided.keep)
         self._report()
-        return decided.load
+        forgotten = monotonic() - _LONGEST_DELAY_SECONDS  # No caller has asked for it again.
+        self.delayed = {
+            v: one for v, one in self.delayed.items() if v in decided.load or one.ends_at > forgotten
+        }
+        return [v for v in decided.load if v not in self.delayed or self.delayed[v].is_over]
 
     def clear(self) -> None:
         """The name has been removed."""
