@@ -1,4 +1,7 @@
-"""Exit 0 if the server in this container is ready. Its port and TLS are read from SVMSERVE_ variables."""
+"""Exit 0 if the server in this container is ready, or with the argument /healthz, if it is alive.
+
+Its port and TLS are read from SVMSERVE_ variables.
+"""
 
 import os
 import ssl
@@ -12,7 +15,7 @@ if os.environ.get("SVMSERVE_TLS_CERT"):
     unchecked.check_hostname, unchecked.verify_mode = False, ssl.CERT_NONE
     connection = HTTPSConnection("127.0.0.1", port, timeout=3, context=unchecked)
 try:
-    connection.request("GET", "/readyz")
+    connection.request("GET", sys.argv[1] if len(sys.argv) > 1 else "/readyz")
     response = connection.getresponse()
 except OSError as error:
     sys.exit(f"no answer on port {port}: {error}")

@@ -1,5 +1,5 @@
 # Set `image` to your build; the target `server` is enough.
-# An InferenceService's storageUri names one version's folder: REPO/NAME/3.
+# An InferenceService's storageUri names one version's folder: REPO/NAME/3/.
 apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime
 metadata:
@@ -24,11 +24,15 @@ spec:
         - --port=8081
         - --drain-seconds=5
         - --log-format=json
+      env:
+        - {name: SVMSERVE_HTTP_PORT, value: "8080"}  # For the probes.
+      # Commands, since Knative can point an HTTP probe at the port that takes the traffic, which may be gRPC's.
       readinessProbe:
-        httpGet: {path: /readyz, port: 8080}
+        exec: {command: [python3, -I, -S, /opt/svmserve/healthcheck.py, /readyz]}
         periodSeconds: 2
+        timeoutSeconds: 5
       livenessProbe:
-        httpGet: {path: /healthz, port: 8080}
+        exec: {command: [python3, -I, -S, /opt/svmserve/healthcheck.py, /healthz]}
         timeoutSeconds: 5
         failureThreshold: 6
       resources:

@@ -19,6 +19,120 @@ tests:
               summary: "No svmserve server answers Prometheus."
               runbook: docs/guides/runbook.md#svmservedown
 
+  - name: a pod is replaced, and then all of one namespace are gone while another runs
+    interval: 1m
+    input_series:
+      - series: 'up{job="svmserve", namespace="shop", instance="a"}'
+        values: 1x5 stale
+      - series: 'up{job="svmserve", namespace="shop", instance="b"}'
+        values: _x5 1x10 stale
+      - series: 'up{job="svmserve", namespace="bank", instance="c"}'
+        values: 1x200
+    alert_rule_test:
+      - {eval_time: 14m, alertname: SvmserveDown}
+      - eval_time: 180m
+        alertname: SvmserveDown
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: shop}
+            exp_annotations:
+              summary: "No svmserve server answers Prometheus."
+              runbook: docs/guides/runbook.md#svmservedown
+
+  - name: a slow start, and a wrong repository path in another namespace
+    interval: 1m
+    input_series:
+      - series: 'svmserve_ready{job="svmserve", namespace="shop", instance="a"}'
+        values: 0x3 1x30
+      - series: 'svmserve_ready{job="svmserve", namespace="bank", instance="b"}'
+        values: 0x30
+    alert_rule_test:
+      - {eval_time: 3m, alertname: SvmserveNoModel}
+      - eval_time: 10m
+        alertname: SvmserveNoModel
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: bank}
+            exp_annotations:
+              summary: "The servers run, but none has loaded a model."
+              runbook: docs/guides/runbook.md#svmservenomodel
+
+  - name: of three servers, one stops answering and one never loads
+    interval: 1m
+    input_series:
+      - series: 'up{job="svmserve", instance="a"}'
+        values: 1x40
+      - series: 'svmserve_ready{job="svmserve", instance="a"}'
+        values: 1x40
+      - series: 'up{job="svmserve", instance="b"}'
+        values: 1x5 0x35
+      - series: 'up{job="svmserve", instance="c"}'
+        values: 1x40
+      - series: 'svmserve_ready{job="svmserve", instance="c"}'
+        values: 0x40
+    alert_rule_test:
+      - {eval_time: 9m, alertname: SvmserveReplicaDown}
+      - eval_time: 20m
+        alertname: SvmserveReplicaDown
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: b}
+            exp_annotations:
+              summary: "The server b is down or has no model. Others answer."
+              runbook: docs/guides/runbook.md#svmservereplicadown
+          - exp_labels: {severity: warning, instance: c}
+            exp_annotations:
+              summary: "The server c is down or has no model. Others answer."
+              runbook: docs/guides/runbook.md#svmservereplicadown
+
+  - name: a new name takes a while to load, and then one never does
+    interval: 1m
+    input_series:
+      - series: 'svmserve_ready{job="svmserve", instance="a"}'
+        values: 1x40
+      - series: 'svmserve_unserved_models{job="svmserve", instance="a"}'
+        values: 1x5 0x5 1x30
+    alert_rule_test:
+      - {eval_time: 11m, alertname: SvmserveModelUnserved}
+      - eval_time: 30m
+        alertname: SvmserveModelUnserved
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "A model is in the repository, but a server has no version to answer for it."
+              runbook: docs/guides/runbook.md#svmservemodelunserved
+
+  - name: some callers name an absent model, and then all do
+    interval: 1m
+    input_series:
+      - series: 'svmserve_requests_total{model="m", code="OK"}'
+        values: 0+60x20 1200x30
+      - series: 'svmserve_requests_total{code="NOT_FOUND"}'
+        values: 0+600x50
+    alert_rule_test:
+      - {eval_time: 20m, alertname: SvmserveNothingSucceeds}
+      - eval_time: 45m
+        alertname: SvmserveNothingSucceeds
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "Calls arrive, and none succeeds."
+              runbook: docs/guides/runbook.md#svmservenothingsucceeds
+
+  - name: one fault of the store, and then one every minute
+    interval: 1m
+    input_series:
+      - series: 'svmserve_repository_up'
+        values: 1x120
+      - series: 'svmserve_repository_errors_total'
+        values: 0x5 1x50 2+1x60
+    alert_rule_test:
+      - {eval_time: 40m, alertname: SvmserveRepositoryFlaky}
+      - eval_time: 100m
+        alertname: SvmserveRepositoryFlaky
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "The model repository keeps failing now and then."
+              runbook: docs/guides/runbook.md#svmserverepositoryflaky
+
   - name: callers' mistakes are quiet, and the server's faults fire
     interval: 1m
     input_series:

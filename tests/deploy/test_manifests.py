@@ -119,9 +119,10 @@ def test_the_monitor_finds_the_service_and_the_service_finds_only_servers():
     assert selector <= only("Deployment", documents)["spec"]["template"]["metadata"]["labels"].items()
     job = only("CronJob", documents)["spec"]["jobTemplate"]["spec"]["template"]
     assert not selector <= job["metadata"]["labels"].items()
-    assert only("PrometheusRule", documents)["spec"] == yaml.safe_load(
-        (CHART / "monitoring/alerts.yml").read_text()
-    )
+    own = f'absent(up{{job="svmserve", namespace="default", service="{service["metadata"]["name"]}"}})'
+    rules = (CHART / "monitoring/alerts.yml").read_text().replace('absent(up{job="svmserve"})', own)
+    assert own in rules
+    assert only("PrometheusRule", documents)["spec"] == yaml.safe_load(rules)
 
 
 def test_the_deployments_server_passes_its_probes_and_drains_in_time(model, blobs, tmp_path):
@@ -253,5 +254,16 @@ def test_the_kserve_runtime_serves_a_mounted_version(model, tmp_path):
     ]
 
     with server_process(*arguments, env=os.environ | {"SVMSERVE_PORT": "tcp://10.0.0.1:80"}) as server:
-        assert fetch(server.http, container["readinessProbe"]["httpGet"]["path"])
+        for probe in ("readinessProbe", "livenessProbe"):  # Knative moves the port of any other kind.
+            words = container[probe]["exec"]["command"][1:]
+            words = [one.replace("/opt/svmserve", f"{ROOT}/deploy/image") for one in words]
+            port = {"SVMSERVE_HTTP_PORT": server.http.rpartition(":")[2]}
+            output_of(sys.executable, *words, env=port)
+        output_of(sys.executable, *words[:-1], "/absent", env=port, status=1)
         assert InferenceServerClient(server.http).get_model_metadata("blobs")["inputs"][0]["shape"] == [-1, 4]
+
+
+def test_the_kserve_example_names_one_version_and_no_other_by_prefix():
+    service = yaml.safe_load((ROOT / "deploy/kserve/inference-service.yaml").read_text())
+
+    assert service["spec"]["predictor"]["model"]["storageUri"].endswith("/1/")

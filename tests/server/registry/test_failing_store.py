@@ -48,7 +48,7 @@ def test_a_fault_of_the_store_is_logged_counted_unavailable_and_retried(
         assert "bucket" not in str(caught.value)
         assert server.metric("svmserve_requests_total", code="UNAVAILABLE") == 1
         seconds_until(lambda: server.metric("svmserve_repository_errors_total") >= 2)
-        assert [record.levelname for record in caplog.records].count("ERROR") == 1
+        assert [one.levelname for one in caplog.records if "svmserve" in one.name].count("ERROR") == 1
         facts = [
             server.metric(f"svmserve_{name}") for name in ("ready", "unserved_models", "failing_versions")
         ]

@@ -44,4 +44,7 @@ if [ -n "$unpinned" ]; then
     reason="passed compare"
 fi
 svmserve alias "$MODEL" stable "$version" --reason "$reason"
-if [ "${KEEP:-0}" -gt 0 ]; then svmserve prune "$MODEL" --keep "$KEEP"; fi
+if [ "${KEEP:-0}" -gt 0 ]; then  # To fail here would train and deploy all over again.
+    svmserve prune "$MODEL" --keep "$KEEP" ||
+        echo "warning: $MODEL@$version is stable, but pruning failed; the next run will finish it" >&2
+fi

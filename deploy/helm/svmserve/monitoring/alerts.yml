@@ -2,13 +2,54 @@
 groups:
   - name: svmserve
     rules:
+      # A pod that is gone has no series, so a namespace is remembered for a day. The chart narrows the last
+      # line to its own release, which it then never forgets.
       - alert: SvmserveDown
-        expr: max by (namespace) (up{job="svmserve"}) == 0 or absent(up{job="svmserve"})
+        expr: |
+          (max by (namespace) (max_over_time(up{job="svmserve"}[1d])) unless on (namespace) up{job="svmserve"} == 1)
+            or max by (namespace) (absent(up{job="svmserve"}))
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: No svmserve server answers Prometheus.
           runbook: docs/guides/runbook.md#svmservedown
+
+      - alert: SvmserveNoModel
+        expr: max by (namespace) (svmserve_ready) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The servers run, but none has loaded a model.
+          runbook: docs/guides/runbook.md#svmservenomodel
+
+      - alert: SvmserveReplicaDown
+        expr: |
+          max by (namespace, instance) (up{job="svmserve"} == 0 or svmserve_ready == 0)
+            and on (namespace) svmserve_ready == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The server {{ $labels.instance }} is down or has no model. Others answer.'
+          runbook: docs/guides/runbook.md#svmservereplicadown
+
+      - alert: SvmserveModelUnserved
+        expr: max by (namespace) (svmserve_unserved_models and svmserve_ready == 1) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: A model is in the repository, but a server has no version to answer for it.
+          runbook: docs/guides/runbook.md#svmservemodelunserved
+
+      # Another team's repository, or a removed model, looks to the server like its callers' mistake.
+      - alert: SvmserveNothingSucceeds
+        expr: |
+          sum by (namespace) (rate(svmserve_requests_total[5m])) > 0.1
+            unless sum by (namespace) (rate(svmserve_requests_total{code="OK"}[5m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Calls arrive, and none succeeds.
+          runbook: docs/guides/runbook.md#svmservenothingsucceeds
 
       # The server's own faults. A caller's mistake, such as INVALID_ARGUMENT, does not count.
       - alert: SvmserveErrors
@@ -56,6 +97,14 @@ groups:
         annotations:
           summary: The model repository cannot be read. Loaded models go on serving.
           runbook: docs/guides/runbook.md#svmserverepositorydown
+
+      - alert: SvmserveRepositoryFlaky
+        expr: sum by (namespace) (increase(svmserve_repository_errors_total[10m])) > 0 and on (namespace) svmserve_repository_up == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The model repository keeps failing now and then.
+          runbook: docs/guides/runbook.md#svmserverepositoryflaky
 
       - record: model:svmserve_decisions:rate15m
         expr: sum by (namespace, model, decision) (rate(svmserve_decisions_total[15m]))

@@ -27,7 +27,8 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{- include "svmserve.monitoringMetadata" . | nindent 2 }}
-spec: {{- .Files.Get "monitoring/alerts.yml" | nindent 2 }}
+{{- $own := printf `absent(up{job="svmserve", namespace=%q, service=%q})` .Release.Namespace (include "svmserve.name" .) }}
+spec: {{- .Files.Get "monitoring/alerts.yml" | replace `absent(up{job="svmserve"})` $own | nindent 2 }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 ---

@@ -21,7 +21,7 @@ spec:
   jobTemplate:
     spec:
       activeDeadlineSeconds: {{ int .deadlineSeconds }}
-      backoffLimit: 2
+      backoffLimit: 4  # The pauses double from 10 s, so this outlasts an outage of two minutes.
       # Bad input (2) and a failed gate (3) would only happen again.
       podFailurePolicy:
         rules:
