@@ -9,7 +9,7 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt deploy/image/pip.sh deploy/image/requirements.py ./
 COPY packages/server packages/server
 # Extras of pyproject.toml, separated by commas.
-ARG EXTRAS=s3
+ARG EXTRAS=s3,otel
 # The dependencies come first, so that a change to the code does not fetch them again.
 RUN --mount=type=secret,id=pip_conf --mount=type=secret,id=ca_bundle \
     python3 requirements.py packages/server "$EXTRAS" > server.txt \

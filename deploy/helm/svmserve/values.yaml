@@ -88,7 +88,7 @@ training:
 
 serviceAccount:
   annotations: {}
-# These apply to the servers and to training.
+# These apply to the servers and to training. OTEL_EXPORTER_OTLP_ENDPOINT in `env` turns the servers' traces on.
 env: []
 volumes: []
 volumeMounts: []
