@@ -5,7 +5,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 
-from benchmarks.drills import garbage, load, processes, rollouts
+from benchmarks.drills import garbage, load, processes, rollouts, unkind
 from benchmarks.drills.harness import Outcome
 from benchmarks.machine import describe_machine
 from benchmarks.peers import CHECKOUT
@@ -31,6 +31,7 @@ def main() -> None:
         "worker-killed": processes.worker_killed,
         "overload": load.overload,
         "small-beside-large": load.small_beside_large,
+        "unkind-callers": unkind.unkind_callers,
         "malformed-requests": garbage.malformed_requests,
         "damaged-models": garbage.damaged_models,
         "drift": rollouts.drift,

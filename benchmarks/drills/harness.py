@@ -7,7 +7,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
@@ -78,13 +78,13 @@ class Served:
         seconds_until(lambda: "listening" in self.log() or process.poll() is not None, _START_SECONDS)
         if (found := re.search(r"grpc=(\S+) http=(\S+)", self.log())) is None:
             raise RuntimeError(f"the server did not start: {self.log()}")
-        self.address, self._http = found.groups()
+        self.address, self.http_address = found.groups()
 
     def log(self) -> str:
         return self._log.read_text()
 
     def get(self, path: str) -> tuple[int, str]:
-        connection = HTTPConnection(self._http, timeout=_START_SECONDS)
+        connection = HTTPConnection(self.http_address, timeout=_START_SECONDS)
         try:
             connection.request("GET", path)
             response = connection.getresponse()
@@ -116,12 +116,21 @@ class Served:
 
 
 @contextmanager
-def serving(model: Model, *flags: str, workers: int = 1) -> Iterator[Served]:
-    """A server on a new repository that holds `model`."""
+def serving(model: Model, *flags: str, workers: int = 1, prefix: Sequence[str] = ()) -> Iterator[Served]:
+    """A server on a new repository that holds `model`. `prefix` is a command that runs it."""
     with tempfile.TemporaryDirectory(prefix="svmserve-drill-") as folder:
         repository, log = Repository(Path(folder, "models")), Path(folder, "log")
         repository.publish(NAME, model)
-        command = [sys.executable, "-m", "svmserve", "serve", "--repo", str(repository.location), *flags]
+        command = [
+            *prefix,
+            sys.executable,
+            "-m",
+            "svmserve",
+            "serve",
+            "--repo",
+            str(repository.location),
+            *flags,
+        ]
         command += ["--port", "0", "--http-port", "0", "--workers", str(workers)]
         with log.open("wb") as output, subprocess.Popen(command, stderr=output) as process:
             try:
@@ -135,7 +144,10 @@ def serving(model: Model, *flags: str, workers: int = 1) -> Iterator[Served]:
 class SteadyLoad:
     """Callers, each on its own connection, who send one request after another until the block ends."""
 
-    def __init__(self, served: Served, callers: int = 2, row_count: int = 1, pause: float = 0.005) -> None:
+    def __init__(
+        self, served: Served, callers: int = 2, row_count: int = 1, pause: float = 0.005, token: str = ""
+    ) -> None:
+        self._metadata = [("authorization", f"Bearer {token}")] if token else None
         self._request, self._pause, self._stop = (
             request_of(row_count).SerializeToString(),
             pause,
@@ -167,7 +179,7 @@ class SteadyLoad:
             while not self._stop.wait(self._pause):
                 began = time.monotonic()
                 try:
-                    response = predict(self._request, timeout=60)
+                    response = predict(self._request, timeout=60, metadata=self._metadata)
                     self.version = response.version
                     status = "OK" if round(response.scores[0]) == response.version else "WRONG"
                 except grpc.RpcError as error:

@@ -28,6 +28,7 @@ def use_everything(folder: Path) -> None:
     from svmserve.server.registry.loader import Loader
     from svmserve.server.registry.sources import RepositorySource
     from svmserve.server.settings import Settings
+    from svmserve.server.transport.grpc import parsing
 
     rng = np.random.default_rng(0)
     rows, wide = rng.normal(size=(300, 4)), rng.normal(size=(3000, 200))
@@ -69,6 +70,7 @@ def use_everything(folder: Path) -> None:
         ).error:
             sys.exit("a server cannot load the model")
     svmcore.evaluate(svmcore.train(file), file)
+    parsing.warm_up()
 
 
 def compiled_functions() -> dict[str, Any]:

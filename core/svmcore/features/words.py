@@ -2,14 +2,15 @@
 
 import math
 import re
-import unicodedata
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
 from svmcore.features.encoding import MISSING_VALUE, NO_KNOWN_WORD, Encoded, Encoder
 from svmcore.features.schema import TextField
-from svmcore.rows.cells import Marks, to_category, wrong_kind
+from svmcore.rows.cells import SHORT_TEXT, Marks, to_category, wrong_kind
+from svmcore.rows.normalisation import nfkc
 
 MAX_WORD_LENGTH = 60
 _ASCII_WORD = re.compile(r"[a-z0-9]+|[$%+#]")
@@ -32,12 +33,29 @@ def words(text: str) -> list[str]:
     if text.isascii():
         return _ASCII_WORD.findall(text.lower())
     spaced, unspaced = _patterns()
-    text = unicodedata.normalize("NFKC", text).casefold()
+    text = nfkc(text).casefold()
     found: list[str] = spaced.findall(text)
     for run in unspaced.findall(text):
         found += run
         found += map(str.__add__, run, run[1:])
     return found
+
+
+def _words_in_turn(text: str) -> Iterator[str]:
+    """The same as `words`, without a list of them all, and leaving the GIL to other threads in between."""
+    if text.isascii():
+        for found in _ASCII_WORD.finditer(text.lower()):
+            yield found[0]
+        return
+    spaced, unspaced = _patterns()
+    text = nfkc(text).casefold()
+    for found in spaced.finditer(text):
+        yield found[0]
+    for found in unspaced.finditer(text):
+        for character in (run := found[0]):  # noqa: UP028  # `yield from` would keep the GIL.
+            yield character
+        for at in range(len(run) - 1):
+            yield run[at : at + 2]
 
 
 def text_encoder(field: TextField, start: int, missing: tuple[str, ...]) -> Encoder:
@@ -49,7 +67,8 @@ def text_encoder(field: TextField, start: int, missing: tuple[str, ...]) -> Enco
             return (), (), MISSING_VALUE * field.never_blank
         if not isinstance(cell, str) and not (field.takes_numbers and (cell := to_category(cell))):
             raise wrong_kind(cell, "text")
-        counts = Counter(map(places.get, words(cell)))
+        found: Iterable[str] = words(cell) if len(cell) <= SHORT_TEXT else _words_in_turn(cell)
+        counts = Counter(map(places.get, found))
         counts.pop(None, None)
         values = [idf[at or 0] * (1.0 + math.log(count)) for at, count in counts.items()]
         return [start + (at or 0) for at in counts], values, NO_KNOWN_WORD * (field.closed and not values)

@@ -12,9 +12,12 @@ import numpy as np
 
 from svmcore.errors import InvalidRowError
 from svmcore.rows.labels import USUAL_MISSING, is_number, normal_mark
+from svmcore.rows.normalisation import nfkc_length
 from svmcore.rows.table import Cells
 
 SCALAR_CURE = "send a number, text, a boolean or null"
+SHORT_TEXT = 50_000
+"""Up to this length a text is cheap, however it grows when it is normalised."""
 _LONGEST_MARK = 200
 _LARGEST_EXACT_INTEGER = 2**53
 _MAY_BE_CATEGORIES = frozenset({"na", "nat", "none", "-", "--", "."})  # Such as North America, or a grade.
@@ -91,6 +94,9 @@ def sent_cell(cell: Any, max_text_length: int) -> Any:
             raise CellError(f"got {len(cell):,} characters", f"send at most {max_text_length:,}")
         if not is_unicode(cell):
             raise CellError("it is not Unicode text", "send UTF-8")
+        if len(cell) > SHORT_TEXT and not cell.isascii() and (length := nfkc_length(cell)) > max_text_length:
+            problem = f"got {length:,} characters, once ligatures are spelled out"
+            raise CellError(problem, f"send at most {max_text_length:,}")
     elif isinstance(cell, float) and math.isinf(cell):
         raise CellError(f"got {cell}", "send a finite number, or null")
     elif type(cell) is int:

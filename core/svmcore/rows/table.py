@@ -1,6 +1,5 @@
 """Raw named fields, as a file or a caller gives them. Importing this loads no Numba."""
 
-import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -10,13 +9,15 @@ import numpy as np
 from svmcore.base.arrays import Array
 from svmcore.base.messages import listed
 from svmcore.errors import InvalidFieldError, InvalidRowError
+from svmcore.rows.normalisation import nfkc
 
 Cells: TypeAlias = Sequence[Any] | Array
+_LONGEST_LOOSE_KEY = 10_000  # A longer one matches only exactly, and is not worth normalising.
 
 
 def normal_text(text: str) -> str:
     """The form in which names and categories are compared: spacing, letter case and width do not matter."""
-    return " ".join((text if text.isascii() else unicodedata.normalize("NFKC", text)).casefold().split())
+    return " ".join((text if text.isascii() else nfkc(text)).casefold().split())
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +98,7 @@ def matching_names(names: Sequence[str], keys: Iterable[str]) -> list[str | None
     present = set(keys)
     alike: dict[str, str | None] = {}
     for key in present.difference(names) if not present.issuperset(names) else ():
-        normal = normal_text(key)
+        normal = normal_text(key) if len(key) <= _LONGEST_LOOSE_KEY else key
         alike[normal] = None if normal in alike else key
     return [name if name in present else alike.pop(normal_text(name), None) for name in names]
 

@@ -28,7 +28,8 @@ settings:
   log-format: json
 resources:
   requests: {cpu: "1", memory: 512Mi}
-  limits: {memory: 1Gi}
+  # One worker's bound at the default settings, and 500 MiB for models: see Memory in the serving guide.
+  limits: {memory: 2560Mi}
 # Threads for large requests. The default suits the CPU request above; a pod cannot see its own request.
 threads: 1
 

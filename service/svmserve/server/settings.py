@@ -39,8 +39,14 @@ class Settings(Options):
         None, "Each worker's threads for large requests. The default shares out the CPU limit."
     )
     float32: bool = option(False, "Score batches in float32: faster, with the same decisions.")
+    max_connections: Annotated[int, within(4, 100_000)] = option(
+        1000, "The most connections on each port, per worker; beyond it, the least needed is closed."
+    )
+    max_stall_seconds: Annotated[float, within(0.01, _DAY, "S")] = option(
+        10.0, "How long a handshake or headers may take, and a request's body may pause."
+    )
     max_connection_seconds: Annotated[float, within(1.0, 20 * _DAY, "S")] = option(
-        300.0, "After this, a client is asked to reconnect, so that load spreads."
+        300.0, "After this, a client is asked to reconnect, so that load spreads; idle HTTP is closed."
     )
     drain_seconds: _Seconds = option(0.0, "After SIGTERM: how long to go on serving while not ready.")
     grace_seconds: _Seconds = option(10.0, "After that: how long calls in flight may take.")

@@ -13,7 +13,7 @@ from google.protobuf.struct_pb2 import NULL_VALUE, Value
 
 from svmcore.base.arrays import Rows
 from svmcore.errors import InvalidRowError
-from svmcore.rows.cells import SCALAR_CURE, CellError, sent_cell
+from svmcore.rows.cells import SCALAR_CURE, SHORT_TEXT, CellError, sent_cell
 from svmcore.rows.table import Table, field_keys
 from svmserve.v1 import prediction_pb2 as pb
 
@@ -32,7 +32,7 @@ class Batch(NamedTuple):
 def decode_records(records: pb.Records, names: Sequence[str], max_text_length: int) -> Batch:
     """Only the fields `names` are touched. This loop runs for each cell of each request."""
     rows: list[list[Any]] = []
-    keys, field_count, isfinite = names, 0, math.isfinite
+    keys, field_count, isfinite, short = names, 0, math.isfinite, min(max_text_length, SHORT_TEXT)
     for row, record in enumerate(records.rows):
         fields = record.fields
         values: list[Any] = list(map(fields.get, keys))
@@ -43,7 +43,7 @@ def decode_records(records: pb.Records, names: Sequence[str], max_text_length: i
         try:
             for value in values:
                 cell = value.number_value
-                if not (isfinite(cell) if cell else 0 < len(cell := value.string_value) <= max_text_length):
+                if not (isfinite(cell) if cell else 0 < len(cell := value.string_value) <= short):
                     cell = sent_cell(_plain(value), max_text_length)
                 cells.append(cell)
         except CellError as error:

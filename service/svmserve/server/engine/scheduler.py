@@ -97,8 +97,16 @@ class Scheduler:
         self._pool.submit(self._run_next)  # Which step is next is settled only when a thread is free.
         return future
 
+    def withdraw(self, lane: _Lane, number: int) -> None:
+        """Drop a request's waiting step, which would keep its rows in memory until its turn."""
+        with self._lock:
+            lane.steps = [step for step in lane.steps if step[0] != number]
+            heapq.heapify(lane.steps)
+
     def _run_next(self) -> None:
         with self._lock:
+            if not any(lane.steps for lane in self._lanes):  # It was withdrawn.
+                return
             self._turn = 1 - self._turn if self._lanes[1 - self._turn].steps else self._turn
             _, future, step = heapq.heappop(self._lanes[self._turn].steps)
         fulfil(future, step)
@@ -125,7 +133,11 @@ class Ticket:
                 self._pace.learn(share * self._work, monotonic() - began)
             return result
 
-        result = await asyncio.wrap_future(self._scheduler.submit(self._lane, self._number, timed))
+        try:
+            result = await asyncio.wrap_future(self._scheduler.submit(self._lane, self._number, timed))
+        except asyncio.CancelledError:
+            self._scheduler.withdraw(self._lane, self._number)
+            raise
         done = min(self.seconds, share * self._total_seconds)
         self.seconds -= done
         self._lane.seconds -= done

@@ -19,7 +19,9 @@ def listen(host: str, port: int, flag: str) -> socket.socket:
         raise InvalidFieldError("--host", f"cannot resolve {host!r} ({error})", _HOST_CURE) from None
     family, *_, address = min(found, key=lambda entry: entry[0])  # IPv4, if the name has both.
     try:
-        return socket.create_server(address, family=family, dualstack_ipv6=address[0] == "::")
+        return socket.create_server(
+            address, family=family, backlog=socket.SOMAXCONN, dualstack_ipv6=address[0] == "::"
+        )
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise _in_use(host, port, flag) from None

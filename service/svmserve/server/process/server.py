@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from functools import partial
 from time import monotonic
@@ -10,8 +10,6 @@ from typing import Any, Self
 
 import grpc
 from aiohttp import web
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 from threadpoolctl import threadpool_limits
 
 from svmserve.server.engine.predictor import Predictor
@@ -20,15 +18,23 @@ from svmserve.server.process.control import GONE, Assignment, Connection
 from svmserve.server.process.ports import address_text, bind_grpc, listen
 from svmserve.server.settings import Settings
 from svmserve.server.transport.access import Access
+from svmserve.server.transport.connections import GRPC_HEADROOM, connection_limit
+from svmserve.server.transport.grpc import health, parsing
+from svmserve.server.transport.grpc.calls import GrpcCalls
+from svmserve.server.transport.grpc.exchanges import Exchanges
 from svmserve.server.transport.grpc.service import SERVICE_NAME, PredictionService
+from svmserve.server.transport.http.listener import HttpListener
 from svmserve.server.transport.http_routes import http_app
+from svmserve.server.transport.memory import SMALL_BYTES, Memory
 from svmserve.server.transport.oip import messages as oip
 from svmserve.server.transport.oip.grpc_service import InferenceService
-from svmserve.server.transport.reflection import GuardedReflection
+from svmserve.server.transport.reflection import ReflectionService
 
 log = logging.getLogger(__name__)
 
-_SERVICES = PredictionService, InferenceService
+_LEAST_PING_SECONDS = 1.0  # A client that pings more often is sent away.
+_CALLS_BESIDE_STREAMS = 250  # On one connection. Its client queues any more.
+_OUR_PING_SECONDS = 60.0  # For finding clients that have vanished.
 _STREAM_GRACE_SHARE = 0.8  # The rest of the grace is for the message that a stream has just taken.
 
 
@@ -43,7 +49,10 @@ class Server:
         self._settings, self._team = settings, team
         self.metrics, self._access = Metrics(), Access(settings)
         self._predictor = Predictor(settings, self.metrics)
-        self._health = health.aio.HealthServicer()
+        self._memory, self._most_connections = Memory(settings), connection_limit(settings)
+        self._exchanges = Exchanges(settings, self._memory, self._most_connections)
+        self._calls = GrpcCalls(self._predictor, self._access, self._exchanges)
+        self._health = health.HealthService(self._calls, [SERVICE_NAME, oip.SERVICE_NAME])
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
@@ -56,15 +65,17 @@ class Server:
             stack.enter_context(closing(predictor.scheduler))
             start_http = await self._http_server(stack, supervisor)
             server = self._grpc_server()
+            limits = await stack.enter_async_context(AsyncExitStack())  # They hold until gRPC has stopped.
             stack.push_async_callback(server.stop, settings.grace_seconds)
             # Beside others that serve, it takes no HTTP connection until loaded, lest readiness flicker.
             if not (team and team.replaces):
-                await start_http()
+                start_http()
             if team is None:  # A caller who comes early then waits in the socket's queue, instead of failing.
                 self.grpc_address = bind_grpc(server, settings.host, settings.port, credentials)
                 log.info("listening: grpc=%s http=%s", self.grpc_address, self.http_address)
 
             await predictor.models.load()
+            await asyncio.to_thread(parsing.warm_up)
             # Our threads are the parallelism. This comes after loading, which is what brings BLAS in.
             stack.enter_context(threadpool_limits(1, "blas"))
             predictor.phase = None
@@ -73,9 +84,11 @@ class Server:
                 _run_in_background(stack, job)
             if team is not None:
                 self.grpc_address = bind_grpc(server, settings.host, settings.port, credentials, shared=True)
+            _run_in_background(limits, self._exchanges.follow(int(self.grpc_address.rpartition(":")[2])))
             await server.start()
             if team and supervisor:
-                await (start_http() if team.replaces else asyncio.sleep(0))
+                if team.replaces:
+                    start_http()
                 with suppress(*GONE):
                     await supervisor.ask("started")
             log.info("ready" if predictor.models.ready else "not ready: no model is loaded yet")
@@ -85,14 +98,11 @@ class Server:
                 await self._drain()
 
     async def _publish_readiness(self) -> None:
-        states = health_pb2.HealthCheckResponse
-        state = states.NOT_SERVING if self._predictor.why_not_ready() else states.SERVING
-        for service in (health.OVERALL_HEALTH, SERVICE_NAME, oip.SERVICE_NAME):
-            await self._health.set(service, state)
+        self._health.publish(ready=not self._predictor.why_not_ready())
 
     async def _drain(self) -> None:
         self._predictor.phase = "stopping"
-        await self._health.enter_graceful_shutdown()
+        await self._publish_readiness()
         settings = self._settings
         log.info(
             "stopping: calls in flight have %g s to finish", settings.drain_seconds + settings.grace_seconds
@@ -100,10 +110,10 @@ class Server:
         # A load balancer needs time to see that we are not ready.
         await asyncio.sleep(settings.drain_seconds)
         self._predictor.closing_at = monotonic() + _STREAM_GRACE_SHARE * settings.grace_seconds
+        self._exchanges.end_streams_at(self._predictor.closing_at)
+        self._health.publish(ready=False, closed=True)
 
-    async def _http_server(
-        self, stack: AsyncExitStack, supervisor: Connection | None
-    ) -> Callable[[], Awaitable[None]]:
+    async def _http_server(self, stack: AsyncExitStack, supervisor: Connection | None) -> Callable[[], None]:
         """Bind the HTTP port, and return what starts to answer on it."""
         settings, team = self._settings, self._team
         listener = team.http_listener if team else listen(settings.host, settings.http_port, "--http-port")
@@ -111,8 +121,9 @@ class Server:
         self.http_address = address_text(*listener.getsockname()[:2])
         scrape = partial(supervisor.ask, "scrape") if supervisor else self.metrics.scrape
         runner = web.AppRunner(
-            http_app(self._predictor, self._access, scrape),
+            http_app(self._predictor, self._access, self._memory, scrape),
             access_log=None,
+            read_bufsize=SMALL_BYTES,
             shutdown_timeout=settings.grace_seconds,
             handler_cancellation=True,  # Work stops for a caller who hangs up.
             auto_decompress=False,  # `Bodies` does it, within the size limit.
@@ -120,14 +131,28 @@ class Server:
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         context = self._access.certificates.ssl_context() if self._access.certificates else None
-        return web.SockSite(runner, listener, ssl_context=context).start
+        accepting = await stack.enter_async_context(AsyncExitStack())
+        assert runner.server is not None
+        serve = HttpListener(runner.server, context, settings, self._most_connections).serve
+        return lambda: _run_in_background(accepting, serve(listener))
 
     def _grpc_server(self) -> grpc.aio.Server:
-        settings = self._settings
-        server = grpc.aio.server(
-            handlers=[kind(self._predictor, self._access).handler() for kind in _SERVICES],
+        settings, predictor, calls = self._settings, self._predictor, self._calls
+        reflection = ReflectionService(calls, [SERVICE_NAME, oip.SERVICE_NAME, health.SERVICE_NAME])
+        services = PredictionService(predictor, calls), InferenceService(predictor, calls)
+        return grpc.aio.server(
+            handlers=[service.handler() for service in (*services, self._health, reflection)],
             options=[
-                ("grpc.max_receive_message_length", settings.max_message_bytes),
+                # Above our own limit, whose refusal can name the flag.
+                ("grpc.max_receive_message_length", min(2 * settings.max_message_bytes, 2**31 - 1)),
+                # With it, a call that we are not reading may send megabytes, and not 64 KiB.
+                ("grpc.http2.bdp_probe", 0),
+                ("grpc.max_concurrent_streams", settings.max_streams + _CALLS_BESIDE_STREAMS),
+                ("grpc.max_allowed_incoming_connections", int(GRPC_HEADROOM * self._most_connections)),
+                ("grpc.server_handshake_timeout_ms", int(1000 * settings.max_stall_seconds)),
+                ("grpc.keepalive_permit_without_calls", 1),
+                ("grpc.http2.min_ping_interval_without_data_ms", int(1000 * _LEAST_PING_SECONDS)),
+                ("grpc.keepalive_time_ms", int(1000 * _OUR_PING_SECONDS)),
                 # gRPC inflates a message before it checks the size, so a small one could take gigabytes.
                 ("grpc.compression_enabled_algorithms_bitset", 1),
                 # Off unless workers share the port, or a second server would silently take half of the calls.
@@ -135,10 +160,6 @@ class Server:
                 ("grpc.max_connection_age_ms", int(1000 * settings.max_connection_seconds)),
             ],
         )
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
-        names = [SERVICE_NAME, oip.SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME]
-        GuardedReflection(names, self._access).add_to(server)
-        return server
 
 
 def _run_in_background(stack: AsyncExitStack, job: Coroutine[Any, Any, None]) -> None:
@@ -146,6 +167,10 @@ def _run_in_background(stack: AsyncExitStack, job: Coroutine[Any, Any, None]) ->
         if not task.cancelled() and task.exception():
             log.critical("a background job has failed; restart the server", exc_info=task.exception())
 
+    async def end() -> None:
+        task.cancel()
+        await asyncio.wait([task])
+
     task = asyncio.create_task(job)
     task.add_done_callback(report)
-    stack.callback(task.cancel)
+    stack.push_async_callback(end)

@@ -1,6 +1,7 @@
 """Who may call: TLS, client certificates and bearer tokens. Importing this loads no Numba."""
 
 import asyncio
+import errno
 import hashlib
 import hmac
 import logging
@@ -20,6 +21,17 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.5
 _REWRITE_SECONDS = 0.05
 _TOKEN_FLAG = "--token-file"
+# These say nothing of what the file holds, so the tokens outlast them, though not for ever.
+_PASSING_ERRORS = {
+    errno.EMFILE,
+    errno.ENFILE,
+    errno.ENOMEM,
+    errno.EIO,
+    errno.ESTALE,
+    errno.ETIMEDOUT,
+    errno.EAGAIN,
+}
+_PASSING_SECONDS = 300.0
 
 
 class Access:
@@ -47,7 +59,9 @@ class Access:
             if certificates := self.certificates:
                 tasks.create_task(_follow(certificates.refresh, "certificates", "the old ones stay in use"))
             if tokens := self._tokens:
-                tasks.create_task(_follow(tokens.refresh, "tokens", "only those that it holds get in"))
+                tasks.create_task(
+                    _follow(tokens.refresh, "tokens", "only those that it is known to hold get in")
+                )
 
 
 class _Tokens:
@@ -56,6 +70,7 @@ class _Tokens:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._digests: list[bytes] = []
+        self._read_at = time.monotonic()
         self.refresh()
 
     def accepts(self, token: str) -> bool:
@@ -63,7 +78,7 @@ class _Tokens:
         return sum(hmac.compare_digest(digest, known) for known in self._digests) > 0
 
     def refresh(self) -> bool:
-        """Whether the tokens changed. A fault is raised, but never keeps a revoked token alive."""
+        """Whether the tokens changed. A fault is raised; only a passing one keeps the old tokens."""
         digests, fault = self._read()
         changed = digests != self._digests
         if changed and self._digests:  # A file that is rewritten in place is empty for a moment.
@@ -78,7 +93,10 @@ class _Tokens:
         try:
             tokens, fault = parse_tokens(read_credential(self._path, _TOKEN_FLAG), self._path, _TOKEN_FLAG)
         except InvalidFieldError as error:
-            return [], error
+            passing = isinstance(cause := error.__context__, OSError) and cause.errno in _PASSING_ERRORS
+            kept = passing and time.monotonic() - self._read_at < _PASSING_SECONDS
+            return self._digests if kept else [], error
+        self._read_at = time.monotonic()
         return list(map(_digest, tokens)), fault
 
 

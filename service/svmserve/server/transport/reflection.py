@@ -5,12 +5,15 @@ from typing import Any
 
 import grpc
 from google.protobuf import descriptor_pool
-from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from svmserve.server.transport.access import Access
-from svmserve.server.transport.grpc.calls import Context, abort, authorise
+from svmcore.errors import SvmError, TooLargeError
+from svmserve.server.transport.grpc.calls import GrpcCalls
+from svmserve.server.transport.grpc.exchanges import Context, Exchange
+from svmserve.server.transport.memory import TINY_BYTES
 from svmserve.server.transport.oip.messages import POOL
-from svmserve.wire.errors import UnauthenticatedError
+
+SERVICE_NAME: str = reflection.SERVICE_NAME
 
 
 class _BothPools:
@@ -26,20 +29,30 @@ class _BothPools:
         return find
 
 
-class GuardedReflection(reflection.aio.ReflectionServicer):  # type: ignore[misc]
-    def __init__(self, service_names: list[str], access: Access) -> None:
-        super().__init__(service_names, _BothPools())
-        self._access = access
+class ReflectionService:
+    def __init__(self, calls: GrpcCalls, service_names: list[str]) -> None:
+        self._calls = calls
+        self._servicer = reflection.aio.ReflectionServicer([*service_names, SERVICE_NAME], _BothPools())
 
-    def add_to(self, server: grpc.aio.Server) -> None:
-        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(self, server)
+    def handler(self) -> grpc.GenericRpcHandler:
+        methods: dict[str, Any] = {
+            "ServerReflectionInfo": grpc.stream_stream_rpc_method_handler(self._reflect)
+        }
+        return grpc.method_handlers_generic_handler(SERVICE_NAME, methods)
 
-    async def ServerReflectionInfo(
-        self, requests: AsyncIterator[Any], context: Context
-    ) -> AsyncIterator[Any]:
+    async def _reflect(self, _: object, context: Context) -> None:
+        exchange = None
         try:
-            authorise(self._access, context)
-        except UnauthenticatedError as error:
-            await abort(context, error)
-        async for response in super().ServerReflectionInfo(requests, context):
-            yield response
+            exchange = self._calls.admit(context)
+            exchange.stream = True
+            async for response in self._servicer.ServerReflectionInfo(self._requests(exchange), context):
+                await exchange.write(exchange.sending(response.SerializeToString()))
+        except SvmError as refusal:
+            await self._calls.refuse(None, exchange or context, refusal)
+
+    async def _requests(self, exchange: Exchange) -> AsyncIterator[Any]:
+        while (content := await exchange.read()) is not None:
+            self._calls.authorise(exchange.context)  # Each time, so that revoking a token works.
+            if len(content) > TINY_BYTES:
+                raise TooLargeError(f"request: it has over {TINY_BYTES:,} bytes; send one name")
+            yield await self._calls.parse(reflection_pb2.ServerReflectionRequest, content, exchange.hold)

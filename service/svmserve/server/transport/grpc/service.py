@@ -1,22 +1,21 @@
 """`svmserve.v1.PredictionService` on the predictor: decode, call, encode."""
 
-from collections.abc import AsyncIterator
-from contextlib import suppress
 from functools import partial
 from time import monotonic
 
 import grpc
 
 from svmcore.answers.explanation import DEFAULT_COUNT, Explanation
+from svmcore.errors import SvmError
 from svmcore.store.repository import StoredModel
 from svmserve.server.engine.descriptions import Descriptions, describe_names
 from svmserve.server.engine.predictor import Call, Payload, Predictor
 from svmserve.server.metrics import PREDICT_METHOD
-from svmserve.server.transport.access import Access
-from svmserve.server.transport.grpc.calls import Context, abort, authorise, parse, unary
+from svmserve.server.transport.grpc.calls import GrpcCalls
+from svmserve.server.transport.grpc.exchanges import Context, Exchange
 from svmserve.v1 import prediction_pb2 as pb
 from svmserve.wire.answers import encode_response
-from svmserve.wire.errors import BusyError, DrainingError, Failure, UnauthenticatedError
+from svmserve.wire.errors import BusyError, DrainingError, Failure
 from svmserve.wire.explanations import encode_explanation
 from svmserve.wire.requests import RowsRequest, checked_key, count_rows, decode_override, decode_rows
 
@@ -25,13 +24,13 @@ _STREAM_METHOD = "PredictStream"
 
 
 class PredictionService:
-    def __init__(self, predictor: Predictor, access: Access) -> None:
-        self._predictor, self._access, self._open_streams = predictor, access, 0
+    def __init__(self, predictor: Predictor, calls: GrpcCalls) -> None:
+        self._predictor, self._calls, self._open_streams = predictor, calls, 0
         self._descriptions = Descriptions(lambda info: pb.GetModelResponse(model=info))
         predictor.metrics.open_streams.set_function(lambda: self._open_streams)
 
     def handler(self) -> grpc.GenericRpcHandler:
-        method = partial(unary, self._predictor, self._access)
+        method = self._calls.unary
         methods = {
             PREDICT_METHOD: method(PREDICT_METHOD, pb.PredictRequest, self._predict),
             _STREAM_METHOD: grpc.stream_stream_rpc_method_handler(self._predict_stream),
@@ -50,41 +49,40 @@ class PredictionService:
             lambda prediction: encode_response(prediction, stored.name, stored.version, request_id),
         )
 
-    async def _predict_stream(self, contents: AsyncIterator[bytes], context: Context) -> AsyncIterator[bytes]:
+    async def _predict_stream(self, _: object, context: Context) -> None:
+        calls, most, exchange = self._calls, self._predictor.settings.max_streams, None
         self._open_streams += 1
         try:
-            await self._check_stream(context, opening=True)
-            async for content in contents:
-                await self._check_stream(context, opening=False)
-                yield (await self._stream_reply(content, context)).SerializeToString()
+            exchange = calls.admit(context)
+            if self._open_streams > most and not calls.exchanges.take_stream_for(exchange):
+                raise BusyError(f"the server has {most} streams open, its most; close some, or retry later")
+            exchange.stream = True
+            while reply := await self._stream_reply(exchange):
+                await exchange.write(reply)
+                del reply  # An idle stream holds nothing.
+        except SvmError as refusal:
+            await calls.refuse(_STREAM_METHOD, exchange or context, refusal)
         finally:
             self._open_streams -= 1
 
-    async def _check_stream(self, context: Context, *, opening: bool) -> None:
-        """End the stream if it may not go on. Its token is checked each time, so that revoking one works."""
-        predictor, most = self._predictor, self._predictor.settings.max_streams
-        try:
-            authorise(self._access, context)
-            if opening and self._open_streams > most:
-                raise BusyError(f"the server has {most} streams open, its most; close some, or retry later")
-            if monotonic() >= predictor.closing_at:
-                raise DrainingError("the server is stopping; open another stream for the unanswered messages")
-        except (UnauthenticatedError, BusyError, DrainingError) as refusal:
-            with suppress(type(refusal)), predictor.call(_STREAM_METHOD, None, context.invocation_metadata):
-                raise  # So that it is counted like any other failed call.
-            await abort(context, refusal)
-
-    async def _stream_reply(self, content: bytes, context: Context) -> pb.PredictStreamResponse:
+    async def _stream_reply(self, exchange: Exchange) -> bytes | None:
+        """To the next message, if there is one. The token is checked each time, so that revoking it works."""
+        if (content := await exchange.read()) is None:
+            return None
+        self._calls.authorise(context := exchange.context)
+        if monotonic() >= self._predictor.closing_at:
+            raise DrainingError("the server is stopping; open another stream for the unanswered messages")
         try:
             with self._predictor.call(
                 _STREAM_METHOD, context.time_remaining(), context.invocation_metadata
             ) as call:
-                response = await self._predict(
-                    call, parse(pb.PredictStreamRequest, content).request, len(content)
-                )
+                message = await self._calls.parse(pb.PredictStreamRequest, content, exchange.hold)
+                response = await self._predict(call, message.request, len(content))
+                reply = pb.PredictStreamResponse(response=response, request_id=call.request_id)
+                return exchange.sending(reply.SerializeToString())
         except Exception as error:
-            return pb.PredictStreamResponse(error=Failure.of(error).as_message(), request_id=call.request_id)
-        return pb.PredictStreamResponse(response=response, request_id=call.request_id)
+            reply = pb.PredictStreamResponse(error=Failure.of(error).as_message(), request_id=call.request_id)
+            return exchange.sending(reply.SerializeToString())
 
     async def _explain(self, call: Call, request: pb.ExplainRequest, size: int) -> pb.ExplainResponse:
         call.request_id = request_id = checked_key(request.request_id, "request_id")

@@ -18,16 +18,17 @@ from svmcore.errors import InvalidFieldError, TooLargeError
 from svmserve.server.engine.predictor import CHUNK_WORK, INLINE_WORK
 from svmserve.server.engine.scheduler import Pace, Scheduler
 from svmserve.server.settings import Settings
+from svmserve.server.transport.connections import RECEIVE_SECONDS
+from svmserve.server.transport.memory import SMALL_BYTES, TINY_BYTES, Hold, Memory, over_the_limit
 from svmserve.server.transport.values import wrong
-from svmserve.wire.errors import BusyError, DeadlineError
+from svmserve.wire.errors import DeadlineError
 
-_HELD_BODIES = 8  # Bodies in memory may add up to this many times the largest.
-_RECEIVE_SECONDS = 120.0
 _INFLATED_PIECE = 2**18
 _WORK_PER_BYTE = 100
 _HOOKLESS_MARKS = 2**16
 # A parsed value takes ten times the memory of the shortest JSON for it, and a list or an object thirty.
 _BYTES_PER_VALUE, _BYTES_PER_CONTAINER = 8, 128
+_VALUE_BYTES, _CONTAINER_BYTES = 80, 200  # What they take once parsed, and then decoded.
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,50 +42,55 @@ class Body:
 class Bodies:
     """Lives on the event loop."""
 
-    def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
-        self._settings, self._scheduler, self._pace = settings, scheduler, Pace()
-        self._held_bytes = 0
+    def __init__(self, settings: Settings, scheduler: Scheduler, memory: Memory) -> None:
+        self._settings, self._scheduler, self._memory, self._pace = settings, scheduler, memory, Pace()
 
     @asynccontextmanager
     async def read(self, request: web.Request, json_length: int | None = None) -> AsyncIterator[Body]:
         """The body is a JSON object, or begins with one of `json_length` bytes."""
-        content = bytearray()
+        content, hold = bytearray(), Hold(self._memory)
         try:
-            await self._receive(request, content)
+            await self._receive(request, content, hold)
             if json_length is not None and json_length > len(content):
                 problem = f"it has {len(content)} bytes, but its JSON is said to have {json_length}"
                 raise InvalidFieldError("body", problem, "correct the header")
             end = len(content) if json_length is None else json_length
-            yield Body(await self._parse(content, end), memoryview(content)[end:], len(content))
+            yield Body(await self._parse(content, end, hold), memoryview(content)[end:], len(content))
         finally:
-            self._held_bytes -= len(content)
+            hold.release()
 
-    async def _receive(self, request: web.Request, content: bytearray) -> None:
-        most = self._settings.max_message_bytes
-        too_large = f"body: it has over {self._settings.max_message_mib} MiB; send fewer rows at once"
+    async def _receive(self, request: web.Request, content: bytearray, hold: Hold) -> None:
+        settings, clock = self._settings, asyncio.get_running_loop().time
+        most, stall, last = settings.max_message_bytes, settings.max_stall_seconds, clock() + RECEIVE_SECONDS
         if (request.content_length or 0) > most:
-            raise TooLargeError(too_large)
+            raise over_the_limit("body", settings)
         try:
-            async with asyncio.timeout(_RECEIVE_SECONDS):
+            async with asyncio.timeout(stall) as patience:
                 async for piece in _pieces(request):
-                    if max(len(content) + len(piece), request.content.total_bytes) > most:
-                        raise TooLargeError(too_large)
-                    if self._held_bytes + len(piece) > _HELD_BODIES * most:
-                        raise BusyError("the server holds too many large requests; retry after a pause")
+                    if max(size := len(content) + len(piece), request.content.total_bytes) > most:
+                        raise over_the_limit("body", settings)
+                    if size > SMALL_BYTES:  # So that stalled uploads can fill nothing that a small one needs.
+                        hold.resize(size, wire_bytes=size)
                     content += piece
-                    self._held_bytes += len(piece)
+                    if not request.content.is_eof():
+                        patience.reschedule(min(last, clock() + stall))
         except TimeoutError:
-            raise DeadlineError(f"the body did not arrive within {_RECEIVE_SECONDS:g} s") from None
+            if clock() >= last:
+                raise DeadlineError(f"the body did not arrive within {RECEIVE_SECONDS:g} s") from None
+            raise DeadlineError(f"the body stopped arriving for {stall:g} s; send it again") from None
         except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
             raise InvalidFieldError("body", "it is cut short or badly framed", "send it again") from None
 
-    async def _parse(self, content: bytearray, end: int) -> dict[str, Any]:
-        work, parser = end * _WORK_PER_BYTE, _Parser(content, end, self._settings)
+    async def _parse(self, content: bytearray, end: int, hold: Hold) -> dict[str, Any]:
+        size, work, parser = len(content), end * _WORK_PER_BYTE, _Parser(content, end, self._settings)
         if work <= INLINE_WORK:
+            if size > TINY_BYTES:
+                hold.resize(parser.weigh(), wire_bytes=size)
             return parser.parse()
         admit = self._scheduler.admit
         with admit(work, self._pace, bulk=work > CHUNK_WORK, byte_count=end, deadline=inf) as ticket:
             try:
+                hold.resize(await ticket.run(parser.weigh), wire_bytes=size)
                 return await ticket.run(parser.parse, 1.0)
             finally:
                 parser.abandoned = True
@@ -123,7 +129,6 @@ class _Parser:
         self.abandoned = False
 
     def parse(self) -> dict[str, Any]:
-        self._check_counts()
         try:
             parsed = self._decoder().decode(self._content[: self._end].decode("utf-8-sig"))
         except InvalidFieldError:
@@ -151,14 +156,25 @@ class _Parser:
     def _has_over(self, most: int, marks: bytes) -> bool:
         return self._end > most and sum(self._content.count(mark, 0, self._end) for mark in marks) > most
 
-    def _check_counts(self) -> None:
-        size, rows = self._settings.max_message_bytes, self._settings.max_rows
-        for what, marks, most in (
-            ("values", b",", size // _BYTES_PER_VALUE),
-            ("lists and objects", b"[{", rows + size // _BYTES_PER_CONTAINER),
+    def weigh(self) -> int:
+        """The memory that the request will take, unless its JSON holds too much."""
+        content, end, size = self._content, self._end, self._settings.max_message_bytes
+        # As it came, as text and as values; one wide character makes all of a text's characters wide.
+        narrow = content[:end].isascii() and content.find(b"\\u", 0, end) < 0
+        total = 4 * len(content) + (0 if narrow else 6 * end)
+        for what, marks, most, each in (
+            ("values", b",", size // _BYTES_PER_VALUE, _VALUE_BYTES),
+            (
+                "lists and objects",
+                b"[{",
+                self._settings.max_rows + size // _BYTES_PER_CONTAINER,
+                _CONTAINER_BYTES,
+            ),
         ):
-            if self._has_over(most, marks):
+            if (count := sum(content.count(mark, 0, end) for mark in marks)) > most:
                 raise TooLargeError(f"body: its JSON has over {most:,} {what}; send fewer rows at once")
+            total += count * each
+        return total
 
     def _float(self, text: str) -> float:
         if self.abandoned:

@@ -13,6 +13,8 @@ from svmcore.errors import RepositoryError
 from svmserve.server.engine.predictor import LOADING, Call, Predictor
 from svmserve.server.transport.access import Access
 from svmserve.server.transport.http.bodies import Bodies
+from svmserve.server.transport.http.listener import HttpConnection
+from svmserve.server.transport.memory import SMALL_BYTES, Hold, Memory
 from svmserve.wire.errors import Failure, UnauthenticatedError
 
 # By a failure's reason if that is here, or else by its code.
@@ -33,22 +35,31 @@ _HEADERS = {
 
 
 class HttpCalls:
-    def __init__(self, predictor: Predictor, access: Access) -> None:
-        self._predictor, self._access = predictor, access
-        self.bodies = Bodies(predictor.settings, predictor.scheduler)
+    def __init__(self, predictor: Predictor, access: Access, memory: Memory) -> None:
+        self._predictor, self._access, self._memory = predictor, access, memory
+        self.bodies = Bodies(predictor.settings, predictor.scheduler, memory)
 
     def handler(self, method: str, answer: Callable[[Call, web.Request], Awaitable[web.Response]]) -> Handler:
         """`method` is the label in the metrics."""
 
         async def handle(request: web.Request) -> web.Response:
+            connection, hold = HttpConnection.of(request), Hold(self._memory)
             try:
                 with self._predictor.call(method, headers=request.headers.items) as call:
                     self._authorise(request)
+                    connection.trusted = True
                     if self._predictor.phase == LOADING:  # Or a model on its way would be called unknown.
                         raise RepositoryError("the server is loading its models; retry after a pause")
-                    return await answer(call, request)
+                    response = await answer(call, request)
+                    if (size := response.content_length or 0) <= SMALL_BYTES:
+                        return response
+                    hold.resize(2 * size, wire_bytes=size)  # Sending may make a copy.
             except Exception as error:
                 return _failed(Failure.of(error))
+            try:
+                return await connection.send(request, response)
+            finally:
+                hold.release()
 
         return handle
 

@@ -9,8 +9,8 @@ import grpc
 from svmcore.base.arrays import Array
 from svmcore.errors import DamagedModelError, InvalidFieldError, ModelNotFoundError, RepositoryError
 from svmserve.server.engine.predictor import Call, Predictor
-from svmserve.server.transport.access import Access
-from svmserve.server.transport.grpc.calls import Context, unary
+from svmserve.server.transport.grpc.calls import GrpcCalls
+from svmserve.server.transport.grpc.exchanges import Exchange
 from svmserve.server.transport.oip import inference
 from svmserve.server.transport.oip.messages import SERVICE_NAME, message_class
 from svmserve.server.transport.oip.tensors import DATATYPES, Tensor, datatype_of, input_field, packed
@@ -20,8 +20,8 @@ _InferResponse = message_class("ModelInferResponse")
 
 
 class InferenceService:
-    def __init__(self, predictor: Predictor, access: Access) -> None:
-        self._predictor, self._access = predictor, access
+    def __init__(self, predictor: Predictor, calls: GrpcCalls) -> None:
+        self._predictor, self._calls = predictor, calls
 
     def handler(self) -> grpc.GenericRpcHandler:
         guarded = {
@@ -31,20 +31,21 @@ class InferenceService:
             "ModelInfer": self._infer,
         }
         methods = {
-            method: unary(self._predictor, self._access, method, message_class(f"{method}Request"), answer)
+            method: self._calls.unary(method, message_class(f"{method}Request"), answer)
             for method, answer in guarded.items()
         }
         # Like gRPC's own health service, these two need no token and are not counted.
-        methods["ServerLive"] = grpc.unary_unary_rpc_method_handler(self._live)
-        methods["ServerReady"] = grpc.unary_unary_rpc_method_handler(self._ready)
+        for method, probe in (("ServerLive", self._live), ("ServerReady", self._ready)):
+            handle = self._calls.unguarded(message_class(f"{method}Request"), probe)
+            methods[method] = grpc.stream_unary_rpc_method_handler(handle)
         return grpc.method_handlers_generic_handler(SERVICE_NAME, methods)
 
-    async def _live(self, content: bytes, context: Context) -> Any:
-        return message_class("ServerLiveResponse")(live=True).SerializeToString()
+    async def _live(self, exchange: Exchange, request: Any) -> bytes:
+        return exchange.sending(message_class("ServerLiveResponse")(live=True).SerializeToString())
 
-    async def _ready(self, content: bytes, context: Context) -> Any:
+    async def _ready(self, exchange: Exchange, request: Any) -> bytes:
         ready = not self._predictor.why_not_ready()
-        return message_class("ServerReadyResponse")(ready=ready).SerializeToString()
+        return exchange.sending(message_class("ServerReadyResponse")(ready=ready).SerializeToString())
 
     async def _server_metadata(self, call: Call, request: Any, size: int) -> Any:
         return message_class("ServerMetadataResponse")(**inference.server_metadata())

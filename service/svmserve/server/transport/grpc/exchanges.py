@@ -1,0 +1,264 @@
+"""Open gRPC calls: how many there are, what is arriving for them, and how long their callers may take."""
+
+import asyncio
+import logging
+from dataclasses import dataclass, field
+from itertools import count
+from math import inf
+from time import monotonic
+from typing import Any, NoReturn, TypeAlias
+
+import grpc
+
+from svmcore.errors import SvmError, TooLargeError
+from svmserve.server.settings import Settings
+from svmserve.server.transport.connections import RECEIVE_SECONDS, least_needed, sending_seconds
+from svmserve.server.transport.grpc.sockets import Address, Socket, Sockets, address_of
+from svmserve.server.transport.memory import TINY_BYTES, Hold, Memory, over_the_limit
+from svmserve.wire.errors import BusyError, DeadlineError, DrainingError, Failure
+
+Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
+
+_SWEEP_SECONDS = 0.05
+_FILES_PER_SWEEP = 250  # A census looks at every open file, so with more of them it comes less often.
+_ARRIVING_MESSAGES = 4  # Messages on their way may add up to this many times the largest.
+_UNARY_CALLS, _OPEN_CALLS = 1000, 250  # Beside the streams; and of the methods that need no token.
+_SURE_CALLS = 2  # What a connection may have open however many the others have.
+_OPEN_ARRIVING_BYTES = 2**18
+_FREE_ANSWER_BYTES = 2**14
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """A send can fail before gRPC has noticed that the caller left, and gRPC logs that as an error."""
+    return not (record.exc_info and type(record.exc_info[1]).__name__ == "ExecuteBatchError")
+
+
+logging.getLogger("grpc._cython.cygrpc").addFilter(_is_our_fault)
+
+
+@dataclass(eq=False, slots=True)
+class _Peer:
+    """A connection."""
+
+    used_at: float
+    trusted: bool = False
+    exchanges: set["Exchange"] = field(default_factory=set)
+    socket: Socket | None = None
+    received: int = 0
+    """By the kernel's count, at the last sweep."""
+    heard_at: float = 0.0
+    delivered: int | None = None
+    """In the reads that have ended since that sweep, if any has."""
+    most_arriving: int = 0
+    least_arriving: int = 0
+    """Bounds on what gRPC holds of unfinished messages. Headers and abandoned messages lie between them."""
+
+    @property
+    def working(self) -> bool:
+        return any(one.guarded and one.reading_since == one.send_by == inf for one in self.exchanges)
+
+    def reads(self) -> list["Exchange"]:
+        return [one for one in self.exchanges if one.reading_since < inf and one.refusal is None]
+
+
+class Exchange:
+    """One call, from its headers until its last byte has left."""
+
+    __slots__ = (
+        "_settings",
+        "context",
+        "guarded",
+        "hold",
+        "peer",
+        "reading_since",
+        "refusal",
+        "send_by",
+        "stream",
+    )
+
+    def __init__(self, context: Context, peer: _Peer, settings: Settings, hold: Hold, guarded: bool) -> None:
+        self.context, self.peer, self._settings, self.hold = context, peer, settings, hold
+        self.guarded, self.stream = guarded, False
+        self.reading_since = self.send_by = inf
+        self.refusal: tuple[SvmError, asyncio.Task[None]] | None = None
+
+    async def read(self) -> bytes | None:
+        """The next message, or None if there are no more."""
+        peer, content = self.peer, None
+        self.reading_since = peer.used_at = monotonic()
+        try:
+            message: object = await self.context.read()
+            content = message if isinstance(message, bytes) else None
+        finally:
+            self.reading_since, peer.delivered = inf, (peer.delivered or 0) + len(content or b"")
+        if self.refusal is not None:
+            raise self.refusal[0]
+        if content and len(content) > (self._settings.max_message_bytes if self.guarded else TINY_BYTES):
+            message = content = None  # The error's traceback would keep them.
+            raise self.too_large()
+        return content
+
+    def too_large(self) -> TooLargeError:
+        if self.guarded:
+            return over_the_limit("request", self._settings)
+        return TooLargeError(f"request: a health check has at most {TINY_BYTES:,} bytes; send a name")
+
+    def sending(self, answer: bytes) -> bytes:
+        """Hold `answer` in place of the request, and give its caller a time to read it in."""
+        size = len(answer)
+        if size > _FREE_ANSWER_BYTES:
+            self.hold.resize(2 * size, wire_bytes=size)  # gRPC makes a copy.
+        elif self.hold.byte_count:
+            self.hold.release()
+        self.send_by = monotonic() + sending_seconds(size, self._settings)
+        return answer
+
+    async def write(self, answer: bytes) -> None:
+        """Send a stream's next message, which `sending` has seen."""
+        await self.context.write(answer)
+        self.send_by = inf
+        self.hold.release()
+
+    def refuse(self, error: SvmError) -> None:
+        """End the call under a read, which then raises `error`. To cancel the read would leak its buffer."""
+        self.refusal = error, asyncio.create_task(abort(self.context, error))
+        self.refusal[1].add_done_callback(lambda task: task.cancelled() or task.exception())
+
+
+async def abort(context: Context, error: Exception) -> NoReturn:
+    status = Failure.of(error).as_status()
+    error.__traceback__ = None  # gRPC keeps the abort, whose context would keep the request's rows alive.
+    await context.abort(status.code, status.details, status.trailing_metadata)
+
+
+class Exchanges:
+    """Lives on the event loop."""
+
+    def __init__(self, settings: Settings, memory: Memory, most_connections: int) -> None:
+        self._settings, self._memory, self._most_connections = settings, memory, most_connections
+        self._peers: dict[Address, _Peer] = {}
+        self._by_name: dict[str, _Peer] = {}
+        self._active: set[_Peer] = set()
+        self._room = {True: settings.max_streams + _UNARY_CALLS, False: _OPEN_CALLS}
+        self._swept_at, self._streams_end_at = 0.0, inf
+
+    def open(self, context: Context, *, guarded: bool) -> Exchange:
+        """For the current task's call, whose caller has been let in if it is `guarded`."""
+        if (peer := self._by_name.get(name := context.peer())) is None:
+            peer = self._by_name[name] = self._peers.setdefault(address_of(name), _Peer(monotonic()))
+        if self._room[guarded] <= 0 and len(peer.exchanges) >= _SURE_CALLS:
+            raise BusyError("the server has too many calls open; retry after a pause")
+        exchange = Exchange(context, peer, self._settings, Hold(self._memory), guarded)
+
+        def close(_: object) -> None:
+            self._room[guarded] += 1
+            peer.exchanges.discard(exchange)
+            exchange.hold.release()
+
+        task: Any = asyncio.current_task()
+        task.add_done_callback(close)  # It ends when gRPC has sent the answer, which is after the handler.
+        self._room[guarded] -= 1
+        peer.trusted |= guarded
+        peer.exchanges.add(exchange)
+        self._active.add(peer)
+        return exchange
+
+    def take_stream_for(self, newcomer: Exchange) -> bool:
+        """End an idle stream of the connection that has most, if that has two more than the newcomer's."""
+
+        def idle(peer: _Peer) -> list[Exchange]:
+            return [one for one in peer.reads() if one.stream]
+
+        streams = max(map(idle, self._active), key=len)
+        if len(streams) < sum(one.stream for one in newcomer.peer.exchanges) + 2:
+            return False
+        refusal = BusyError("the server has its most streams open, and this one was idle; open another")
+        min(streams, key=lambda one: one.reading_since).refuse(refusal)
+        return True
+
+    def end_streams_at(self, moment: float) -> None:
+        """From then on, no call waits for a message."""
+        self._streams_end_at = moment
+
+    async def follow(self, port: int) -> None:
+        """Enforce the limits, until cancelled."""
+        sockets = Sockets(port)
+        for turn in count():
+            await asyncio.sleep(_SWEEP_SECONDS)
+            due = turn % (1 + sockets.file_count // _FILES_PER_SWEEP) == 0
+            if due or any(peer.socket is None for peer in self._active):
+                self._take_census(sockets.by_peer())
+            self._sweep(monotonic())
+
+    def _take_census(self, sockets: dict[Address, Socket] | None) -> None:
+        now, peers = monotonic(), self._peers
+        for address, found in (sockets or {}).items():
+            peer = peers.get(address)
+            if peer is None or peer.socket not in (None, found):
+                peer = peers[address] = _Peer(now)
+            peer.socket = found
+        self._peers = {at: one for at, one in peers.items() if at in (sockets or ()) or one.exchanges}
+        alive = set(self._peers.values())
+        self._by_name = {name: peer for name, peer in self._by_name.items() if peer in alive}
+        while len(alive) > self._most_connections:
+            alive.remove(spare := least_needed(alive))
+            if spare.socket is not None:
+                spare.socket.shut()
+
+    def _sweep(self, now: float) -> None:
+        # Lateness is judged as of the last sweep, since the delay after it may have been the event loop's.
+        then, self._swept_at = self._swept_at, now
+        waiting: dict[_Peer, list[Exchange]] = {}
+        for peer in self._active:
+            reads = peer.reads()
+            slow = any(one.reading_since < then for one in reads)
+            self._meter(peer, now, slow=slow)
+            if peer.socket is not None and any(one.send_by < then for one in peer.exchanges):
+                peer.socket.shut()  # A status would only queue behind the answer.
+            elif slow:
+                waiting[peer] = reads
+        self._active = {peer for peer in self._active if peer.exchanges}
+        for reads in waiting.values():
+            for exchange in reads:
+                if (error := self._objection(exchange, len(reads), then)) is not None:
+                    exchange.refuse(error)
+        self._shed([peer for peer in waiting if peer.reads()])
+
+    def _meter(self, peer: _Peer, now: float, *, slow: bool) -> None:
+        received = peer.socket.bytes_received() if peer.socket else None
+        new = 0 if received is None else received - peer.received
+        if new or received is None:
+            peer.heard_at = now
+        arriving = max(0, peer.most_arriving + new - (peer.delivered or 0))
+        peer.most_arriving = arriving if slow else min(arriving, new)
+        peer.least_arriving = peer.least_arriving + new if peer.delivered is None and peer.reads() else 0
+        peer.received, peer.delivered = peer.received + new, None
+
+    def _objection(self, exchange: Exchange, read_count: int, then: float) -> SvmError | None:
+        settings, peer = self._settings, exchange.peer
+        if then >= self._streams_end_at:
+            return DrainingError("the server is stopping; open another stream for the unanswered messages")
+        # Twice the limit, so that framing and TLS never tip a message over it.
+        most = 2 * settings.max_message_bytes if peer.trusted else _OPEN_ARRIVING_BYTES
+        if peer.least_arriving > read_count * most:
+            return exchange.too_large()
+        if exchange.stream:
+            return None
+        stall, waited = settings.max_stall_seconds, then - exchange.reading_since
+        if waited > stall and (then - peer.heard_at > stall or not exchange.guarded):
+            return DeadlineError(f"the request stopped arriving for {stall:g} s; send it again")
+        if waited > RECEIVE_SECONDS:
+            return DeadlineError(f"the request did not arrive within {RECEIVE_SECONDS:g} s")
+        return None
+
+    def _shed(self, peers: list[_Peer]) -> None:
+        """Refuse what is arriving on the heaviest connections, strangers first, until the rest fits."""
+        most = _ARRIVING_MESSAGES * self._settings.max_message_bytes
+        excess = sum(peer.most_arriving for peer in peers) - most
+        if excess <= 0:
+            return
+        for peer in sorted(peers, key=lambda peer: (peer.trusted, -peer.most_arriving)):
+            if excess > 0 and peer.most_arriving:
+                for exchange in peer.reads():
+                    exchange.refuse(BusyError("too many large requests are arriving; retry after a pause"))
+                excess, peer.most_arriving = excess - peer.most_arriving, 0

@@ -1,0 +1,369 @@
+"""What one caller can make the server hold. The limits are made small, so that nothing waits long."""
+
+import errno
+import json
+import logging
+import queue
+import random
+import socket
+import sys
+import time
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+import yaml
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
+
+from benchmarks.drills.harness import CHANNEL_OPTIONS, PREDICT, seconds_until
+from benchmarks.drills.raw import RawCall, connect, post_head, sized_field, until_closed
+from svmcore.errors import TooLargeError
+from svmserve.server.process import server as process
+from svmserve.server.transport import access, connections, memory
+from svmserve.server.transport.grpc import exchanges, parsing
+from svmserve.v1 import prediction_pb2 as pb
+from svmserve.v1.prediction_pb2_grpc import PredictionServiceStub
+from svmserve.wire import credentials
+from svmserve.wire.requests import encode_request
+
+MIB, ROUTE, CHECK = 2**20, "/v1/models/ring/predict", "/grpc.health.v1.Health/Check"
+ONE_ROW, TOKEN = encode_request("ring", np.zeros((1, 4))), "open-sesame"
+BEARER = [("authorization", f"Bearer {TOKEN}")]
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows gRPC's sockets")
+
+
+@pytest.fixture(scope="module")
+def small(serving, repo):
+    with ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(memory, "_BASE_BYTES", 0)
+            running = stack.enter_context(
+                serving(repo=repo, max_message_mib=1, max_connections=40, max_streams=3)
+            )
+        yield running
+
+
+@pytest.fixture(scope="module")
+def hasty(serving, repo):
+    with serving(repo=repo, max_stall_seconds=0.2) as running:
+        yield running
+
+
+@pytest.fixture
+def tokens(tmp_path, monkeypatch):
+    monkeypatch.setattr(access, "_POLL_SECONDS", 0.02)
+    (path := tmp_path / "tokens").write_text(TOKEN)
+    return path
+
+
+def post(server, rows):
+    with closing(HTTPConnection(server.http_address, timeout=30)) as connection:
+        connection.request("POST", ROUTE, json.dumps({"rows": rows}))
+        return (response := connection.getresponse()).status, response.read()
+
+
+def refusal_of(server, method, content, **options):
+    with pytest.raises(grpc.RpcError) as refusal:
+        server.channel.unary_unary(method)(content, timeout=30, **options)
+    return refusal.value
+
+
+def is_closed(connection):
+    connection.setblocking(False)
+    try:
+        while connection.recv(2**16):
+            pass
+    except BlockingIOError:
+        return False
+    except ConnectionError:
+        pass
+    return True
+
+
+def test_callers_who_stall_are_sent_away(hasty):
+    starts = [b"", b"GET /healthz HT", b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n"]
+    with ExitStack() as stack:
+        silent = [stack.enter_context(connect(hasty.http_address)) for _ in starts]
+        for connection, start in zip(silent, starts, strict=True):
+            connection.sendall(start)
+        assert b"200 OK" in silent[-1].recv(1000)
+        silent[-1].sendall(b"GET /hea")
+        silent.append(stack.enter_context(connect(hasty.grpc_address)))
+        body = stack.enter_context(connect(hasty.http_address))
+        body.sendall(post_head(ROUTE, 100) + b"{")
+        resting = stack.enter_context(connect(hasty.http_address))
+        resting.sendall(starts[-1])
+
+        seconds_until(lambda: all(map(is_closed, silent)), 5)
+
+        assert b" 408 " in body.recv(1000)
+        assert not is_closed(resting)
+
+
+@on_linux
+@pytest.mark.parametrize("method", [PREDICT, CHECK])
+def test_a_grpc_message_that_stalls_is_refused(hasty, method):
+    with RawCall(hasty.grpc_address, method) as call:
+        call.upload(bytes(10), declared=11)
+        assert b"stopped arriving" in call.end()
+
+
+def test_headers_without_end_are_cut_short(small):
+    with connect(small.http_address, 5) as connection:
+        connection.sendall(b"GET /healthz HTTP/1.1\r\n" + b"Name: %s\r\n" % (b"x" * 8000) * 8)
+        assert until_closed(connection) == b""
+
+
+@pytest.mark.parametrize("port", ["http_address", pytest.param("grpc_address", marks=on_linux)])
+def test_silent_connections_make_room_and_good_ones_stay(small, port):
+    with ExitStack() as stack:
+        good = stack.enter_context(closing(HTTPConnection(small.http_address, timeout=30)))
+        good.request("GET", "/v1/models")
+        good.getresponse().read()
+        stream = small.stub.PredictStream(iter((outgoing := queue.Queue()).get, None))
+        outgoing.put(message := pb.PredictStreamRequest(request=ONE_ROW))
+        next(stream)
+        silent = [stack.enter_context(connect(getattr(small, port))) for _ in range(100)]
+
+        seconds_until(lambda: sum(map(is_closed, silent)) > 60, 5)
+
+        assert small.get("/healthz")[0] == 200
+        with grpc.insecure_channel(small.grpc_address, CHANNEL_OPTIONS) as channel:
+            assert PredictionServiceStub(channel).Predict(ONE_ROW, timeout=5).scores
+        good.request("GET", "/v1/models")
+        assert good.getresponse().read()
+        outgoing.put(message)
+        outgoing.put(None)
+        assert len(list(stream)) == 1
+
+
+@on_linux
+def test_few_open_files_mean_few_connections(monkeypatch, caplog):
+    monkeypatch.setattr("resource.getrlimit", lambda _: (256, 256))
+    monkeypatch.setattr("resource.setrlimit", lambda *_: None)
+
+    most = connections.connection_limit(process.Settings())
+
+    assert 50 < most * (1 + connections.GRPC_HEADROOM) < 200
+    assert "ulimit -n" in caplog.text
+
+
+def test_stalled_uploads_keep_out_only_large_requests(small):
+    large = np.full((10_000, 4), 0.123456789)
+    with ExitStack() as stack:
+        for size in [MIB] * 17 + [100_000] * 12:
+            upload = stack.enter_context(connect(small.http_address))
+            upload.sendall(post_head(ROUTE, size) + bytes(size - 1))
+        seconds_until(lambda: post(small, large.tolist())[0] == 429, 5)
+
+        assert post(small, large[:1].tolist())[0] == post(small, large[:500].tolist())[0] == 200
+        assert len(small.stub.Predict(encode_request("ring", large[:500])).scores) == 500
+        assert (
+            "too many large"
+            in refusal_of(small, PREDICT, encode_request("ring", large).SerializeToString()).details()
+        )
+    seconds_until(lambda: post(small, large.tolist())[0] == 200, 5)
+
+
+@on_linux
+@pytest.mark.parametrize("method", [PREDICT, f"{PREDICT}Stream"])
+def test_unfinished_grpc_messages_are_shed(small, method):
+    with ExitStack() as stack:
+        calls = [stack.enter_context(RawCall(small.grpc_address, method)) for _ in range(3)]
+        for call, size in zip(calls, (1.4, 1.9, 1.4), strict=True):
+            call.upload(bytes(int(size * MIB)), declared=2 * MIB)
+
+        assert b"too many large requests are arriving" in calls[1].end()
+        assert small.stub.Predict(ONE_ROW).scores
+
+
+@on_linux
+@pytest.mark.parametrize(("method", "words"), [(PREDICT, b"--max-message-mib"), (CHECK, b"health check")])
+def test_an_endless_message_is_refused_while_it_arrives(small, method, words):
+    with RawCall(small.grpc_address, method) as call:
+        call.upload(bytes(3 * MIB), declared=2**30)
+        assert words in call.end()
+
+
+def test_a_message_over_the_limit_names_the_flag(small):
+    assert "--max-message-mib" in refusal_of(small, PREDICT, bytes(MIB + 1)).details()
+    with connect(small.http_address) as connection:
+        connection.sendall(post_head(ROUTE, MIB + 1))
+        assert b"--max-message-mib" in connection.recv(1000)
+
+
+def test_a_message_without_a_token_is_not_read(serving, repo, tokens):
+    with serving(repo=repo, token_file=tokens) as server, RawCall(server.grpc_address, PREDICT) as call:
+        assert call.upload(bytes(4 * MIB)) < 2**17
+        assert b"requires a token" in call.end()
+
+
+@pytest.mark.parametrize(
+    ("method", "content"),
+    [
+        ("/inference.GRPCInferenceService/ModelInfer", sized_field(5, b"") * 400_000),
+        (PREDICT, sized_field(4, sized_field(1, b"") * 400_000)),
+        (PREDICT, sized_field(3, sized_field(2, bytes(900_000)))),
+    ],
+    ids=["tensors", "records", "indices"],
+)
+def test_a_message_of_many_objects_is_refused_unparsed(small, method, content):
+    assert "MiB of memory" in refusal_of(small, method, content).details()
+
+
+def test_parsing_in_pieces_gives_what_protobuf_does():
+    rng = random.Random(0)
+    records = [{"a": rng.random(), "b": "x" * rng.choice([1, 9, 40_000])} for _ in range(30)]
+    records += [{"a": 1.0}] * 5000 + [{str(at): at for at in range(5000)}]
+    parts = [encode_request("m", records), encode_request("n", np.ones((2000, 4)))]
+    contents = [part.SerializeToString() + b"\xf8\x07\x01" for part in parts]
+    layout = parsing._layout(pb.PredictRequest.DESCRIPTOR)
+    for content in (*contents, contents[0] * 2, contents[0] + contents[1] + contents[0]):
+        data = np.frombuffer(content, np.uint8)
+        assert parsing._weigh(data, layout) > 0 > parsing._weigh(data[:-1], layout)
+        assert parsing._merged(pb.PredictRequest(), data) == pb.PredictRequest.FromString(content)
+
+
+def test_a_field_that_cannot_be_parsed_in_pieces_is_limited():
+    entry = sized_field(1, b"key") + sized_field(2, sized_field(6, sized_field(1, b"") * 200_000))
+    content = sized_field(4, sized_field(1, sized_field(1, entry)))
+    with pytest.raises(TooLargeError, match="nested"):
+        parsing._merged(pb.PredictRequest(), np.frombuffer(content, np.uint8))
+
+
+@on_linux
+def test_a_caller_who_does_not_read_its_answer_is_cut_off(hasty, monkeypatch):
+    monkeypatch.setattr(connections, "_LEAST_BYTES_PER_SECOND", 2**40)
+    body = json.dumps({"rows": [[0, 0, 0, 0]] * 60_000}).encode()
+    with RawCall(hasty.grpc_address, PREDICT) as call, socket.socket() as http:
+        http.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        http.connect(("127.0.0.1", int(hasty.http_address.rpartition(":")[2])))
+        http.sendall(post_head(ROUTE, len(body)) + body)
+        call.upload(encode_request("ring", np.zeros((20_000, 4))).SerializeToString())
+
+        assert call.end() == b""
+        assert http.recv(12) == b"HTTP/1.1 200"
+        with pytest.raises(ConnectionError):  # Blank lines are allowed between requests.
+            seconds_until(lambda: http.sendall(b"\r\n"), 5)
+
+
+def test_one_connection_cannot_keep_all_the_streams(small):
+    message, outgoing = pb.PredictStreamRequest(request=ONE_ROW), [queue.Queue() for _ in range(3)]
+    streams = []
+    for own in outgoing:
+        own.put(message)
+        streams.append(small.stub.PredictStream(iter(own.get, None)))
+        next(streams[-1])
+    time.sleep(0.05)  # For the last to be idle.
+
+    with grpc.insecure_channel(small.grpc_address, CHANNEL_OPTIONS) as channel:
+        assert len(list(PredictionServiceStub(channel).PredictStream(iter([message])))) == 1
+
+    for own in outgoing:
+        own.put(None)
+    assert [stream.code().name for stream in streams] == ["RESOURCE_EXHAUSTED", "OK", "OK"]
+
+
+def test_watches_are_limited_and_do_not_hold_up_the_stop(serving, repo, monkeypatch):
+    monkeypatch.setattr(exchanges, "_OPEN_CALLS", 3)
+    request = health_pb2.HealthCheckRequest()
+    with ExitStack() as stack:
+        with serving(repo=repo) as server:
+            channel = stack.enter_context(grpc.insecure_channel(server.grpc_address, CHANNEL_OPTIONS))
+            watches = [health_pb2_grpc.HealthStub(channel).Watch(request) for _ in range(3)]
+            assert [next(watch).status for watch in watches] == [health_pb2.HealthCheckResponse.SERVING] * 3
+            with pytest.raises(grpc.RpcError, match="too many calls"):
+                next(health_pb2_grpc.HealthStub(channel).Watch(request))
+            assert health_pb2_grpc.HealthStub(server.channel).Check(request).status
+
+        assert next(watches[0]).status == health_pb2.HealthCheckResponse.NOT_SERVING
+        assert watches[0].details() == "the server is stopping"  # And not cancelled at the end of the grace.
+
+
+def test_an_idle_client_may_ping(serving, repo, monkeypatch):
+    assert process._LEAST_PING_SECONDS <= 5 / 2
+    monkeypatch.setattr(process, "_LEAST_PING_SECONDS", 0.001)
+    with (
+        serving(repo=repo) as server,
+        RawCall(server.grpc_address, f"{PREDICT}Stream") as streaming,
+        RawCall(server.grpc_address, "/no/call") as idle,
+    ):
+        idle.end()
+        for _ in range(8):
+            streaming.ping(), idle.ping()
+            time.sleep(0.03)
+        assert not is_closed(streaming.socket)
+        assert not is_closed(idle.socket)
+
+
+def test_a_passing_read_error_keeps_the_tokens_for_a_while(serving, repo, tokens, monkeypatch, caplog):
+    def fail(*_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    with serving(repo=repo, token_file=tokens) as server:
+        monkeypatch.setattr(credentials, "read_whole", fail)
+        seconds_until(lambda: "Too many open files" in caplog.text, 5)
+        assert server.stub.Predict(ONE_ROW, metadata=BEARER).scores
+
+        monkeypatch.setattr(access, "_PASSING_SECONDS", 0.0)
+        seconds_until(lambda: server.stub.Predict.future(ONE_ROW, metadata=BEARER).exception(), 5)
+
+
+def test_a_token_is_never_logged_and_revoking_it_ends_reflection(serving, repo, tokens, caplog, capfd):
+    caplog.set_level(logging.DEBUG)
+    question, outgoing = reflection_pb2.ServerReflectionRequest(list_services=""), queue.Queue()
+    with serving(repo=repo, token_file=tokens) as server:
+        for tail in ("\r", "\0", "x" * 9000):
+            with connect(server.http_address) as connection:
+                connection.sendall(post_head(ROUTE, 0, TOKEN + tail))
+                assert b" 400 " in until_closed(connection)
+        with RawCall(server.grpc_address, PREDICT, f"{TOKEN}\r\0") as call:
+            call.end()
+        reflect = reflection_pb2_grpc.ServerReflectionStub(server.channel).ServerReflectionInfo
+        answers = reflect(iter(outgoing.get, None), metadata=BEARER)
+        outgoing.put(question)
+        assert next(answers).list_services_response.service
+
+        tokens.write_text("another")
+        seconds_until(lambda: "took up the new tokens" in caplog.text, 5)
+        outgoing.put(question)
+        outgoing.put(None)
+        assert answers.code() is grpc.StatusCode.UNAUTHENTICATED
+
+    assert TOKEN not in caplog.text + capfd.readouterr().err
+
+
+def test_cancelling_a_stream_with_unread_answers_logs_nothing(hasty, caplog):
+    message = pb.PredictStreamRequest(request=encode_request("ring", np.zeros((10_000, 4))))
+    with grpc.insecure_channel(
+        hasty.grpc_address, [*CHANNEL_OPTIONS, ("grpc.http2.bdp_probe", 0)]
+    ) as channel:
+        for _ in range(4):
+            stream = PredictionServiceStub(channel).PredictStream(iter([message] * 5))
+            stream.initial_metadata()  # It comes with the first answer, which is too large to leave unread.
+            time.sleep(0.05)
+            stream.cancel()
+            seconds_until(lambda: hasty.metric("svmserve_open_streams") == 0, 5)
+
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+def test_the_chart_and_the_guide_agree_with_the_settings():
+    settings, root = process.Settings(), Path(__file__).parents[3]
+    values = yaml.safe_load((root / "deploy/helm/svmserve/values.yaml").read_text())
+    held = memory.Memory(settings).most_bytes + memory._RESERVE_BYTES
+    arriving = exchanges._ARRIVING_MESSAGES * settings.max_message_mib + 128
+    calls = settings.max_streams + exchanges._UNARY_CALLS + exchanges._OPEN_CALLS
+    calls += exchanges._SURE_CALLS * connections.GRPC_HEADROOM * settings.max_connections
+    bound = (
+        250 + held / MIB + arriving + calls / 10 + settings.max_connections / 4 + 64 + 128 * values["threads"]
+    )
+
+    assert f"**{bound:,.0f}**" in (root / "docs/guides/serving.md").read_text()
+    assert values["workers"] * (bound + 500) <= int(
+        values["resources"]["limits"]["memory"].removesuffix("Mi")
+    )
