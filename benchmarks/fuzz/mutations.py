@@ -29,7 +29,7 @@ NUMBERS = (
     *("9" * 5000, "\N{ARABIC-INDIC DIGIT THREE}", "\N{SUPERSCRIPT TWO}", "\N{FULLWIDTH DIGIT ONE}"),
 )
 _CHARACTERS = (*" \t\n\r\0\x0b\x1c\x1b\x85\xa0\\\"'#,-.:é\u2028\ufeff\u0301\u0130\U0001f600", "\r\n")
-_VALUES = (
+_VALUES: Sequence[Any] = (
     *(None, True, False, "", " ", "x", "1", "\0", "\ud800", "é" * 5000, [], {}, [[]], [None], {"": {}}),
     *(0, 1, -1, 2, 3, 64, 10**6, 2**25, 2**31 - 1, 2**31, 2**63, -(2**63) - 1, 10**400),
     *(0.0, 0.5, -0.5, 1e160, 1e308, -1e308, 5e-324, math.inf, math.nan),

@@ -164,7 +164,7 @@ def tensors(folder: Path) -> Parser:
         for one, content in zip(inputs, raw, strict=False):
             del one["data"]
             one["parameters"] = {"binary_data_size": len(content)}
-        body = {
+        body: dict[str, Any] = {
             "id": "a",
             "inputs": inputs,
             "outputs": [{"name": "decision", "parameters": {"binary_data": True}}],

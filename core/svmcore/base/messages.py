@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 
-def shown(cell: Any, most: int = 40) -> str:
+def shown(cell: Any, *, most: int = 40) -> str:
     text = str(cell)
     return repr(text[:most]) + "..." * (len(text) > most)
 
@@ -13,7 +13,7 @@ def shown(cell: Any, most: int = 40) -> str:
 def listed(labels: Iterable[str], most: int = 6) -> str:
     """The first few of `labels`, quoted."""
     first = list(islice(labels, most + 1))
-    quoted = (shown(one, 120) if isinstance(one, str) else repr(one) for one in first[:most])
+    quoted = (shown(one, most=120) if isinstance(one, str) else repr(one) for one in first[:most])
     return ", ".join(quoted) + (", ..." if len(first) > most else "")
 
 
