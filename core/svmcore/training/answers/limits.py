@@ -74,7 +74,10 @@ class Question:
         errors = sum(any(one.kind in ERRORS for one in side) for side in self._sides.values())
         self.risk = risk / max(errors + sum(one.kind not in ERRORS for one in promises), 1)
         """Of each test."""
-        self._class_rows = testing.joined(choosing.take(choosing.fresh))
+        fresh = choosing.take(choosing.fresh)
+        # Training has most foreign rows to spare, and a gate from those alone leaves the error's test whole.
+        self._spares_testing = self._multiclass and errors > 0 and 0 < len(fresh) < len(choosing)
+        self._class_rows = fresh if self._spares_testing else testing.joined(fresh)
         self.error_risk = self.risk
         self._unreached: dict[Promise, dict[str, Any]] = {}
         self.remarks: list[str] = []
@@ -120,7 +123,7 @@ class Question:
             return float(affinities[worst].max(initial=np.nextafter(affinities[usual].min(), -math.inf)))
         rows = self._true_class(self._class_rows, promise, self._class_rows.affinities, self._scale)
         gate = self._limit({promise: Claim(rows, rows, promise.target)}, -math.inf, self.risk)
-        if not limits_error or gate == math.inf:
+        if not limits_error or self._spares_testing or gate == math.inf:
             return gate
         # The error is tested behind the gate, on rows that helped to set it. So the gate must be one of a
         # list that they did not choose, and the error's test allows for the whole list.
