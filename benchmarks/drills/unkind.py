@@ -62,6 +62,10 @@ class _Unkind:
     def endless_headers(self) -> None:
         self._silent(self.http_address, b"GET /healthz HTTP/1.1\r\n" + b"Name: %s\r\n" % (b"x" * 8000) * 8)
 
+    def tiny_chunks(self) -> None:
+        head = b"POST /healthz HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n"
+        self._silent(self.http_address, head + b"1\r\n \r\n" * 500_000, count=1)
+
     def unread_metrics(self) -> None:
         self._silent(self.http_address, b"GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n" * 20, count=20)
 

@@ -1,5 +1,6 @@
 """What one caller can make the server hold. The limits are made small, so that nothing waits long."""
 
+import asyncio
 import errno
 import json
 import logging
@@ -16,6 +17,7 @@ import grpc
 import numpy as np
 import pytest
 import yaml
+from aiohttp import web
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
@@ -23,6 +25,7 @@ from benchmarks.drills.harness import CHANNEL_OPTIONS, PREDICT, seconds_until
 from benchmarks.drills.raw import RawCall, connect, post_head, sized_field, until_closed
 from svmcore.errors import TooLargeError
 from svmserve.server.process import server as process
+from svmserve.server.process.setup import run
 from svmserve.server.transport import access, connections, memory
 from svmserve.server.transport.grpc import exchanges, parsing
 from svmserve.v1 import prediction_pb2 as pb
@@ -282,6 +285,37 @@ def test_watches_are_limited_and_do_not_hold_up_the_stop(serving, repo, monkeypa
 
         assert next(watches[0]).status == health_pb2.HealthCheckResponse.NOT_SERVING
         assert watches[0].details() == "the server is stopping"  # And not cancelled at the end of the grace.
+
+
+@on_linux
+def test_a_silent_connection_does_not_hold_up_the_stop(repo):
+    async def stop_beside_one():
+        settings = process.Settings(repo=repo, port=0, http_port=0, grace_seconds=600, max_stall_seconds=600)
+        with ExitStack() as stack:
+            async with asyncio.timeout(None) as patience, process.Server(settings).running() as server:
+                silent = stack.enter_context(connect(server.grpc_address))
+                await asyncio.sleep(0.1)
+                patience.reschedule(asyncio.get_running_loop().time() + 20)
+            return is_closed(silent)
+
+    assert run(stop_beside_one())
+
+
+def test_a_body_of_tiny_chunks_is_read_in_turns(small, monkeypatch):
+    sizes, received = [], web.RequestHandler.data_received
+    monkeypatch.setattr(
+        web.RequestHandler,
+        "data_received",
+        lambda self, data: sizes.append(len(data)) or received(self, data),
+    )
+    body = json.dumps({"rows": [[0, 1, 2, 3]] * 2000}).encode()
+    head = f"POST {ROUTE} HTTP/1.1\r\nHost: x\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n"
+    with connect(small.http_address) as connection:
+        connection.sendall(head.encode() + b"".join(b"1\r\n%c\r\n" % byte for byte in body) + b"0\r\n\r\n")
+        answer = until_closed(connection).partition(b"\r\n\r\n")[2]
+
+    assert len(json.loads(answer)["predictions"]) == 2000
+    assert max(sizes) <= 4096
 
 
 def test_an_idle_client_may_ping(serving, repo, monkeypatch):

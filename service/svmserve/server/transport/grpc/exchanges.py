@@ -19,7 +19,7 @@ from svmserve.wire.errors import BusyError, DeadlineError, DrainingError, Failur
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
-_SWEEP_SECONDS = 0.05
+_SWEEP_SECONDS, _SILENT_SECONDS = 0.05, 0.25
 _FILES_PER_SWEEP = 250  # A census looks at every open file, so with more of them it comes less often.
 _ARRIVING_MESSAGES = 4  # Messages on their way may add up to this many times the largest.
 _UNARY_CALLS, _OPEN_CALLS = 1000, 250  # Beside the streams; and of the methods that need no token.
@@ -200,6 +200,10 @@ class Exchanges:
         self._peers = {at: one for at, one in peers.items() if at in (sockets or ()) or one.exchanges}
         alive = set(self._peers.values())
         self._by_name = {name: peer for name, peer in self._by_name.items() if peer in alive}
+        if self._streams_end_at < inf:  # gRPC's stop would wait for the handshakes of silent ones.
+            for peer in alive.difference(self._by_name.values()):
+                if peer.socket is not None and now - peer.used_at > _SILENT_SECONDS:
+                    peer.socket.shut()
         while len(alive) > self._most_connections:
             alive.remove(spare := least_needed(alive))
             if spare.socket is not None:

@@ -14,11 +14,13 @@ from aiohttp.http import HttpProcessingError
 
 from svmserve.server.settings import Settings
 from svmserve.server.transport.connections import least_needed, sending_seconds
+from svmserve.server.transport.http.pacing import PacedTransport
 
 log = logging.getLogger(__name__)
 
 _SWEEP_SECONDS, _PAUSE_SECONDS = 0.1, 0.5
 _MOST_HEADER_BYTES = 2**15
+_MOST_AT_ONCE = 32
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
@@ -35,7 +37,7 @@ class HttpConnection(asyncio.Protocol):
 
     def __init__(self, handler: asyncio.Protocol, settings: Settings, peers: set["HttpConnection"]) -> None:
         self._handler, self._settings, self._peers = handler, settings, peers
-        self._transport: asyncio.Transport | None = None
+        self._transport: PacedTransport | None = None
         self._body: StreamReader | None = None
         self._header_bytes, self._answering, self._late = 0, False, False
         self.trusted, self.used_at = False, monotonic()
@@ -90,11 +92,12 @@ class HttpConnection(asyncio.Protocol):
                 self._deadline = 0.0
             elif not self._answering:
                 self._deadline = min(self._deadline, monotonic() + self._settings.max_stall_seconds)
-        self._handler.data_received(data)
+        if self._transport is not None:
+            self._transport.feed(data)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-        self._handler.connection_made(transport)
+        self._transport = PacedTransport(cast(asyncio.Transport, transport), self._handler)
+        self._handler.connection_made(cast(asyncio.Transport, self._transport))
 
     def connection_lost(self, error: Exception | None) -> None:
         self._peers.discard(self)
@@ -125,8 +128,11 @@ class HttpListener:
             while True:
                 try:
                     self._take((await asyncio.get_running_loop().sock_accept(listener))[0])
-                except ConnectionError:  # Its caller has gone.
-                    continue
+                    # Enough to work off a flood, and too few to push a newcomer out before it is heard.
+                    for _ in range(min(self._most // 10, _MOST_AT_ONCE)):
+                        self._take(listener.accept()[0])
+                except (BlockingIOError, ConnectionError):  # There are no more, or its caller has gone.
+                    pass
                 except OSError as error:
                     log.warning("cannot accept an HTTP connection: %s", error.strerror)
                     await asyncio.sleep(_PAUSE_SECONDS)
