@@ -98,6 +98,32 @@ def test_class_weights_leave_each_class_its_true_share(strategy):
     assert_allclose(model.predict(rows).class_probabilities.mean(axis=0), truth.mean(axis=0), atol=0.012)
 
 
+def test_curves_with_a_lower_log_loss_give_way_if_they_misjudge_the_answer():
+    rng = np.random.default_rng(0)
+    centres, labels = 2.0 * rng.normal(size=(12, 4)), np.arange(6000) % 12
+    rows = centres[labels] + rng.normal(size=(6000, 4))
+    options = TrainOptions(multiclass="one-vs-rest", nu=0.15, threads=1)
+    model = recalibrated(train(rows[:360], labels[:360], options), rows[360:3000], labels[360:3000])[0]
+    answers = model.predict(rows[3000:])
+    accuracy = (answers.labels.astype(int) == labels[3000:]).mean()
+    assert answers.probabilities.mean() == pytest.approx(accuracy, abs=0.02)
+
+
+@pytest.mark.parametrize("weight", [1e-3, 1e6])
+def test_the_scale_of_the_weights_does_not_matter_to_a_softmax(weight):
+    rows, labels, _ = draw(480, np.ones(24), 0)
+    usual, weighed = (
+        train(
+            rows, labels, TrainOptions(multiclass="one-vs-rest", c=4 / w, threads=1), weights=np.full(480, w)
+        )
+        for w in (1.0, weight)
+    )
+    assert usual.spec.softmax
+    assert weighed.predict(rows).probabilities.mean() == pytest.approx(
+        usual.predict(rows).probabilities.mean(), abs=0.01
+    )
+
+
 def test_a_few_classes_keep_to_what_older_servers_read():
     model = train(*draw(300, np.ones(3), 0)[:2], TrainOptions(threads=1))
     assert model.spec.used_parts()["voting"] == {}

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from svmcore.base.arrays import FloatArray
+from svmcore.base.arrays import FloatArray, IntArray
 from svmcore.base.messages import listed
 from svmcore.model.probabilities import Curves
 from svmcore.model.spec import MAX_PAIRED_CLASSES, MEASURES, ModelSpec
@@ -22,6 +22,7 @@ _FOLDS = 3
 _CLEAR_TOTAL_GAIN = 3.0  # A likelihood ratio of 20, by which true probabilities seldom lose to worse ones.
 # Older servers cannot read a softmax, so it must lower the log loss by this much a row, and in all.
 _LEAST_GAIN, _LEAST_TOTAL_GAIN = 0.01, 10.0
+_MOST_GAP = 0.02
 
 _Warn: TypeAlias = Callable[[str], None]
 
@@ -94,7 +95,7 @@ def _with_softmax(spec: ModelSpec, examples: Examples, held_out: HeldOut, warn: 
     said: Any = held_out
     assert spec.voting is not None
     names, count = MEASURES[spec.voting.strategy], len(spec.classes)
-    softmax = fit_softmax(names, said.measures, said.contenders, examples.weights, count)
+    softmax = fit_softmax(names, said.measures, said.contenders, _evidence(examples), count)
     if not softmax.ramps:
         warn("held-out scores do not tell the classes apart, so every row gets the base rate")
     if absent := [label for label, rows in examples.targets.class_rows().items() if not rows]:
@@ -105,28 +106,49 @@ def _with_softmax(spec: ModelSpec, examples: Examples, held_out: HeldOut, warn: 
 def _losses(spec: ModelSpec, examples: Examples, held_out: HeldOut) -> FloatArray:
     """Each row's log loss: one column, or one for each topic. NaN where too few scores were kept."""
     said: Any = held_out
-    truth, curves = examples.targets.values, Curves(spec.calibration) if spec.calibration else None
+    truth = examples.targets.values
     if spec.voting is None:
-        assert curves is not None
-        chances = curves(held_out.scores)
+        chances = Curves(spec.calibration)(held_out.scores)
         return np.asarray(-np.log(np.where(truth.reshape(chances.shape) == 1, chances, 1.0 - chances)))
     if spec.softmax:
         return softmax_losses(spec.softmax, MEASURES[spec.voting.strategy], said.measures, said.contenders)[
             :, None
         ]
     losses = np.full((len(truth), 1), np.nan)
-    if rows := [row for row, scores in enumerate(said.whole_rows) if scores is not None]:
-        by_class: Any = Election(spec.voting, len(spec.classes)).probabilities(
-            np.stack(said.whole_rows[rows]), curves
-        )
-        losses[rows, 0] = -np.log(by_class[np.arange(len(rows)), truth[rows]])
+    rows, by_class = _sampled_chances(spec, held_out)
+    losses[rows, 0] = -np.log(by_class[np.arange(rows.size), truth[rows]])
     return losses
+
+
+def _sampled_chances(spec: ModelSpec, held_out: HeldOut) -> tuple[IntArray, Any]:
+    """Multiclass: the rows that kept all their scores, and their probabilities by class."""
+    whole_rows: Any = held_out.whole_rows
+    assert spec.voting is not None
+    rows = np.flatnonzero([scores is not None for scores in whole_rows])
+    scores = np.array(whole_rows[rows].tolist()).reshape(rows.size, len(spec.biases))
+    curves = Curves(spec.calibration) if spec.calibration else None
+    return rows, Election(spec.voting, len(spec.classes)).probabilities(scores, curves)
+
+
+def _misjudges_answers(spec: ModelSpec, examples: Examples, held_out: HeldOut) -> bool:
+    """Whether the answers' mean probability is clearly not their accuracy, which log loss barely shows."""
+    (rows, by_class), winners = _sampled_chances(spec, held_out), np.asarray(held_out.winners)
+    gaps = by_class[np.arange(rows.size), winners[rows]] - (winners == examples.targets.values)[rows]
+    weights = _evidence(examples)[rows]
+    excess = abs((weights * gaps).sum()) - 2.0 * np.sqrt(((weights * gaps) ** 2).sum())
+    return bool(excess > max(_MOST_GAP * weights.sum(), _LEAST_TOTAL_GAIN))
+
+
+def _evidence(examples: Examples) -> FloatArray:
+    """Weights that sum to the rows that count: a row weighed by thousands is still seen once."""
+    count = len(examples) if examples.counted is None else max(np.count_nonzero(examples.counted), 1)
+    return np.asarray(examples.weights * (count / examples.weights.sum()))
 
 
 def _means(first: FloatArray, second: FloatArray, examples: Examples) -> tuple[FloatArray, FloatArray, float]:
     """Of two sets of losses, by column, over the rows that both know; and those rows' weight."""
     known = ~np.isnan(first + second).any(axis=1)
-    weights = examples.weights[known]
+    weights = _evidence(examples)[known]
     before, after = (np.einsum("r,rc->c", weights / weights.sum(), own[known]) for own in (first, second))
     return before, after, float(weights.sum())
 
@@ -135,6 +157,8 @@ def _prefers_softmax(old: ModelSpec, softmax: _Method, curves: _Method) -> bool:
     examples = softmax.examples
     if old.softmax and not all(examples.targets.class_rows().values()):
         return True  # Curves would gain by ruling out the classes that these rows lack.
+    if _misjudges_answers(curves.spec, examples, curves.held_out):
+        return True
     # Rows flatter the curves that they fitted, so losing on those saves fitting every pair three times more.
     return _gains(softmax.losses, curves.own_losses, examples) or _gains(
         softmax.losses, curves.losses, examples
@@ -143,7 +167,7 @@ def _prefers_softmax(old: ModelSpec, softmax: _Method, curves: _Method) -> bool:
 
 def _gains(losses: FloatArray, others: FloatArray, examples: Examples) -> bool:
     before, after, _ = _means(others, losses, examples)
-    return bool(before[0] - after[0] > max(_LEAST_GAIN, _LEAST_TOTAL_GAIN / examples.weights.sum()))
+    return bool(before[0] - after[0] > max(_LEAST_GAIN, _LEAST_TOTAL_GAIN / _evidence(examples).sum()))
 
 
 def _no_worse(old: ModelSpec, new: ModelSpec, method: _Method, kind: str, warn: _Warn) -> ModelSpec:

@@ -17,7 +17,7 @@ from svmcore.training.machines.contenders import contender_counts
 
 # Knots are quantiles, so any scale of scores will do: of true classes, best wrong ones and all wrong ones.
 _KNOT_SHARES = (0.0, 0.02, 0.1, 0.3, 0.6, 0.9, 1.0), (0.0, 0.1, 0.5, 0.9), (0.0, 0.1, 0.5)
-_LEAST_STRETCH = 1e-4  # Of a measure's typical size. Closer knots would fit the solver's tolerance.
+_LEAST_STRETCH = 1e-4  # Of the knots' spread. Closer ones would only fit the solver's errors.
 _RISE_RIDGE, _OFFSET_RIDGE = 0.5, 2.0  # Against the summed log loss, so they fade as rows grow.
 _FIRST_RISE = 12.0
 _MOST_CELLS, _LEAST_ROWS_PER_CLASS = 2**18, 50
@@ -136,7 +136,8 @@ class _Loss:
 def _knots(values: FloatArray) -> FloatArray:
     samples = values[:, 0], values[:, 1:].max(axis=1), values[:, 1:]
     knots = np.unique(np.concatenate(list(map(np.quantile, samples, _KNOT_SHARES))))
-    return np.asarray(knots[np.diff(knots, prepend=-np.inf) > _LEAST_STRETCH * np.median(np.abs(knots))])
+    least = _LEAST_STRETCH * np.median(np.abs(knots - np.median(knots))) + 1e-12 * np.abs(knots)
+    return np.asarray(knots[np.diff(knots, prepend=-np.inf) > least])
 
 
 def _thinned(contenders: IntArray, weights: FloatArray, count: int) -> tuple[IntArray, FloatArray]:
