@@ -231,11 +231,12 @@ def _two_highest(graph: _Graph, values: str) -> tuple[str, str]:
 
 def _softmax_odds(graph: _Graph, softmax: Softmax, measures: dict[str, str], by_class: str) -> str:
     """`by_class` is any finite value for each row and class."""
-    logits = graph("Add", graph("Mul", by_class, 0.0), softmax.offsets)
+    logits = graph("Mul", by_class, 0.0)
     for name, ramp in softmax.ramps.items():
         for start, length, rise in zip(ramp.values, np.diff(ramp.values), np.diff(ramp.logits), strict=False):
             climbed = graph("Clip", graph("Sub", measures[name], start), 0.0, length)
             logits = graph("Add", logits, graph("Mul", climbed, rise / length))
+    logits = graph("Add", graph("Mul", logits, softmax.gains), softmax.offsets)
     behind = graph("Sub", logits, graph("ReduceMax", logits, axes=[1]))
     return graph("Exp", graph("Max", behind, -MAX_LOG_ODDS))
 

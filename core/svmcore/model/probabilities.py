@@ -43,28 +43,32 @@ class Ramps:
             for measure, ramp in softmax.ramps.items()
             for (start, low), (end, high) in pairwise(zip(ramp.values, ramp.logits, strict=True))
         ]
-        self._stretches, self._offsets = np.array(stretches).reshape(-1, 4), np.array(softmax.offsets)
+        self._stretches = np.array(stretches).reshape(-1, 4)
+        self._offsets, self._gains = np.array(softmax.offsets), np.array(softmax.gains)
 
     def __call__(self, measures: FloatArray) -> FloatArray:
         """From rows by measures by classes, to rows by classes."""
-        if measures.shape[2] != self._offsets.size:
-            raise ValueError("there is one offset per class")
-        return _softmax(measures, self._stretches, self._offsets)
+        if not measures.shape[2] == self._offsets.size == self._gains.size:
+            raise ValueError("there is one offset and one gain per class")
+        return _softmax(measures, self._stretches, self._offsets, self._gains)
 
 
 @compiled
-def _softmax(measures: FloatArray, stretches: FloatArray, offsets: FloatArray) -> FloatArray:
+def _softmax(
+    measures: FloatArray, stretches: FloatArray, offsets: FloatArray, gains: FloatArray
+) -> FloatArray:
     """stretches: one line each, holding its measure, start, length and slope."""
     out = np.empty((len(measures), offsets.size))
     for row in range(len(out)):
         own, highest, total = out[row], -math.inf, 0.0
         for at in range(own.size):
-            own[at] = offsets[at]
+            own[at] = 0.0
         for line in stretches:
             values, start, length, slope = measures[row, int(line[0])], line[1], line[2], line[3]
             for at in range(own.size):
                 own[at] += slope * min(max(values[at] - start, 0.0), length)
         for at in range(own.size):
+            own[at] = offsets[at] + gains[at] * own[at]
             highest = max(highest, own[at])
         for at in range(own.size):
             own[at] = math.exp(max(own[at] - highest, -MAX_LOG_ODDS))

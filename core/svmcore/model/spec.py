@@ -177,14 +177,17 @@ class Ramp(Record):
         points = list(zip(self.values, self.logits, strict=True))
         if any(x >= next_x or y > next_y for (x, y), (next_x, next_y) in pairwise(points)):
             raise ValueError("values must rise, and logits never fall")
+        if self.logits[0]:
+            raise ValueError("the first logit is 0")
         return self
 
 
 class Softmax(Record):
-    """Probabilities from a whole row. A class's logit is its offset plus ramps that all classes share."""
+    """Probabilities from a whole row. A class's logit is offset + gain * (sum of the shared ramps)."""
 
     ramps: dict[Measure, Ramp]
     offsets: tuple[Annotated[float, Field(ge=-1e6, le=1e6)], ...]
+    gains: tuple[Annotated[float, Field(gt=0, le=1e6)], ...]
 
 
 class Voting(Record):
@@ -312,8 +315,8 @@ class ModelSpec(Record):
             raise ValueError("candidates need probabilities")
         if self.voting and len(self.voting.curves) not in (0, count):
             raise ValueError(f"the voting has {count} curves, or none")
-        if self.softmax and len(self.softmax.offsets) != count:
-            raise ValueError(f"the softmax has {count} offsets")
+        if self.softmax and {len(self.softmax.offsets), len(self.softmax.gains)} != {count}:
+            raise ValueError(f"the softmax has {count} offsets and gains")
         if not self.origin and any(isinstance(c, Sigmoid) and c.slope < 0 for c in self.calibration):
             raise ValueError("a sigmoid's slope is 0 or more")
         if self.training and len(self.training.thresholds) not in (0, machines):

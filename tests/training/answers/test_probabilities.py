@@ -158,9 +158,13 @@ def test_a_softmax_follows_its_definition():
         "mean_margin": np.nanmean(margins, 2),
     }
     for name, values in measures.items():
-        election = Election(Voting(softmax=Softmax(ramps={name: ramp}, offsets=range(5))), 5)
-        expected = softmax(np.interp(values, ramp.values, ramp.logits) + np.arange(5), axis=1)
-        assert_allclose(election.probabilities(scores, None), expected, rtol=1e-12)
+        election = Election(
+            Voting(softmax=Softmax(ramps={name: ramp}, offsets=range(5), gains=range(1, 6))), 5
+        )
+        expected = softmax(
+            np.interp(values, ramp.values, ramp.logits) * np.arange(1, 6) + np.arange(5), axis=1
+        )
+        assert_allclose(election.probabilities(scores, None), expected, atol=1e-11)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,8 @@ from svmcore.training.machines.contenders import contender_counts
 # Knots are quantiles, so any scale of scores will do: of true classes, best wrong ones and all wrong ones.
 _KNOT_SHARES = (0.0, 0.02, 0.1, 0.3, 0.6, 0.9, 1.0), (0.0, 0.1, 0.5, 0.9), (0.0, 0.1, 0.5)
 _LEAST_STRETCH = 1e-4  # Of the knots' spread. Closer ones would only fit the solver's errors.
-_RISE_RIDGE, _OFFSET_RIDGE = 0.5, 2.0  # Against the summed log loss, so they fade as rows grow.
+_RISE_RIDGE, _OFFSET_RIDGE, _GAIN_RIDGE = 0.5, 2.0, 40.0  # Against the summed loss, so they fade with rows.
+_MOST_LOG_GAIN = 3.0
 _FIRST_RISE = 12.0
 _MOST_CELLS, _LEAST_ROWS_PER_CLASS = 2**18, 50
 _STEPS = 15, 300  # The curvature is measured again after the first few.
@@ -36,19 +37,27 @@ def fit_softmax(
     knots = [_knots(values) for values in by_measure]
     loss = _Loss(by_measure, knots, contenders[rows], weights, count)
     rises = np.full(loss.stretch_count, _FIRST_RISE / max(loss.stretch_count, 1))
-    point, bounds = np.append(rises, np.zeros(count)), [(0.0, None)] * rises.size + [(None, None)] * count
+    point = np.append(rises, np.zeros(2 * count))
+    limits = np.repeat(
+        [(0.0, np.inf), (-np.inf, np.inf), (-_MOST_LOG_GAIN, _MOST_LOG_GAIN)],
+        (rises.size, count, count),
+        axis=0,
+    )
     for steps in _STEPS:
         scale, options = loss.curvature(point) ** -0.5, {"maxiter": steps, "ftol": 1e-7, "maxcor": 30}
+        bounds = limits / scale[:, None]
         with _LIMITING, _thread_pools().limit(limits=1, user_api="blas"):  # Threads slow its tiny matrices.
             found = minimize(loss, point / scale, (scale,), "L-BFGS-B", True, bounds=bounds, options=options)
         point = found.x * scale
-    *parts, offsets = np.split(point, np.cumsum([own.size - 1 for own in knots]))
+    rises, offsets, gains = loss.parts(point)
+    parts = np.split(rises, np.cumsum([own.size - 1 for own in knots])[:-1])
     ramps = {
         name: Ramp(values=own.tolist(), logits=np.append(0.0, part.cumsum()).tolist())
         for name, own, part in zip(names, knots, parts, strict=True)
         if part.any()
     }
-    return Softmax(ramps=ramps, offsets=loss.centred(offsets).tolist())
+    offsets = offsets - (gains - 1.0) * (rises * loss.centres).sum()
+    return Softmax(ramps=ramps, offsets=offsets.tolist(), gains=gains.tolist())
 
 
 @cache
@@ -61,9 +70,10 @@ def softmax_losses(
     softmax: Softmax, names: Sequence[Measure], measures: FloatArray, contenders: IntArray
 ) -> FloatArray:
     """Each row's log loss, as far as its contenders tell."""
-    logits = np.array(softmax.offsets)[contenders]
+    sums = np.zeros(contenders.shape)
     for name, ramp in softmax.ramps.items():
-        logits += np.interp(measures[:, names.index(name)], ramp.values, ramp.logits)
+        sums += np.interp(measures[:, names.index(name)], ramp.values, ramp.logits)
+    logits = np.array(softmax.offsets)[contenders] + np.array(softmax.gains)[contenders] * sums
     return _chances_and_losses(logits, len(softmax.offsets))[1]
 
 
@@ -75,7 +85,7 @@ def _chances_and_losses(logits: FloatArray, count: int) -> tuple[FloatArray, Flo
 
 
 class _Loss:
-    """Of a point that holds the rise of each stretch between two knots, and then each class's offset."""
+    """Of a point that holds the rise of each stretch between two knots, the offsets, and the gains' logs."""
 
     def __init__(
         self,
@@ -90,44 +100,52 @@ class _Loss:
         lengths = [np.diff(own) for own in knots]
         self.stretch_count = sum(map(len, lengths))
         self._climbed = np.empty((self.stretch_count, *contenders.shape))
-        """How much more of each stretch a contender has behind it than the true class has."""
+        """The share of each stretch that a contender has behind it, less `centres`."""
         ridges: list[float] = []
         for values, own, spans in zip(by_measure, knots, lengths, strict=True):
             for start, length in zip(own[:-1], spans, strict=True):
-                share = ((values - start) / length).clip(0.0, 1.0)
-                self._climbed[len(ridges)] = share - share[:, :1]
+                self._climbed[len(ridges)] = ((values - start) / length).clip(0.0, 1.0)
                 # A short stretch is expected to rise less.
                 ridges.append(_RISE_RIDGE * min(max((spans.mean() / length) ** 0.5, 0.25), 4.0))
-        self._ridge = np.append(ridges, np.full(count, _OFFSET_RIDGE))
+        self._ridge = np.append(ridges, np.repeat([_OFFSET_RIDGE, _GAIN_RIDGE], count))
+        # A gain turns its class's logit about the level between true classes and their best rivals.
+        self.centres = self._climbed[:, :, :2].mean(axis=(1, 2))
+        self._climbed -= self.centres[:, None, None]
 
-    def centred(self, offsets: FloatArray) -> FloatArray:
-        """A class without a row stays level with the others: that may be the sample's fault."""
-        return np.where(self._present, offsets - offsets[self._present].mean(), 0.0)
+    def parts(self, point: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """The rises, the offsets and the gains."""
+        rises, offsets, logs = np.split(point, [self.stretch_count, self.stretch_count + self._count])
+        return rises, self._centred(offsets), np.exp(self._centred(logs))
 
     def __call__(self, scaled: FloatArray, scale: FloatArray) -> tuple[float, FloatArray]:
         """The value and the gradient at `scaled * scale`."""
         point = scaled * scale
-        misses, losses = self._fitted(point)
+        misses, losses, gains, terms = self._fitted(point)
         misses[:, 0] -= 1.0
         misses *= self._weights[:, None]
-        # einsum, since BLAS would start threads of its own.
-        gradient = np.append(
-            np.einsum("src,rc->s", self._climbed, misses), self.centred(self._by_class(misses))
-        )
+        of_rises = np.einsum("src,rc->s", self._climbed, misses * gains)
+        of_classes = (self._centred(self._by_class(cells)) for cells in (misses, misses * terms))
         value = (self._weights * losses).sum() + 0.5 * (self._ridge * point**2).sum()
-        return float(value), (gradient + self._ridge * point) * scale
+        return float(value), (np.concatenate([of_rises, *of_classes]) + self._ridge * point) * scale
 
     def curvature(self, point: FloatArray) -> FloatArray:
         """Roughly the Hessian's diagonal."""
-        chances = self._fitted(point)[0]
+        chances, _, _, terms = self._fitted(point)
         weighted = chances * self._weights[:, None]
-        of_rises = np.einsum("src,src,rc->s", self._climbed, self._climbed, weighted)
-        return np.asarray(np.append(of_rises, self._by_class(weighted * (1.0 - chances))) + self._ridge)
+        of_rises = [(weighted * (one - one[:, :1]) ** 2).sum() for one in self._climbed]
+        of_classes = (self._by_class(weighted * (1.0 - chances) * factor) for factor in (1.0, terms**2))
+        return np.asarray(np.concatenate([of_rises, *of_classes]) + self._ridge)
 
-    def _fitted(self, point: FloatArray) -> tuple[FloatArray, FloatArray]:
-        rises, offsets = point[: self.stretch_count], self.centred(point[self.stretch_count :])
-        logits = np.einsum("s,src->rc", rises, self._climbed) + offsets[self._contenders]
-        return _chances_and_losses(logits, self._count)
+    def _fitted(self, point: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
+        """The contenders' chances, the rows' losses, the contenders' gains, and those times their ramps."""
+        rises, offsets, gains = self.parts(point)
+        gains = gains[self._contenders]
+        terms = gains * np.einsum("s,src->rc", rises, self._climbed)
+        return *_chances_and_losses(terms + offsets[self._contenders], self._count), gains, terms
+
+    def _centred(self, by_class: FloatArray) -> FloatArray:
+        """A class without a row stays level with the others: that may be the sample's fault."""
+        return np.where(self._present, by_class - by_class[self._present].mean(), 0.0)
 
     def _by_class(self, cells: FloatArray) -> Any:
         return np.bincount(self._contenders.ravel(), cells.ravel(), self._count)
