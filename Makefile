@@ -8,7 +8,7 @@ export PATH := $(TOOLS)/bin:$(PATH)
 # Python then compiles only the modules that are used, once.
 unexport PYTHONDONTWRITEBYTECODE
 LOWEST := $(CURDIR)/.venv/lowest
-EXTRAS := dask onnx s3 skops
+EXTRAS := dask encoder otel onnx s3 skops
 INSTALL := $(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python --constraint constraints.txt
 NUMERIC := tests/kernels tests/solver tests/model tests/features tests/data/test_libsvm.py tests/training/test_tasks.py
 PROTOS := $(wildcard proto/svmserve/v1/*.proto)

@@ -40,7 +40,17 @@ Warn: TypeAlias = Callable[[str], None] | None
 """What takes each warning. None issues it as an `SvmWarning`."""
 _Options = TypeVar("_Options", bound=Options)
 
-_NOT_OPTIONS = {"features", "file_columns", "group", "id", "order_by", "precomputed", "slice", "weight"}
+_NOT_OPTIONS = {
+    "usual_c",
+    "features",
+    "file_columns",
+    "group",
+    "id",
+    "order_by",
+    "precomputed",
+    "slice",
+    "weight",
+}
 
 
 class SvmWarning(UserWarning):

@@ -6,3 +6,4 @@ DateOrder: TypeAlias = Literal["dmy", "mdy"]
 Policy: TypeAlias = Literal["abstain", "flag", "ignore"]
 ScaleKind: TypeAlias = Literal["none", "minmax", "unit", "standard", "maxabs"]
 MAX_DEGREE = 100
+Pooling: TypeAlias = Literal["mean", "first", "last", "max", "graph"]

@@ -5,7 +5,7 @@ row's cells do. Long columns of numbers skip that.
 """
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,13 @@ from scipy import sparse
 from svmcore.base.arrays import Rows, with_width
 from svmcore.features.category import category_encoder
 from svmcore.features.date import date_encoder
+from svmcore.features.embedding import Texts, texts_of
 from svmcore.features.encoding import MISSING_VALUE, NO_KNOWN_WORD, UNSEEN_CATEGORY
 from svmcore.features.number import NumberEncoder
 from svmcore.features.schema import AnyField, CategoricalField, DateField, NumericField, Schema, TextField
 from svmcore.features.words import text_encoder
 from svmcore.rows.cells import Marks, read_column
-from svmcore.rows.table import Table, matching_names
+from svmcore.rows.table import Cells, Table, matching_names
 
 _ENCODERS: dict[str, Any] = {
     "numeric": NumberEncoder,
@@ -41,7 +42,9 @@ class Pipeline:
             (field.name, field.kind, _ENCODERS[field.kind](field, start, schema.missing))
             for field, (start, _) in zip(schema.fields, schema.spans().values(), strict=True)
         ]
-        self._dense = self._width <= _DENSE_WIDTH_PER_FIELD * len(schema.fields)
+        self._embedded = [(field, schema.spans()[field.name][0]) for field in schema.embedded_fields]
+        sparse_width = self._width - sum(field.embedding_width for field, _ in self._embedded)
+        self._dense = sparse_width <= _DENSE_WIDTH_PER_FIELD * len(schema.fields)
         marked = Marks(schema.missing, ",").numbers
         self._is_identity = schema.takes_matrices and self._width == len(schema.fields) and not marked
 
@@ -51,12 +54,7 @@ class Pipeline:
             if self._is_identity:
                 return inputs, {}
             inputs = self._table_of(inputs)
-        count, given, parts = inputs.row_count, inputs.columns, []
-        self.schema.check_keys(given)
-        if not given.keys() >= self._names:
-            found = dict(zip(names := self.schema.names, matching_names(names, given), strict=True))
-            spare = inputs.without(filter(None, found.values()))  # A column is never two fields.
-            given = {name: given[key or spare.find(name)] for name, key in found.items()}
+        count, given, parts = inputs.row_count, self._by_field(inputs), []
         rows: list[int] = []
         columns: list[int] = []
         values: list[float] = []
@@ -87,7 +85,26 @@ class Pipeline:
             columns += word_columns
             values += [value / length for value in word_values]
         reasons = self._reasons(faults, words) if faults else {}
+        for field, start in self._embedded:
+            if inputs.embeddings is None:
+                raise ValueError("the texts must be embedded first")
+            places = np.broadcast_arrays(np.arange(count)[:, None], start + np.arange(field.embedding_width))
+            parts.append((*(one.ravel() for one in places), inputs.embeddings.vectors[field.name].ravel()))
         return self._assemble(count, [(rows, columns, values), *parts]), reasons
+
+    def texts(self, table: Table) -> Texts:
+        """Those to embed, before `encode` can take `table`."""
+        given = self._by_field(table)
+        own = ((field.name, given[field.name], field.takes_numbers) for field, _ in self._embedded)
+        return texts_of(own, self.schema.missing)
+
+    def _by_field(self, table: Table) -> Mapping[str, Cells]:
+        self.schema.check_keys(given := table.columns)
+        if given.keys() >= self._names:
+            return given
+        found = dict(zip(names := self.schema.names, matching_names(names, given), strict=True))
+        spare = table.without(filter(None, found.values()))  # A column is never two fields.
+        return {name: given[key or spare.find(name)] for name, key in found.items()}
 
     def with_blanks(self, matrix: Rows) -> Table | Rows:
         """`matrix` as `encode` takes it: a table, if it has NaN for a missing value."""
@@ -135,6 +152,8 @@ def sample_table(schema: Schema, count: int = 4) -> Table:
                 return one.categories[row % len(one.categories)].upper() if one.categories else None
             case DateField():
                 return "06:30" if one.order == "time" else f"2024-03-{10 + row}T06:30"
+            case TextField() if not one.words:
+                return "Where is the card that I ordered? " * (1 + row)
             case TextField():
                 return " ".join(one.words[row :: max(1, len(one.words) // 12)] * (1 + row % 2)).title()
 

@@ -6,12 +6,13 @@ from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
+from svmcore.base.choices import Pooling
 from svmcore.base.record import Record
 from svmcore.errors import InvalidFieldError
 from svmcore.rows.dates import Order
 from svmcore.rows.numerals import DecimalMark, Spelling
 
-MAX_FIELDS = 100_000
+MAX_FIELDS, MAX_TOKENS = 100_000, 2048
 DatePart: TypeAlias = Literal["trend", "year", "week", "day"]
 
 
@@ -82,8 +83,21 @@ class DateField(Record):
         return sum(1 if part == "trend" else 2 for part in self.parts) + self.flags_missing
 
 
+class EncoderSpec(Record):
+    """How to use a sentence encoder, whose graph and tokenizer are among the model's arrays."""
+
+    name: str
+    """For people: the hub's name, or the folder's."""
+    pooling: Pooling
+    """From the tokens' vectors to the text's. `graph`: the graph does it."""
+    normalised: bool
+    max_tokens: int = Field(ge=4, le=MAX_TOKENS)
+    prefix: str = Field(default="", max_length=1000)
+    lower_case: bool = False
+
+
 class TextField(Record):
-    """For each word, (1 + ln count) idf, scaled so that a row's text fields together have length 1."""
+    """Its embedding, if any. Then for each word (1 + ln count) idf, scaled so that a row's have length 1."""
 
     kind: Literal["text"] = "text"
     name: str
@@ -96,10 +110,13 @@ class TextField(Record):
     never_blank: bool = False
     short_words: bool = False
     """Whether some words are a single character, which a server that lacks this part would pass over."""
+    ngrams: bool = False
+    """Whether `words` also has pairs of words, and runs of characters, which start with `~`."""
+    embedding_width: int = Field(default=0, ge=0)
 
     @property
     def width(self) -> int:
-        return len(self.words)
+        return self.embedding_width + len(self.words)
 
     @model_validator(mode="after")
     def _one_idf_per_word(self) -> Self:
@@ -125,6 +142,7 @@ class Schema(Record):
     """Every column of the training file, in order, by which a file without a header is read."""
     watches_blanks: bool = False
     """Whether a blank is unfamiliar in a field that training never saw blank."""
+    encoder: EncoderSpec | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -138,6 +156,21 @@ class Schema(Record):
     def takes_matrices(self) -> bool:
         """Whether rows may also come as numbers, one column per field."""
         return all(field.kind == "numeric" for field in self.fields)
+
+    @property
+    def embedded_fields(self) -> tuple[TextField, ...]:
+        return tuple(one for one in self.fields if one.kind == "text" and one.embedding_width)
+
+    def kind_spans(self) -> dict[str, tuple[tuple[int, int], ...]]:
+        """The columns of the embeddings, of the words, and the others, by the names that a kernel uses."""
+        found: dict[str, list[tuple[int, int]]] = {"@embeddings": [], "@words": [], "@others": []}
+        for field, (first, end) in zip(self.fields, self.spans().values(), strict=True):
+            if field.kind == "text":
+                found["@embeddings"].append((first, first + field.embedding_width))
+                found["@words"].append((first + field.embedding_width, end))
+            else:
+                found["@others"].append((first, end))
+        return {name: tuple(span for span in spans if span[0] < span[1]) for name, spans in found.items()}
 
     def check_keys(self, keys: Iterable[object]) -> None:
         """A file without a header numbers its columns from 1, and pandas from 0: each field would slip."""
@@ -168,6 +201,7 @@ class Schema(Record):
                     waves = {part: ("",) if part == "trend" else (" sine", " cosine") for part in field.parts}
                     names += [f"{field.name}: {part}{wave}" for part in field.parts for wave in waves[part]]
                 case TextField():
+                    names += [f"{field.name}: embedding {at + 1}" for at in range(field.embedding_width)]
                     names += [f"{field.name}: {word}" for word in field.words]
             if not isinstance(field, TextField) and field.flags_missing:
                 names.append(f"{field.name} is missing")
@@ -177,4 +211,6 @@ class Schema(Record):
     def _names_differ(self) -> Self:
         if len(set(self.names)) != len(self.fields):
             raise ValueError("two fields have the same name")
+        if (self.encoder is None) == bool(self.embedded_fields):
+            raise ValueError("an encoder goes with fields that have an embedding")
         return self

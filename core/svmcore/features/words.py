@@ -4,7 +4,8 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
+from itertools import compress
 from typing import Any
 
 from svmcore.features.encoding import MISSING_VALUE, NO_KNOWN_WORD, Encoded, Encoder
@@ -13,6 +14,7 @@ from svmcore.rows.cells import SHORT_TEXT, Marks, to_category, wrong_kind
 from svmcore.rows.normalisation import nfkc
 
 MAX_WORD_LENGTH = 60
+RUN_MARK = "~"  # No word has it.
 _ASCII_WORD = re.compile(r"[a-z0-9]+|[$%+#]")
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\u30fc"
 
@@ -58,19 +60,60 @@ def _words_in_turn(text: str) -> Iterator[str]:
             yield run[at : at + 2]
 
 
+def terms(found: Iterable[str]) -> Iterator[str]:
+    """Each word, with its pair with the word before, and its runs of two to five characters."""
+    last = None
+    for word in found:
+        yield word
+        if last is not None:
+            yield f"{last} {word}"
+        last = word
+        if len(word) <= MAX_WORD_LENGTH:
+            yield from _character_runs(word)
+
+
+@lru_cache(maxsize=2**14)
+def _character_runs(word: str) -> tuple[str, ...]:
+    spaced = f" {word} "
+    return tuple(
+        RUN_MARK + spaced[at : at + size] for size in range(2, 6) for at in range(len(spaced) - size + 1)
+    )
+
+
+def text_of(marks: Marks, takes_numbers: bool, cell: Any) -> str | None:
+    """A text field's cell as text, or None if it is missing."""
+    if marks.cover(cell):
+        return None
+    if not isinstance(cell, str) and not (takes_numbers and (cell := to_category(cell))):
+        raise wrong_kind(cell, "text")
+    return str(cell)
+
+
 def text_encoder(field: TextField, start: int, missing: tuple[str, ...]) -> Encoder:
-    """The values are not yet scaled: a row's text fields share one length."""
+    """Of the words alone. The values are not yet scaled: a row's text fields share one length."""
     marks, places, idf = Marks(missing), {word: at for at, word in enumerate(field.words)}, field.idf
+    is_run, start = [word.startswith(RUN_MARK) for word in field.words], start + field.embedding_width
 
     def encode(cell: Any) -> Encoded:
-        if marks.cover(cell):
+        if (text := text_of(marks, field.takes_numbers, cell)) is None:
             return (), (), MISSING_VALUE * field.never_blank
-        if not isinstance(cell, str) and not (field.takes_numbers and (cell := to_category(cell))):
-            raise wrong_kind(cell, "text")
-        found: Iterable[str] = words(cell) if len(cell) <= SHORT_TEXT else _words_in_turn(cell)
-        counts = Counter(map(places.get, found))
+        if field.embedding_width and not places:
+            return (), (), ""
+        found: Iterable[str] = words(text) if len(text) <= SHORT_TEXT else _words_in_turn(text)
+        counts: Counter[Any] = Counter(map(places.get, terms(found) if field.ngrams else found))
         counts.pop(None, None)
-        values = [idf[at or 0] * (1.0 + math.log(count)) for at, count in counts.items()]
-        return [start + (at or 0) for at in counts], values, NO_KNOWN_WORD * (field.closed and not values)
+        values = [idf[at] * (1.0 + math.log(count)) for at, count in counts.items()]
+        known = bool(values)
+        if field.ngrams:
+            known, values = _balanced(values, [is_run[at] for at in counts])
+        return [start + at for at in counts], values, NO_KNOWN_WORD * (field.closed and not known)
 
     return encode
+
+
+def _balanced(values: list[float], runs: list[bool]) -> tuple[bool, list[float]]:
+    """Whether any is a word's, and the values with the many runs weighing as much as the few words."""
+    of_runs = math.hypot(*compress(values, runs))
+    of_words = math.hypot(*(value for value, run in zip(values, runs, strict=True) if not run))
+    factor = of_words / of_runs if of_words and of_runs else 1.0
+    return of_words > 0.0, [value * factor if run else value for value, run in zip(values, runs, strict=True)]

@@ -13,9 +13,12 @@ from svmcore.answers.prediction import Prediction
 from svmcore.base.arrays import Array, BoolArray, Csr, FloatArray, Rows, checked_rows
 from svmcore.base.messages import listed
 from svmcore.base.stored import read_matrix
-from svmcore.errors import InvalidFieldError, InvalidRowError
+from svmcore.errors import DamagedModelError, InvalidFieldError, InvalidRowError
+from svmcore.features.embedding import with_embeddings
 from svmcore.features.pipeline import Pipeline, sample_table
 from svmcore.features.scaling import Scaling
+from svmcore.features.schema import Schema
+from svmcore.features.sentences import SentenceEncoder
 from svmcore.model.answerer import Answerer
 from svmcore.model.familiarity import Ranges
 from svmcore.model.scoring import KernelScorer, LinearScorer, make_scorer
@@ -41,7 +44,9 @@ class Model:
     """
 
     def __init__(self, spec: ModelSpec, arrays: Mapping[str, Array], float32: bool = False) -> None:
-        self.spec, self.arrays, self.float32 = spec, MappingProxyType(dict(arrays)), float32
+        self.encoder = _encoder_of(spec.input.table, arrays)
+        shared = self.encoder.arrays if self.encoder else {}  # Versions then hold its files once.
+        self.spec, self.arrays, self.float32 = spec, MappingProxyType({**arrays, **shared}), float32
         width, machine_count = spec.input.feature_count, len(spec.biases)
         self._pipeline = None if spec.input.table is None else Pipeline(spec.input.table)
         self._takes_matrices = spec.input.table is None or spec.input.table.takes_matrices
@@ -163,7 +168,25 @@ class Model:
             raise InvalidFieldError("column_count", problem, f"this model takes {width}")
         return matrix if self._pipeline is None else self._pipeline.with_blanks(matrix)
 
+    def embedded(self, rows: Table | Rows) -> Table | Rows:
+        """Checked rows with their texts' embeddings, for a caller that will use them more than once."""
+        if self.encoder is None or self._pipeline is None or not isinstance(rows, Table):
+            return rows
+        known = rows.embeddings
+        if known and known.encoder == self.encoder.key and known.vectors.keys() >= self._embedded_names:
+            return rows
+        return with_embeddings([(rows, self._pipeline.texts(rows))], self.encoder.embed, self.encoder.key)[0]
+
+    @cached_property
+    def _embedded_names(self) -> set[str]:
+        return (
+            {field.name for field in self.spec.input.table.embedded_fields}
+            if self.spec.input.table
+            else set()
+        )
+
     def _encoded(self, inputs: Table | Rows) -> tuple[Rows, dict[int, str]]:
+        inputs = inputs if self.encoder is None else self.embedded(inputs)
         rows, reasons = (inputs, {}) if self._pipeline is None else self._pipeline.encode(inputs)
         return rows if self.scaling is None else self.scaling.apply(rows), reasons
 
@@ -224,3 +247,12 @@ class Model:
                 if self._policy == "abstain" and decisions is not None:
                     decisions[rows] = Decision.DONT_KNOW
         return prediction
+
+
+def _encoder_of(schema: Schema | None, arrays: Mapping[str, Array]) -> SentenceEncoder | None:
+    if schema is None or schema.encoder is None:
+        return None
+    encoder = SentenceEncoder.of(schema.encoder, arrays)
+    if any(field.embedding_width != encoder.width for field in schema.embedded_fields):
+        raise DamagedModelError(f"its encoder gives {encoder.width} numbers, which its fields do not expect")
+    return encoder

@@ -36,6 +36,23 @@ class Dialect:
 
 
 @dataclass(frozen=True, slots=True)
+class Embeddings:
+    """What an encoder made of a table's texts. They are costly, so they go wherever the rows go."""
+
+    encoder: str
+    """Its key."""
+    vectors: Mapping[str, Array]
+    """By the model's name of the field: rows by the encoder's width."""
+    cut: Array
+    """Whether the row has a text that was cut short."""
+
+    def __getitem__(self, rows: slice | Array) -> "Embeddings":
+        return Embeddings(
+            self.encoder, {name: own[rows] for name, own in self.vectors.items()}, self.cut[rows]
+        )
+
+
+@dataclass(frozen=True, slots=True)
 class Table:
     """Columns of equal length. A cell is None, a number, a boolean, text, a date or a time.
 
@@ -46,6 +63,7 @@ class Table:
     row_count: int
     dialect: Dialect = Dialect()
     """For training. A model reads text by the spelling that it stores."""
+    embeddings: Embeddings | None = None
 
     @classmethod
     def of_records(cls, records: Sequence[Mapping[str, Any]], names: Iterable[str]) -> "Table":
@@ -68,16 +86,19 @@ class Table:
 
     def __getitem__(self, rows: slice | Array) -> "Table":
         """Some rows: by a slice, positions or a mask."""
+        embeddings = self.embeddings and self.embeddings[rows]
         if isinstance(rows, slice):
             count = len(range(*rows.indices(self.row_count)))
-            return Table({name: cells[rows] for name, cells in self.columns.items()}, count, self.dialect)
+            return Table(
+                {name: cells[rows] for name, cells in self.columns.items()}, count, self.dialect, embeddings
+            )
         at = np.arange(self.row_count)[rows]
         positions = at.tolist()
         taken = {
             name: cells[at] if isinstance(cells, np.ndarray) else [cells[row] for row in positions]
             for name, cells in self.columns.items()
         }
-        return Table(taken, at.size, self.dialect)
+        return Table(taken, at.size, self.dialect, embeddings)
 
     def find(self, name: str, option: str = "columns") -> str:
         """The column that `name` means, exactly or but for spacing and case. `option` is blamed if none."""

@@ -33,6 +33,7 @@ _READABLE_ARRAY = re.compile(
     r"(support_vectors|coefficients)(\.(indptr|indices|values))?"
     r"|support_vectors\.(rows|targets)|coefficients\.(bounded|scores)"
     r"|scale\.(columns|origin|factor)|familiar\.(columns|limits)"
+    r"|encoder\.(graph|tokenizer)"
     r"|(drift|info)\..+"  # These change no answer, so unknown ones can be skipped.
 )
 

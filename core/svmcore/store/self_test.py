@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 TOLERANCE = 1e-9
 """How far two computations of a score may differ, relative to max(1, sum |alpha K| + |b|)."""
+ENCODER_TOLERANCE = 1e-6
+"""Likewise, behind an encoder, whose float32 sums differ between processors."""
 MAX_ROWS = 64
 
 
@@ -91,9 +93,10 @@ class SelfTest(Record):
             scores = model.scores(self.inputs.rows()).tolist()
         if list(map(len, scores)) != list(map(len, self.scores)):
             raise DamagedModelError("the self-test has the wrong number of scores")
+        tolerance = TOLERANCE if model.encoder is None else ENCODER_TOLERANCE
         for row, columns in enumerate(zip(scores, self.scores, self.magnitudes, strict=True)):
             for score, recorded, magnitude in zip(*columns, strict=True):
-                if not abs(score - recorded) <= TOLERANCE * max(1.0, magnitude):  # NaN fails this too.
+                if not abs(score - recorded) <= tolerance * max(1.0, magnitude):  # NaN fails this too.
                     raise DamagedModelError(
                         f"row {row} of the self-test scores {score!r}, but the trainer got {recorded!r}"
                     )

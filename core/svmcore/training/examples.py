@@ -7,6 +7,7 @@ import numpy as np
 
 from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray, Rows
 from svmcore.errors import InvalidFieldError, InvalidRowError
+from svmcore.features.schema import EncoderSpec
 from svmcore.rows.dates import Order
 from svmcore.rows.numerals import Spelling
 from svmcore.rows.table import Table
@@ -23,6 +24,8 @@ class Column:
     order: Order = None
     stray_words: tuple[str, ...] = ()
     takes_numbers: bool = False
+    encoder: EncoderSpec | None = None
+    embedding_width: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
 from svmcore.answers.tasks import ANSWERS_NO, LEARNS_CLASSES
-from svmcore.base.choices import MAX_DEGREE, DateOrder, Policy, ScaleKind
+from svmcore.base.choices import MAX_DEGREE, DateOrder, Policy, Pooling, ScaleKind
 from svmcore.base.options import (
     ColumnName,
     ColumnNames,
@@ -180,6 +180,19 @@ class TrainOptions(AnswerOptions):
     )
     numeric: ColumnNames = option((), "It holds numbers. Repeat it for others.", "Columns")
     date: ColumnNames = option((), "It holds dates or times. Repeat it for others.", "Columns")
+    encoder: str | None = option(
+        None,
+        "Embed text with this ONNX sentence encoder: a hub's name, or a folder.",
+        "Columns",
+        metavar="NAME_OR_FOLDER",
+    )
+    encoder_prefix: str | None = option(
+        None, "Put this before each text, as some encoders need: 'query: '.", "Columns", metavar="TEXT"
+    )
+    encoder_pooling: Pooling | None = option(
+        None, "mean, first, last, max or graph. The default is the encoder's own.", "Columns"
+    )
+    ngrams: bool = option(False, "Describe text by words, pairs of words and runs of characters.", "Columns")
 
     # What reading was told or found. `ReadOptions` has the flags, and the model keeps the values.
     index_base: Literal[0, 1] = 1
@@ -188,21 +201,23 @@ class TrainOptions(AnswerOptions):
     target: ColumnName | None = None
     file_columns: ColumnNames = ()
 
-    kernel: str = option(
-        "rbf",
+    kernel: str | None = option(
+        None,
         "linear, poly, rbf, laplacian, sigmoid, stump, precomputed, or a composite such as "
-        "'0.7 * rbf(columns=[1-4]) + linear'.",
+        "'0.7 * rbf(columns=[1-4]) + linear'. The default is rbf, and linear for n-grams.",
         "Machine",
         metavar="KIND",
     )
     c: _Cost | None = option(
         None,
-        "The cost of an error. The default is 1; inf is the hard margin.",
+        "The cost of an error. The default is 1, or 10 with an encoder; inf is the hard margin.",
         "Machine",
         flag="-C",
         alias="C",
         tasks=LEARNS_CLASSES | {"regression"},
     )
+    usual_c: Positive = 1.0
+    """Where C is left to its default, and where a search for it starts."""
     gamma: Positive | None = option(
         None, "The default is 1 / (features x variance) after scaling.", "Machine"
     )
@@ -291,7 +306,7 @@ class TrainOptions(AnswerOptions):
         context = Context(
             given=self.kernel_parameters(), default_gamma=lambda _: 1.0, locate=lambda *_: ((0, 1),)
         )
-        return parse_kernel(self.kernel, context)
+        return parse_kernel(self.kernel or "rbf", context)
 
     def _check_combinations(self) -> None:
         from svmcore.kernels.spec import leaves
@@ -310,6 +325,9 @@ class TrainOptions(AnswerOptions):
         if self.solver == "linear" and not self.suits_linear_solver:
             problem = "the linear solver takes the linear kernel and a finite C, and no nu or one-class"
             raise InvalidFieldError("solver", problem, "use auto or exact")
+        for field in ("encoder_prefix", "encoder_pooling"):
+            if getattr(self, field) is not None and self.encoder is None:
+                raise InvalidFieldError(field, "it belongs to an encoder", "name one, or leave it out")
         for field in ("grid", "metric", "tune_seconds"):
             if getattr(self, field) is not None and not self.tune:
                 raise InvalidFieldError(field, "it belongs to a search", "add tune, or leave it out")

@@ -58,6 +58,7 @@ def calibrate(
         if remark := weightless(labels, [labels[at] for at in kept]):
             warn(remark)
     try:
+        rows = model.embedded(rows)
         targets = _targets(model.spec, [labels[at] for at in kept], warn)
         held_out = scores_of(model.score_chunks(rows), targets, model.spec.voting)
     except InvalidRowError as error:

@@ -29,6 +29,7 @@ from svmcore.training.features.columns import settle_columns
 from svmcore.training.features.fitting import Features, fit_features
 from svmcore.training.features.near_copies import warn_of_near_copies
 from svmcore.training.features.suspects import warn_of_suspects
+from svmcore.training.features.text import with_embedded_texts, with_text_defaults
 from svmcore.training.machines.fitter import Fitter, Machines
 from svmcore.training.machines.geometry import measure_geometry
 from svmcore.training.machines.held_out import HeldOut
@@ -66,6 +67,8 @@ def train(
     asked_promises(options, examples.targets)  # So that a misspelt class is refused before the work.
     thresholded = tunes_thresholds(options, examples.targets.task)
     examples = with_draws(examples, groups, order, options, warnings.append)
+    options = with_text_defaults(examples, options)
+    examples, encoder_files = with_embedded_texts(examples, options, progress, warnings.append)
     examples, searched, aside = divide(examples, options)
     targets, search = examples.targets, None
     with open_workers(options.threads, options.scheduler) as workers:
@@ -131,7 +134,9 @@ def train(
         arrays["coefficients.scores"] = support.scores
     else:
         arrays |= feature_reference(features.input, examples, options.seed)
-    model = Model(spec, arrays | limits | (features.scaling.arrays() if features.scaling else {}))
+    model = Model(
+        spec, arrays | encoder_files | limits | (features.scaling.arrays() if features.scaling else {})
+    )
     return model if held_out is None else fit_answers(model, examples, held_out, aside, options)
 
 

@@ -105,6 +105,7 @@ def _field_signals(schema: Schema, filled: IntArray, row_count: int) -> Iterator
     present = np.zeros(1)
     for field, (first, end) in zip(schema.fields, schema.spans().values(), strict=True):
         if field.kind == "text":
+            first += field.embedding_width
             words = first + _commonest(filled[first:end], _MOST_WORDS)
             yield from (_Signal([word], edges=present) for word in words.tolist())
         elif field.kind == "categorical":

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections import Counter
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -20,7 +21,7 @@ from svmcore.features.schema import (
     Schema,
     TextField,
 )
-from svmcore.features.words import MAX_WORD_LENGTH, words
+from svmcore.features.words import MAX_WORD_LENGTH, RUN_MARK, terms, words
 from svmcore.rows.cells import Marks, read_column, to_category
 from svmcore.rows.dates import to_days
 from svmcore.rows.table import Cells, Table
@@ -38,12 +39,13 @@ def fit_schema(table: Table, examples: Examples, options: TrainOptions) -> Schem
     weights, counted = examples.weights, examples.counted
     fields: list[AnyField] = []
     surprises: list[float] = []
+    fitters = _FITTERS | {"text": partial(_text, ngrams=options.ngrams)}
     for column in examples.columns:
         cells, marks = table.columns[column.name], Marks(options.missing + column.stray_words)
-        field, surprise = _FITTERS[column.kind](column, cells, weights, marks)
+        field, surprise = fitters[column.kind](column, cells, weights, marks)
         if counted is not None and column.kind in ("categorical", "text") and counted.any():
             # Copies would hide that a category or a word was seen only once.
-            surprise = _FITTERS[column.kind](column, list(compress(cells, counted)), weights[counted], marks)[
+            surprise = fitters[column.kind](column, list(compress(cells, counted)), weights[counted], marks)[
                 1
             ]
         fields.append(field)
@@ -56,6 +58,7 @@ def fit_schema(table: Table, examples: Examples, options: TrainOptions) -> Schem
         missing=options.missing,
         target=options.target,
         file_columns=options.file_columns,
+        encoder=next((column.encoder for column in examples.columns if column.encoder), None),
         watches_blanks=any(
             one.never_blank if one.kind == "text" else not one.flags_missing for one in fields
         ),
@@ -138,12 +141,16 @@ def _categorical(column: Column, cells: Any, weights: FloatArray, marks: Marks) 
     return field, 1.0 if len(ranked) > kept + MAX_POOLED else surprise
 
 
-def _text(column: Column, cells: Any, weights: FloatArray, marks: Marks) -> tuple[AnyField, float]:
+def _text(
+    column: Column, cells: Any, weights: FloatArray, marks: Marks, ngrams: bool
+) -> tuple[AnyField, float]:
     """Also the share of texts that would have had no known word, had they not been in training."""
 
     def distinct_words(cell: Any) -> frozenset[str] | None:
         text = None if marks.cover(cell) else cell if isinstance(cell, str) else to_category(cell)
-        return None if text is None else frozenset(map(sys.intern, words(text)))
+        if text is None or (column.encoder and not ngrams):
+            return None if text is None else frozenset()
+        return frozenset(map(sys.intern, terms(words(text)) if ngrams else words(text)))
 
     texts, frequencies = read_column(column.name, cells, distinct_words), _frequencies(weights)
     totals: Counter[str] = Counter()
@@ -153,7 +160,7 @@ def _text(column: Column, cells: Any, weights: FloatArray, marks: Marks) -> tupl
     least = _RARE_WORD_ROWS if rows >= _MANY_ROWS else 0
     usable = (word for word, total in totals.items() if total >= least and len(word) <= MAX_WORD_LENGTH)
     kept = sorted(sorted(usable, key=lambda word: (-totals[word], word))[:MAX_WORDS])
-    sure = {word for word in kept if totals[word] >= max(least, 1) + 1}
+    sure = {word for word in kept if totals[word] >= max(least, 1) + 1 and not word.startswith(RUN_MARK)}
     field = TextField(
         name=column.name,
         words=tuple(kept),
@@ -161,7 +168,12 @@ def _text(column: Column, cells: Any, weights: FloatArray, marks: Marks) -> tupl
         takes_numbers=column.takes_numbers,
         never_blank=None not in texts,
         short_words=any(len(word) == 1 for word in kept),
+        ngrams=ngrams,
+        embedding_width=column.embedding_width,
+        closed=column.encoder is None,
     )
+    if column.encoder:  # It knows every word.
+        return field, 0.0
     return field, sum(text is not None and sure.isdisjoint(text) for text in texts) / len(texts)
 
 
@@ -170,4 +182,4 @@ def _frequencies(weights: FloatArray) -> list[float]:
     return list((weights / min(1.0, weights.mean())).tolist())
 
 
-_FITTERS = {"numeric": _numeric, "date": _date, "categorical": _categorical, "text": _text}
+_FITTERS: dict[str, Any] = {"numeric": _numeric, "date": _date, "categorical": _categorical}

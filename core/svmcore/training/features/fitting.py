@@ -49,7 +49,7 @@ class Features:
             return options.gamma_factor * default_gamma(self.summary, self.scale, columns)
 
         context = Context(given=options.kernel_parameters(), default_gamma=gamma, locate=self._locate)
-        return parse_kernel(options.kernel, context)
+        return parse_kernel(options.kernel or "rbf", context)
 
     def _locate(self, first: int | str, last: int | str) -> ColumnRanges:
         if (schema := self.input.table) is not None:
@@ -93,6 +93,8 @@ def fit_features(examples: Examples, options: TrainOptions) -> Features:
 def _field_ranges(schema: Schema, first: int | str, last: int | str) -> ColumnRanges:
     """A table's columns go by name, or by their place in the file, from 1."""
     spans, in_file = schema.spans(), schema.file_columns or schema.names
+    if isinstance(first, str) and first not in spans and (of_kind := schema.kind_spans().get(first)):
+        return of_kind
     if isinstance(first, str) or isinstance(last, str):
         names = [matching_name(str(first), spans) or ""]
     else:

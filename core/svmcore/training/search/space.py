@@ -91,7 +91,7 @@ class Space:
         bounded = all(form.link in (Link.EXP, Link.TANH) for form in forms)
         if "C" not in given and (regression or not has_nu):
             coarse = (-2, 0, 2, 4) if bounded else (-6, -4, -2, 0)
-            yield _doublings("C", 1.0, range(-14, 11), coarse)
+            yield _doublings("C", options.usual_c, range(-14, 11), coarse)
         # Without a constant, a polynomial's gamma only multiplies the kernel, as C does.
         idle = isinstance(kernel, Polynomial) and kernel.coef0 == 0.0 and "coef0" not in given
         if not idle and not given.keys() & {"gamma", "gamma_factor"}:

@@ -1,0 +1,52 @@
+"""Giving tables the embeddings of their texts, once, so that every later step only copies them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from svmcore.base.arrays import Array, BoolArray
+from svmcore.features.words import text_of
+from svmcore.rows.cells import Marks, read_column
+from svmcore.rows.table import Cells, Embeddings, Table
+
+Embed: TypeAlias = Callable[[Sequence[str]], tuple[Array, BoolArray]]
+"""As `SentenceEncoder.embed`."""
+Texts: TypeAlias = dict[str, list[str | None]]
+"""By field: each row's text, or None if it is missing."""
+
+
+def texts_of(columns: Iterable[tuple[str, Cells, bool]], missing: tuple[str, ...]) -> Texts:
+    """From each field's name, its cells, and whether it takes numbers. A bad cell is refused here."""
+    marks = Marks(missing)
+    return {
+        name: read_column(name, cells, partial(text_of, marks, takes_numbers))
+        for name, cells, takes_numbers in columns
+    }
+
+
+def with_embeddings(tables: Sequence[tuple[Table, Texts]], embed: Embed, key: str) -> list[Table]:
+    """Each distinct text of all the tables is embedded once. A missing one is a vector of zeros."""
+    places: dict[str | None, int] = {None: 0}
+    found = [
+        {
+            name: np.array([places.setdefault(text, len(places)) for text in own])
+            for name, own in texts.items()
+        }
+        for _, texts in tables
+    ]
+    vectors, cut = embed([text for text in places if text is not None])
+    vectors, cut = np.insert(vectors, 0, 0.0, axis=0), np.insert(cut, 0, False)
+    return [
+        replace(
+            table,
+            embeddings=Embeddings(
+                key,
+                {name: vectors[at] for name, at in own.items()},
+                np.any([cut[at] for at in own.values()], axis=0),
+            ),
+        )
+        for (table, _), own in zip(tables, found, strict=True)
+    ]

@@ -1,0 +1,167 @@
+"""A sentence encoder: texts in, a vector for each out. Models with the same one share it."""
+
+import hashlib
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from svmcore.base.arrays import Array, BoolArray
+from svmcore.base.extras import optional_module
+from svmcore.base.stored import read_array
+from svmcore.features.onnx_graph import open_graph, unsuitable
+from svmcore.features.schema import EncoderSpec
+
+GRAPH, TOKENIZER = "encoder.graph", "encoder.tokenizer"
+"""The arrays of a model that hold the two files' bytes."""
+TOLERANCE = 1e-5
+"""Relative to a vector's length: how far its entries may differ between batches, and between processors."""
+
+_BATCH_TOKENS = 1024
+_MOST_PADDING = 1.15
+_CHARACTERS_PER_TOKEN = 32  # A text is cut here before it is tokenised, which would otherwise read all of it.
+_PROBES = ("Where is my card?", "Zwölf Boxkämpfer: 3 × 4 = 12! " * 6, "ok")  # noqa: RUF001
+
+
+class SentenceEncoder:
+    """Immutable, and safe to share between threads."""
+
+    threads: ClassVar[int] = 0
+    """For one batch, in encoders opened from now on; 0 is every core."""
+    _open: ClassVar["WeakValueDictionary[str, SentenceEncoder]"] = WeakValueDictionary()
+    _opening: ClassVar[threading.Lock] = threading.Lock()
+
+    def __init__(self, spec: EncoderSpec, arrays: Mapping[str, Array], key: str) -> None:
+        self.spec, self.arrays, self.key = spec, arrays, key
+        """`key` is the same for encoders that give the same vectors."""
+        self._session = open_graph(arrays[GRAPH].tobytes(), self.threads)
+        self._inputs = {
+            one.name: np.int32 if one.type == "tensor(int32)" else np.int64
+            for one in self._session.get_inputs()
+        }
+        outputs = [one.name for one in self._session.get_outputs()]
+        self._output = "sentence_embedding" if spec.pooling == "graph" else outputs[0]
+        tokenizers = optional_module("tokenizers", "encoder")
+        try:
+            self._tokenizer = tokenizers.Tokenizer.from_buffer(arrays[TOKENIZER].tobytes())
+        except ValueError as error:
+            raise unsuitable(f"its tokenizer.json cannot be read ({str(error)[:200]})") from None
+        self._padding = (self._tokenizer.padding or {}).get("pad_id", 0)
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(spec.max_tokens)
+        self.width = self._checked_width()
+
+    @classmethod
+    def of(cls, spec: EncoderSpec, arrays: Mapping[str, Array]) -> "SentenceEncoder":
+        files = {name: read_array(arrays, name, np.uint8, None) for name in (GRAPH, TOKENIZER)}
+        with cls._opening:
+            for one in cls._open.values():  # Training makes model after model from the same arrays.
+                if one.spec == spec and all(one.arrays[name] is files[name] for name in files):
+                    return one
+            digest = hashlib.sha256(spec.model_dump_json(exclude={"name"}).encode())
+            for content in files.values():
+                digest.update(hashlib.sha256(content.data).digest())
+            key = digest.hexdigest()
+            return cls._open.get(key) or cls._open.setdefault(key, cls(spec, files, key))
+
+    def embed(
+        self, texts: Sequence[str], on_progress: Callable[[float], None] | None = None
+    ) -> tuple[Array, BoolArray]:
+        """Each text's vector in float32, and whether the text was cut short."""
+        tokens, cut = self._tokens(texts)
+        vectors, lengths = (
+            np.empty((len(texts), self.width), np.float32),
+            np.array([len(ids) for ids in tokens]),
+        )
+        done = 0
+        for batch in _batches(lengths, padded="attention_mask" in self._inputs):
+            vectors[batch] = self._pooled([tokens[at] for at in batch])
+            if on_progress:
+                on_progress((done := done + int(lengths[batch].sum())) / lengths.sum())
+        return vectors, cut
+
+    def _tokens(self, texts: Sequence[str]) -> tuple[list[list[int]], BoolArray]:
+        most, tokens, cut = _CHARACTERS_PER_TOKEN * self.spec.max_tokens, [], np.zeros(len(texts), np.bool_)
+        for at, text in enumerate(texts):
+            if len(text) > most:
+                text = " ".join(text.split(maxsplit=most))  # Blanks, as in a web page's text, are no tokens.
+            whole = (self.spec.prefix + text[:most]).strip().encode(errors="replace").decode()
+            encoding = self._tokenizer.encode(whole.lower() if self.spec.lower_case else whole)
+            tokens.append(encoding.ids or [self._padding])
+            cut[at] = bool(encoding.overflowing) or len(text) > most
+        return tokens, cut
+
+    def _pooled(self, tokens: Sequence[list[int]]) -> Array:
+        lengths = np.array([len(ids) for ids in tokens])
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        ids = np.full(mask.shape, self._padding)
+        ids[mask] = np.concatenate(tokens)
+        inputs: dict[str, Any] = {
+            "input_ids": ids,
+            "attention_mask": mask,
+            "token_type_ids": np.zeros_like(ids),
+        }
+        inputs["position_ids"] = np.broadcast_to(np.arange(mask.shape[1]), mask.shape)
+        try:
+            (states,) = self._session.run(
+                [self._output],
+                {name: np.ascontiguousarray(inputs[name], kind) for name, kind in self._inputs.items()},
+            )
+        except Exception as error:  # ONNX Runtime's errors share no base class.
+            raise unsuitable(f"its graph fails on {mask.shape[1]} tokens ({str(error)[:300]})") from None
+        expected = mask.shape[:1] if self.spec.pooling == "graph" else mask.shape
+        if states.shape[:-1] != expected or states.dtype.kind != "f":
+            raise unsuitable(f"its graph gives {self._output!r}, which is not a vector for each token")
+        vectors = _pool(states.astype(np.float32, copy=False), mask, self.spec.pooling)
+        if self.spec.normalised:
+            vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        if not np.isfinite(vectors).all():
+            raise unsuitable("its graph gives NaN or infinity", "use its float32 form")
+        return vectors
+
+    def _checked_width(self) -> int:
+        """A graph that quantises by batch would answer a text differently in other company."""
+        tokens = self._tokens(_PROBES)[0]
+        alone = np.concatenate([self._pooled([ids]) for ids in tokens])
+        if "attention_mask" not in self._inputs:
+            shortest = min(map(len, tokens))
+            tokens = [ids[:shortest] for ids in tokens]
+            alone = np.concatenate([self._pooled([ids]) for ids in tokens])
+        if (
+            np.abs(self._pooled(tokens) - alone) > TOLERANCE * np.linalg.norm(alone, axis=1, keepdims=True)
+        ).any():
+            problem = "it gives a text another vector in a batch than alone, as quantised graphs do"
+            raise unsuitable(problem, "use its float32 form, usually onnx/model.onnx")
+        return int(alone.shape[1])
+
+
+def _pool(states: Array, mask: BoolArray, pooling: str) -> Array:
+    lengths = mask.sum(axis=1)
+    match pooling:
+        case "graph":
+            return states
+        case "first":
+            return states[:, 0]
+        case "last":
+            return np.asarray(states[np.arange(lengths.size), lengths - 1])
+        case "max":
+            return np.asarray(np.where(mask[:, :, None], states, -np.inf).max(axis=1))
+    return np.asarray(np.einsum("rtw,rt->rw", states, (mask / lengths[:, None]).astype(np.float32)))
+
+
+def _batches(lengths: Array, *, padded: bool) -> Iterator[list[int]]:
+    """Texts of about one length, since a padded token costs as much as a real one."""
+    batch: list[int] = []
+    total = 0
+    for at in np.argsort(lengths, kind="stable").tolist():
+        length = int(lengths[at])
+        size = length * (len(batch) + 1)
+        if batch and (size > _BATCH_TOKENS or size > (_MOST_PADDING if padded else 1.0) * (total + length)):
+            yield batch
+            batch, total = [], 0
+        batch.append(at)
+        total += length
+    if batch:
+        yield batch

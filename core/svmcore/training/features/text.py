@@ -1,0 +1,65 @@
+"""What training does for `encoder` and `ngrams`: it embeds every text once, and picks defaults that suit."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from svmcore.base.arrays import Array
+from svmcore.base.progress import Progress
+from svmcore.errors import InvalidFieldError, InvalidRowError
+from svmcore.features.embedding import texts_of, with_embeddings
+from svmcore.rows.table import Table
+from svmcore.training.examples import Examples
+from svmcore.training.features.encoder_files import open_encoder
+from svmcore.training.options import TrainOptions
+
+_EMBEDDING_C = 10.0
+_NGRAM_WEIGHT = 0.5
+
+
+def with_text_defaults(examples: Examples, options: TrainOptions) -> TrainOptions:
+    if not (options.encoder or options.ngrams):
+        return options
+    kinds = {column.kind for column in examples.columns}
+    if "text" not in kinds:
+        option = "encoder" if options.encoder else "ngrams"
+        raise InvalidFieldError(option, "no column holds running text", "name the one that does with --text")
+    parts = {"@embeddings": "rbf"} if options.encoder else {}
+    if options.ngrams:
+        parts["@words"] = f"{_NGRAM_WEIGHT} * linear" if options.encoder else "linear"
+    if kinds != {"text"}:
+        parts["@others"] = "rbf"
+    kernel = " + ".join(kind + f"(columns=['{name}'])" * (len(parts) > 1) for name, kind in parts.items())
+    classes = examples.targets.task != "regression"
+    return replace(
+        options,
+        kernel=options.kernel or kernel,
+        usual_c=_EMBEDDING_C if options.encoder and classes else 1.0,
+        multiclass=options.multiclass or ("one-vs-rest" if examples.targets.task == "multiclass" else None),
+    )
+
+
+def with_embedded_texts(
+    examples: Examples, options: TrainOptions, progress: Progress, warn: Callable[[str], None]
+) -> tuple[Examples, dict[str, Array]]:
+    """With the encoder's files, as a model's arrays."""
+    if options.encoder is None or not isinstance(table := examples.rows, Table):
+        return examples, {}
+    progress("loading the encoder", 0.0)
+    encoder = open_encoder(options, warn)
+    own = [column for column in examples.columns if column.kind == "text"]
+    try:
+        texts = texts_of(
+            ((one.name, table.columns[one.name], one.takes_numbers) for one in own), options.missing
+        )
+    except InvalidRowError as error:
+        raise error.shifted(int(examples.numbers[error.row]) - error.row) from None
+    embed = partial(encoder.embed, on_progress=partial(progress, "embedding"))
+    (table,) = with_embeddings([(table, texts)], embed, encoder.key)
+    if table.embeddings is not None and (cut := int(table.embeddings.cut.sum())):
+        warn(f"{cut:,} rows have a text that the encoder cuts short, at {encoder.spec.max_tokens} tokens")
+    columns = tuple(
+        replace(one, encoder=encoder.spec, embedding_width=encoder.width) if one in own else one
+        for one in examples.columns
+    )
+    return replace(examples, rows=table, columns=columns), dict(encoder.arrays)
