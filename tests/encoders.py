@@ -1,4 +1,4 @@
-"""Sentence encoders for tests: a tiny one built on the spot, with texts that it understands, and a real one."""
+"""Sentence encoders for tests: a tiny one, with texts that it understands, and a real one."""
 
 import json
 import string
