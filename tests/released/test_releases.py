@@ -29,6 +29,9 @@ CORRECTED = {
     for name in ("spam: spellings of labels", "spam-cased: spellings of labels")
 }
 
+# The released limit was below what callers can make a server hold. See Upgrading in the deploying guide.
+RAISED = {'.resources.limits.memory: defaults to "1Gi"': '.resources.limits.memory: defaults to "2560Mi"'}
+
 
 @pytest.fixture(scope="module", params=sorted(path.name for path in HERE.glob("v[0-9]*")))
 def release(request):
@@ -124,7 +127,8 @@ def test_the_server_keeps_its_surface(release, server, part):
 
 
 def test_the_chart_keeps_its_values(release):
-    assert_kept(release, "chart-values", surface.chart_values(ROOT))
+    then = {RAISED.get(fact, fact) for fact in recorded(release, "chart-values")}
+    assert_none(surface.broken(then, set(surface.chart_values(ROOT))))
 
 
 def test_the_proto_has_no_breaking_change(release):
