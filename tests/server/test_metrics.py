@@ -1,11 +1,16 @@
+import asyncio
 from collections import Counter
 from contextlib import suppress
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from svmcore.answers.decisions import Decision
 from svmcore.errors import SvmError
+from svmserve.server.engine.descriptions import Listings
+from svmserve.server.metrics import Metrics
+from svmserve.server.registry.versions import ModelVersions
 from svmserve.v1 import prediction_pb2 as pb
 from svmserve.wire.requests import encode_request
 
@@ -54,3 +59,35 @@ def test_a_caller_cannot_create_series(server):
     seen = {(s.labels["model"], s.labels["version"]) for s in server.samples() if "model" in s.labels}
     assert seen == {("ring", "1"), ("ring", "2"), ("cubic", "1"), ("", "")}
     assert server.metric("svmserve_requests_total", model="", method="GetModel", code="NOT_FOUND") == 3
+
+
+def test_requests_are_answered_while_the_page_is_made(server, monkeypatch):
+    collect, answers = Metrics.collect, []
+
+    def call_meanwhile(self):
+        answers.append(server.stub.Predict(encode_request("ring", np.zeros((1, 4))), timeout=5))
+        return collect(self)
+
+    monkeypatch.setattr(Metrics, "collect", call_meanwhile)
+
+    assert server.get("/metrics")[0] == 200
+    assert len(answers) == 1
+
+
+def test_long_listings_take_turns_with_other_work():
+    names = [f"m{at:03}" for at in range(500)]
+    versions = {name: ModelVersions(name, None, expects_stable=False) for name in names}
+    listings, listed, steps = Listings(SimpleNamespace(versions=versions)), [], []
+
+    async def list_beside_other_work():
+        callers = asyncio.gather(*(listings.each(listed.append) for _ in range(3)))
+        while not callers.done():
+            steps.append(len(listed))
+            if listed:
+                versions.pop(names[-1], None)  # A name may go meanwhile.
+            await asyncio.sleep(0)
+
+    asyncio.run(list_beside_other_work())
+
+    assert len(listed) == 3 * 499
+    assert np.diff(steps).max() <= 64

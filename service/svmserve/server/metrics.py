@@ -1,5 +1,6 @@
-"""What Prometheus sees. Only the event loop touches it, so our own counts need no lock."""
+"""What Prometheus sees. Only the event loop changes our counts, so they need no lock. A thread reads them."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -30,6 +31,7 @@ PREDICT_METHOD = "Predict"
 _VERSION = ("model", "version")
 _MOST_LABELS, _LONGEST_LABEL = 20, 100
 _MOST_PENDING_ROWS = 512
+_VERSIONS_PER_TURN = 20
 _MOST_IDLE_SHOWN = 20  # A version has some fifty series, which for a thousand would be megabytes of zeros.
 _LINGER_SECONDS = 600.0  # An unloaded version's series stay this long, so that their last counts are scraped.
 
@@ -243,10 +245,21 @@ class Metrics:
                 self._durations.remove_by_labels(old.labels)
 
     async def scrape(self) -> bytes:
-        return generate_latest(self.registry)
+        await self._settle()
+        return await asyncio.to_thread(generate_latest, self.registry)
+
+    async def families(self) -> list[Metric]:
+        await self._settle()
+        return await asyncio.to_thread(lambda: list(self.registry.collect()))
+
+    async def _settle(self) -> None:
+        for at, version in enumerate(list(self._versions.values()), 1):
+            version.answers.settle()
+            if at % _VERSIONS_PER_TURN == 0:
+                await asyncio.sleep(0)
 
     def collect(self) -> Iterator[Metric]:
-        """The answers' counts; the registry calls this at each scrape."""
+        """The answers' counts; the registry calls this at each scrape, while the event loop goes on."""
         decisions = _counts("decisions", "Rows, or row-topic pairs, by decision.", "decision")
         unfamiliar = _counts(
             "unfamiliar_rows", "Rows that are unlike the training rows, by reason.", "reason"
@@ -257,14 +270,13 @@ class Metrics:
         out_of_scope = _counts("out_of_scope_rows", "Rows that got don't know, since they fit no class.")
         scores = Metric("svmserve_score", "Scores of the rows, or row-topic pairs, answered.", "histogram")
         set_sizes = Metric("svmserve_candidate_set_size", "The number of a row's candidates.", "histogram")
-        for version in self._versions.values():
+        for version in list(self._versions.values()):
             if not version.shown:
                 continue
             labels, answers = version.labels, version.answers
-            answers.settle()
             for decision in Decision:
                 decisions.add_metric([*labels.values(), decision.text], int(answers.by_decision[decision]))
-            for reason, count in answers.by_reason.items():
+            for reason, count in answers.by_reason.copy().items():
                 if reason == OUT_OF_SCOPE_REASON:  # Normal traffic, where an unfamiliar row is a symptom.
                     out_of_scope.add_metric([*labels.values()], count)
                 else:

@@ -21,6 +21,8 @@ from svmserve.wire.errors import shortened
 
 Form = TypeVar("Form")
 
+_VERSIONS_PER_TURN = 32
+
 
 class Descriptions(Generic[Form]):
     """Each version's, made once and off the event loop: with thousands of topics it takes a second."""
@@ -172,8 +174,22 @@ def _side(side: Side) -> pb.SideOutcome:
     )
 
 
-def describe_names(models: Models) -> pb.ListModelsResponse:
-    return pb.ListModelsResponse(models=[_listing(models.versions[name]) for name in sorted(models.versions)])
+class Listings:
+    """Made on the event loop, where the names' state lives, with other callers' turns in between."""
+
+    def __init__(self, models: Models) -> None:
+        self._models, self._one_at_a_time = models, asyncio.Lock()
+
+    async def each(self, take: Callable[[pb.ModelListing], None]) -> None:
+        version_count = 0
+        async with self._one_at_a_time:  # Or each turn of the loop would be as long as the callers are many.
+            for name in sorted(self._models.versions):
+                if (entry := self._models.versions.get(name)) is None:
+                    continue
+                take(listing := _listing(entry))
+                if (version_count := version_count + 1 + len(listing.versions)) >= _VERSIONS_PER_TURN:
+                    version_count = 0
+                    await asyncio.sleep(0)
 
 
 def _listing(entry: ModelVersions) -> pb.ModelListing:

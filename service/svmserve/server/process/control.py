@@ -58,9 +58,9 @@ class Connection:
             return await self._receive()
 
     async def _send(self, message: Any) -> None:
+        content = await asyncio.to_thread(pickle.dumps, message)  # Metrics can be megabytes.
         if self._writer.is_closing():
             raise ConnectionResetError
-        content = pickle.dumps(message)
         self._writer.write(len(content).to_bytes(8) + content)
         await self._writer.drain()
 

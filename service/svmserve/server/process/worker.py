@@ -30,7 +30,7 @@ async def serve_as_worker(assignment: Assignment) -> None:
         if order == "stop":
             stop.set()
             return None
-        return list(server.metrics.registry.collect())
+        return await server.metrics.families()
 
     listening = asyncio.create_task(orders.answer(obey))
     listening.add_done_callback(lambda _: stop.set())  # The supervisor has gone, however it went.

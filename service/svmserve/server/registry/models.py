@@ -53,14 +53,15 @@ class Models:
         """The versions loaded on demand, by their spelling; the least recently used comes first."""
         self._waiting_calls = 0
         self._changed = asyncio.Event()
+        # A thread reads these, hence the lists.
         gauge, names = partial(Gauge, registry=metrics.registry), self.versions.values()
         gauge(
             "svmserve_failing_versions",
             "Versions whose files do not load now, and names whose aliases cannot be followed.",
-        ).set_function(lambda: sum(one.failing_count for one in names))
+        ).set_function(lambda: sum(one.failing_count for one in list(names)))
         gauge(
             "svmserve_unserved_models", "Names in the repository for which no loaded version answers."
-        ).set_function(lambda: sum(one.default is None for one in names))
+        ).set_function(lambda: sum(one.default is None for one in list(names)))
         gauge("svmserve_ready", "1 if any version is loaded.").set_function(lambda: self.ready)
 
     @property

@@ -223,7 +223,7 @@ class Watch:
             yield "score_drift", {}, reading.score
             yield "feature_drift_max", {}, reading.feature
             yield from (("feature_drift", {"feature": name}, one) for name, one in reading.worst.items())
-        for number, of in version.shadows.items():
+        for number, of in version.shadows.copy().items():
             shadow = {"shadow_version": str(number)}
             for outcome, count in (("compared", of.compared), ("error", of.errors), ("dropped", of.dropped)):
                 yield "shadow_rows", shadow | {"outcome": outcome}, count

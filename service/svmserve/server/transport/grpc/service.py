@@ -8,7 +8,7 @@ import grpc
 from svmcore.answers.explanation import DEFAULT_COUNT, Explanation
 from svmcore.errors import SvmError
 from svmcore.store.repository import StoredModel
-from svmserve.server.engine.descriptions import Descriptions, describe_names
+from svmserve.server.engine.descriptions import Descriptions, Listings
 from svmserve.server.engine.predictor import Call, Payload, Predictor
 from svmserve.server.metrics import PREDICT_METHOD
 from svmserve.server.transport.grpc.calls import GrpcCalls
@@ -27,6 +27,7 @@ class PredictionService:
     def __init__(self, predictor: Predictor, calls: GrpcCalls) -> None:
         self._predictor, self._calls, self._open_streams = predictor, calls, 0
         self._descriptions = Descriptions(lambda info: pb.GetModelResponse(model=info))
+        self._listings = Listings(predictor.models)
         predictor.metrics.open_streams.set_function(lambda: self._open_streams)
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -116,4 +117,6 @@ class PredictionService:
     async def _list_models(
         self, call: Call, request: pb.ListModelsRequest, size: int
     ) -> pb.ListModelsResponse:
-        return describe_names(self._predictor.models)
+        response = pb.ListModelsResponse()
+        await self._listings.each(response.models.append)
+        return response

@@ -14,7 +14,7 @@ from svmcore.answers.prediction import Prediction
 from svmcore.errors import InvalidFieldError, InvalidRowError
 from svmcore.model.spec import InputSpec
 from svmcore.rows.table import Table
-from svmserve.server.engine.descriptions import Descriptions, describe_names
+from svmserve.server.engine.descriptions import Descriptions, Listings
 from svmserve.server.engine.predictor import Call, Payload, Predictor
 from svmserve.server.transport import values as cells
 from svmserve.server.transport.http.bodies import Body
@@ -29,6 +29,7 @@ class JsonRoutes:
     def __init__(self, predictor: Predictor, calls: HttpCalls) -> None:
         self._predictor, self._calls = predictor, calls
         self._descriptions = Descriptions(lambda info: json.dumps(_as_json(info)))
+        self._listings = Listings(predictor.models)
 
     def routes(self) -> Iterator[web.RouteDef]:
         guarded = self._calls.handler
@@ -37,7 +38,9 @@ class JsonRoutes:
         yield web.post("/v1/models/{model}/predict", guarded("HttpPredict", self._predict))
 
     async def _list_models(self, call: Call, request: web.Request) -> web.Response:
-        return web.json_response(_as_json(describe_names(self._predictor.models)))
+        listed: list[str] = []
+        await self._listings.each(lambda listing: listed.append(json.dumps(_as_json(listing))))
+        return web.json_response(text=f'{{"models": [{", ".join(listed)}]}}')
 
     async def _get_model(self, call: Call, request: web.Request) -> web.Response:
         stored = await call.resolve(request.match_info["model"], routed=False)
