@@ -66,6 +66,12 @@ class SentenceEncoder:
             key = digest.hexdigest()
             return cls._open.get(key) or cls._open.setdefault(key, cls(spec, files, key))
 
+    @property
+    def cost_per_token(self) -> int:
+        """Roughly its multiply-adds: one for each weight, but for the vocabulary's, which are looked up."""
+        looked_up = int(self._tokenizer.get_vocab_size()) * self.width
+        return max(self.arrays[GRAPH].size // np.float32().nbytes - looked_up, self.width)
+
     def embed(
         self, texts: Sequence[str], on_progress: Callable[[float], None] | None = None
     ) -> tuple[Array, BoolArray]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -51,6 +52,12 @@ class Embeddings:
             self.encoder, {name: own[rows] for name, own in self.vectors.items()}, self.cut[rows]
         )
 
+    @staticmethod
+    def concatenate(parts: Sequence["Embeddings"]) -> "Embeddings":
+        """Of one encoder, for the same fields."""
+        vectors = {name: np.concatenate([one.vectors[name] for one in parts]) for name in parts[0].vectors}
+        return Embeddings(parts[0].encoder, vectors, np.concatenate([one.cut for one in parts]))
+
 
 @dataclass(frozen=True, slots=True)
 class Table:
@@ -75,6 +82,19 @@ class Table:
                 keys = field_keys(names, record, row)
             rows.append([record[key] for key in keys])
         return cls({name: [cells[at] for cells in rows] for at, name in enumerate(names)}, len(rows))
+
+    @staticmethod
+    def concatenate(parts: Sequence["Table"]) -> "Table":
+        """Tables with the same columns, one under another. If all have embeddings, so does the whole."""
+        if len(parts) == 1:
+            return parts[0]
+        columns = {
+            name: list(chain.from_iterable(_as_list(one.columns[name]) for one in parts))
+            for name in parts[0].columns
+        }
+        embedded = [one.embeddings for one in parts if one.embeddings]
+        embeddings = Embeddings.concatenate(embedded) if len(embedded) == len(parts) else None
+        return Table(columns, sum(one.row_count for one in parts), parts[0].dialect, embeddings)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -112,6 +132,10 @@ class Table:
         unwanted = set(names)
         kept = {name: cells for name, cells in self.columns.items() if name not in unwanted}
         return Table(kept, self.row_count, self.dialect)
+
+
+def _as_list(cells: Cells) -> Sequence[Any]:
+    return cells.tolist() if isinstance(cells, np.ndarray) else cells
 
 
 def matching_names(names: Sequence[str], keys: Iterable[str]) -> list[str | None]:
