@@ -122,7 +122,7 @@ def test_headers_without_end_are_cut_short(small):
 
 
 @pytest.mark.parametrize("port", ["http_address", pytest.param("grpc_address", marks=on_linux)])
-def test_silent_connections_make_room_and_good_ones_stay(small, port):
+def test_silent_connections_make_room_and_good_ones_stay(small, port, caplog):
     with ExitStack() as stack:
         good = stack.enter_context(closing(HTTPConnection(small.http_address, timeout=30)))
         good.request("GET", "/v1/models")
@@ -142,6 +142,7 @@ def test_silent_connections_make_room_and_good_ones_stay(small, port):
         outgoing.put(message)
         outgoing.put(None)
         assert len(list(stream)) == 1
+    assert caplog.text.count("is full at 40 connections") == 1
 
 
 @on_linux
@@ -240,6 +241,7 @@ def test_a_field_that_cannot_be_parsed_in_pieces_is_limited():
 
 @on_linux
 def test_a_caller_who_does_not_read_its_answer_is_cut_off(hasty, monkeypatch):
+    monkeypatch.setattr(memory, "_SCARCE_SHARE", 0.0)
     monkeypatch.setattr(connections, "_LEAST_BYTES_PER_SECOND", 2**40)
     body = json.dumps({"rows": [[0, 0, 0, 0]] * 60_000}).encode()
     with RawCall(hasty.grpc_address, PREDICT) as call, socket.socket() as http:
@@ -252,6 +254,45 @@ def test_a_caller_who_does_not_read_its_answer_is_cut_off(hasty, monkeypatch):
         assert http.recv(12) == b"HTTP/1.1 200"
         with pytest.raises(ConnectionError):  # Blank lines are allowed between requests.
             seconds_until(lambda: http.sendall(b"\r\n"), 5)
+
+
+def test_a_slow_reader_is_waited_for_while_memory_is_plenty(hasty, monkeypatch):
+    monkeypatch.setattr(connections, "_LEAST_BYTES_PER_SECOND", 2**40)
+    message = pb.PredictStreamRequest(request=encode_request("ring", np.zeros((10_000, 4))))
+    options = [*CHANNEL_OPTIONS, ("grpc.http2.bdp_probe", 0)]
+    with (
+        grpc.insecure_channel(hasty.grpc_address, options) as channel,
+        closing(HTTPConnection(hasty.http_address, timeout=30)) as http,
+    ):
+        stream = PredictionServiceStub(channel).PredictStream(iter([message] * 3))
+        stream.initial_metadata()
+        http.request("POST", ROUTE, json.dumps({"rows": [[0, 0, 0, 0]] * 60_000}))
+        response = http.getresponse()
+        time.sleep(0.7)
+
+        assert len(list(stream)) == 3
+        assert len(json.load(response)["predictions"]) == 60_000
+
+
+@on_linux
+def test_headers_do_not_add_up_against_streams_in_use(small, monkeypatch):
+    monkeypatch.setattr(exchanges, "_ARRIVING_MESSAGES", 0.25)
+    message, outgoing = pb.PredictStreamRequest(request=ONE_ROW), [queue.Queue() for _ in range(3)]
+    rng = random.Random(0)
+    with grpc.insecure_channel(small.grpc_address, CHANNEL_OPTIONS) as channel:
+        stub = PredictionServiceStub(channel)
+        idle, *used = [stub.PredictStream(iter(own.get, None)) for own in outgoing]
+        try:
+            for turn in range(12):  # One of the two is always waiting.
+                outgoing[1 + turn % 2].put(message)
+                assert next(used[turn % 2]).response.scores
+                for _ in range(10):
+                    stub.Predict(ONE_ROW, metadata=[("note-bin", rng.randbytes(5000))])
+                time.sleep(0.06)
+        finally:
+            for own in outgoing:
+                own.put(None)
+        assert [stream.code().name for stream in (idle, *used)] == ["RESOURCE_EXHAUSTED", "OK", "OK"]
 
 
 def test_one_connection_cannot_keep_all_the_streams(small):

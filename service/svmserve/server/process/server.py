@@ -133,7 +133,7 @@ class Server:
         context = self._access.certificates.ssl_context() if self._access.certificates else None
         accepting = await stack.enter_async_context(AsyncExitStack())
         assert runner.server is not None
-        serve = HttpListener(runner.server, context, settings, self._most_connections).serve
+        serve = HttpListener(runner.server, context, settings, self._memory, self._most_connections).serve
         return lambda: _run_in_background(accepting, serve(listener))
 
     def _grpc_server(self) -> grpc.aio.Server:

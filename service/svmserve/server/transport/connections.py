@@ -3,6 +3,8 @@
 import logging
 import sys
 from collections.abc import Collection
+from math import inf
+from time import monotonic
 from typing import Protocol, TypeVar
 
 from svmserve.server.settings import Settings
@@ -16,6 +18,7 @@ GRPC_HEADROOM = 1.25
 _LEAST_BYTES_PER_SECOND = 2**18
 _OWN_FILES = 96  # Models, the store's connections, logs, tokens and certificates.
 _STRANGERS_SHARE = 0.25
+_WARNING_GAP_SECONDS = 60.0
 
 
 class Connection(Protocol):
@@ -31,16 +34,26 @@ class Connection(Protocol):
 Kind = TypeVar("Kind", bound=Connection)
 
 
-def least_needed(connections: Collection[Kind]) -> Kind:
-    """The one to close for a newcomer. Strangers keep a share, so that a probe can always get in."""
-    strangers = [one for one in connections if not one.trusted]
-    crowded = len(strangers) > _STRANGERS_SHARE * len(connections)
-    choice = strangers if crowded else [one for one in connections if one.trusted]
-    return min(choice, key=lambda one: (one.working, one.used_at))
+class Crowd:
+    """The connections of a port that is full."""
+
+    def __init__(self, port: str, most: int) -> None:
+        self._port, self.most, self._warned_at = port, most, -inf
+
+    def least_needed(self, connections: Collection[Kind]) -> Kind:
+        """The one to close for a newcomer. Strangers keep a share, so that a probe can always get in."""
+        if (now := monotonic()) > self._warned_at + _WARNING_GAP_SECONDS:
+            self._warned_at = now
+            message = "the %s port is full at %d connections, and closes some; see --max-connections"
+            log.warning(message, self._port, self.most)
+        strangers = [one for one in connections if not one.trusted]
+        crowded = len(strangers) > _STRANGERS_SHARE * len(connections)
+        choice = strangers if crowded else [one for one in connections if one.trusted]
+        return min(choice, key=lambda one: (one.working, one.used_at))
 
 
 def sending_seconds(byte_count: int, settings: Settings) -> float:
-    """How long a caller may take to read an answer."""
+    """How long a caller may take to read an answer, while others need what it holds."""
     return settings.max_stall_seconds + byte_count / _LEAST_BYTES_PER_SECOND
 
 

@@ -9,6 +9,7 @@ TINY_BYTES = 2**11
 SMALL_BYTES = 2**16
 """A request or an answer of this size may use the reserve, which larger ones cannot fill."""
 _LARGEST_MESSAGES = 16
+_SCARCE_SHARE = 0.25
 _BASE_BYTES, _RESERVE_BYTES = 64 * 2**20, 32 * 2**20
 
 
@@ -23,6 +24,11 @@ class Memory:
     def __init__(self, settings: Settings) -> None:
         self.most_bytes = _LARGEST_MESSAGES * settings.max_message_bytes + _BASE_BYTES
         self.held_bytes = 0
+
+    @property
+    def scarce(self) -> bool:
+        """Whether a large request may soon need what slow readers hold."""
+        return self.held_bytes > _SCARCE_SHARE * self.most_bytes
 
 
 class Hold:

@@ -12,7 +12,7 @@ import grpc
 
 from svmcore.errors import SvmError, TooLargeError
 from svmserve.server.settings import Settings
-from svmserve.server.transport.connections import RECEIVE_SECONDS, least_needed, sending_seconds
+from svmserve.server.transport.connections import RECEIVE_SECONDS, Crowd, sending_seconds
 from svmserve.server.transport.grpc.sockets import Address, Socket, Sockets, address_of
 from svmserve.server.transport.memory import TINY_BYTES, Hold, Memory, over_the_limit
 from svmserve.wire.errors import BusyError, DeadlineError, DrainingError, Failure
@@ -60,6 +60,10 @@ class _Peer:
     def reads(self) -> list["Exchange"]:
         return [one for one in self.exchanges if one.reading_since < inf and one.refusal is None]
 
+    def forget_before(self, received: int) -> None:
+        """What came before the oldest read began is no part of it, so headers do not add up for ever."""
+        self.most_arriving = min(self.most_arriving, self.received - received)
+
 
 class Exchange:
     """One call, from its headers until its last byte has left."""
@@ -71,6 +75,7 @@ class Exchange:
         "hold",
         "peer",
         "reading_since",
+        "received_before",
         "refusal",
         "send_by",
         "stream",
@@ -80,12 +85,14 @@ class Exchange:
         self.context, self.peer, self._settings, self.hold = context, peer, settings, hold
         self.guarded, self.stream = guarded, False
         self.reading_since = self.send_by = inf
+        self.received_before = 0
         self.refusal: tuple[SvmError, asyncio.Task[None]] | None = None
 
     async def read(self) -> bytes | None:
         """The next message, or None if there are no more."""
         peer, content = self.peer, None
         self.reading_since = peer.used_at = monotonic()
+        self.received_before = peer.received
         try:
             message: object = await self.context.read()
             content = message if isinstance(message, bytes) else None
@@ -135,7 +142,7 @@ class Exchanges:
     """Lives on the event loop."""
 
     def __init__(self, settings: Settings, memory: Memory, most_connections: int) -> None:
-        self._settings, self._memory, self._most_connections = settings, memory, most_connections
+        self._settings, self._memory, self._crowd = settings, memory, Crowd("gRPC", most_connections)
         self._peers: dict[Address, _Peer] = {}
         self._by_name: dict[str, _Peer] = {}
         self._active: set[_Peer] = set()
@@ -204,8 +211,8 @@ class Exchanges:
             for peer in alive.difference(self._by_name.values()):
                 if peer.socket is not None and now - peer.used_at > _SILENT_SECONDS:
                     peer.socket.shut()
-        while len(alive) > self._most_connections:
-            alive.remove(spare := least_needed(alive))
+        while len(alive) > self._crowd.most:
+            alive.remove(spare := self._crowd.least_needed(alive))
             if spare.socket is not None:
                 spare.socket.shut()
 
@@ -215,11 +222,10 @@ class Exchanges:
         waiting: dict[_Peer, list[Exchange]] = {}
         for peer in self._active:
             reads = peer.reads()
-            slow = any(one.reading_since < then for one in reads)
-            self._meter(peer, now, slow=slow)
-            if peer.socket is not None and any(one.send_by < then for one in peer.exchanges):
+            self._meter(peer, reads, now)
+            if peer.socket is not None and any(self._is_unread(one, then) for one in peer.exchanges):
                 peer.socket.shut()  # A status would only queue behind the answer.
-            elif slow:
+            elif any(one.reading_since < then for one in reads):
                 waiting[peer] = reads
         self._active = {peer for peer in self._active if peer.exchanges}
         for reads in waiting.values():
@@ -228,15 +234,23 @@ class Exchanges:
                     exchange.refuse(error)
         self._shed([peer for peer in waiting if peer.reads()])
 
-    def _meter(self, peer: _Peer, now: float, *, slow: bool) -> None:
-        received = peer.socket.bytes_received() if peer.socket else None
-        new = 0 if received is None else received - peer.received
+    def _is_unread(self, exchange: Exchange, then: float) -> bool:
+        """A slow link or a busy consumer is waited for, unless others need the memory or the place."""
+        if exchange.send_by >= then:
+            return False
+        needed = self._room[True] <= _UNARY_CALLS or (exchange.hold.byte_count > 0 and self._memory.scarce)
+        overdue = exchange.send_by + self._settings.max_connection_seconds < then
+        return needed or overdue or not exchange.guarded
+
+    def _meter(self, peer: _Peer, reads: list[Exchange], now: float) -> None:
+        before, received = peer.received, peer.socket.bytes_received() if peer.socket else None
+        new = 0 if received is None else received - before
         if new or received is None:
             peer.heard_at = now
-        arriving = max(0, peer.most_arriving + new - (peer.delivered or 0))
-        peer.most_arriving = arriving if slow else min(arriving, new)
-        peer.least_arriving = peer.least_arriving + new if peer.delivered is None and peer.reads() else 0
-        peer.received, peer.delivered = peer.received + new, None
+        peer.most_arriving = max(0, peer.most_arriving + new - (peer.delivered or 0))
+        peer.least_arriving = peer.least_arriving + new if peer.delivered is None and reads else 0
+        peer.received, peer.delivered = before + new, None
+        peer.forget_before(min((one.received_before for one in reads), default=before))
 
     def _objection(self, exchange: Exchange, read_count: int, then: float) -> SvmError | None:
         settings, peer = self._settings, exchange.peer
@@ -262,7 +276,12 @@ class Exchanges:
         if excess <= 0:
             return
         for peer in sorted(peers, key=lambda peer: (peer.trusted, -peer.most_arriving)):
-            if excess > 0 and peer.most_arriving:
-                for exchange in peer.reads():
+            # The oldest first: an idle stream answers for all the headers that have come since its message.
+            reads = sorted(peer.reads(), key=lambda one: one.received_before)
+            for exchange, start in zip(
+                reads, [*(one.received_before for one in reads[1:]), peer.received], strict=True
+            ):
+                if excess > 0 and (arriving := peer.most_arriving):
                     exchange.refuse(BusyError("too many large requests are arriving; retry after a pause"))
-                excess, peer.most_arriving = excess - peer.most_arriving, 0
+                    peer.forget_before(start)
+                    excess -= arriving - peer.most_arriving

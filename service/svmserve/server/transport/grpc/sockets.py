@@ -50,7 +50,7 @@ class Socket:
         with suppress(OSError, struct.error), _borrowed(self.number) as own:
             info = own.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _BYTES_RECEIVED.size)
             if os.fstat(self.number).st_ino == self.inode:
-                return int(_BYTES_RECEIVED.unpack(info)[0])
+                return int(_BYTES_RECEIVED.unpack(info)[0]) or None  # A sandbox may leave it at 0.
         return None
 
     def shut(self) -> None:

@@ -50,7 +50,10 @@ class Bodies:
         """The body is a JSON object, or begins with one of `json_length` bytes."""
         content, hold = bytearray(), Hold(self._memory)
         try:
-            await self._receive(request, content, hold)
+            if _is_small_and_here(request):  # Most are, and need neither a timer nor a share of the memory.
+                content += request.content.read_nowait()
+            else:
+                await self._receive(request, content, hold)
             if json_length is not None and json_length > len(content):
                 problem = f"it has {len(content)} bytes, but its JSON is said to have {json_length}"
                 raise InvalidFieldError("body", problem, "correct the header")
@@ -94,6 +97,12 @@ class Bodies:
                 return await ticket.run(parser.parse, 1.0)
             finally:
                 parser.abandoned = True
+
+
+def _is_small_and_here(request: web.Request) -> bool:
+    body = request.content
+    plain = body.exception() is None and "Content-Encoding" not in request.headers
+    return plain and body.is_eof() and request.can_read_body and body.total_bytes <= SMALL_BYTES
 
 
 async def _pieces(request: web.Request) -> AsyncIterator[bytes]:

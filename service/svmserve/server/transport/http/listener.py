@@ -13,8 +13,9 @@ from aiohttp import StreamReader, web
 from aiohttp.http import HttpProcessingError
 
 from svmserve.server.settings import Settings
-from svmserve.server.transport.connections import least_needed, sending_seconds
+from svmserve.server.transport.connections import Crowd, sending_seconds
 from svmserve.server.transport.http.pacing import PacedTransport
+from svmserve.server.transport.memory import Memory
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,8 @@ class HttpConnection(asyncio.Protocol):
         self._header_bytes, self._answering, self._late = 0, False, False
         self.trusted, self.used_at = False, monotonic()
         self._deadline = self.used_at + settings.max_stall_seconds
+        self._leeway = 0.0
+        """For reading an answer, while nobody else needs the memory."""
         self.opening: asyncio.Task[None] | None = None
 
     @staticmethod
@@ -61,6 +64,7 @@ class HttpConnection(asyncio.Protocol):
         """Return when a large answer has left. If its caller is too slow, the connection is closed."""
         seconds = sending_seconds(response.content_length or 0, self._settings)
         self._answering, self._deadline = False, monotonic() + seconds
+        self._leeway = self._settings.max_connection_seconds if self.trusted else 0.0
         with suppress(ConnectionError):
             await response.prepare(request)
             await response.write_eof()
@@ -68,12 +72,12 @@ class HttpConnection(asyncio.Protocol):
         return response
 
     def rest(self) -> None:
-        self._answering, self.used_at = False, monotonic()
+        self._answering, self.used_at, self._leeway = False, monotonic(), 0.0
         self._deadline = self.used_at + self._settings.max_connection_seconds
 
-    def close_if_late(self, now: float) -> None:
+    def close_if_late(self, now: float, *, hurried: bool) -> None:
         """Only at the second look, since the delay may have been the event loop's."""
-        late = now >= self._deadline
+        late = now >= self._deadline + (0.0 if hurried else self._leeway)
         if late and self._late:
             self.close()
         self._late = late
@@ -89,7 +93,7 @@ class HttpConnection(asyncio.Protocol):
         if self._body is None or self._body.is_eof():  # These bytes begin a request.
             self._header_bytes += len(data)
             if self._header_bytes > _MOST_HEADER_BYTES:  # If they were body too, `begin` comes next.
-                self._deadline = 0.0
+                self._deadline = self._leeway = 0.0
             elif not self._answering:
                 self._deadline = min(self._deadline, monotonic() + self._settings.max_stall_seconds)
         if self._transport is not None:
@@ -115,9 +119,15 @@ class HttpListener:
     """asyncio's own server accepts without limit, and hides a connection until its TLS handshake is over."""
 
     def __init__(
-        self, server: web.Server, context: ssl.SSLContext | None, settings: Settings, most: int
+        self,
+        server: web.Server,
+        context: ssl.SSLContext | None,
+        settings: Settings,
+        memory: Memory,
+        most: int,
     ) -> None:
-        self._server, self._context, self._settings, self._most = server, context, settings, most
+        self._server, self._context, self._settings, self._memory = server, context, settings, memory
+        self._crowd = Crowd("HTTP", most)
         self._connections: set[HttpConnection] = set()
 
     async def serve(self, listener: socket.socket) -> None:
@@ -129,7 +139,7 @@ class HttpListener:
                 try:
                     self._take((await asyncio.get_running_loop().sock_accept(listener))[0])
                     # Enough to work off a flood, and too few to push a newcomer out before it is heard.
-                    for _ in range(min(self._most // 10, _MOST_AT_ONCE)):
+                    for _ in range(min(self._crowd.most // 10, _MOST_AT_ONCE)):
                         self._take(listener.accept()[0])
                 except (BlockingIOError, ConnectionError):  # There are no more, or its caller has gone.
                     pass
@@ -143,11 +153,11 @@ class HttpListener:
             await asyncio.sleep(_SWEEP_SECONDS)
             now = monotonic()
             for connection in list(self._connections):
-                connection.close_if_late(now)
+                connection.close_if_late(now, hurried=self._memory.scarce)
 
     def _take(self, accepted: socket.socket) -> None:
-        if len(self._connections) >= self._most:
-            least_needed(self._connections).close()
+        if len(self._connections) >= self._crowd.most:
+            self._crowd.least_needed(self._connections).close()
         connection = HttpConnection(self._server(), self._settings, self._connections)
         self._connections.add(connection)
         connection.opening = asyncio.create_task(self._open(connection, accepted))
