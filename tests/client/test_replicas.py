@@ -12,6 +12,7 @@ import pytest
 
 from benchmarks.drills.harness import seconds_until
 from svmcore.store.repository import Repository
+from svmserve.cli.main import main
 from svmserve.client import AsyncClient, Client, DeadlineError, UnavailableError, channels, connection
 from tests.client.test_client import ROW, Awaited, connect, faulty, predict, wait
 from tests.programs import server_process
@@ -102,6 +103,24 @@ def drill(server, replica, wait, *, idle_seconds):
 def test_a_frozen_replica_is_left_out_until_it_recovers(server, replica, wait, quick, monkeypatch):
     monkeypatch.setattr(connection, "_PING_AFTER_MS", 1000)
     drill(server, replica, wait, idle_seconds=0)
+
+
+def test_the_command_outlives_a_replica_that_freezes(server, replica, quick, tmp_path, monkeypatch, capsys):
+    (rows := tmp_path / "rows.svm").write_text("0 1:0.5 4:1\n" * 20_000)
+    acquire, turns = channels.Channels.acquire, itertools.count()
+    with ExitStack() as stack:
+
+        def freeze_midway(self):
+            if next(turns) == 2:
+                stack.enter_context(frozen(replica))
+            return acquire(self)
+
+        monkeypatch.setattr(channels.Channels, "acquire", freeze_midway)
+        with pytest.raises(SystemExit) as ended:
+            main(["predict", "ring@1", str(rows), f"--server=ipv4:{replica.grpc},{server.grpc_address}"])
+
+    assert (ended.value.code, capsys.readouterr().out.count('"score"')) == (0, 20_000)
+    assert next(turns) > 4
 
 
 @pytest.mark.slow

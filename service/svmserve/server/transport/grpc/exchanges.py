@@ -21,6 +21,7 @@ Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
 _SWEEP_SECONDS, _SILENT_SECONDS = 0.05, 0.25
 _FILES_PER_SWEEP = 250  # A census looks at every open file, so with more of them it comes less often.
+_CALM_SWEEPS = 8  # So it does while the port is far from full.
 _ARRIVING_MESSAGES = 4  # Messages on their way may add up to this many times the largest.
 _UNARY_CALLS, _OPEN_CALLS = 1000, 250  # Beside the streams; and of the methods that need no token.
 _SURE_CALLS = 2  # What a connection may have open however many the others have.
@@ -192,7 +193,8 @@ class Exchanges:
         sockets = Sockets(port)
         for turn in count():
             await asyncio.sleep(_SWEEP_SECONDS)
-            due = turn % (1 + sockets.file_count // _FILES_PER_SWEEP) == 0
+            calm = 2 * len(self._peers) < self._crowd.most and self._streams_end_at == inf
+            due = turn % max(1 + sockets.file_count // _FILES_PER_SWEEP, _CALM_SWEEPS * calm) == 0
             if due or any(peer.socket is None for peer in self._active):
                 self._take_census(sockets.by_peer())
             self._sweep(monotonic())
