@@ -12,11 +12,11 @@ Result = TypeVar("Result")
 async def in_daemon_thread(work: Callable[[], Result]) -> Result:
     """As `asyncio.to_thread`, but a call that hangs takes no pool's thread and does not hold up the exit."""
     future: Future[Result] = Future()
-    Thread(target=fulfil, args=(future, work), name="svmserve-files", daemon=True).start()
+    Thread(target=_fulfil, args=(future, work), name="svmserve-files", daemon=True).start()
     return await asyncio.wrap_future(future)
 
 
-def fulfil(future: Future[Result], work: Callable[[], Result]) -> None:
+def _fulfil(future: Future[Result], work: Callable[[], Result]) -> None:
     """Give `future` the outcome of `work`, unless it was cancelled first."""
     if future.set_running_or_notify_cancel():
         try:

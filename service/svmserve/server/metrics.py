@@ -123,7 +123,8 @@ class VersionMetrics:
     def __init__(self, requests: Counter, durations: Histogram, model: str, version: str) -> None:
         self.labels = {"model": model, "version": version}
         self.answers = AnswerCounts()
-        self.extra_field_count = 0
+        self.extra_field_count = self.truncated_row_count = 0
+        self.has_encoder = False
         self.used = False
         self._requests, self._durations = requests, durations
         self._bound: dict[tuple[str, str], tuple[Counter, Histogram]] = {}
@@ -215,6 +216,7 @@ class Metrics:
             metrics.bind(PREDICT_METHOD, StatusCode.OK.name)
         spec = stored.model.spec
         metrics.answers.expect(spec)
+        metrics.has_encoder = stored.model.encoder is not None
         self._forget_description(metrics.labels)
         self._info.labels(*key, spec.task, spec.kernel.kind).set(1)
         if spec.guarantee:
@@ -268,6 +270,7 @@ class Metrics:
             "extra_fields", "Fields of records that were ignored, since the model does not take them."
         )
         out_of_scope = _counts("out_of_scope_rows", "Rows that got don't know, since they fit no class.")
+        truncated = _counts("truncated_rows", "Answered rows with a text that the encoder cut short.")
         scores = Metric("svmserve_score", "Scores of the rows, or row-topic pairs, answered.", "histogram")
         set_sizes = Metric("svmserve_candidate_set_size", "The number of a row's candidates.", "histogram")
         for version in list(self._versions.values()):
@@ -282,10 +285,12 @@ class Metrics:
                 else:
                     unfamiliar.add_metric([*labels.values(), reason], count)
             extra_fields.add_metric([*labels.values()], version.extra_field_count)
+            if version.has_encoder:
+                truncated.add_metric([*labels.values()], version.truncated_row_count)
             answers.scores.report(scores, labels)
             if answers.set_sizes:
                 answers.set_sizes.report(set_sizes, labels)
-        yield from (decisions, unfamiliar, out_of_scope, extra_fields, scores, set_sizes)
+        yield from (decisions, unfamiliar, out_of_scope, extra_fields, truncated, scores, set_sizes)
 
 
 def _by_series(promises: Sequence[Promise]) -> Mapping[tuple[str, str], list[Promise]]:

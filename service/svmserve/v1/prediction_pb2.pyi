@@ -403,19 +403,39 @@ class ModelInfo(_message.Message):
     def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., task: _Optional[_Union[Task, str]] = ..., classes: _Optional[_Iterable[str]] = ..., positive_label: _Optional[str] = ..., feature_count: _Optional[int] = ..., index_base: _Optional[int] = ..., scale: _Optional[str] = ..., kernel: _Optional[_Union[Kernel, _Mapping]] = ..., support_vector_count: _Optional[int] = ..., calibrated: _Optional[bool] = ..., yes_above: _Optional[float] = ..., no_below: _Optional[float] = ..., class_yes_above: _Optional[_Iterable[float]] = ..., class_no_below: _Optional[_Iterable[float]] = ..., kernel_text: _Optional[str] = ..., interval_level: _Optional[float] = ..., guarantee: _Optional[_Union[Guarantee, _Mapping]] = ..., schema: _Optional[_Union[Schema, _Mapping]] = ..., unfamiliar_policy: _Optional[_Union[UnfamiliarPolicy, str]] = ..., multiclass_strategy: _Optional[_Union[MulticlassStrategy, str]] = ..., out_of_scope_label: _Optional[str] = ..., detects_out_of_scope: _Optional[bool] = ..., least_candidate_probability: _Optional[float] = ...) -> None: ...
 
 class Schema(_message.Message):
-    __slots__ = ("fields", "missing_marks", "target", "file_columns")
+    __slots__ = ("fields", "missing_marks", "target", "file_columns", "encoder")
     FIELDS_FIELD_NUMBER: _ClassVar[int]
     MISSING_MARKS_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     FILE_COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    ENCODER_FIELD_NUMBER: _ClassVar[int]
     fields: _containers.RepeatedCompositeFieldContainer[Field]
     missing_marks: _containers.RepeatedScalarFieldContainer[str]
     target: str
     file_columns: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., missing_marks: _Optional[_Iterable[str]] = ..., target: _Optional[str] = ..., file_columns: _Optional[_Iterable[str]] = ...) -> None: ...
+    encoder: Encoder
+    def __init__(self, fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., missing_marks: _Optional[_Iterable[str]] = ..., target: _Optional[str] = ..., file_columns: _Optional[_Iterable[str]] = ..., encoder: _Optional[_Union[Encoder, _Mapping]] = ...) -> None: ...
+
+class Encoder(_message.Message):
+    __slots__ = ("name", "digest", "dimension_count", "max_token_count", "pooling", "normalised", "prefix")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    DIMENSION_COUNT_FIELD_NUMBER: _ClassVar[int]
+    MAX_TOKEN_COUNT_FIELD_NUMBER: _ClassVar[int]
+    POOLING_FIELD_NUMBER: _ClassVar[int]
+    NORMALISED_FIELD_NUMBER: _ClassVar[int]
+    PREFIX_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    digest: str
+    dimension_count: int
+    max_token_count: int
+    pooling: str
+    normalised: bool
+    prefix: str
+    def __init__(self, name: _Optional[str] = ..., digest: _Optional[str] = ..., dimension_count: _Optional[int] = ..., max_token_count: _Optional[int] = ..., pooling: _Optional[str] = ..., normalised: _Optional[bool] = ..., prefix: _Optional[str] = ...) -> None: ...
 
 class Field(_message.Message):
-    __slots__ = ("name", "kind", "categories", "pooled_category_count", "date_order", "word_count", "decimal_mark", "grouped", "unit", "matches_by_number")
+    __slots__ = ("name", "kind", "categories", "pooled_category_count", "date_order", "word_count", "decimal_mark", "grouped", "unit", "matches_by_number", "ngrams", "embedded")
     NAME_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     CATEGORIES_FIELD_NUMBER: _ClassVar[int]
@@ -426,6 +446,8 @@ class Field(_message.Message):
     GROUPED_FIELD_NUMBER: _ClassVar[int]
     UNIT_FIELD_NUMBER: _ClassVar[int]
     MATCHES_BY_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    NGRAMS_FIELD_NUMBER: _ClassVar[int]
+    EMBEDDED_FIELD_NUMBER: _ClassVar[int]
     name: str
     kind: FieldKind
     categories: _containers.RepeatedScalarFieldContainer[str]
@@ -436,7 +458,9 @@ class Field(_message.Message):
     grouped: bool
     unit: str
     matches_by_number: bool
-    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[FieldKind, str]] = ..., categories: _Optional[_Iterable[str]] = ..., pooled_category_count: _Optional[int] = ..., date_order: _Optional[str] = ..., word_count: _Optional[int] = ..., decimal_mark: _Optional[str] = ..., grouped: _Optional[bool] = ..., unit: _Optional[str] = ..., matches_by_number: _Optional[bool] = ...) -> None: ...
+    ngrams: bool
+    embedded: bool
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[FieldKind, str]] = ..., categories: _Optional[_Iterable[str]] = ..., pooled_category_count: _Optional[int] = ..., date_order: _Optional[str] = ..., word_count: _Optional[int] = ..., decimal_mark: _Optional[str] = ..., grouped: _Optional[bool] = ..., unit: _Optional[str] = ..., matches_by_number: _Optional[bool] = ..., ngrams: _Optional[bool] = ..., embedded: _Optional[bool] = ...) -> None: ...
 
 class Guarantee(_message.Message):
     __slots__ = ("confidence", "max_error_yes", "max_error_no", "row_count", "certificates", "promises")

@@ -7,7 +7,8 @@ from typing import Generic, TypeVar
 from weakref import WeakKeyDictionary
 
 from svmcore.answers.tasks import ANSWERS_NO
-from svmcore.features.schema import AnyField, Schema
+from svmcore.features.schema import AnyField, EncoderSpec, Schema
+from svmcore.features.sentences import SentenceEncoder
 from svmcore.kernels.spec import Composite, Kernel
 from svmcore.kernels.text import kernel_text
 from svmcore.model.guarantee import Guarantee, Side
@@ -56,7 +57,7 @@ def describe_version(stored: StoredModel) -> pb.ModelInfo:
         calibrated="probability" in spec.answer_columns,
         interval_level=spec.intervals.level if spec.intervals else None,
         guarantee=_guarantee(spec.guarantee) if spec.guarantee else None,
-        schema=_schema(spec.input.table) if spec.input.table else None,
+        schema=_schema(spec.input.table, stored.model.encoder) if spec.input.table else None,
         unfamiliar_policy=_constant("UNFAMILIAR_POLICY", policy),
         multiclass_strategy=_constant("MULTICLASS_STRATEGY", spec.voting.strategy if spec.voting else None),
         out_of_scope_label=spec.out_of_scope,
@@ -81,12 +82,26 @@ def _constant(enum: str, value: str | None) -> str:
     return f"{enum}_{(value or 'unspecified').upper().replace('-', '_')}"
 
 
-def _schema(schema: Schema) -> pb.Schema:
+def _schema(schema: Schema, encoder: SentenceEncoder | None) -> pb.Schema:
     return pb.Schema(
         fields=map(_field, schema.fields),
         missing_marks=schema.missing,
         target=schema.target,
         file_columns=schema.file_columns,
+        encoder=_encoder(schema.encoder, encoder) if schema.encoder and encoder else None,
+    )
+
+
+def _encoder(spec: EncoderSpec, encoder: SentenceEncoder) -> pb.Encoder:
+    """`spec` is the version's own: an encoder that is shared has the name under which it was first loaded."""
+    return pb.Encoder(
+        name=spec.name,
+        digest=encoder.key,
+        dimension_count=encoder.width,
+        max_token_count=spec.max_tokens,
+        pooling=spec.pooling,
+        normalised=spec.normalised,
+        prefix=spec.prefix,
     )
 
 
@@ -104,6 +119,7 @@ def _field(field: AnyField) -> pb.Field:
         message.date_order = field.order
     elif field.kind == "text":
         message.word_count = len(field.words)
+        message.ngrams, message.embedded = field.ngrams, bool(field.embedding_width)
     return message
 
 

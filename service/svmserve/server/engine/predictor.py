@@ -3,15 +3,16 @@
 import asyncio
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 from types import TracebackType
-from typing import Self, TypeVar
+from typing import Self, TypeVar, cast
 from weakref import WeakKeyDictionary
 
+import numpy as np
 from grpc import StatusCode
 
 from svmcore.answers.decisions import Override
@@ -24,12 +25,15 @@ from svmcore.model.explanation import explain, most_values
 from svmcore.model.model import Model
 from svmcore.rows.table import Table
 from svmcore.store.repository import StoredModel
-from svmserve.server.engine.scheduler import Pace, Scheduler, Ticket
+from svmserve.server.engine.costs import Costs, chunks
+from svmserve.server.engine.scheduler import Job, Scheduler, Ticket
+from svmserve.server.engine.together import Answer, Question, answer_together
 from svmserve.server.metrics import Metrics
 from svmserve.server.registry.catalog import Route
 from svmserve.server.registry.models import Models
 from svmserve.server.settings import Settings
 from svmserve.server.tracing import Headers, decision_counts, start_tracing
+from svmserve.server.watch.observations import KeptEmbeddings
 from svmserve.server.watch.watcher import Watch
 from svmserve.wire.answers import check_response_size
 from svmserve.wire.errors import DeadlineError, Failure
@@ -43,9 +47,6 @@ INLINE_WORK = 2_000_000
 """Below this, the hand-over to a thread would cost more than a fair part of the scoring."""
 CHUNK_WORK = 200_000_000
 """Above this, a request is bulk, and goes through in chunks of this size."""
-_WORK_PER_ROW = 5000  # Checking, deciding and encoding, whatever the model.
-_WORK_PER_CLASS = 1000
-_WORK_PER_BYTE, _WORK_PER_PARSED_BYTE = 3, 300
 _WORK_PER_PART = 50_000  # The Python objects of an explanation.
 _QUEUED_MESSAGES = 8  # Waiting requests may hold this many times the largest message.
 LOADING = "loading models"
@@ -83,12 +84,15 @@ class Predictor:
         self.tracing = start_tracing()
         self.phase: str | None = LOADING
         """None between loading and stopping."""
-        self.paces: WeakKeyDictionary[Model, Pace] = WeakKeyDictionary()
+        self._costs: WeakKeyDictionary[Model, Costs] = WeakKeyDictionary()
         self.closing_at = math.inf
         """When a server that is stopping takes no more messages from open streams."""
 
     def why_not_ready(self) -> str | None:
         return self.phase or (None if self.models.ready else "no model is loaded")
+
+    def costs(self, model: Model) -> Costs:
+        return self._costs.get(model) or self._costs.setdefault(model, Costs(model))
 
     def call(self, method: str, seconds_left: float | None = None, headers: Headers = tuple) -> "Call":
         return Call(self, method, seconds_left, headers)
@@ -143,7 +147,7 @@ class Call:
     ) -> Result:
         """Answer with the resolved version. A large request is decoded and encoded off the event loop too."""
         model = self._route.served.stored.model
-        work = self._work(model, payload)
+        size, kept = self._size(model, payload), None
         check_response_size(payload.row_count, len(model.spec.classes))
 
         def at_once() -> tuple[Batch, Prediction, Result]:
@@ -151,25 +155,25 @@ class Call:
             prediction = model.predict(batch.rows, override)
             return batch, prediction, encode(prediction)
 
-        if work <= INLINE_WORK:
+        if model.encoder is None and size.work <= INLINE_WORK:
             batch, prediction, result = at_once()
         else:
-            with self._admit(model, payload, work) as ticket:
-                if work <= CHUNK_WORK:
+            with self._admit(payload, size) as ticket:
+                if model.encoder is None and size.work <= CHUNK_WORK:
                     batch, prediction, result = await ticket.run(at_once, 1.0)
                 else:
-                    batch = await ticket.run(payload.decode)
-                    parts = await _in_chunks(
-                        ticket, partial(model.predict, override=override), batch.rows, work
-                    )
-                    prediction = await ticket.run(partial(Prediction.concatenate, parts))
-                    result = await ticket.run(partial(encode, prediction))
+                    steps = _Steps(ticket, model, size)
+                    batch = await steps.decode(payload)
+                    prediction, kept = await steps.predict(batch.rows, override)
+                    result = await steps.handle(partial(encode, prediction))
+        if kept:
+            self._metrics.truncated_row_count += kept.cut_count
         self._metrics.extra_field_count += batch.extra_field_count
         self._metrics.answers.add(prediction)
         if self._span:
             self._facts |= decision_counts(prediction)
         self._predictor.watch.observe(
-            self._route, self.request_id, batch.rows, override, prediction, payload.byte_count
+            self._route, self.request_id, batch.rows, override, prediction, payload.byte_count, kept
         )
         return result
 
@@ -182,34 +186,45 @@ class Call:
         label: str | None,
     ) -> Result:
         model, values = self._route.served.stored.model, self._predictor.settings.explain_values
-        work = 3 * self._work(model, payload)
+        size = self._size(model, payload)
         check_count(count, "part_count")
         values_per_part = most_values(model) if values else 0
         check_explanation_size(payload.row_count, count, values_per_part)
-        work += payload.row_count * _WORK_PER_PART * (count + 10 + count * values_per_part // 20)
-        with self._admit(model, payload, work) as ticket:
-            batch = await ticket.run(payload.decode)
-            task = partial(explain, model, count=count, label=label, values=values)
-            parts = await _in_chunks(ticket, task, batch.rows, work)
-            result = await ticket.run(partial(encode, [one for part in parts for one in part]))
+        parts_work = _WORK_PER_PART * (count + 10 + count * values_per_part // 20)
+        size.scoring = 3 * size.scoring + payload.row_count * parts_work
+
+        def task(rows: Rows | Table) -> list[Explanation]:
+            return explain(
+                model, model.embedded(model.checked(rows)), count=count, label=label, values=values
+            )
+
+        with self._admit(payload, size) as ticket:
+            steps = _Steps(ticket, model, size)
+            batch = await steps.decode(payload)
+            parts = steps.in_chunks(batch.rows, lambda rows, share: ticket.run(partial(task, rows), share))
+            result = await ticket.run(partial(encode, [one async for part in parts for one in part]))
         self._metrics.extra_field_count += batch.extra_field_count
         return result
 
-    def _work(self, model: Model, payload: Payload) -> int:
+    def _size(self, model: Model, payload: Payload) -> "_Size":
         """What the request would take, unless it is too late or too large."""
         self._facts["rows"] = payload.row_count
         if monotonic() >= self._deadline:
             raise DeadlineError
         if payload.row_count > (most := self._predictor.settings.max_rows):
             raise TooLargeError(f"rows: got {payload.row_count}; send at most {most} in one request")
-        per_row = model.cost_per_row + _WORK_PER_ROW + _WORK_PER_CLASS * len(model.spec.classes)
-        per_byte = _WORK_PER_PARSED_BYTE if payload.parsed else _WORK_PER_BYTE
-        return payload.row_count * per_row + payload.byte_count * per_byte
+        costs, row_count, byte_count = self._predictor.costs(model), payload.row_count, payload.byte_count
+        message = costs.of_message(row_count, byte_count, parsed=payload.parsed)
+        texts = costs.of_texts(row_count, byte_count) if costs.has_costly_texts else 0
+        return _Size(costs, message, row_count * model.cost_per_row, texts)
 
-    def _admit(self, model: Model, payload: Payload, work: int) -> AbstractContextManager[Ticket]:
-        pace = self._predictor.paces.get(model) or self._predictor.paces.setdefault(model, Pace())
+    def _admit(self, payload: Payload, size: "_Size") -> AbstractContextManager[Ticket]:
         return self._predictor.scheduler.admit(
-            work, pace, bulk=work > CHUNK_WORK, byte_count=payload.byte_count, deadline=self._deadline
+            size.work,
+            size.costs.pace,
+            bulk=size.work > size.step,
+            byte_count=payload.byte_count,
+            deadline=self._deadline,
         )
 
     def __exit__(
@@ -237,15 +252,78 @@ class Call:
             log.debug("%s", self._method, extra=self._metrics.labels | facts)
 
 
-async def _in_chunks(
-    ticket: Ticket, task: Callable[[Rows | Table], Part], rows: Rows | Table, work: int
-) -> list[Part]:
-    row_count, parts = rows.shape[0], []
-    step = max(1, int(row_count * CHUNK_WORK // work))
-    for start in range(0, row_count, step):
-        chunk = rows if step >= row_count else rows[start : start + step]
-        try:
-            parts.append(await ticket.run(partial(task, chunk), chunk.shape[0] / row_count))
-        except InvalidRowError as error:
-            raise error.shifted(start) from None
-    return parts
+@dataclass(slots=True)
+class _Size:
+    """A request's work, in parts."""
+
+    costs: Costs
+    message: int
+    scoring: int
+    texts: int
+
+    @property
+    def work(self) -> int:
+        return self.message + self.scoring + self.texts
+
+    @property
+    def step(self) -> int:
+        """The most that a thread does before it looks at the queues again."""
+        return max(CHUNK_WORK, self.costs.least_step)
+
+
+class _Steps:
+    """The way of an admitted request that is not answered in one go."""
+
+    def __init__(self, ticket: Ticket, model: Model, size: _Size) -> None:
+        self._ticket, self._model, self._size = ticket, model, size
+        self._work_by_row = np.empty(0)
+
+    async def handle(self, task: Callable[[], Result]) -> Result:
+        """Work on the request's message or its answer's, which for a few rows is not worth a thread."""
+        return task() if self._size.message <= INLINE_WORK else await self._ticket.run(task)
+
+    async def decode(self, payload: Payload) -> Batch:
+        """This also shows what each row takes: one text may be a word, and the next a page."""
+        size = self._size
+
+        def decoded() -> Batch:
+            batch = payload.decode()
+            if not batch.rows.shape[0] or self._model.encoder:
+                self._model.checked(batch.rows)
+            texts = size.costs.of_texts_by_row(batch.rows)
+            self._work_by_row = texts + (size.message + size.scoring) / texts.size
+            return batch
+
+        batch = await self.handle(decoded)
+        self._ticket.resize(float(self._work_by_row.sum()))
+        return batch
+
+    async def predict(
+        self, rows: Rows | Table, override: Override | None
+    ) -> tuple[Prediction, KeptEmbeddings | None]:
+        model, ticket, predictions = self._model, self._ticket, []
+        job = Job(partial(answer_together, model), model, self._size.step)
+        kept = KeptEmbeddings(rows.shape[0]) if model.encoder else None
+
+        async def answer(chunk: Rows | Table, share: float) -> Answer:
+            if model.encoder:
+                return await ticket.join(job, Question(cast(Table, chunk), override), share)
+            return Answer(await ticket.run(partial(model.predict, chunk, override), share))
+
+        async for prediction, embeddings in self.in_chunks(rows, answer):
+            predictions.append(prediction)
+            if kept and embeddings:
+                kept.add(embeddings)
+        return await self.handle(partial(Prediction.concatenate, predictions)), kept
+
+    async def in_chunks(
+        self, rows: Rows | Table, run: Callable[[Rows | Table, float], Awaitable[Part]]
+    ) -> AsyncIterator[Part]:
+        """`run` gets each chunk, and its share of the work."""
+        total = float(self._work_by_row.sum())
+        for span, work in chunks(self._work_by_row, self._size.step):
+            try:
+                part = await run(rows if span == slice(0, rows.shape[0]) else rows[span], work / total)
+            except InvalidRowError as error:
+                raise error.shifted(span.start) from None
+            yield part

@@ -3,6 +3,7 @@
 Ordinary and bulk requests wait in two lanes, each bounded by the time that its work is expected to take.
 Threads take from the lanes in turn, and from each lane its oldest request's next step. A bulk request comes
 in short steps, so it delays an ordinary one by at most a step, and stops soon after its caller has gone.
+A thread that takes a step of a `Job` also takes those that wait for the same job. It never waits for more.
 """
 
 import asyncio
@@ -11,16 +12,16 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
-from svmserve.server.blocking import fulfil
 from svmserve.wire.errors import BusyError, DeadlineError
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _WAIT_SHARE = 0.5  # Of a caller's time. The rest is for its own work, and for our estimates to be wrong.
@@ -45,14 +46,65 @@ class Pace:
         self.seconds_per_work += weight * (seconds / work - self.seconds_per_work)
 
 
+@dataclass(frozen=True, slots=True)
+class Job(Generic[Item, Result]):
+    """What a thread can do for several requests at once, faster than for each in turn."""
+
+    run: Callable[[Sequence[Item]], Sequence[Result | Exception]]
+    """Gives each item's outcome."""
+    key: Hashable = None
+    """The same for jobs that do the same."""
+    most_work: float = 0.0
+    """Of the steps that run together."""
+
+
+_ALONE: Job[Callable[[], Any], Any] = Job(lambda steps: [steps[0]()])
+
+
+@dataclass(slots=True, eq=False)
+class _Step:
+    number: int
+    job: Job[Any, Any]
+    item: Any
+    work: float
+    pace: Pace
+    deadline: float
+    future: Future[Any] = field(default_factory=Future)
+
+    def __lt__(self, other: "_Step") -> bool:
+        return self.number < other.number
+
+    def start(self, now: float) -> bool:
+        """False if its caller has gone, or its time."""
+        if not self.future.set_running_or_notify_cancel():
+            return False
+        if now >= self.deadline:
+            self.future.set_exception(DeadlineError())
+        return now < self.deadline
+
+
 @dataclass(slots=True)
 class _Lane:
     limit_seconds: float
     seconds: float = 0.0
     """Of the work that was admitted and is not done."""
     tickets: int = 0
-    steps: list[tuple[int, Future[Any], Callable[[], Any]]] = field(default_factory=list)
+    steps: list[_Step] = field(default_factory=list)
     """A heap, by the order of admission. A request has one step in it at most."""
+
+    def take(self) -> list[_Step]:
+        """The oldest step, and those of the same job that fit beside it."""
+        taken = [first := heapq.heappop(self.steps)]
+        if first.job.key is not None:
+            room, left = first.job.most_work - first.work, []
+            for step in sorted(self.steps):
+                if step.job.key == first.job.key and step.work <= room:
+                    taken.append(step)
+                    room -= step.work
+                else:
+                    left.append(step)
+            self.steps = left  # In order, and so a heap.
+        return taken
 
 
 class Scheduler:
@@ -90,26 +142,41 @@ class Scheduler:
             lane.tickets, self._bytes = lane.tickets - 1, self._bytes - byte_count
             lane.seconds = lane.seconds - ticket.seconds if lane.tickets else 0.0
 
-    def submit(self, lane: _Lane, number: int, step: Callable[[], Result]) -> Future[Result]:
-        future: Future[Result] = Future()
+    def submit(self, lane: _Lane, step: _Step) -> None:
         with self._lock:
-            heapq.heappush(lane.steps, (number, future, step))
+            heapq.heappush(lane.steps, step)
         self._pool.submit(self._run_next)  # Which step is next is settled only when a thread is free.
-        return future
 
     def withdraw(self, lane: _Lane, number: int) -> None:
         """Drop a request's waiting step, which would keep its rows in memory until its turn."""
         with self._lock:
-            lane.steps = [step for step in lane.steps if step[0] != number]
+            lane.steps = [step for step in lane.steps if step.number != number]
             heapq.heapify(lane.steps)
 
     def _run_next(self) -> None:
         with self._lock:
-            if not any(lane.steps for lane in self._lanes):  # It was withdrawn.
+            if not any(lane.steps for lane in self._lanes):  # It was withdrawn, or ran with another.
                 return
             self._turn = 1 - self._turn if self._lanes[1 - self._turn].steps else self._turn
-            _, future, step = heapq.heappop(self._lanes[self._turn].steps)
-        fulfil(future, step)
+            taken = self._lanes[self._turn].take()
+        began = monotonic()
+        if steps := [step for step in taken if step.start(began)]:
+            _run(steps, began)
+
+
+def _run(steps: list[_Step], began: float) -> None:
+    try:
+        outcomes = steps[0].job.run([step.item for step in steps])
+    except Exception as error:
+        outcomes = [error] * len(steps)
+    pairs = list(zip(steps, outcomes, strict=True))
+    if work := sum(step.work for step, outcome in pairs if not isinstance(outcome, Exception)):
+        steps[0].pace.learn(work, monotonic() - began)
+    for step, outcome in pairs:
+        if isinstance(outcome, Exception):
+            step.future.set_exception(outcome)
+        else:
+            step.future.set_result(outcome)
 
 
 class Ticket:
@@ -122,19 +189,23 @@ class Ticket:
         self._work, self._pace, self._deadline = work, pace, deadline
         self._total_seconds = self.seconds = work * pace.seconds_per_work
 
+    def resize(self, work: float) -> None:
+        """Correct the estimate that it was admitted by, before any share of it has run."""
+        seconds = work * self._pace.seconds_per_work
+        self._lane.seconds += seconds - self.seconds
+        self._work, self._total_seconds, self.seconds = work, seconds, seconds
+
     async def run(self, step: Callable[[], Result], share: float = 0.0) -> Result:
         """Run `step`, which is this `share` of the request's work, on a thread, unless it is too late."""
+        result: Result = await self.join(_ALONE, step, share)
+        return result
 
-        def timed() -> Result:
-            if (began := monotonic()) >= self._deadline:
-                raise DeadlineError
-            result = step()
-            if share:
-                self._pace.learn(share * self._work, monotonic() - began)
-            return result
-
+    async def join(self, job: Job[Item, Result], item: Item, share: float) -> Result:
+        """As `run`, for a step that may run together with other requests'."""
+        step = _Step(self._number, job, item, share * self._work, self._pace, self._deadline)
+        self._scheduler.submit(self._lane, step)
         try:
-            result = await asyncio.wrap_future(self._scheduler.submit(self._lane, self._number, timed))
+            result: Result = await asyncio.wrap_future(step.future)
         except asyncio.CancelledError:
             self._scheduler.withdraw(self._lane, self._number)
             raise

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 
 from svmcore.base.arrays import Rows
 from svmcore.errors import ModelNotFoundError, RepositoryError, SvmError
+from svmcore.features.sentences import SentenceEncoder
 from svmcore.model.explanation import explain
 from svmcore.model.model import Model
 from svmcore.rows.table import Table
@@ -43,6 +44,8 @@ class Attempt:
 class Loader:
     def __init__(self, source: ModelSource, settings: Settings) -> None:
         self._source, self._settings = source, settings
+        # The scheduler's threads are the parallelism. More would escape a worker's share, and a shadow's.
+        SentenceEncoder.threads = 1
 
     def attempt(self, name: str, version: int) -> Attempt:
         stamp = self._source.stamp(name, version)
@@ -65,7 +68,7 @@ class Loader:
         schema = stored.model.spec.input.table
         names = schema.names if schema else ()
         for rows in self._warming_rows(stored.model):
-            decoded = decode_rows(encode_request(name, rows), names).rows
+            decoded = stored.model.embedded(decode_rows(encode_request(name, rows), names).rows)
             encode_response(stored.model.predict(decoded), name, version, "")
             explain(stored.model, decoded[:1], values=self._settings.explain_values)
         return stored

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -12,12 +12,38 @@ from scipy import sparse
 from svmcore.answers.decisions import Override
 from svmcore.answers.prediction import Prediction
 from svmcore.base.arrays import Array, Csr, Rows, with_width
-from svmcore.rows.table import Table
+from svmcore.rows.table import Embeddings, Table
 from svmcore.store.repository import StoredModel
 
 _SLICE_SECONDS = 0.001
 _LEAST_ROWS, _MOST_ROWS = 8, 512
 _BURST_SECONDS = 0.5
+_KEPT_BYTES = 8 * 2**20
+
+
+class KeptEmbeddings:
+    """A request's, so that no text is embedded again. Of a large request's, only a random sample fits."""
+
+    def __init__(self, row_count: int) -> None:
+        self.cut_count = self.byte_count = 0
+        """Of all rows, those with a text that was cut short; and the memory that is held."""
+        self.sample: Array | None = None
+        """The positions of the rows that are kept, in order, unless all are."""
+        self.parts: list[Embeddings] = []
+        self._row_count, self._seen = row_count, 0
+
+    def add(self, part: Embeddings) -> None:
+        """The next rows'."""
+        row_bytes = sum(own[0].nbytes for own in part.vectors.values())
+        if not self._seen and self._row_count > (most := max(1, _KEPT_BYTES // row_bytes)):
+            self.sample = np.sort(np.random.default_rng().choice(self._row_count, most, replace=False))
+        start, self._seen = self._seen, self._seen + part.cut.size
+        self.cut_count += int(part.cut.sum())
+        positions = np.arange(part.cut.size)
+        if self.sample is not None:
+            positions = self.sample[slice(*self.sample.searchsorted([start, self._seen]))] - start
+        self.parts.append(part[positions])  # A copy: a view would hold other requests' vectors too.
+        self.byte_count += positions.size * row_bytes
 
 
 class Observation(NamedTuple):
@@ -31,11 +57,29 @@ class Observation(NamedTuple):
     row_count: int
     byte_count: int
     """The memory that it holds while it waits."""
+    kept: KeptEmbeddings | None = None
 
     def take(self, positions: Array) -> "Observation":
-        columns: dict[str, Any] = {name: one[positions] for name, one in self.prediction.columns().items()}
-        prediction = replace(self.prediction, **columns)
+        prediction = answers_at(self.prediction, positions)
         return self._replace(rows=self.rows[positions], prediction=prediction, row_count=positions.size)
+
+    def embedded(self) -> "Observation":
+        """If the model has an encoder: the rows whose embeddings were kept, with those."""
+        if (kept := self.kept) is None:
+            return self
+        own = self if kept.sample is None else self.take(kept.sample)
+        rows = replace(cast(Table, own.rows), embeddings=Embeddings.concatenate(kept.parts))
+        return own._replace(rows=rows, kept=None)
+
+
+def answers_at(prediction: Prediction, rows: slice | Array) -> Prediction:
+    columns: dict[str, Any] = {name: one[rows] for name, one in prediction.columns().items()}
+    return replace(prediction, **columns)
+
+
+def spans(parts: Sequence[Table | Rows]) -> list[slice]:
+    """Where each part's rows are, once the parts are joined."""
+    return [slice(*ends) for ends in pairwise(accumulate((one.shape[0] for one in parts), initial=0))]
 
 
 def joined(parts: Sequence[Observation]) -> tuple[Table | Rows, Prediction]:
@@ -44,9 +88,7 @@ def joined(parts: Sequence[Observation]) -> tuple[Table | Rows, Prediction]:
     if len(rows) == 1:
         return rows[0], prediction
     if isinstance(rows[0], Table):
-        tables = cast(list[Table], rows)
-        columns = {name: list(chain(*(one.columns[name] for one in tables))) for name in rows[0].columns}
-        return Table(columns, len(prediction)), prediction
+        return Table.concatenate(cast(list[Table], rows)), prediction
     if isinstance(rows[0], np.ndarray):
         return np.concatenate(cast(list[Array], rows)), prediction
     width = max(one.shape[1] for one in rows)
@@ -100,12 +142,13 @@ class Sampler:
         parts, room = [], self._step
         # A large request may be sorted, so its rows are drawn in a random order too.
         orders: dict[int, Array] = {}
+        embedded: dict[int, Observation] = {}
         counts = np.array([one.row_count for one in observations])
         turns = np.repeat(np.arange(counts.size), -(-counts // _LEAST_ROWS))
         for at in self._random.permutation(turns).tolist():
             if (left := orders.get(at)) is not None and not left.size:
                 continue
-            one = observations[at]
+            one = embedded[at] = embedded.get(at) or observations[at].embedded()
             if left is not None or one.row_count > _LEAST_ROWS:
                 left = self._random.permutation(one.row_count) if left is None else left
                 size = max(room, _LEAST_ROWS)

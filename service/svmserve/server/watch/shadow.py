@@ -1,6 +1,7 @@
 """A shadow's answers to rows that another version has answered, and where the two disagree."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from svmcore.answers.prediction import Prediction, differing_rows
 from svmcore.base.arrays import Array
 from svmcore.errors import InvalidRowError
 from svmcore.model.model import Model
-from svmserve.server.watch.observations import Allowance, Observation, Sampler, joined
+from svmcore.rows.table import Table
+from svmserve.server.watch.observations import Allowance, Observation, Sampler, joined, spans
 
 log = logging.getLogger(__name__)
 
@@ -33,14 +35,16 @@ class Comparison:
     def _compare(self, parts: list[Observation]) -> None:
         first, (rows, served) = parts[0], joined(parts)
         assert first.shadow is not None
+        shadow = first.shadow.model
+        if isinstance(rows, Table) and _missing_marks(shadow) != _missing_marks(first.stored.model):
+            rows = replace(rows, embeddings=None)  # What is a text to one is a blank to the other.
         try:
-            differ = disagreements(
-                first.stored.model, served, first.shadow.model.predict(rows, first.override)
-            )
+            rows = shadow.embedded(shadow.checked(rows))  # It costs nothing if the encoder is the same.
+            differ = disagreements(first.stored.model, served, shadow.predict(rows, first.override))
         except Exception as error:
             if isinstance(error, InvalidRowError) and len(parts) > 1:  # The other requests may be sound.
-                for one in parts:
-                    self._compare([one])
+                for one, span in zip(parts, spans([one.rows for one in parts]), strict=True):
+                    self._compare([one._replace(rows=rows[span]) if shadow.encoder else one])
                 return
             if not self.errors:
                 facts = {"model": first.shadow.name, "version": first.shadow.version}
@@ -52,6 +56,10 @@ class Comparison:
             kind: counts.get(kind, 0) + int(at.sum()) for kind, at in differ.items()
         }
         self.compared += len(served)
+
+
+def _missing_marks(model: Model) -> tuple[str, ...]:
+    return model.spec.input.table.missing if model.spec.input.table else ()
 
 
 def disagreements(model: Model, served: Prediction, shadow: Prediction) -> dict[str, Array]:

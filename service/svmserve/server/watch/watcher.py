@@ -25,7 +25,7 @@ from svmserve.server.registry.catalog import Route
 from svmserve.server.settings import Settings
 from svmserve.server.watch.decision_log import DecisionLog
 from svmserve.server.watch.drift import DriftWindow
-from svmserve.server.watch.observations import Allowance, Observation
+from svmserve.server.watch.observations import Allowance, KeptEmbeddings, Observation
 from svmserve.server.watch.shadow import Comparison
 
 log = logging.getLogger(__name__)
@@ -98,6 +98,7 @@ class Watch:
         override: Override | None,
         prediction: Prediction,
         byte_count: int = 0,
+        kept: KeptEmbeddings | None = None,
     ) -> None:
         """Called on the event loop. `byte_count`, the request's size, stands for the text in its records."""
         stored, shadow = route.served.stored, route.shadow.stored if route.shadow else None
@@ -106,6 +107,7 @@ class Watch:
         count = rows.shape[0]
         size = rows.nbytes if isinstance(rows, np.ndarray) else _BYTES_PER_CELL * rows.size + byte_count
         size += _BYTES_PER_REQUEST + count * _BYTES_PER_CLASS * (2 + len(prediction.classes))
+        size += kept.byte_count if kept else 0
         # The last request may pass the limits, so that even the largest can be watched.
         if self._rows_in - self._rows_out >= MAX_QUEUED_ROWS or (
             self._bytes_in - self._bytes_out >= MAX_QUEUED_BYTES
@@ -115,7 +117,9 @@ class Watch:
             return
         self._rows_in += count
         self._bytes_in += size
-        seen = Observation(stored, shadow, request_id, rows, override, prediction, time.time(), count, size)
+        seen = Observation(
+            stored, shadow, request_id, rows, override, prediction, time.time(), count, size, kept
+        )
         self._queue.append(seen)
 
     def _run(self) -> None:
