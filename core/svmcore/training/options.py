@@ -210,7 +210,7 @@ class TrainOptions(AnswerOptions):
     )
     c: _Cost | None = option(
         None,
-        "The cost of an error. The default is 1, or 10 with an encoder; inf is the hard margin.",
+        "The cost of an error. The default is 1, with n-grams 3, with an encoder 10; inf is the hard margin.",
         "Machine",
         flag="-C",
         alias="C",

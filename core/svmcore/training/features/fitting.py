@@ -22,6 +22,7 @@ from svmcore.training.features.scaling import (
     centring,
     default_gamma,
     default_scale,
+    embedding_gamma,
     fit_scaling,
     summarise,
 )
@@ -46,6 +47,9 @@ class Features:
         """The kernel that `options` name, with the defaults that these rows give it."""
 
         def gamma(columns: ColumnRanges | None) -> float:
+            spans = columns or ((0, self.summary.width),)
+            if self.input.table and _are_embeddings(self.input.table, spans):
+                return options.gamma_factor * embedding_gamma(self.summary, spans)
             return options.gamma_factor * default_gamma(self.summary, self.scale, columns)
 
         context = Context(given=options.kernel_parameters(), default_gamma=gamma, locate=self._locate)
@@ -88,6 +92,13 @@ def fit_features(examples: Examples, options: TrainOptions) -> Features:
         scaling=scaling,
         rows=rows if scaling is None else scaling.apply(rows),
     )
+
+
+def _are_embeddings(schema: Schema, spans: ColumnRanges) -> bool:
+    """Whether these columns are all of embeddings."""
+    own = schema.kind_spans()["@embeddings"] if schema.encoder else ()
+    shared = sum(max(min(end, last) - max(start, first), 0) for start, end in spans for first, last in own)
+    return shared == sum(end - start for start, end in spans)
 
 
 def _field_ranges(schema: Schema, first: int | str, last: int | str) -> ColumnRanges:

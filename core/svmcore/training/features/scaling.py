@@ -14,6 +14,7 @@ from svmcore.training.features.column_facts import column_facts
 MAX_MAGNITUDE = 1e100
 _NEGLIGIBLE_SPAN = 1e-100  # Its square, and the factor that would stretch it, leave float64's range.
 _NARROW = 100
+_EMBEDDING_SHARPNESS = 1.25
 _MAX_FILLED_CELLS = 2**26
 
 
@@ -117,3 +118,11 @@ def default_gamma(summary: ColumnSummary, kind: ScaleKind, ranges: ColumnRanges 
     between = ((means - grand) ** 2).sum() + (width - means.size) * grand**2
     total = float((summary.variance * factor**2)[chosen].sum() + between)
     return 1.0 / total if total > _NEGLIGIBLE_SPAN**2 and summary.varies[chosen].any() else 1.0
+
+
+def embedding_gamma(summary: ColumnSummary, ranges: ColumnRanges) -> float:
+    """By the spread about the mean vector, since some encoders put all texts close to one direction."""
+    total = float(
+        summary.variance[np.searchsorted(np.ravel(ranges), summary.columns, side="right") % 2 == 1].sum()
+    )
+    return _EMBEDDING_SHARPNESS / total if total > _NEGLIGIBLE_SPAN else 1.0

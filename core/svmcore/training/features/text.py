@@ -13,7 +13,7 @@ from svmcore.training.examples import Examples
 from svmcore.training.features.encoder_files import open_encoder
 from svmcore.training.options import TrainOptions
 
-_EMBEDDING_C = 10.0
+_EMBEDDING_C, _NGRAM_C = 10.0, 3.0
 _NGRAM_WEIGHT = 0.5
 
 
@@ -34,7 +34,7 @@ def with_text_defaults(examples: Examples, options: TrainOptions) -> TrainOption
     return replace(
         options,
         kernel=options.kernel or kernel,
-        usual_c=_EMBEDDING_C if options.encoder and classes else 1.0,
+        usual_c=(_EMBEDDING_C if options.encoder else _NGRAM_C) if classes else 1.0,
         multiclass=options.multiclass or ("one-vs-rest" if examples.targets.task == "multiclass" else None),
     )
 
