@@ -24,7 +24,7 @@ def naming_missing_packages(extra: str = "") -> Iterator[None]:
         if error.name is None or package in ("svmcore", "svmserve"):
             raise
         cure = f"in svmserve's folder, install it with: pip install '.{suffix}'"
-        if package in _WANTED_TO_SERVE:
+        if package in _WANTED_TO_SERVE or extra == "encoder":
             cure += f", or only to serve: pip install './packages/server{suffix}'"
         raise MissingPackageError(f"this needs {package}; {cure}") from None
 
