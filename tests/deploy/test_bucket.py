@@ -3,6 +3,7 @@
 import json
 import lzma
 import os
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -23,6 +24,7 @@ from svmcore.store.repository import Repository
 from svmcore.store.rollouts import Rollouts
 from svmserve.client import Client
 from svmserve.server.registry.sources import RepositorySource
+from tests.encoders import messages, tiny_encoder
 from tests.programs import SVMSERVE, fetch, output_of, program, running, server_process
 
 KEY, SECRET = "test-key", "test-secret"
@@ -243,6 +245,18 @@ def test_data_comes_by_url_as_a_file_or_a_folder(url, system, blobs, tmp_path):
         svmcore.train(f"{url}/absent.csv")
     with pytest.raises(InputError, match=r"table\.csv: [^?]*$"):
         svmcore.train(f"{signed}0")
+
+
+def test_a_version_with_an_encoder_serves_from_the_bucket_alone(url, store, tmp_path):
+    texts, labels = messages(60)
+    model = svmcore.train({"text": texts}, labels, text=("text",), encoder=tiny_encoder(tmp_path / "encoder"))
+    Repository(url).publish("tickets", model)
+    shutil.rmtree(tmp_path / "encoder")
+
+    with server_process("serve", f"--repo={url}") as server, Client(server.grpc) as client:
+        served = client.predict("tickets", {"text": texts})
+
+    np.testing.assert_allclose(served.class_scores, model.predict({"text": texts}).class_scores, atol=1e-4)
 
 
 def test_two_servers_follow_an_alias_and_outlive_the_store(url, store, blobs, model):
