@@ -11,6 +11,7 @@ from benchmarks.peers import CHECKOUT
 from benchmarks.plot import plot
 from benchmarks.scoring.sections import scoring
 from benchmarks.serving.sections import capacity, serving
+from benchmarks.serving.texts import texts
 from benchmarks.training import sections as training
 from benchmarks.training.suite import PROBLEMS
 from svmcore.errors import SvmError
@@ -22,6 +23,7 @@ SECTIONS: dict[str, Callable[[Bench], Findings]] = {
     "growth": training.growth,
     "scoring": scoring,
     "serving": serving,
+    "texts": texts,
     "capacity": capacity,
 }
 
@@ -41,7 +43,12 @@ def _parse() -> argparse.Namespace:
     add("--patience", type=_positive, default=12, help="seconds after which a tool repeats a fit no more")
     add("--limit", type=_positive, default=270, help="seconds after which a peer's fit is stopped")
     add("--rows", type=_positive, help="sample this many rows of each file, for a quick trial")
-    add("--data", type=Path, default=CHECKOUT.parent / "shared/data", help="holds libsvm/ and reuters21578/")
+    add(
+        "--data",
+        type=Path,
+        default=CHECKOUT.parent / "shared/data",
+        help="has libsvm/, reuters21578/, intents/",
+    )
     add("--peer-env", type=Path, help="a virtual environment that has the peers; default: make .venv-peers")
     add("--plot", type=Path, help="draw the ratios in this .svg or .png file")
     return parser.parse_args()
