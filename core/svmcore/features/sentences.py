@@ -21,6 +21,7 @@ TOLERANCE = 1e-5
 
 _BATCH_TOKENS = 1024
 _MOST_PADDING = 1.15
+_FREE_PADDING = 16  # One more run of the graph costs about as much as this many tokens.
 _CHARACTERS_PER_TOKEN = 32  # A text is cut here before it is tokenised, which would otherwise read all of it.
 _PROBES = ("Where is my card?", "Zwölf Boxkämpfer: 3 × 4 = 12! " * 6, "ok")  # noqa: RUF001
 
@@ -164,7 +165,8 @@ def _batches(lengths: Array, *, padded: bool) -> Iterator[list[int]]:
     for at in np.argsort(lengths, kind="stable").tolist():
         length = int(lengths[at])
         size = length * (len(batch) + 1)
-        if batch and (size > _BATCH_TOKENS or size > (_MOST_PADDING if padded else 1.0) * (total + length)):
+        most = _MOST_PADDING * (total + length) + _FREE_PADDING if padded else total + length
+        if batch and size > min(most, _BATCH_TOKENS):
             yield batch
             batch, total = [], 0
         batch.append(at)

@@ -14,6 +14,7 @@ from svmcore.rows.cells import SHORT_TEXT, Marks, to_category, wrong_kind
 from svmcore.rows.normalisation import nfkc
 
 MAX_WORD_LENGTH = 60
+_LONGEST_REMEMBERED = 12  # Callers choose the words, and a cache of long ones would take hundreds of MiB.
 RUN_MARK = "~"  # No word has it.
 _ASCII_WORD = re.compile(r"[a-z0-9]+|[$%+#]")
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\u30fc"
@@ -69,15 +70,17 @@ def terms(found: Iterable[str]) -> Iterator[str]:
             yield f"{last} {word}"
         last = word
         if len(word) <= MAX_WORD_LENGTH:
-            yield from _character_runs(word)
+            yield from _remembered_runs(word) if len(word) <= _LONGEST_REMEMBERED else _character_runs(word)
 
 
-@lru_cache(maxsize=2**14)
 def _character_runs(word: str) -> tuple[str, ...]:
     spaced = f" {word} "
     return tuple(
         RUN_MARK + spaced[at : at + size] for size in range(2, 6) for at in range(len(spaced) - size + 1)
     )
+
+
+_remembered_runs = lru_cache(maxsize=2**13)(_character_runs)
 
 
 def text_of(marks: Marks, takes_numbers: bool, cell: Any) -> str | None:
