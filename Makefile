@@ -40,8 +40,9 @@ compile: .venv/.dev
 collect: .venv/.dev
 	-$(BIN)/python -m pytest --collect-only $(ARGS) >/dev/null
 
-test-slow: .venv/.dev tools .venv-tools/.slow test-lowest ## The image, Prometheus, other clients, AVX2 and bounds checks; needs Debian and root
-	KSERVE_PYTHON=$(TOOLS)/kserve/bin/python $(BIN)/python -m pytest -m slow $(ARGS)
+test-slow: .venv/.dev tools .venv-tools/.slow .venv-tools/.torch test-lowest ## The image, Prometheus, other clients, AVX2 and bounds checks; needs Debian and root
+	KSERVE_PYTHON=$(TOOLS)/kserve/bin/python SENTENCE_TRANSFORMERS_PYTHON=$(TOOLS)/torch/bin/python \
+		$(BIN)/python -m pytest -m slow $(ARGS)
 	NUMBA_CACHE_DIR=$(TOOLS)/avx2 NUMBA_CPU_NAME=x86-64-v3 NUMBA_CPU_FEATURES= $(BIN)/python -m pytest $(NUMERIC)
 	NUMBA_CACHE_DIR=$(TOOLS)/checked NUMBA_BOUNDSCHECK=1 OPENBLAS_NUM_THREADS=2 $(BIN)/python -m pytest $(NUMERIC)
 
@@ -91,6 +92,10 @@ benchmark: .venv/.runtime ## Time training, scoring and serving beside their pee
 	{ apt-get update && apt-get install --yes --no-install-recommends buildah debootstrap prometheus nghttp2-client $$(command -v npm >/dev/null || echo npm); }
 	$(PYTHON) -m venv $(TOOLS)/kserve && $(TOOLS)/kserve/bin/pip install --quiet kserve
 	npm install --prefix examples/node
+	@touch $@
+
+.venv-tools/.torch: | .venv-tools/.conda
+	$(PYTHON) -m venv $(TOOLS)/torch && $(TOOLS)/torch/bin/pip install --quiet torch==2.13.0 sentence-transformers
 	@touch $@
 
 $(BIN)/uv:

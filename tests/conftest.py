@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 # Before NumPy loads, here and in child processes: idle BLAS threads spin on cores that other tests need.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ["SVMSERVE_EMBEDDING_CACHE"] = "off"  # Tests leave nothing in the user's home.
 # Imports and Numba's compiler make millions of lasting objects, which the default would search too often.
 gc.set_threshold(50_000)
 

@@ -161,6 +161,7 @@ def evaluate(
     slice: str | Sequence[str] = (),
     group: Any = None,
     repeats: Literal["auto", "copies", "draws"] = "auto",
+    progress: Progress = silent,
     warn: Warn = None,
     **options: Any,
 ) -> "Evaluation | RegressionEvaluation":
@@ -181,10 +182,15 @@ def evaluate(
         from svmcore.evaluation.copies import find_copies, with_groups
         from svmcore.evaluation.evaluate import evaluate as measure
         from svmcore.evaluation.groups import slices_of
+        from svmcore.features.embedding import about_cut_texts, cut_count
         from svmcore.model.freshness import about_reuse
+        from svmcore.model.offline import OfflineEmbedder
 
         with given.locating_errors():
-            prediction, copies = model.predict(rows := model.checked(given.rows), t=asked.t), None
+            rows = OfflineEmbedder(model, progress)(model.checked(given.rows))
+            prediction, copies = model.predict(rows, t=asked.t), None
+            if remark := about_cut_texts(cut_count(rows), model.encoder):
+                report(remark)
             if (spec.guarantee or given.slices) and len(given.labels) == len(prediction):
                 copies = find_copies([rows], given.labels, spec, asked.repeats)
                 copies = with_groups(copies, given.groups, spec, report)
@@ -203,6 +209,7 @@ def calibrate(
     weights: Any = None,
     group: Any = None,
     order_by: Any = None,
+    progress: Progress = silent,
     warn: Warn = None,
     **options: Any,
 ) -> "Model":
@@ -235,6 +242,7 @@ def calibrate(
                 data.weights,
                 groups=data.groups,
                 order=data.times,
+                progress=progress,
                 warn=report,
             )
 

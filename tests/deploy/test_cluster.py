@@ -16,6 +16,7 @@ from benchmarks.drills.harness import seconds_until
 from benchmarks.serving.peers import free_ports
 from svmcore.compute import cluster as cluster_module
 from svmcore.errors import InvalidFieldError
+from tests.encoders import messages, tiny_encoder
 from tests.programs import SVMSERVE, output_of, running
 
 DASK = [sys.executable, "-m", "dask"]
@@ -91,6 +92,16 @@ def test_classes_against_the_rest_get_the_local_machines(cluster, blobs):
     local = svmcore.train(rows, labels, **options)
     assert_array_equal(spread.predict(rows).class_probabilities, local.predict(rows).class_probabilities)
     assert sum(tasks_done(cluster).values()) == before + 3 * (1 + 2)
+
+
+def test_a_search_on_embedded_text_gets_the_local_scores(cluster, tmp_path):
+    (texts, labels), before = messages(90), sum(tasks_done(cluster).values())
+    options = {"text": "text", "encoder": tiny_encoder(tmp_path), "tune": True, "grid": {"C": [0.01, 10]}}
+
+    spread = svmcore.train({"text": texts}, labels, scheduler=cluster.address, **options)
+
+    assert search_of(spread) == search_of(svmcore.train({"text": texts}, labels, **options))
+    assert sum(tasks_done(cluster).values()) > before
 
 
 def test_a_mistake_on_a_worker_reads_as_it_does_here(cluster, blobs):

@@ -15,6 +15,8 @@ class SupportVectorPart:
     """Its place among the model's support vectors, from 0."""
     training_row: int | None
     """Its place in the training data, from 0; None if the model does not record it."""
+    label: str | None = None
+    """Its class in the training data. Only a binary or multiclass model with an encoder gives it."""
     coefficient: float
     kernel_value: float
     contribution: float
@@ -37,7 +39,10 @@ class FeaturePart:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Explanation:
-    """The parts' contributions, `remainder` and `bias` sum to `score`. The largest magnitude comes first."""
+    """The parts' contributions, `remainder` and `bias` sum to `score`.
+
+    The largest magnitude comes first; but for a model with an encoder, the nearest training example.
+    """
 
     positive_label: str | None
     """The class or topic that a positive contribution speaks for; None for regression."""
@@ -48,7 +53,7 @@ class Explanation:
     remainder: float
     support_vectors: tuple[SupportVectorPart, ...] = ()
     features: tuple[FeaturePart, ...] = ()
-    """A linear model has these instead of support vectors."""
+    """A linear model without an encoder has these instead of support vectors."""
 
 
 def check_count(count: int, field: str = "count") -> None:

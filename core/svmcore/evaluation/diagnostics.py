@@ -16,7 +16,14 @@ from svmcore.base.arrays import BoolArray, FloatArray, IntArray
 from svmcore.base.stored import read_array
 from svmcore.errors import InvalidFieldError
 from svmcore.kernels.spec import Composite, Kernel, Linear, Polynomial, Precomputed
-from svmcore.model.explanation import class_number, feature_name, largest, linear_weights, training_rows
+from svmcore.model.explanation import (
+    class_number,
+    feature_name,
+    is_embedding,
+    largest,
+    linear_weights,
+    training_rows,
+)
 from svmcore.model.model import Model
 from svmcore.model.scoring import make_scorer
 from svmcore.model.spec import ModelSpec
@@ -272,7 +279,7 @@ class _Reader:
         if not isinstance(self._spec.kernel, Linear):
             return ()
         w, base = linear_weights(self._model, machine), self._spec.input.index_base
-        places = largest(w.data, top)
+        places = largest(np.where(is_embedding(self._model, w.indices), 0.0, w.data), top)
         return tuple(
             Weight(feature=feature_name(self._model, column) or column + base, weight=weight)
             for column, weight in zip(w.indices[places].tolist(), w.data[places].tolist(), strict=True)

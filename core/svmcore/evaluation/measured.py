@@ -10,9 +10,10 @@ import numpy as np
 
 from svmcore.answers.decisions import Override
 from svmcore.answers.prediction import Prediction
-from svmcore.base.arrays import BoolArray, FloatArray
+from svmcore.base.arrays import BoolArray, FloatArray, Rows
 from svmcore.base.messages import shown
-from svmcore.data.dataset import AnyRows, Dataset
+from svmcore.base.progress import Progress, silent
+from svmcore.data.dataset import Dataset
 from svmcore.data.files import batches_for_model
 from svmcore.data.options import Layout, ReadOptions
 from svmcore.data.source import Source, naming_errors
@@ -24,9 +25,11 @@ from svmcore.evaluation.evaluate import evaluate
 from svmcore.evaluation.groups import Group, slices_of
 from svmcore.evaluation.outcomes import true_labels
 from svmcore.evaluation.regression import RegressionEvaluation
+from svmcore.features.embedding import about_cut_texts, cut_count
 from svmcore.features.repeats import Repeats
 from svmcore.model.freshness import about_reuse
 from svmcore.model.model import Model
+from svmcore.model.offline import OfflineEmbedder
 from svmcore.model.spec import ModelSpec
 from svmcore.rows.cells import Marks
 from svmcore.rows.roles import read_groups
@@ -75,6 +78,7 @@ def measure_file(
     override: Override | None = None,
     whole: Dataset | None = None,
     repeats: str = "draws",
+    progress: Progress = silent,
 ) -> Measured:
     """`warn` gets the reader's warnings. `whole` is the file, if it has been read `with_group_cells`.
 
@@ -89,22 +93,26 @@ def measure_file(
     ids: list[str] = []
     cells: dict[str, list[Any]] = {name: [] for name in reading.slice}
     parts, kept, lines, size = [], [], array("q"), 0
+    embedded, cut = OfflineEmbedder(model, progress), 0
     for batch in batches:
         for warning in batch.warnings:
             warn(warning)
         labels.extend(own := batch.labels_for(spec.task))
         with batch.locating_errors():
             true_labels(own, spec)  # Refuses a bad one while its line is known.
-            parts.append(model.predict(batch.rows, override))
+            parts.append(model.predict(rows := embedded(batch.rows), override))
+        cut += cut_count(rows)
         lines.extend(batch.lines.tolist())
         ids += batch.ids or ()
         for name, column in batch.slices.items():
             cells[name] += column
         if repeats != "draws":
-            kept.append(model.checked(batch.rows))
-            if (size := size + _bytes(batch.rows)) > _MOST_KEPT_MIB * 2**20 and repeats == "auto":
+            kept.append(model.checked(rows))
+            if (size := size + _bytes(rows)) > _MOST_KEPT_MIB * 2**20 and repeats == "auto":
                 warn(_TOO_LARGE)
                 kept, repeats = [], "draws"
+    if remark := about_cut_texts(cut, model.encoder):
+        warn(remark)
     if spec.guarantee and kept and (remark := about_reuse(model, kept)):
         warn(remark)
     with naming_errors(source):
@@ -136,8 +144,8 @@ def groups_among(cells: Mapping[str, list[Any]], spec: ModelSpec, options: ReadO
     return read_groups(options.group, cells[options.group], Marks(missing))
 
 
-def _bytes(rows: AnyRows) -> int:
+def _bytes(rows: Table | Rows) -> int:
     if not isinstance(rows, Table):
         return 8 * int(rows.size)
-    columns = rows.columns.values()
+    columns = *rows.columns.values(), *(rows.embeddings.vectors.values() if rows.embeddings else ())
     return sum(one.nbytes if isinstance(one, np.ndarray) else sum(map(getsizeof, one)) for one in columns)

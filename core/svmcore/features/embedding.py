@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from svmcore.base.arrays import Array, BoolArray
+from svmcore.base.arrays import Array, BoolArray, Rows
+from svmcore.features.sentences import SentenceEncoder
 from svmcore.features.words import text_of
 from svmcore.rows.cells import Marks, read_column
 from svmcore.rows.table import Cells, Embeddings, Table
@@ -32,7 +33,7 @@ def with_embeddings(tables: Sequence[tuple[Table, Texts]], embed: Embed, key: st
     places: dict[str | None, int] = {None: 0}
     found = [
         {
-            name: np.array([places.setdefault(text, len(places)) for text in own])
+            name: np.array([places.setdefault(text, len(places)) for text in own], np.int64)
             for name, own in texts.items()
         }
         for _, texts in tables
@@ -50,3 +51,16 @@ def with_embeddings(tables: Sequence[tuple[Table, Texts]], embed: Embed, key: st
         )
         for (table, _), own in zip(tables, found, strict=True)
     ]
+
+
+def cut_count(rows: Table | Rows) -> int:
+    """The embedded rows with a text that was cut short."""
+    return int(rows.embeddings.cut.sum()) if isinstance(rows, Table) and rows.embeddings else 0
+
+
+def about_cut_texts(count: int, encoder: SentenceEncoder | None) -> str | None:
+    """A warning, if there are any."""
+    if not count or encoder is None:
+        return None
+    rows = "1 row has" if count == 1 else f"{count:,} rows have"
+    return f"{rows} a text that was cut short: the encoder reads only {encoder.spec.max_tokens} tokens"

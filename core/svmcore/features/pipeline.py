@@ -14,10 +14,11 @@ from scipy import sparse
 from svmcore.base.arrays import Rows, with_width
 from svmcore.features.category import category_encoder
 from svmcore.features.date import date_encoder
-from svmcore.features.embedding import Texts, texts_of
+from svmcore.features.embedding import Embed, Texts, texts_of, with_embeddings
 from svmcore.features.encoding import MISSING_VALUE, NO_KNOWN_WORD, UNSEEN_CATEGORY
 from svmcore.features.number import NumberEncoder
 from svmcore.features.schema import AnyField, CategoricalField, DateField, NumericField, Schema, TextField
+from svmcore.features.sentences import SentenceEncoder
 from svmcore.features.words import text_encoder
 from svmcore.rows.cells import Marks, read_column
 from svmcore.rows.table import Cells, Table, matching_names
@@ -30,6 +31,7 @@ _ENCODERS: dict[str, Any] = {
 }
 _GRAVEST_FIRST = UNSEEN_CATEGORY, NO_KNOWN_WORD, MISSING_VALUE
 _DENSE_WIDTH_PER_FIELD = 16
+_SENTENCES = "Where is the card that I ordered?", "Zwölf CAFÉS, 3.50 € each: 東京!", "ok"
 _BULK_ROWS = 32  # From here on, arrays pay.
 
 
@@ -85,18 +87,38 @@ class Pipeline:
             columns += word_columns
             values += [value / length for value in word_values]
         reasons = self._reasons(faults, words) if faults else {}
-        for field, start in self._embedded:
-            if inputs.embeddings is None:
-                raise ValueError("the texts must be embedded first")
-            places = np.broadcast_arrays(np.arange(count)[:, None], start + np.arange(field.embedding_width))
-            parts.append((*(one.ravel() for one in places), inputs.embeddings.vectors[field.name].ravel()))
-        return self._assemble(count, [(rows, columns, values), *parts]), reasons
+        encoded = self._assemble(count, [(rows, columns, values), *parts])
+        return self._with_vectors(encoded, inputs) if self._embedded else encoded, reasons
+
+    def embedded(self, table: Table, encoder: SentenceEncoder, embed: Embed | None = None) -> Table:
+        """`table` as `encode` takes it. `embed` stands in for the encoder's own."""
+        known = table.embeddings
+        if (
+            known
+            and known.encoder == encoder.key
+            and all(one.name in known.vectors for one, _ in self._embedded)
+        ):
+            return table
+        return with_embeddings([(table, self.texts(table))], embed or encoder.embed, encoder.key)[0]
 
     def texts(self, table: Table) -> Texts:
         """Those to embed, before `encode` can take `table`."""
         given = self._by_field(table)
         own = ((field.name, given[field.name], field.takes_numbers) for field, _ in self._embedded)
         return texts_of(own, self.schema.missing)
+
+    def _with_vectors(self, encoded: Rows, table: Table) -> Rows:
+        if table.embeddings is None:
+            raise ValueError("the texts must be embedded first")
+        for field, start in self._embedded:
+            vectors, end = table.embeddings.vectors[field.name], start + field.embedding_width
+            if isinstance(encoded, np.ndarray):
+                encoded[:, start:end] = vectors
+                continue
+            columns = np.tile(np.arange(start, end), len(vectors))
+            starts = np.arange(len(vectors) + 1) * field.embedding_width
+            encoded = encoded + sparse.csr_array((vectors.ravel(), columns, starts), shape=encoded.shape)
+        return encoded
 
     def _by_field(self, table: Table) -> Mapping[str, Cells]:
         self.schema.check_keys(given := table.columns)
@@ -152,8 +174,9 @@ def sample_table(schema: Schema, count: int = 4) -> Table:
                 return one.categories[row % len(one.categories)].upper() if one.categories else None
             case DateField():
                 return "06:30" if one.order == "time" else f"2024-03-{10 + row}T06:30"
-            case TextField() if not one.words:
-                return "Where is the card that I ordered? " * (1 + row)
+            case TextField() if one.embedding_width:
+                some = one.words[row :: max(1, len(one.words) // 4)]
+                return " ".join([_SENTENCES[row % len(_SENTENCES)], *some])
             case TextField():
                 return " ".join(one.words[row :: max(1, len(one.words) // 12)] * (1 + row % 2)).title()
 

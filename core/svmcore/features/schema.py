@@ -161,6 +161,12 @@ class Schema(Record):
     def embedded_fields(self) -> tuple[TextField, ...]:
         return tuple(one for one in self.fields if one.kind == "text" and one.embedding_width)
 
+    def embedding_spans(self) -> dict[str, tuple[int, int]]:
+        """The columns [first, end) of each field's embedding."""
+        spans = self.spans()
+        starts = ((one, spans[one.name][0]) for one in self.embedded_fields)
+        return {one.name: (first, first + one.embedding_width) for one, first in starts}
+
     def kind_spans(self) -> dict[str, tuple[tuple[int, int], ...]]:
         """The columns of the embeddings, of the words, and the others, by the names that a kernel uses."""
         found: dict[str, list[tuple[int, int]]] = {"@embeddings": [], "@words": [], "@others": []}
@@ -186,7 +192,7 @@ class Schema(Record):
         return {field.name: (end - field.width, end) for field, end in zip(self.fields, ends, strict=True)}
 
     def column_names(self) -> list[str]:
-        """For people: `age`, `job = retired`, `body: wheat`."""
+        """For people: `age`, `job = retired`, `body: wheat`, and `body: [whe*]` for a run of characters."""
         names: list[str] = []
         for field in self.fields:
             match field:
@@ -202,7 +208,7 @@ class Schema(Record):
                     names += [f"{field.name}: {part}{wave}" for part in field.parts for wave in waves[part]]
                 case TextField():
                     names += [f"{field.name}: embedding {at + 1}" for at in range(field.embedding_width)]
-                    names += [f"{field.name}: {word}" for word in field.words]
+                    names += [f"{field.name}: {_readable(word)}" for word in field.words]
             if not isinstance(field, TextField) and field.flags_missing:
                 names.append(f"{field.name} is missing")
         return names
@@ -214,3 +220,10 @@ class Schema(Record):
         if (self.encoder is None) == bool(self.embedded_fields):
             raise ValueError("an encoder goes with fields that have an embedding")
         return self
+
+
+def _readable(term: str) -> str:
+    """A run of characters is stored after `~`, with a space where its word starts or ends."""
+    if not term.startswith("~"):
+        return term
+    return f"[{f'*{term[1:]}*'.removeprefix('* ').removesuffix(' *')}]"

@@ -10,7 +10,9 @@ import numpy as np
 
 from svmcore.base.arrays import Array, BoolArray
 from svmcore.base.extras import optional_module
+from svmcore.base.messages import listed
 from svmcore.base.stored import read_array
+from svmcore.errors import InvalidFieldError
 from svmcore.features.onnx_graph import open_graph, unsuitable
 from svmcore.features.schema import EncoderSpec
 
@@ -19,6 +21,7 @@ GRAPH, TOKENIZER = "encoder.graph", "encoder.tokenizer"
 TOLERANCE = 1e-5
 """Relative to a vector's length: how far its entries may differ between batches, and between processors."""
 
+_POOLED, _OF_TOKENS = "sentence_embedding", ("last_hidden_state", "token_embeddings")
 _BATCH_TOKENS = 1024
 _MOST_PADDING = 1.15
 _FREE_PADDING = 16  # One more run of the graph costs about as much as this many tokens.
@@ -36,18 +39,17 @@ class SentenceEncoder:
 
     def __init__(self, spec: EncoderSpec, arrays: Mapping[str, Array], key: str) -> None:
         self.spec, self.arrays, self.key = spec, arrays, key
-        """`key` is the same for encoders that give the same vectors."""
+        """Encoders that give the same vectors have one `key`, and share this, so `spec` has no name."""
         self._session = open_graph(arrays[GRAPH].tobytes(), self.threads)
         self._inputs = {
             one.name: np.int32 if one.type == "tensor(int32)" else np.int64
             for one in self._session.get_inputs()
         }
-        outputs = [one.name for one in self._session.get_outputs()]
-        self._output = "sentence_embedding" if spec.pooling == "graph" else outputs[0]
+        self._output = _output_among([one.name for one in self._session.get_outputs()], spec.pooling)
         tokenizers = optional_module("tokenizers", "encoder")
         try:
             self._tokenizer = tokenizers.Tokenizer.from_buffer(arrays[TOKENIZER].tobytes())
-        except ValueError as error:
+        except Exception as error:  # It raises plain ones.
             raise unsuitable(f"its tokenizer.json cannot be read ({str(error)[:200]})") from None
         self._padding = (self._tokenizer.padding or {}).get("pad_id", 0)
         self._tokenizer.no_padding()
@@ -57,15 +59,16 @@ class SentenceEncoder:
     @classmethod
     def of(cls, spec: EncoderSpec, arrays: Mapping[str, Array]) -> "SentenceEncoder":
         files = {name: read_array(arrays, name, np.uint8, None) for name in (GRAPH, TOKENIZER)}
+        usage = spec.model_copy(update={"name": ""})
         with cls._opening:
             for one in cls._open.values():  # Training makes model after model from the same arrays.
-                if one.spec == spec and all(one.arrays[name] is files[name] for name in files):
+                if one.spec == usage and all(one.arrays[name] is files[name] for name in files):
                     return one
-            digest = hashlib.sha256(spec.model_dump_json(exclude={"name"}).encode())
+            digest = hashlib.sha256(usage.model_dump_json().encode())
             for content in files.values():
                 digest.update(hashlib.sha256(content.data).digest())
             key = digest.hexdigest()
-            return cls._open.get(key) or cls._open.setdefault(key, cls(spec, files, key))
+            return cls._open.get(key) or cls._open.setdefault(key, cls(usage, files, key))
 
     @property
     def cost_per_token(self) -> int:
@@ -89,13 +92,23 @@ class SentenceEncoder:
                 on_progress((done := done + int(lengths[batch].sum())) / lengths.sum())
         return vectors, cut
 
+    def check_length(self) -> None:
+        """A graph may take fewer tokens than its makers say, which only a long text would show."""
+        try:
+            self.embed(["a " * self.spec.max_tokens])
+        except InvalidFieldError as error:
+            raise unsuitable(error.problem, "set max_seq_length in its sentence_bert_config.json") from None
+
     def _tokens(self, texts: Sequence[str]) -> tuple[list[list[int]], BoolArray]:
         most, tokens, cut = _CHARACTERS_PER_TOKEN * self.spec.max_tokens, [], np.zeros(len(texts), np.bool_)
         for at, text in enumerate(texts):
             if len(text) > most:
                 text = " ".join(text.split(maxsplit=most))  # Blanks, as in a web page's text, are no tokens.
             whole = (self.spec.prefix + text[:most]).strip().encode(errors="replace").decode()
-            encoding = self._tokenizer.encode(whole.lower() if self.spec.lower_case else whole)
+            try:
+                encoding = self._tokenizer.encode(whole.lower() if self.spec.lower_case else whole)
+            except Exception as error:
+                raise unsuitable(f"its tokenizer fails ({str(error)[:200]})") from None
             tokens.append(encoding.ids or [self._padding])
             cut[at] = bool(encoding.overflowing) or len(text) > most
         return tokens, cut
@@ -120,7 +133,8 @@ class SentenceEncoder:
             raise unsuitable(f"its graph fails on {mask.shape[1]} tokens ({str(error)[:300]})") from None
         expected = mask.shape[:1] if self.spec.pooling == "graph" else mask.shape
         if states.shape[:-1] != expected or states.dtype.kind != "f":
-            raise unsuitable(f"its graph gives {self._output!r}, which is not a vector for each token")
+            each = "text" if self.spec.pooling == "graph" else "token"
+            raise unsuitable(f"its graph gives {self._output!r}, which is not a vector for each {each}")
         vectors = _pool(states.astype(np.float32, copy=False), mask, self.spec.pooling)
         if self.spec.normalised:
             vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
@@ -131,17 +145,33 @@ class SentenceEncoder:
     def _checked_width(self) -> int:
         """A graph that quantises by batch would answer a text differently in other company."""
         tokens = self._tokens(_PROBES)[0]
-        alone = np.concatenate([self._pooled([ids]) for ids in tokens])
         if "attention_mask" not in self._inputs:
-            shortest = min(map(len, tokens))
-            tokens = [ids[:shortest] for ids in tokens]
-            alone = np.concatenate([self._pooled([ids]) for ids in tokens])
-        if (
-            np.abs(self._pooled(tokens) - alone) > TOLERANCE * np.linalg.norm(alone, axis=1, keepdims=True)
-        ).any():
+            tokens = [ids[: min(map(len, tokens))] for ids in tokens]
+        alone = np.concatenate([self._pooled([ids]) for ids in tokens])
+        if not agree(self._pooled(tokens), alone):
             problem = "it gives a text another vector in a batch than alone, as quantised graphs do"
             raise unsuitable(problem, "use its float32 form, usually onnx/model.onnx")
         return int(alone.shape[1])
+
+
+def agree(vectors: Array, expected: Array) -> bool:
+    """Whether they differ by no more than rounding."""
+    lengths = np.linalg.norm(expected, axis=1, keepdims=True)
+    return vectors.shape == expected.shape and bool((np.abs(vectors - expected) <= TOLERANCE * lengths).all())
+
+
+def _output_among(names: list[str], pooling: str) -> str:
+    if pooling == "graph":
+        if _POOLED not in names:
+            raise unsuitable(f"its graph gives {listed(names)}, and no {_POOLED}", "name another pooling")
+        return _POOLED
+    found = next((name for name in _OF_TOKENS if name in names), names[0])
+    if "logits" in found:
+        kinds = "a classifier, a cross-encoder or a language model"
+        raise unsuitable(f"its graph gives {found!r}, as {kinds} does, and no embedding")
+    if found == _POOLED:
+        raise unsuitable("its graph pools the tokens itself", "say --encoder-pooling graph")
+    return found
 
 
 def _pool(states: Array, mask: BoolArray, pooling: str) -> Array:

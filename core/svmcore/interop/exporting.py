@@ -37,6 +37,10 @@ def export_format(path: Path, format: str | None) -> str:
 def _field_notes(spec: ModelSpec, format: str) -> list[str]:
     if (schema := spec.input.table) is None:
         return []
+    if schema.encoder or any(field.kind == "text" and field.ngrams for field in schema.fields):
+        held = f"the encoder {schema.encoder.name!r}" if schema.encoder else "the n-grams"
+        cure = "serve the model itself, or train on an array of your own features"
+        raise InvalidFieldError("format", f"{format} cannot hold {held} that the model reads text with", cure)
     if encoded := [field.name for field in schema.fields if field.kind != "numeric" or field.width > 1]:
         problem = (
             f"{format} cannot hold the categories, dates, text or missing-value flags of {listed(encoded)}"

@@ -1,9 +1,10 @@
 """How far recent rows are from the training distribution that a model stores.
 
-A signal is one number per row: a feature, a category's bin, a word's weight, or a score. The model keeps the
-share of its training rows above each of a signal's edges. Drift is the Hellinger distance between the two
-histograms, H^2 = 1/2 sum (sqrt p - sqrt q)^2, less what sampling alone can explain: between n and m rows
-of one distribution, 8 H^2 / (1/n + 1/m) is about chi-square, with a degree of freedom for each edge.
+A signal is one number per row: a feature, a category's bin, a word's weight, an embedding along a direction,
+or a score. The model keeps the share of its training rows above each of a signal's edges. Drift is the
+Hellinger distance between the two histograms, H^2 = 1/2 sum (sqrt p - sqrt q)^2, less what sampling alone can
+explain: between n and m rows of one distribution, 8 H^2 / (1/n + 1/m) is about chi-square, with a degree of
+freedom for each edge.
 """
 
 from bisect import bisect_right
@@ -86,7 +87,7 @@ def _above(values: FloatArray, edges: FloatArray, blurs: FloatArray) -> Array:
 
 
 class FeatureSignals:
-    """Each is a weighted sum of encoded columns, before scaling: one column, or one field's categories."""
+    """Each is a weighted sum of encoded columns, before scaling: one column, or some of one field's."""
 
     def __init__(self, spec: InputSpec, weights: Csr) -> None:
         """`weights` are signals by columns."""
@@ -157,6 +158,7 @@ class Reference:
         self._arrays = arrays = {name: one for name, one in model.arrays.items() if name.startswith("drift.")}
         self._places = {label: at for at, label in enumerate(spec.classes)} if CLASS_BINS in arrays else None
         self.scores = self.features = None
+        self._encoder = model.encoder
         self.feature_names: list[str] = []
         if f"{SCORES}.edges" in arrays:
             self.scores = Histograms.read(arrays, SCORES, _score_signal_count(arrays, spec))
@@ -168,7 +170,9 @@ class Reference:
             self.feature_names = self._signals.names()
 
     def feature_values(self, rows: Table | Rows) -> FloatArray:
-        """Rows by signals, for raw rows that the model has answered."""
+        """Rows by signals, for raw rows that the model has answered. Embeddings that came along are used."""
+        if self._encoder and self._pipeline and isinstance(rows, Table):
+            rows = self._pipeline.embedded(rows, self._encoder)
         return self._signals.values(encoded_rows(self._pipeline, rows, self._width))
 
     def score_values(self, prediction: Prediction) -> FloatArray:

@@ -1,7 +1,7 @@
 """What weighs most in a row's score."""
 
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, compress
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -15,16 +15,17 @@ from svmcore.answers.explanation import (
     SupportVectorPart,
     check_count,
 )
-from svmcore.base.arrays import Csr, FloatArray, IntArray, Rows, with_width
+from svmcore.base.arrays import Array, BoolArray, Csr, FloatArray, IntArray, Rows, with_width
 from svmcore.base.messages import listed
 from svmcore.base.stored import read_array
-from svmcore.errors import InvalidFieldError
+from svmcore.errors import DamagedModelError, InvalidFieldError
 from svmcore.model.model import Model
 from svmcore.model.spec import ModelSpec
 from svmcore.model.voting import Election, pairs
 from svmcore.rows.labels import class_named
 from svmcore.rows.table import Table
 
+CLASSES = "info.support_vector_classes"
 _CHUNK_CELLS = 2**20
 _COLUMN_NAMES = WeakKeyDictionary[Model, list[str]]()  # A vocabulary's take milliseconds.
 
@@ -54,7 +55,7 @@ def explain(
     values: include the support vectors' features.
     """
     check_count(count)
-    spec, rows = model.spec, model.checked(rows)
+    spec, rows = model.spec, model.embedded(model.checked(rows))
     wanted = None if label is None else class_number(spec, "label", label)
     # Rows are taken a machine at a time, so that its weights or coefficients are gathered once.
     scores_of: dict[_Subject, dict[int, float]] = {}
@@ -62,7 +63,9 @@ def explain(
     for place, (subject, by_machine) in enumerate(chain.from_iterable(chunks)):
         scores_of.setdefault(subject, {})[place] = subject.of(by_machine)
     explanations: dict[int, Explanation] = {}
-    linear = spec.kernel.kind == "linear"
+    linear = (
+        spec.kernel.kind == "linear" and model.encoder is None
+    )  # No dimension of an embedding has a name.
     for subject, scores in scores_of.items():
         own = rows if len(scores_of) == 1 else rows[np.array(list(scores))]
         bias = subject.of(spec.biases)
@@ -87,7 +90,7 @@ def explain(
 def most_values(model: Model) -> int:
     """A bound on the number of `values` that one part has."""
     vectors = model.support_vectors
-    if model.spec.kernel.kind in ("linear", "precomputed"):
+    if model.spec.kernel.kind in ("linear", "precomputed") and model.encoder is None:
         return 0
     if isinstance(vectors, np.ndarray):
         return int(vectors.shape[1])
@@ -111,6 +114,12 @@ def feature_name(model: Model, column: int) -> str | None:
     if model not in _COLUMN_NAMES:
         _COLUMN_NAMES[model] = schema.column_names()
     return _COLUMN_NAMES[model][column]
+
+
+def is_embedding(model: Model, columns: IntArray) -> BoolArray:
+    """Which encoded columns are dimensions of an embedding, and so mean nothing to people."""
+    spans = model.spec.input.table.embedding_spans().values() if model.spec.input.table else ()
+    return np.asarray(np.searchsorted(np.ravel(list(spans)), columns, side="right") % 2 == 1)
 
 
 def linear_weights(model: Model, machine: int) -> Csr:
@@ -197,17 +206,18 @@ def _support_vector_parts(
     if subject.rival is not None:
         own = (own - model.coefficients[[subject.rival]]).sorted_indices()
     vectors, coefficients = own.indices, subject.sign * own.data
-    numbers = training_rows(model)
+    numbers, labels = training_rows(model), _training_labels(model)
     values = values and model.spec.kernel.kind != "precomputed"  # Such a model holds no features.
     for chunk in _chunks(model, rows, model.support_vector_count):
         for kernel_values in model.kernel_values(chunk)[:, vectors]:
             contributions = coefficients * kernel_values
-            top = largest(contributions, count)
+            top = largest(contributions, count) if model.encoder is None else _nearest(kernel_values, count)
             features = _raw_features(model, vectors[top]) if values else [None] * top.size
             yield tuple(
                 SupportVectorPart(
                     index=int(vectors[at]),
                     training_row=None if numbers is None else int(numbers[vectors[at]]),
+                    label=None if labels is None else labels[vectors[at]],
                     coefficient=float(coefficients[at]),
                     kernel_value=float(kernel_values[at]),
                     contribution=float(contributions[at]),
@@ -220,4 +230,19 @@ def _support_vector_parts(
 def _raw_features(model: Model, vectors: IntArray) -> list[dict[int, float]]:
     scaled = sparse.csr_array(model.support_vectors[vectors])
     raw = (scaled if model.scaling is None else model.scaling.invert(scaled)).tolil()
-    return [dict(zip(*row, strict=True)) for row in zip(raw.rows, raw.data, strict=True)]
+    named = (~is_embedding(model, np.array(columns, np.int64)) for columns in raw.rows)
+    cells = (zip(*row, strict=True) for row in zip(raw.rows, raw.data, strict=True))
+    return [dict(compress(*row)) for row in zip(cells, named, strict=True)]
+
+
+def _nearest(kernel_values: FloatArray, count: int) -> IntArray:
+    return np.argsort(-kernel_values, kind="stable")[:count]
+
+
+def _training_labels(model: Model) -> Array | None:
+    if CLASSES not in model.arrays:
+        return None
+    places = read_array(model.arrays, CLASSES, np.int64, model.support_vector_count)
+    if ((places < 0) | (places >= len(model.spec.classes))).any():
+        raise DamagedModelError(f"the array {CLASSES} names a class that the model lacks")
+    return np.array(model.spec.classes, object)[places]

@@ -1,6 +1,7 @@
 """Which rows are unlike the training data. Far from it an RBF score is just b, which can look confident."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -8,6 +9,9 @@ from svmcore.base.arrays import Array, FloatArray, IntArray, Rows, csr_parts, wr
 from svmcore.base.stored import read_array
 from svmcore.compute.compiled import brief, compiled
 from svmcore.errors import DamagedModelError
+from svmcore.features.schema import Schema
+
+DIRECTIONS, MOST_OUTSIDE = "familiar.directions", "familiar.most_outside"
 
 
 class Ranges:
@@ -26,6 +30,46 @@ class Ranges:
         if isinstance(rows, np.ndarray):
             return _outside_dense(writable(rows), self._columns, self._limits)
         return _outside_csr(*csr_parts(rows), self._columns, self._limits, self._zero_is_outside)
+
+
+class Subspaces:
+    """For each embedded field, the directions that the training texts mostly lie in.
+
+    A text is far if too much of its vector lies outside them, and also off every support vector. The second
+    test is dear and seldom reached. It spares a rare class, which has no direction of its own.
+    """
+
+    def __init__(self, arrays: Mapping[str, Array], schema: Schema, support_vectors: Rows) -> None:
+        self._spans, self._support_vectors = schema.embedding_spans(), support_vectors
+        count, width = len(self._spans), schema.embedded_fields[0].embedding_width
+        self._directions = read_array(arrays, DIRECTIONS, np.float64, count, None, width)
+        self._limits = read_array(arrays, MOST_OUTSIDE, np.float64, count)
+
+    def far(self, rows: Rows) -> Iterator[tuple[int, str]]:
+        """Rows, each with its field."""
+        for at, (name, span) in enumerate(self._spans.items()):
+            vectors = unit_vectors(rows, span)
+            outside = share_outside(vectors, self._directions[at])
+            for row in np.flatnonzero(outside > self._limits[at]).tolist():
+                cosine = (self._support_units[at] @ vectors[row].astype(np.float32)).max(initial=0.0)
+                if 1.0 - cosine**2 > self._limits[at]:
+                    yield row, name
+
+    @cached_property
+    def _support_units(self) -> list[Array]:
+        return [unit_vectors(self._support_vectors, span).astype(np.float32) for span in self._spans.values()]
+
+
+def unit_vectors(rows: Rows, span: tuple[int, int]) -> FloatArray:
+    """The columns `span`, at length 1. A missing text stays zeros."""
+    part = rows[:, slice(*span)]
+    vectors = part if isinstance(part, np.ndarray) else part.toarray()
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-30))
+
+
+def share_outside(vectors: FloatArray, directions: FloatArray) -> FloatArray:
+    """Of the squared length of `unit_vectors`. The directions are orthonormal rows, or zeros."""
+    return np.asarray((vectors**2).sum(axis=1) - ((vectors @ directions.T) ** 2).sum(axis=1))
 
 
 @brief

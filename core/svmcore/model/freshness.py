@@ -23,7 +23,8 @@ def about_reuse(model: Model, batches: Sequence[Table | Rows]) -> str | None:
         for rows in batches
         for at in range(0, rows.shape[0], _CHUNK_ROWS)
     )
-    given, kept = np.concatenate(list(map(_fingerprints, pieces))), _fingerprints(model.support_vectors)
+    marks = _fingerprints if model.encoder is None else _rough_fingerprints
+    given, kept = np.concatenate(list(map(marks, pieces))), marks(model.support_vectors)
     harm = "on which all results are too hopeful; use fresh rows"
     places = np.unique(np.append(given, kept), return_inverse=True)[1]
     here, there = (np.bincount(of, minlength=places.max() + 1) for of in np.split(places, [given.size]))
@@ -52,3 +53,9 @@ def about_lost_groups(spec: ModelSpec) -> str | None:
 def _fingerprints(rows: Rows) -> FloatArray:
     cells = sparse.coo_array(rows)
     return np.asarray(np.bincount(cells.row, cells.data * np.sin(cells.col + 1.0), rows.shape[0]), np.float64)
+
+
+def _rough_fingerprints(rows: Rows) -> FloatArray:
+    """A text's embedding differs in its last digits from batch to batch."""
+    directions = np.sin(np.arange(1.0, rows.shape[1] + 1.0)[:, None] * (1.0, 2.0, 3.0))
+    return np.asarray((np.round(1e3 * (rows @ directions)) * np.sqrt([2.0, 3.0, 5.0])).sum(axis=1))

@@ -14,13 +14,13 @@ from svmcore.base.arrays import Array, BoolArray, Csr, FloatArray, Rows, checked
 from svmcore.base.messages import listed
 from svmcore.base.stored import read_matrix
 from svmcore.errors import DamagedModelError, InvalidFieldError, InvalidRowError
-from svmcore.features.embedding import with_embeddings
+from svmcore.features.embedding import Embed
 from svmcore.features.pipeline import Pipeline, sample_table
 from svmcore.features.scaling import Scaling
 from svmcore.features.schema import Schema
 from svmcore.features.sentences import SentenceEncoder
 from svmcore.model.answerer import Answerer
-from svmcore.model.familiarity import Ranges
+from svmcore.model.familiarity import DIRECTIONS, Ranges, Subspaces
 from svmcore.model.scoring import KernelScorer, LinearScorer, make_scorer
 from svmcore.model.soundness import is_sound, split_scores
 from svmcore.model.spec import ModelSpec
@@ -61,6 +61,9 @@ class Model:
         self._policy = "ignore" if spec.unfamiliar is None else spec.unfamiliar.policy
         watching = spec.unfamiliar if self._policy != "ignore" else None
         self._ranges = Ranges(arrays, width) if watching else None
+        self._subspaces = None
+        if watching and self.encoder and spec.input.table and DIRECTIONS in arrays:
+            self._subspaces = Subspaces(arrays, spec.input.table, self.support_vectors)
         self._least_nearness = (watching and watching.least_nearness) or 0.0
         filled = self.support_vectors.size // max(count, 1)
         self._chunk_rows = max(1, _CHUNK_CELLS // max(4 * filled, min(width, 2048), machine_count))
@@ -168,22 +171,11 @@ class Model:
             raise InvalidFieldError("column_count", problem, f"this model takes {width}")
         return matrix if self._pipeline is None else self._pipeline.with_blanks(matrix)
 
-    def embedded(self, rows: Table | Rows) -> Table | Rows:
+    def embedded(self, rows: Table | Rows, embed: Embed | None = None) -> Table | Rows:
         """Checked rows with their texts' embeddings, for a caller that will use them more than once."""
         if self.encoder is None or self._pipeline is None or not isinstance(rows, Table):
             return rows
-        known = rows.embeddings
-        if known and known.encoder == self.encoder.key and known.vectors.keys() >= self._embedded_names:
-            return rows
-        return with_embeddings([(rows, self._pipeline.texts(rows))], self.encoder.embed, self.encoder.key)[0]
-
-    @cached_property
-    def _embedded_names(self) -> set[str]:
-        return (
-            {field.name for field in self.spec.input.table.embedded_fields}
-            if self.spec.input.table
-            else set()
-        )
+        return self._pipeline.embedded(rows, self.encoder, embed)
 
     def _encoded(self, inputs: Table | Rows) -> tuple[Rows, dict[int, str]]:
         inputs = inputs if self.encoder is None else self.embedded(inputs)
@@ -226,6 +218,8 @@ class Model:
             reasons.setdefault(row, f"out_of_range: {self._column_name(column)}")
         for row in np.flatnonzero(sums[:, -1] < self._least_nearness).tolist() if any_far else ():
             reasons.setdefault(row, "far_from_support")
+        for row, name in self._subspaces.far(features) if self._subspaces else ():
+            reasons.setdefault(row, f"far_from_support: {name}")
         return scores, reasons
 
     def _column_name(self, column: int) -> str:
@@ -252,7 +246,10 @@ class Model:
 def _encoder_of(schema: Schema | None, arrays: Mapping[str, Array]) -> SentenceEncoder | None:
     if schema is None or schema.encoder is None:
         return None
-    encoder = SentenceEncoder.of(schema.encoder, arrays)
+    try:
+        encoder = SentenceEncoder.of(schema.encoder, arrays)
+    except InvalidFieldError as error:
+        raise DamagedModelError(f"the encoder is unusable: {error.problem}") from None
     if any(field.embedding_width != encoder.width for field in schema.embedded_fields):
         raise DamagedModelError(f"its encoder gives {encoder.width} numbers, which its fields do not expect")
     return encoder

@@ -12,6 +12,7 @@ from pydantic import AwareDatetime, Field, ValidationError
 from safetensors import SafetensorError
 
 from svmcore import __version__
+from svmcore.base.extras import MissingPackageError
 from svmcore.base.messages import listed
 from svmcore.base.record import Record
 from svmcore.errors import DamagedModelError, ModelNotFoundError, NewerFormatError, SvmError, TooLargeError
@@ -32,7 +33,7 @@ MAX_ARRAYS_BYTES = 32 * 2**30
 _READABLE_ARRAY = re.compile(
     r"(support_vectors|coefficients)(\.(indptr|indices|values))?"
     r"|support_vectors\.(rows|targets)|coefficients\.(bounded|scores)"
-    r"|scale\.(columns|origin|factor)|familiar\.(columns|limits)"
+    r"|scale\.(columns|origin|factor)|familiar\.(columns|limits|directions|most_outside)"
     r"|encoder\.(graph|tokenizer)"
     r"|(drift|info)\..+"  # These change no answer, so unknown ones can be skipped.
 )
@@ -121,6 +122,8 @@ def load_model(folder: Folder, manifest: Manifest) -> "Model":
     try:
         model = Model(manifest.model, arrays)
         manifest.self_test.check(model)
+    except MissingPackageError:
+        raise
     except (SvmError, OverflowError) as error:
         raise DamagedModelError(
             f"{folder.locate(MANIFEST_FILE)} and {ARRAYS_FILE} do not make a sound model: {error}; "

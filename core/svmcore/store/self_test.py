@@ -1,7 +1,8 @@
 """A few raw rows with the trainer's scores. Checksums vouch for the bytes; this, for the code."""
 
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Literal, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -9,14 +10,12 @@ from svmcore.base.record import Record
 from svmcore.errors import DamagedModelError
 
 if TYPE_CHECKING:
-    from svmcore.base.arrays import Csr
+    from svmcore.base.arrays import Csr, Rows
     from svmcore.model.model import Model
     from svmcore.rows.table import Table
 
 TOLERANCE = 1e-9
 """How far two computations of a score may differ, relative to max(1, sum |alpha K| + |b|)."""
-ENCODER_TOLERANCE = 1e-6
-"""Likewise, behind an encoder, whose float32 sums differ between processors."""
 MAX_ROWS = 64
 
 
@@ -63,6 +62,8 @@ class SelfTest(Record):
     """By row, then machine."""
     magnitudes: tuple[tuple[float, ...], ...]
     """sum |alpha K| + |b| of each score: the scale of its rounding error."""
+    embeddings: dict[str, tuple[tuple[float, ...], ...]] = Field(default_factory=dict)
+    """By field, then row. They differ a little between processors, so the scores are tested from these."""
 
     @model_validator(mode="after")
     def _shapes_agree(self) -> Self:
@@ -75,7 +76,7 @@ class SelfTest(Record):
         from svmcore.rows.table import Table
 
         with _overflow_unannounced():
-            rows = model.probe_rows()
+            rows: Any = model.embedded(model.probe_rows())
         inputs: SparseRows | RecordRows
         if isinstance(rows, Table):
             columns = {name: tuple(cells) for name, cells in rows.columns.items()}
@@ -85,21 +86,42 @@ class SelfTest(Record):
             inputs = SparseRows(column_count=rows.shape[1], indptr=indptr, indices=indices, values=values)
         with _overflow_unannounced():
             scores, magnitudes = model.scores(rows).tolist(), model.score_magnitudes(rows).tolist()
-        return cls(inputs=inputs, scores=scores, magnitudes=magnitudes)
+        vectors = rows.embeddings.vectors if isinstance(rows, Table) and rows.embeddings else {}
+        embeddings = {name: own.tolist() for name, own in vectors.items()}
+        return cls(inputs=inputs, scores=scores, magnitudes=magnitudes, embeddings=embeddings)
 
     def check(self, model: "Model") -> None:
         """Raise DamagedModelError unless `model` gives the recorded scores."""
         with _overflow_unannounced():
-            scores = model.scores(self.inputs.rows()).tolist()
+            scores = model.scores(self._rows_for(model)).tolist()
         if list(map(len, scores)) != list(map(len, self.scores)):
             raise DamagedModelError("the self-test has the wrong number of scores")
-        tolerance = TOLERANCE if model.encoder is None else ENCODER_TOLERANCE
         for row, columns in enumerate(zip(scores, self.scores, self.magnitudes, strict=True)):
             for score, recorded, magnitude in zip(*columns, strict=True):
-                if not abs(score - recorded) <= tolerance * max(1.0, magnitude):  # NaN fails this too.
+                if not abs(score - recorded) <= TOLERANCE * max(1.0, magnitude):  # NaN fails this too.
                     raise DamagedModelError(
                         f"row {row} of the self-test scores {score!r}, but the trainer got {recorded!r}"
                     )
+
+    def _rows_for(self, model: "Model") -> "Table | Rows":
+        """With the recorded embeddings, once the encoder is seen to give them."""
+        import numpy as np
+
+        from svmcore.features.sentences import agree
+        from svmcore.rows.table import Table
+
+        rows = model.embedded(model.checked(self.inputs.rows())) if model.encoder else self.inputs.rows()
+        if not isinstance(rows, Table) or rows.embeddings is None:
+            return rows
+        recorded = {}
+        for name, vectors in rows.embeddings.vectors.items():
+            if [len(one) for one in self.embeddings.get(name, ())] != [len(one) for one in vectors]:
+                raise DamagedModelError(f"the self-test lacks the embeddings of {name!r}")
+            recorded[name] = np.array(self.embeddings[name])
+            if not agree(vectors, recorded[name]):
+                off = np.abs(vectors - recorded[name]).max()
+                raise DamagedModelError(f"the self-test's embeddings are {off:.2g} off the trainer's")
+        return replace(rows, embeddings=replace(rows.embeddings, vectors=recorded))
 
 
 def _overflow_unannounced() -> AbstractContextManager[object]:

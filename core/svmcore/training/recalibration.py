@@ -10,9 +10,12 @@ from svmcore.answers.decisions import Bounds
 from svmcore.answers.tasks import ANSWERS_NO
 from svmcore.base.arrays import Array
 from svmcore.base.messages import listed
+from svmcore.base.progress import Progress, silent
 from svmcore.errors import InputError, InvalidFieldError, InvalidRowError
+from svmcore.features.embedding import about_cut_texts, cut_count
 from svmcore.model.freshness import about_lost_groups, about_reuse
 from svmcore.model.model import Model
+from svmcore.model.offline import OfflineEmbedder
 from svmcore.model.promises import OUT_OF_SCOPE
 from svmcore.model.spec import ModelSpec, StoredBounds
 from svmcore.rows.labels import LabelReader, class_named, label_values
@@ -40,6 +43,7 @@ def calibrate(
     groups: Any = None,
     order: Any = None,
     warn: Callable[[str], None] = lambda _: None,
+    progress: Progress = silent,
 ) -> Model:
     """`rows` are raw, and new to the model. Targets, t and the level that `options` omit are the model's."""
     options, before = _completed(options, model.spec, warn), model.spec
@@ -58,11 +62,13 @@ def calibrate(
         if remark := weightless(labels, [labels[at] for at in kept]):
             warn(remark)
     try:
-        rows = model.embedded(rows)
+        rows = OfflineEmbedder(model, progress)(rows)
         targets = _targets(model.spec, [labels[at] for at in kept], warn)
         held_out = scores_of(model.score_chunks(rows), targets, model.spec.voting)
     except InvalidRowError as error:
         raise error.shifted(int(kept[error.row]) - error.row) from None
+    if remark := about_cut_texts(cut_count(rows), model.encoder):
+        warn(remark)
     if remark := about_reuse(model, [rows]):
         warn(remark)
     if groups is None and (remark := about_lost_groups(model.spec)):

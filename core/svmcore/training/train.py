@@ -14,6 +14,7 @@ from svmcore.base.stored import matrix_arrays
 from svmcore.compute.opening import open_workers
 from svmcore.errors import InvalidFieldError, InvalidRowError, TooLargeError
 from svmcore.kernels.spec import Precomputed
+from svmcore.model import explanation
 from svmcore.model.model import Model
 from svmcore.model.spec import MAX_MODEL_FEATURES, ModelSpec, StoredBounds, TrainingRecord
 from svmcore.rows.table import Table
@@ -130,6 +131,8 @@ def train(
     arrays["support_vectors.rows"] = examples.numbers[support.rows]
     if targets.task == "regression":
         arrays["support_vectors.targets"] = targets.values[support.rows]
+    if encoder_files and targets.task in ("binary", "multiclass"):
+        arrays[explanation.CLASSES] = targets.values[support.rows].astype(np.int64)
     if isinstance(kernel, Precomputed):  # Without the features, nobody could compute these again.
         arrays["coefficients.scores"] = support.scores
     else:

@@ -4,11 +4,15 @@ import json
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from svmcore.base.messages import printable
-from svmcore.base.progress import Progress
+from svmcore.base.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from svmcore.model.model import Model
 
 PROGRESS_LINE_SECONDS = 10.0
 
@@ -93,3 +97,10 @@ def progress_bar() -> Iterator[Progress]:
         task = bar.add_task("starting", total=1.0)
         # A task that reaches its total stops its clock for good, and another stage may follow.
         yield lambda stage, share: bar.update(task, description=printable(stage), completed=min(share, 0.999))
+
+
+def embedding_progress(*models: "Model", printing: bool = False) -> AbstractContextManager[Progress]:
+    """Silent unless a model has an encoder. `printing`: results appear meanwhile, which a bar would spoil."""
+    if not any(model.encoder for model in models):
+        return nullcontext(silent)
+    return nullcontext(_progress_lines()) if printing and sys.stdout.isatty() else progress_bar()

@@ -30,12 +30,13 @@ def check_explanation_size(row_count: int, part_count: int, values_per_part: int
 
 
 def encode_explanation(explanation: Explanation) -> pb.Explanation:
-    vectors = list(map(_members, explanation.support_vectors))
+    vectors = [_members(part, pb.SupportVectorPart) for part in explanation.support_vectors]
     for part in vectors:
         if (row := part["values"]) is not None:
             part["values"] = pb.SparseRows(indptr=[0, len(row)], indices=list(row), values=row.values())
-    parts: dict[str, Any] = {"support_vectors": vectors, "features": map(_members, explanation.features)}
-    return pb.Explanation(**_members(explanation) | parts)
+    features = [_members(part, pb.FeaturePart) for part in explanation.features]
+    parts: dict[str, Any] = {"support_vectors": vectors, "features": features}
+    return pb.Explanation(**_members(explanation, pb.Explanation) | parts)
 
 
 def decode_explanation(message: pb.Explanation) -> Explanation:
@@ -50,9 +51,9 @@ def decode_explanation(message: pb.Explanation) -> Explanation:
     return Explanation(**_fields(message) | parts)
 
 
-def _members(record: Any) -> dict[str, Any]:
-    """An explanation and its parts have the same fields as their messages."""
-    return {name: getattr(record, name) for name in record.__slots__}
+def _members(record: Any, kind: Any) -> dict[str, Any]:
+    """An explanation and its parts have the fields of their messages."""
+    return {name: getattr(record, name) for name, _ in _FIELDS[kind]}
 
 
 def _fields(message: Any) -> dict[str, Any]:

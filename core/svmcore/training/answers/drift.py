@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from svmcore.base.arrays import Array, FloatArray, IntArray, nonzeros_per_column
+from svmcore.base.arrays import Array, FloatArray, IntArray, Rows, nonzeros_per_column
 from svmcore.base.stored import matrix_arrays
 from svmcore.compute.compiled import compiled
 from svmcore.features.pipeline import Pipeline
@@ -21,6 +21,7 @@ from svmcore.training.machines.held_out import HeldOut
 MAX_SIGNALS = 512
 _SAMPLE_ROWS = 5000
 _MOST_BINS, _MOST_WORDS, _MOST_TOPICS = 10, 64, 16
+_DIRECTIONS = 32  # Of each embedding.
 _ROWS_PER_BIN = 20
 _LEAST_SCORE_RANGE = 0.1  # In margins.
 _PROBED_ROWS = 128
@@ -48,6 +49,8 @@ def feature_reference(spec: InputSpec, examples: Examples, seed: int) -> dict[st
         signals = list(_field_signals(spec.table, filled, len(examples)))
         rows = np.array([filled[list(signal.columns)].sum() + 1 for signal in signals])
         signals = [signals[at] for at in _commonest(rows, MAX_SIGNALS)]
+        for first, end in spec.table.embedding_spans().values():
+            signals += _embedding_signals(encoded, first, end)
     if not signals:
         return {}
     starts = np.cumsum([0, *(len(signal.columns) for signal in signals)])
@@ -117,6 +120,17 @@ def _field_signals(schema: Schema, filled: IntArray, row_count: int) -> Iterator
                 yield _Signal([first])
             if field.flags_missing:
                 yield _Signal([end - 1], edges=present)
+
+
+def _embedding_signals(encoded: Rows, first: int, end: int) -> Iterator[_Signal]:
+    """Along the mean, from which any other subject falls away, and along random directions.
+
+    Principal components would spread the rows that gave them wider than new rows, which looks like drift.
+    """
+    directions = np.random.default_rng(0).normal(size=(_DIRECTIONS, end - first))
+    if (mean := np.asarray(encoded[:, first:end].mean(axis=0))).any():
+        directions[0] = mean
+    return (_Signal(range(first, end), one / np.linalg.norm(one)) for one in directions)
 
 
 def _category_bins(counts: IntArray, row_count: int) -> FloatArray:

@@ -9,6 +9,7 @@ from svmcore.base.arrays import Array, FloatArray, IntArray, Rows
 from svmcore.kernels.engine import fit_engine
 from svmcore.kernels.operands import padded
 from svmcore.kernels.spec import Kernel, Link, Precomputed, leaves
+from svmcore.model.familiarity import DIRECTIONS, MOST_OUTSIDE, share_outside, unit_vectors
 from svmcore.model.model import Model
 from svmcore.model.spec import Familiarity
 from svmcore.training.examples import Examples
@@ -23,6 +24,8 @@ _MARGINS = 2.0 ** np.arange(1, 11)  # How far out of range is far, in lengths of
 _LEAST_VALUES = 10  # A column with fewer values than this has no range to speak of.
 _MOST_NEARNESS = 0.05
 _ENOUGH = (2.0 * _MOST_NEARNESS) ** (1 / 1.5)  # A row this near cannot lower the limit.
+_MOST_DIRECTIONS, _LEAST_TEXTS, _MOST_TEXTS = 64, 50, 6000
+_LEAST_OUTSIDE = 0.1  # A text that near the others is familiar, however alike they are.
 _SAMPLE_ROWS, _FIRST_VECTORS, _MOST_VECTORS = 1500, 128, 2048
 
 
@@ -38,7 +41,12 @@ def fit_familiarity(
     units = np.arange(len(examples)) if examples.units is None else examples.units
     nearness = _least_nearness(kernel, scaled, support, units, options.seed) if fades else None
     record = Familiarity(policy=options.unfamiliar_policy or "flag", least_nearness=nearness)
-    return record, {"familiar.columns": columns, "familiar.limits": limits}
+    arrays: dict[str, Array] = {"familiar.columns": columns, "familiar.limits": limits}
+    if features.input.table and (spans := features.input.table.embedding_spans().values()):
+        alarms = FALSE_ALARM_SHARE / len(spans)
+        found = [_subspace(scaled, span, units, alarms, options.seed) for span in spans]
+        arrays[DIRECTIONS], arrays[MOST_OUTSIDE] = map(np.array, zip(*found, strict=True))
+    return record, arrays
 
 
 def with_policy(model: Model, options: AnswerOptions) -> Model:
@@ -82,3 +90,28 @@ def _least_nearness(
     low = float(np.sort(nearness)[int(FALSE_ALARM_SHARE * (sample.size - 1))])
     # Nearness falls exponentially with distance, so the safety margin is a power as well as a factor.
     return min(_MOST_NEARNESS, 0.5 * min(low, 1.0) ** 1.5) or None
+
+
+def _subspace(
+    scaled: Rows, span: tuple[int, int], units: IntArray, alarms: float, seed: int
+) -> tuple[FloatArray, float]:
+    """Half of the texts give the directions, and the others the limit. With too few, nothing is far."""
+    rng, width = np.random.default_rng(seed), span[1] - span[0]
+    sample = rng.permutation(scaled.shape[0])[:_MOST_TEXTS]
+    vectors = unit_vectors(scaled[sample], span)
+    # A text that came again would lie in the directions that it gave.
+    distinct = np.unique((vectors * rng.normal(size=width)).sum(axis=1), return_index=True)[1]
+    distinct = distinct[vectors[distinct].any(axis=1)]
+    places = np.unique(units[sample[distinct]], return_inverse=True)[1]
+    fitting = rng.permutation(places.max(initial=0) + 1)[places] % 2 == 0
+    fitted, held = vectors[distinct[fitting]], vectors[distinct[~fitting]]
+    directions = np.zeros((min(_MOST_DIRECTIONS, max(1, width // 4)), width))
+    if min(len(fitted), len(held)) < _LEAST_TEXTS:
+        return directions, 2.0
+    count = min(len(directions), len(fitted) // 3)
+    directions[:count] = np.linalg.eigh(fitted.T @ fitted)[1].T[-count:]
+    outside = share_outside(held, directions)
+    # Few texts show no quantile that high, so the top fifth is also continued as an exponential tail.
+    start = np.quantile(outside, 0.8)
+    tail = start + (outside[outside >= start] - start).mean() * np.log(0.2 / alarms)
+    return directions, float(max(tail, np.quantile(outside, 1.0 - alarms), _LEAST_OUTSIDE))

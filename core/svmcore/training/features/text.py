@@ -7,7 +7,8 @@ from functools import partial
 from svmcore.base.arrays import Array
 from svmcore.base.progress import Progress
 from svmcore.errors import InvalidFieldError, InvalidRowError
-from svmcore.features.embedding import texts_of, with_embeddings
+from svmcore.features.embedding import about_cut_texts, cut_count, texts_of, with_embeddings
+from svmcore.features.embedding_cache import embed_through_cache
 from svmcore.rows.table import Table
 from svmcore.training.examples import Examples
 from svmcore.training.features.encoder_files import open_encoder
@@ -46,7 +47,7 @@ def with_embedded_texts(
     if options.encoder is None or not isinstance(table := examples.rows, Table):
         return examples, {}
     progress("loading the encoder", 0.0)
-    encoder = open_encoder(options, warn)
+    encoder, spec = open_encoder(options, warn)
     own = [column for column in examples.columns if column.kind == "text"]
     try:
         texts = texts_of(
@@ -54,12 +55,12 @@ def with_embedded_texts(
         )
     except InvalidRowError as error:
         raise error.shifted(int(examples.numbers[error.row]) - error.row) from None
-    embed = partial(encoder.embed, on_progress=partial(progress, "embedding"))
+    embed = partial(embed_through_cache, encoder, partial(progress, "embedding"))
     (table,) = with_embeddings([(table, texts)], embed, encoder.key)
-    if table.embeddings is not None and (cut := int(table.embeddings.cut.sum())):
-        warn(f"{cut:,} rows have a text that the encoder cuts short, at {encoder.spec.max_tokens} tokens")
+    if remark := about_cut_texts(cut_count(table), encoder):
+        warn(remark)
     columns = tuple(
-        replace(one, encoder=encoder.spec, embedding_width=encoder.width) if one in own else one
+        replace(one, encoder=spec, embedding_width=encoder.width) if one in own else one
         for one in examples.columns
     )
     return replace(examples, rows=table, columns=columns), dict(encoder.arrays)

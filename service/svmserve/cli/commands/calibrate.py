@@ -6,7 +6,7 @@ from svmcore.data.options import ReadOptions
 from svmcore.training.options import AnswerOptions
 from svmserve.cli.common import CommonOptions, DataArgument, ModelArgument, WeightFileOption
 from svmserve.cli.flags.declared import with_flags
-from svmserve.cli.printing import warn
+from svmserve.cli.printing import embedding_progress, warn
 from svmserve.cli.publishing import Publisher
 
 
@@ -30,8 +30,10 @@ def calibrate(
     publisher = Publisher(stored.name, common)
     reading = replace(reading, out_of_scope=options.out_of_scope)
     fresh = read_labelled(data, reading, spec=stored.model.spec, weight_file=weights, warn=warn)
+    with embedding_progress(stored.model) as progress:
+        refitted = api.calibrate(stored.model, fresh, progress=progress, warn=warn, **options.given())
     publisher.publish(
-        api.calibrate(stored.model, fresh, warn=warn, **options.given()),
+        refitted,
         f"version {stored.version}, refitted on {len(fresh.labels):,} rows",
         calibrated_from=stored.version,
         calibration_rows=len(fresh.labels),

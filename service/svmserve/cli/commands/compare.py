@@ -13,7 +13,7 @@ from svmcore.errors import GateError, InputError, InvalidFieldError
 from svmserve.cli.common import CommonOptions, DataArgument, RepeatsOption
 from svmserve.cli.flags.declared import flag, with_flags
 from svmserve.cli.piped import rereadable
-from svmserve.cli.printing import note, print_json, print_table, say, warn
+from svmserve.cli.printing import embedding_progress, note, print_json, print_table, say, warn
 
 if TYPE_CHECKING:
     from svmcore.base.arrays import IntArray
@@ -84,9 +84,10 @@ def compare(
     comparison.check_comparable(stored[0].model.spec, stored[1].model.spec, confidence, seed)
     gates = comparison.gates_of(metric or (), margin or (), [one.model.spec for one in stored])
     heard: list[str] = []
-    with rereadable(data) as path:  # Each model reads the rows in its own way.
-        old = measure_file(stored[0].model, path, options, heard.append)
-        new = measure_file(stored[1].model, path, options, heard.append, repeats=repeats)
+    with rereadable(data) as path, embedding_progress(*(one.model for one in stored)) as progress:
+        # Each model reads the rows in its own way.
+        old = measure_file(stored[0].model, path, options, heard.append, progress=progress)
+        new = measure_file(stored[1].model, path, options, heard.append, repeats=repeats, progress=progress)
     _check_paired(old, new)
     warn(*dict.fromkeys([*heard, *old.result.warnings, *new.result.warnings]))
 

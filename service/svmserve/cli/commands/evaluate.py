@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from svmcore.base.progress import Progress
 from svmcore.data.options import ReadOptions
 from svmcore.errors import GateError, InvalidFieldError
 from svmserve.cli.common import CommonOptions, DataArgument, ModelArgument, RepeatsOption, TOption
 from svmserve.cli.flags.declared import with_flags
 from svmserve.cli.piped import rereadable
-from svmserve.cli.printing import note, print_json, say, warn
+from svmserve.cli.printing import embedding_progress, note, print_json, say, warn
 
 if TYPE_CHECKING:
     from svmcore.answers.decisions import Override
@@ -82,7 +83,8 @@ def evaluate(
         else:
             if repeats == "auto" and not (spec.guarantee or page or options.slice):
                 repeats = "draws"  # Nothing has an interval, so the rows need not be kept.
-            measured, other = _measure(stored.model, path, options, override, baseline, repeats)
+            with embedding_progress(stored.model) as progress:
+                measured, other = _measure(stored.model, path, options, override, baseline, repeats, progress)
         prediction, result = measured.prediction, measured.result
         warn(*result.warnings)
         if page:
@@ -180,6 +182,7 @@ def _measure(
     override: "Override | None",
     baseline: str | None,
     repeats: str,
+    progress: Progress,
 ) -> "tuple[Measured, Evaluation | RegressionEvaluation | None]":
     """The model's figures, and the baseline's."""
     from svmcore.data.files import read_for_model
@@ -187,18 +190,22 @@ def _measure(
 
     spec = model.spec
     if baseline is None:
-        return measure_file(model, data, options, warn, override, repeats=repeats), None
+        return measure_file(model, data, options, warn, override, repeats=repeats, progress=progress), None
+    from svmcore.model.offline import OfflineEmbedder
     from svmcore.training.baseline import logistic_baseline
 
     # Only the baseline needs all the rows at once.
     dataset = read_for_model(data, spec, with_group_cells(options))
+    with dataset.locating_errors():
+        dataset = replace(dataset, rows=OfflineEmbedder(model, progress)(dataset.rows))
     measured = measure_file(model, data, options, warn, override, dataset, repeats)
     training = read_for_model(baseline, spec, replace(options, slice=(), group=None))
     warn(*training.warnings)
     if spec.out_of_scope:
         training = training.take((training.labels != spec.out_of_scope).nonzero()[0])
     with training.locating_errors():
-        answers = logistic_baseline(model, training.rows, training.labels_for(spec.task), dataset.rows)
+        rows = OfflineEmbedder(model, progress)(training.rows)
+        answers = logistic_baseline(model, rows, training.labels_for(spec.task), dataset.rows)
     return measured, Measured.of(spec.model_copy(update={"guarantee": None}), answers, measured.labels).result
 
 

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple, cast
 
 from typer import Context, Option
 
+from svmcore.base.progress import Progress, silent
 from svmcore.data.options import ReadOptions
 from svmcore.errors import InvalidFieldError
 from svmserve.cli.common import CommonOptions, DataArgument, ModelArgument, TOption
 from svmserve.cli.flags.declared import flag, with_flags
 from svmserve.cli.flags.remote import CallOptions, on_command_line, refuse_without_server
-from svmserve.cli.printing import note, print_json, warn
+from svmserve.cli.printing import embedding_progress, note, print_json, warn
 
 if TYPE_CHECKING:
     from svmcore.answers.explanation import Explanation
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from svmcore.data.options import Layout
     from svmcore.data.source import Source
     from svmcore.data.writers import OutputFormat
+    from svmcore.features.sentences import SentenceEncoder
     from svmcore.rows.dates import Order
     from svmcore.store.repository import StoredModel
     from svmserve.cli.render.answers import Answers
@@ -43,6 +45,9 @@ class _Version(NamedTuple):
     layout: "Layout"
     predict: Callable[["AnyRows"], "Prediction"]
     explain: Callable[..., list["Explanation"]]
+    embedded: Callable[["AnyRows"], "AnyRows"] = lambda rows: rows
+    encoder: "SentenceEncoder | None" = None
+    """The one that `embedded` uses. A server embeds for itself."""
 
 
 @with_flags()
@@ -98,7 +103,8 @@ def predict(
         if server is None:
             refuse_without_server(context)
             stored = common.load(model)
-            version = _offline(t, stored)
+            progress = stack.enter_context(embedding_progress(stored.model, printing=not output))
+            version = _offline(t, stored, progress)
         else:
             version = stack.enter_context(_served(server, call, model, t))
         files: Sequence[Source] = partitions or [data]
@@ -109,9 +115,10 @@ def predict(
             workers = stack.enter_context(open_workers(1, scheduler))
             shared = Shared(version, stored, partial(_offline, t))
             found = chain.from_iterable(workers.spread(partial(_all_answers, read), shared, files))
-        batches = _reported(found, data)
+        batches = _reported(found, data, version)
         if output and kind:
             row_count = _write(output, kind, batches)
+            stack.close()  # The bar leaves before the result comes.
             if common.as_json:
                 written = {"rows": row_count, "output": str(output)}
                 print_json({"name": version.name, "version": version.number} | written)
@@ -125,14 +132,21 @@ def predict(
                 sys.stdout.flush()
 
 
-def _offline(t: float | None, stored: "StoredModel") -> _Version:
+def _offline(t: float | None, stored: "StoredModel", progress: Progress = silent) -> _Version:
     from svmcore.answers.decisions import Override
     from svmcore.data.options import Layout
     from svmcore.model.explanation import explain
+    from svmcore.model.offline import OfflineEmbedder
 
-    answer = partial(stored.model.predict, override=Override.of(t=t))
+    model = stored.model
     return _Version(
-        stored.name, stored.version, Layout.of(stored.model.spec), answer, partial(explain, stored.model)
+        stored.name,
+        stored.version,
+        Layout.of(model.spec),
+        partial(model.predict, override=Override.of(t=t)),
+        partial(explain, model),
+        OfflineEmbedder(model, progress),
+        model.encoder,
     )
 
 
@@ -184,17 +198,18 @@ def _answers(
 ) -> Iterator["Answers"]:
     """explaining: the arguments of `explain`, if it is asked for."""
     from svmcore.data.files import batches_for_model
+    from svmcore.features.embedding import cut_count
     from svmserve.cli.render.answers import Answers, explanation_object
 
     for batch in batches_for_model(file, version.layout, options):
         with batch.locating_errors():
-            prediction = version.predict(batch.rows)
+            prediction = version.predict(rows := version.embedded(batch.rows))
         explanations = None
         if explaining is not None:
-            pieces = (batch.rows[at : at + _EXPLAINED_ROWS] for at in range(0, len(batch), _EXPLAINED_ROWS))
+            pieces = (rows[at : at + _EXPLAINED_ROWS] for at in range(0, len(batch), _EXPLAINED_ROWS))
             found = chain.from_iterable(map(partial(version.explain, **explaining), pieces))
             explanations = (explanation_object(why, version.layout.index_base) for why in found)
-        yield Answers(prediction, options.id, batch.ids, explanations, batch.warnings)
+        yield Answers(prediction, options.id, batch.ids, explanations, batch.warnings, cut_count(rows))
 
 
 def _all_answers(
@@ -224,19 +239,22 @@ def _for_workers(files: "Sequence[Source]") -> "list[Source]":
     ]
 
 
-def _reported(batches: Iterable["Answers"], data: str) -> Iterator["Answers"]:
+def _reported(batches: Iterable["Answers"], data: str, version: _Version) -> Iterator["Answers"]:
     """Shows each warning once, though every partition may give it."""
     from svmcore.data.chunks import no_rows
     from svmcore.data.source import source_name
+    from svmcore.features.embedding import about_cut_texts
 
-    shown, empty = set[str](), True
+    shown, empty, cut = set[str](), True, 0
     for answers in batches:
         warn(*(one for one in dict.fromkeys(answers.warnings) if one not in shown))
         shown.update(answers.warnings)
-        empty = False
+        empty, cut = False, cut + answers.cut_count
         yield answers
     if empty:
         raise no_rows(source_name(data))
+    if remark := about_cut_texts(cut, version.encoder):
+        warn(remark)
 
 
 def _write(path: Path, kind: "OutputFormat", batches: Iterator["Answers"]) -> int:

@@ -23,6 +23,8 @@ class Answers:
     ids: list[str] | None
     explanations: Iterator[dict[str, Any]] | None
     warnings: tuple[str, ...]
+    cut_count: int = 0
+    """The rows with a text that the encoder cut short."""
 
     def lines(self) -> Iterator[str]:
         fields = answer_fields(self.prediction)
@@ -50,6 +52,7 @@ def explanation_object(explanation: Explanation, index_base: int) -> dict[str, A
         "support_vectors": [
             {
                 "row": None if part.training_row is None else part.training_row + 1,
+                **({} if part.label is None else {"label": part.label}),
                 "coefficient": part.coefficient,
                 "kernel_value": part.kernel_value,
                 "contribution": part.contribution,

@@ -34,9 +34,19 @@ def print_schema(schema: Schema) -> None:
         say(f"These are {len(shown)} of {len(schema.fields):,} columns ({counted}); --json has them all.")
 
 
+def describe_encoder(schema: Schema | None) -> str:
+    if schema is None or (encoder := schema.encoder) is None:
+        return ""
+    parts = [encoder.name, f"{encoder.pooling} pooling", f"at most {encoder.max_tokens:,} tokens"]
+    return ", ".join(parts + [f"prefix {encoder.prefix!r}"] * bool(encoder.prefix))
+
+
 def _details(field: AnyField) -> list[str]:
     if field.kind == "text":
-        return ["tf-idf of its words"]
+        terms = "tf-idf of its words" + ", pairs of words and runs of characters" * field.ngrams
+        if not field.embedding_width:
+            return [terms]
+        return [f"an embedding of {field.embedding_width:,}", *[terms] * bool(field.words)]
     if field.kind == "numeric":
         spelled = ["decimal comma"] * (field.decimal == ",") + [f"in {field.unit}"] * bool(field.unit)
         return spelled + [f"a missing value is {field.fill:.6g}, and flagged"] * field.flags_missing

@@ -13,7 +13,7 @@ from svmcore.model.model import Model
 from svmcore.model.spec import ModelSpec, TrainingRecord
 from svmserve.cli.printing import percent, print_fields, print_table, say
 from svmserve.cli.render.guarantee import print_guarantee
-from svmserve.cli.render.schema import print_schema, schema_json
+from svmserve.cli.render.schema import describe_encoder, print_schema, schema_json
 from svmserve.cli.render.search import print_search
 
 _SHOWN_CLASSES = 6
@@ -72,6 +72,7 @@ def print_summary(model: Model, *, task_inferred: bool = False) -> None:
         "multiclass": spec.voting and spec.voting.strategy,
         "out of scope": _out_of_scope(spec),
         "features": f"{spec.input.feature_count:,}, {origin}",
+        "encoder": describe_encoder(spec.input.table),
         "scaling": spec.input.scale,
         "kernel": kernel_text(spec.kernel, spec.input.index_base),
         **(_fit_fields(training) if training else {}),
