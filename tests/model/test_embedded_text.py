@@ -162,6 +162,7 @@ def test_near_copies_of_texts_are_noticed(train, tmp_path):
 
 def test_regression_and_one_class_match_scikit_learn_on_the_embeddings(train, model):
     values = [float(sum(word in TOPICS["loan"] for word in text.split())) for text in TEXTS[:200]]
+    values = np.array(values) / np.std(values)  # C is for standardised targets.
     known, new = vectors(model, TEXTS[:200]), vectors(model, FRESH[:50] + FOREIGN[:50])
     table, exact = {"text": FRESH[:50] + FOREIGN[:50]}, {"gamma": 1.0, "tol": 1e-6}
 
