@@ -36,10 +36,8 @@ def folder(run, tmp_path, monkeypatch):
     [
         "train new.csv --name m --text text --encoder tiny",
         "calibrate m new.csv",
-        "evaluate m new.csv",
         "evaluate m new.csv --baseline train.csv --report page.html",
         "compare m m new.csv",
-        "predict m new.csv",
         "predict m new.csv --explain --output answers.csv",
     ],
 )

@@ -247,6 +247,15 @@ def test_a_conversion_pools_as_its_original_and_then_needs_no_network(hub):
         opened("porter/new")
 
 
+def test_a_model_that_says_nothing_of_pooling_is_averaged_with_a_warning(hub, tmp_path):
+    (tmp_path / "hub/maker/original/modules.json").unlink()
+    online = opened("porter/converted")
+    hub.close()
+
+    assert (online.spec.pooling, "does not say how to pool" in online.heard[0]) == ("mean", True)
+    assert opened("porter/converted").spec == online.spec
+
+
 @pytest.mark.parametrize("part", ["models/maker", "modules.json", "1_Pooling", "sentence_bert", "model.onnx"])
 def test_a_passing_fault_of_the_hub_never_changes_the_encoder(hub, part):
     hub.failing = part

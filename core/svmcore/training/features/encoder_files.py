@@ -35,14 +35,14 @@ _USUAL_TOKENS = 512
 def open_encoder(options: TrainOptions, warn: Callable[[str], None]) -> tuple[SentenceEncoder, EncoderSpec]:
     """With its own spec, since an encoder that is open already may go by another name."""
     name = options.encoder or ""
-    files = described = _files_of(name)
+    files = _files_of(name)
     graph = next(filter(None, map(files, _GRAPHS)), None)
     if graph is None or (tokenizer := files("tokenizer.json")) is None:
         lacked = " or ".join(_GRAPHS) if graph is None else "tokenizer.json"
         cure = "use a sentence encoder in ONNX form, such as Xenova/all-MiniLM-L6-v2"
         raise unsuitable(f"{shown(name, most=200)} has no {lacked}", cure)
-    if isinstance(files, HubModel) and not files("modules.json"):
-        described = original if (original := files.original()) and original("modules.json") else files
+    original = files.original() if isinstance(files, HubModel) and not files("modules.json") else None
+    described = original if original and original("modules.json") else files
     remarks: list[str] = []
     name = name if isinstance(files, HubModel) else Path(name).resolve().name
     prefix = options.encoder_prefix
@@ -59,7 +59,7 @@ def open_encoder(options: TrainOptions, warn: Callable[[str], None]) -> tuple[Se
         raise unsuitable(f"cannot read {error.filename} ({error.strerror})", "check its rights") from None
     encoder = SentenceEncoder.of(spec, arrays)
     encoder.check_length()
-    for model in (files, described):
+    for model in (files, original):
         if isinstance(model, HubModel):
             model.remember()
     for remark in remarks:
