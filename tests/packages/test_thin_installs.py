@@ -38,7 +38,7 @@ def test_the_three_packages_agree():
 
     assert set(client["dependencies"]) < set(server["dependencies"]) < set(whole["dependencies"])
     assert server["optional-dependencies"] == {
-        name: whole["optional-dependencies"][name] for name in ("otel", "s3")
+        name: whole["optional-dependencies"][name] for name in ("encoder", "otel", "s3")
     }
     for key in ("dynamic", "requires-python", "scripts"):
         assert client[key] == server[key] == whole[key]
