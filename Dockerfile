@@ -8,7 +8,7 @@ RUN python3 -m venv /opt/svmserve
 WORKDIR /src
 COPY pyproject.toml constraints.txt deploy/image/pip.sh deploy/image/requirements.py ./
 COPY packages/server packages/server
-# Extras of pyproject.toml, separated by commas.
+# Extras of pyproject.toml, separated by commas. Add `encoder` for models with a sentence encoder.
 ARG EXTRAS=s3,otel
 # The dependencies come first, so that a change to the code does not fetch them again.
 RUN --mount=type=secret,id=pip_conf --mount=type=secret,id=ca_bundle \

@@ -39,7 +39,7 @@ def texts(bench: Bench) -> Findings:
     model = train({"text": known}, labels, text=("text",), encoder=_ENCODER)
     assert model.encoder is not None
     vectors = model.encoder.embed(known)[0]
-    with served_model(model) as served:
+    with served_model(model, "--max-queue-seconds=60") as served:  # MLServer refuses nothing either.
         requests = [encode_request(NAME, [{"text": text}]).SerializeToString() for text in asked]
         ours, replies = _seconds_each(served.address, PREDICT, requests, bench.repeats)
     our_labels = [pb.PredictResponse.FromString(one).labels[0] for one in replies]

@@ -29,6 +29,7 @@ settings:
 resources:
   requests: {cpu: "1", memory: 512Mi}
   # One worker's bound at the default settings, and 500 MiB for models: see Memory in the serving guide.
+  # A small sentence encoder, such as MiniLM, needs 3Gi, a request of 768Mi, and an image with the extra encoder.
   limits: {memory: 2560Mi}
 # Threads for large requests. The default suits the CPU request above; a pod cannot see its own request.
 threads: 1

@@ -7,7 +7,7 @@ from time import monotonic
 import pytest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from svmserve.server.engine.scheduler import Pace, Scheduler
+from svmserve.server.engine.scheduler import Job, Pace, Scheduler
 from svmserve.server.process.totals import Totals
 from svmserve.wire.errors import BusyError, DeadlineError
 
@@ -68,6 +68,34 @@ def test_lanes_take_turns_and_no_work_is_done_for_callers_that_have_gone(schedul
 
     assert done == ["small 1", "bulk 1", "small 2", "bulk 2"]
     assert isinstance(results[-1], DeadlineError)
+
+
+def test_waiting_steps_of_a_job_run_together_as_far_as_they_fit_and_a_late_one_fails_alone(scheduler):
+    groups, gate = [], threading.Event()
+
+    def shout(names):
+        groups.append("".join(names))
+        return [name.upper() for name in names]
+
+    async def request(name, work=1.0, key="one", deadline=math.inf):
+        with scheduler.admit(work, Pace(), bulk=False, byte_count=0, deadline=deadline) as ticket:
+            return await ticket.join(Job(shout, key, 4.0), name, 1.0)
+
+    async def main():
+        with admit(scheduler) as ticket:
+            requests = [request("a"), request("b", key="other"), request("c", 4.0), request("d")]
+            requests += [request("late", deadline=monotonic() + 0.1), request("e"), request("f")]
+            results = asyncio.gather(ticket.run(gate.wait), *requests, return_exceptions=True)
+            await asyncio.sleep(0.15)
+            gate.set()
+            return (await results)[1:]
+
+    results = asyncio.run(main())
+
+    assert groups == ["ade", "b", "c", "f"]
+    assert isinstance(results.pop(4), DeadlineError)
+    assert results == list("ABCDEF")
+    assert scheduler.queued_seconds == 0.0
 
 
 def test_totals_add_counters_and_keep_those_of_a_dead_worker():
