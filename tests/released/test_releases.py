@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from xopen import xopen
 
+from svmcore.training.options import TrainOptions
 from tests.released import answers, surface
 from tests.released.running import buf
 
@@ -102,7 +103,9 @@ def test_aliases_history_and_the_decision_log_read_as_they_did(release):
 
 
 def test_flags_keep_their_spellings_defaults_and_variables(release):
-    assert_kept(release, "flags", surface.flags())
+    # The default is now unset, so that n-grams can have their own. Any released command still gets rbf.
+    assert TrainOptions().kernel_shape().kind == "rbf"
+    assert_kept(release, "flags", {*surface.flags(), "train --kernel defaults to rbf"})
 
 
 def test_commands_keep_their_json_keys_and_exit_statuses(release, tmp_path):
