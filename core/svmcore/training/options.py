@@ -291,6 +291,10 @@ class TrainOptions(AnswerOptions):
     def searches_for_coverage(self) -> bool:
         return self.tune and self.certifies and (self.metric or "coverage").lower() == "coverage"
 
+    @property
+    def kernel_text(self) -> str:
+        return "rbf" if self.kernel is None else self.kernel
+
     def kernel_parameters(self) -> dict[str, float]:
         """Those that were given, for every kernel that does not state its own."""
         from svmcore.kernels.text import gamma_of
@@ -306,7 +310,7 @@ class TrainOptions(AnswerOptions):
         context = Context(
             given=self.kernel_parameters(), default_gamma=lambda _: 1.0, locate=lambda *_: ((0, 1),)
         )
-        return parse_kernel(self.kernel or "rbf", context)
+        return parse_kernel(self.kernel_text, context)
 
     def _check_combinations(self) -> None:
         from svmcore.kernels.spec import leaves

@@ -190,7 +190,8 @@ def test_unfinished_grpc_messages_are_shed(small, method):
 def test_an_endless_message_is_refused_while_it_arrives(small, method, words):
     with RawCall(small.grpc_address, method) as call:
         call.upload(bytes(3 * MIB), declared=2**30)
-        assert words in call.end()
+        said = call.end()  # Later releases of gRPC refuse it themselves, by its declared size.
+        assert words in said or b"larger than max (1073741824" in said
 
 
 def test_a_message_over_the_limit_names_the_flag(small):

@@ -53,7 +53,7 @@ class Features:
             return options.gamma_factor * default_gamma(self.summary, self.scale, columns)
 
         context = Context(given=options.kernel_parameters(), default_gamma=gamma, locate=self._locate)
-        return parse_kernel(options.kernel or "rbf", context)
+        return parse_kernel(options.kernel_text, context)
 
     def _locate(self, first: int | str, last: int | str) -> ColumnRanges:
         if (schema := self.input.table) is not None:
