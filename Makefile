@@ -2,6 +2,8 @@
 PYTHON ?= python3
 # One more than two cores, since tests of real servers often wait.
 JOBS ?= 3
+# Without +cpu, pip may take a CUDA build of several GB.
+TORCH ?= torch==2.13.0+cpu
 BIN := .venv/bin
 TOOLS := $(CURDIR)/.venv-tools
 export PATH := $(TOOLS)/bin:$(PATH)
@@ -95,7 +97,9 @@ benchmark: .venv/.runtime ## Time training, scoring and serving beside their pee
 	@touch $@
 
 .venv-tools/.torch: | .venv-tools/.conda
-	$(PYTHON) -m venv $(TOOLS)/torch && $(TOOLS)/torch/bin/pip install --quiet torch==2.13.0 sentence-transformers
+	$(PYTHON) -m venv $(TOOLS)/torch && $(TOOLS)/torch/bin/pip install --quiet '$(TORCH)' sentence-transformers || \
+	{ echo "If $(TORCH) was not found, set PIP_EXTRA_INDEX_URL to PyTorch's index of CPU builds," \
+	  "or accept several GB of CUDA with TORCH=torch==2.13.0." >&2; exit 1; }
 	@touch $@
 
 $(BIN)/uv:

@@ -4,6 +4,7 @@ from svmcore.api import SvmWarning, calibrate, evaluate, load, publish, train
 from svmcore.errors import (
     DamagedModelError,
     DataFileError,
+    FetchError,
     InputError,
     InvalidFieldError,
     InvalidRowError,
@@ -26,6 +27,7 @@ __all__ = [
     "DamagedModelError",
     "DataFileError",
     "Decision",
+    "FetchError",
     "InputError",
     "InvalidFieldError",
     "InvalidRowError",

@@ -277,3 +277,13 @@ def test_exports_refuse_an_encoder_and_ngrams(model, train, tmp_path, file):
     with pytest.raises(InvalidFieldError, match="cannot hold the n-grams"):
         export_model(train(TEXTS[:30], LABELS[:30], encoder=None, ngrams=True), tmp_path / file)
     assert not list(tmp_path.iterdir())
+
+
+def test_embeddings_pass_between_models_only_if_they_agree_on_what_is_missing(model, train):
+    marking, rows = train(missing=[FRESH[0]]), Table({"text": FRESH[:3]}, 3)
+    embedded = model.embedded(rows)
+
+    assert marking.encoder is model.encoder
+    assert_array_equal(marking.scores(embedded), marking.scores(rows))
+    assert_array_equal(model.scores(marking.embedded(rows)), model.scores(rows))
+    assert train(C=1).embedded(embedded) is embedded

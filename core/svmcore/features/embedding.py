@@ -11,7 +11,7 @@ from svmcore.base.arrays import Array, BoolArray, Rows
 from svmcore.features.sentences import SentenceEncoder
 from svmcore.features.words import text_of
 from svmcore.rows.cells import Marks, read_column
-from svmcore.rows.table import Cells, Embeddings, Table
+from svmcore.rows.table import Cells, Embeddings, Maker, Table
 
 Embed: TypeAlias = Callable[[Sequence[str]], tuple[Array, BoolArray]]
 """As `SentenceEncoder.embed`."""
@@ -28,7 +28,7 @@ def texts_of(columns: Iterable[tuple[str, Cells, bool]], missing: tuple[str, ...
     }
 
 
-def with_embeddings(tables: Sequence[tuple[Table, Texts]], embed: Embed, key: str) -> list[Table]:
+def with_embeddings(tables: Sequence[tuple[Table, Texts]], embed: Embed, maker: Maker) -> list[Table]:
     """Each distinct text of all the tables is embedded once. A missing one is a vector of zeros."""
     places: dict[str | None, int] = {None: 0}
     found = [
@@ -44,7 +44,7 @@ def with_embeddings(tables: Sequence[tuple[Table, Texts]], embed: Embed, key: st
         replace(
             table,
             embeddings=Embeddings(
-                key,
+                maker,
                 {name: vectors[at] for name, at in own.items()},
                 np.any([cut[at] for at in own.values()], axis=0),
             ),

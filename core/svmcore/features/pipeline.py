@@ -21,7 +21,7 @@ from svmcore.features.schema import AnyField, CategoricalField, DateField, Numer
 from svmcore.features.sentences import SentenceEncoder
 from svmcore.features.words import text_encoder
 from svmcore.rows.cells import Marks, read_column
-from svmcore.rows.table import Cells, Table, matching_names
+from svmcore.rows.table import Cells, Maker, Table, matching_names
 
 _ENCODERS: dict[str, Any] = {
     "numeric": NumberEncoder,
@@ -92,14 +92,10 @@ class Pipeline:
 
     def embedded(self, table: Table, encoder: SentenceEncoder, embed: Embed | None = None) -> Table:
         """`table` as `encode` takes it. `embed` stands in for the encoder's own."""
-        known = table.embeddings
-        if (
-            known
-            and known.encoder == encoder.key
-            and all(one.name in known.vectors for one, _ in self._embedded)
-        ):
+        known, maker = table.embeddings, Maker(encoder.key, self.schema.missing)
+        if known and known.maker == maker and all(one.name in known.vectors for one, _ in self._embedded):
             return table
-        return with_embeddings([(table, self.texts(table))], embed or encoder.embed, encoder.key)[0]
+        return with_embeddings([(table, self.texts(table))], embed or encoder.embed, maker)[0]
 
     def texts(self, table: Table) -> Texts:
         """Those to embed, before `encode` can take `table`."""

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -36,27 +36,33 @@ class Dialect:
     """Of those, the ones proved in a field that training found otherwise, and in one that it found alike."""
 
 
+class Maker(NamedTuple):
+    """Models with equal ones make the same vectors of the same cells."""
+
+    encoder: str
+    """Its key."""
+    missing: tuple[str, ...]
+    """The marks of a missing text: what is a text to one model may be a blank to another."""
+
+
 @dataclass(frozen=True, slots=True)
 class Embeddings:
     """What an encoder made of a table's texts. They are costly, so they go wherever the rows go."""
 
-    encoder: str
-    """Its key."""
+    maker: Maker
     vectors: Mapping[str, Array]
     """By the model's name of the field: rows by the encoder's width."""
     cut: Array
     """Whether the row has a text that was cut short."""
 
     def __getitem__(self, rows: slice | Array) -> "Embeddings":
-        return Embeddings(
-            self.encoder, {name: own[rows] for name, own in self.vectors.items()}, self.cut[rows]
-        )
+        return Embeddings(self.maker, {name: own[rows] for name, own in self.vectors.items()}, self.cut[rows])
 
     @staticmethod
     def concatenate(parts: Sequence["Embeddings"]) -> "Embeddings":
-        """Of one encoder, for the same fields."""
+        """Of one maker, for the same fields."""
         vectors = {name: np.concatenate([one.vectors[name] for one in parts]) for name in parts[0].vectors}
-        return Embeddings(parts[0].encoder, vectors, np.concatenate([one.cut for one in parts]))
+        return Embeddings(parts[0].maker, vectors, np.concatenate([one.cut for one in parts]))
 
 
 @dataclass(frozen=True, slots=True)

@@ -305,20 +305,22 @@ class Explanation(_message.Message):
     def __init__(self, positive_label: _Optional[str] = ..., negative_label: _Optional[str] = ..., score: _Optional[float] = ..., bias: _Optional[float] = ..., remainder: _Optional[float] = ..., support_vectors: _Optional[_Iterable[_Union[SupportVectorPart, _Mapping]]] = ..., features: _Optional[_Iterable[_Union[FeaturePart, _Mapping]]] = ...) -> None: ...
 
 class SupportVectorPart(_message.Message):
-    __slots__ = ("index", "training_row", "coefficient", "kernel_value", "contribution", "values")
+    __slots__ = ("index", "training_row", "coefficient", "kernel_value", "contribution", "values", "label")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     TRAINING_ROW_FIELD_NUMBER: _ClassVar[int]
     COEFFICIENT_FIELD_NUMBER: _ClassVar[int]
     KERNEL_VALUE_FIELD_NUMBER: _ClassVar[int]
     CONTRIBUTION_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
     index: int
     training_row: int
     coefficient: float
     kernel_value: float
     contribution: float
     values: SparseRows
-    def __init__(self, index: _Optional[int] = ..., training_row: _Optional[int] = ..., coefficient: _Optional[float] = ..., kernel_value: _Optional[float] = ..., contribution: _Optional[float] = ..., values: _Optional[_Union[SparseRows, _Mapping]] = ...) -> None: ...
+    label: str
+    def __init__(self, index: _Optional[int] = ..., training_row: _Optional[int] = ..., coefficient: _Optional[float] = ..., kernel_value: _Optional[float] = ..., contribution: _Optional[float] = ..., values: _Optional[_Union[SparseRows, _Mapping]] = ..., label: _Optional[str] = ...) -> None: ...
 
 class FeaturePart(_message.Message):
     __slots__ = ("index", "weight", "scaled_value", "contribution", "name")

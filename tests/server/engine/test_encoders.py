@@ -18,6 +18,7 @@ import svmcore
 from benchmarks.drills.harness import seconds_until
 from svmcore.errors import InvalidRowError
 from svmcore.features.sentences import SentenceEncoder
+from svmcore.model.explanation import explain
 from svmcore.store.repository import Repository
 from svmcore.store.rollouts import Rollouts
 from svmserve.client import Client
@@ -246,6 +247,15 @@ def test_an_explanation_embeds_each_text_once(server, encoded, embedded):
     assert_allclose(
         [one.score for one in served], encoded["plain"].predict(records(*TEXTS[:3])).scores, atol=TOLERANCE
     )
+
+
+def test_a_served_explanation_gives_the_nearest_examples_labels(server, encoded):
+    (served,) = server.client.explain("plain", records(TEXTS[0]))
+    (offline,) = explain(encoded["plain"], encoded["plain"].checked(records(TEXTS[0])))
+
+    labels = [part.label for part in served.support_vectors]
+    assert labels == [part.label for part in offline.support_vectors]
+    assert labels[0] in encoded["plain"].spec.classes
 
 
 def test_a_version_describes_its_encoder_and_ngrams(server):

@@ -9,7 +9,7 @@ from svmcore.base.progress import Progress
 from svmcore.errors import InvalidFieldError, InvalidRowError
 from svmcore.features.embedding import about_cut_texts, cut_count, texts_of, with_embeddings
 from svmcore.features.embedding_cache import embed_through_cache
-from svmcore.rows.table import Table
+from svmcore.rows.table import Maker, Table
 from svmcore.training.examples import Examples
 from svmcore.training.features.encoder_files import open_encoder
 from svmcore.training.options import TrainOptions
@@ -56,7 +56,7 @@ def with_embedded_texts(
     except InvalidRowError as error:
         raise error.shifted(int(examples.numbers[error.row]) - error.row) from None
     embed = partial(embed_through_cache, encoder, partial(progress, "embedding"))
-    (table,) = with_embeddings([(table, texts)], embed, encoder.key)
+    (table,) = with_embeddings([(table, texts)], embed, Maker(encoder.key, options.missing))
     if remark := about_cut_texts(cut_count(table), encoder):
         warn(remark)
     columns = tuple(

@@ -1,7 +1,6 @@
 """A shadow's answers to rows that another version has answered, and where the two disagree."""
 
 import logging
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from svmcore.answers.prediction import Prediction, differing_rows
 from svmcore.base.arrays import Array
 from svmcore.errors import InvalidRowError
 from svmcore.model.model import Model
-from svmcore.rows.table import Table
 from svmserve.server.watch.observations import Allowance, Observation, Sampler, joined, spans
 
 log = logging.getLogger(__name__)
@@ -36,8 +34,6 @@ class Comparison:
         first, (rows, served) = parts[0], joined(parts)
         assert first.shadow is not None
         shadow = first.shadow.model
-        if isinstance(rows, Table) and _missing_marks(shadow) != _missing_marks(first.stored.model):
-            rows = replace(rows, embeddings=None)  # What is a text to one is a blank to the other.
         try:
             rows = shadow.embedded(shadow.checked(rows))  # It costs nothing if the encoder is the same.
             differ = disagreements(first.stored.model, served, shadow.predict(rows, first.override))
@@ -56,10 +52,6 @@ class Comparison:
             kind: counts.get(kind, 0) + int(at.sum()) for kind, at in differ.items()
         }
         self.compared += len(served)
-
-
-def _missing_marks(model: Model) -> tuple[str, ...]:
-    return model.spec.input.table.missing if model.spec.input.table else ()
 
 
 def disagreements(model: Model, served: Prediction, shadow: Prediction) -> dict[str, Array]:
