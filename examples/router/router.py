@@ -13,12 +13,12 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from svmserve.client import Client, Decision
+from svmserve.client import Client, Decision, SvmError
 
 
 @dataclass(frozen=True)
 class Doubt:
-    """A message that the model would not answer."""
+    """A message that the model would not answer, or that is unlike its training rows."""
 
     text: str
     candidates: tuple[str, ...]
@@ -45,12 +45,13 @@ def route(client: Client, model: str, texts: Sequence[str], fallback: Fallback) 
         raise ValueError(f"{model} does not choose one of many classes")
     routes = []
     for row, text in enumerate(texts):
-        if answer.decisions[row] != Decision.DONT_KNOW:
+        # A model without a promise answers even an empty or foreign text, and only gives a reason.
+        reason = "" if answer.reasons is None else answer.reasons[row]
+        if answer.decisions[row] != Decision.DONT_KNOW and not reason:
             routes.append(Route(answer.labels[row], by_model=True))
             continue
         ranked = tuple(answer.classes[at] for at in (-answer.class_scores[row]).argsort())
         candidates = ranked if answer.candidates is None else answer.candidates[row]
-        reason = "" if answer.reasons is None else answer.reasons[row]
         routes.append(Route(fallback(Doubt(text, candidates, reason)), by_model=False))
     return routes
 
@@ -70,9 +71,13 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("texts", nargs="+")
     given = parser.parse_args()
-    with Client(given.address) as client:
-        for one in route(client, given.model, given.texts, ask_a_person):
-            print(one.label or "-", "model" if one.by_model else "fallback", sep="\t")
+    try:
+        with Client(given.address) as client:
+            routes = route(client, given.model, given.texts, ask_a_person)
+    except (SvmError, ValueError) as error:
+        sys.exit(f"error: {error}")
+    for one in routes:
+        print(one.label or "-", "model" if one.by_model else "fallback", sep="\t")
 
 
 if __name__ == "__main__":

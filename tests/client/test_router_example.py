@@ -23,6 +23,7 @@ def routed(serving, tmp_path_factory):
     models = {
         "listing": svmcore.train({"text": texts}, labels, set_coverage=0.9, **options),
         "plain": svmcore.train({"text": texts}, labels, **options),
+        "bold": svmcore.train({"text": texts}, labels, text=("text",), ngrams=True, threads=1),
     }
     for name, model in models.items():
         Repository(folder / "models").publish(name, model)
@@ -31,10 +32,10 @@ def routed(serving, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", ["listing", "plain"])
-def test_the_fallback_gets_the_dont_know_rows_alone_with_their_candidates(routed, name):
+def test_the_fallback_gets_the_doubtful_rows_alone_with_their_candidates(routed, name):
     (server, models), texts, doubts = routed, [CLEAR, MIXED, *messages(30, seed=1)[0]], []
     offline = models[name].predict({"text": texts})
-    unsure = (offline.decisions == Decision.DONT_KNOW).tolist()
+    unsure = ((offline.decisions == Decision.DONT_KNOW) | (offline.reasons != "")).tolist()
 
     routes = runpy.run_path(SCRIPT)["route"](
         server.client, name, texts, lambda one: doubts.append(one) or "mine"
@@ -63,3 +64,22 @@ def test_the_script_asks_a_person(routed):
 
     assert done.stdout == f"card\tmodel\n{models['listing'].predict({'text': MIXED}).labels[0]}\tfallback\n"
     assert MIXED in done.stderr
+
+
+def test_an_empty_or_foreign_text_goes_to_the_fallback_though_the_model_answers_it(routed):
+    (server, models), texts, doubts = routed, [CLEAR, "", "我的卡"], []
+    assert (models["bold"].predict({"text": texts}).decisions == Decision.YES).all()
+
+    routes = runpy.run_path(SCRIPT)["route"](server.client, "bold", texts, doubts.append)
+
+    assert [one.by_model for one in routes] == [True, False, False]
+    assert [one.reason for one in doubts] == ["missing_value: text", "no_known_word: text"]
+
+
+def test_the_script_tells_of_an_error_in_one_line(routed):
+    command = [sys.executable, SCRIPT, routed[0].grpc_address, "absent", CLEAR]
+
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("error: there is no model 'absent'")

@@ -384,3 +384,23 @@ def test_a_trailing_minus_is_read_in_a_column_that_is_otherwise_plain(cells, tmp
     dataset = read_for_training(str(tmp_path / "rows.csv"), ReadOptions())
 
     assert [float(cell) for cell in dataset.rows.columns["x"]] == [-0.5, 2, -3]
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ('text\nmy card\n""\nmy loan\n', 3),
+        ("\ntext\n\nmy card\n \nmy loan\n", 3),
+        ("\ntext\nmy card\nmy loan\n\n", None),
+        ("id,text\n1,my card\n\n2,my loan\n", None),
+    ],
+)
+def test_skipping_an_empty_value_of_a_lone_column_is_told(tmp_path, content, line):
+    (path := tmp_path / "texts.csv").write_text(content)
+    layout = replace(LAYOUT, fields=(("text", "text"),), file_columns=("text", "y"))
+
+    (batch,) = batches_for_model(path, layout)
+
+    assert list(batch.rows.columns["text"]) == ["my card", "my loan"]
+    told = [warning.split(", are skipped")[0] for warning in batch.warnings]
+    assert told == ([f"blank rows, as on line {line}"] if line else [])

@@ -285,6 +285,7 @@ def test_json_and_the_inference_protocol_take_the_text(server, encoded):
     ]
     offline = encoded["plain"].predict(records(*TEXTS[:2]))
 
+    assert '{"records": [{...}]}' in post("/v1/models/plain/predict", {"text": TEXTS[0]})["error"]
     labels, scores, *_ = post("/v2/models/plain/infer", {"inputs": inputs})["outputs"]
     plain = post("/v1/models/plain/predict", {"records": records(*TEXTS[:2])})["predictions"]
 

@@ -23,7 +23,8 @@ _RAGGED_CURE = (
 def grid_chunks(rows: Iterator[Row], reading: Reading, *, separator: str | None = None) -> Iterator[Chunk]:
     """Without a `separator` it is a worksheet, in which the cells that a short row lacks are empty."""
     padded = separator is None
-    rows = (row for row in rows if row[1] and (row[1][0] != "" or row[1].count("") < len(row[1])))
+    gaps: list[int] = []
+    rows = _filled(rows, gaps)
     sample = list(_take(rows, _SAMPLE_ROWS, 4 * CHUNK_CHARS))
     if not sample:
         return
@@ -43,7 +44,7 @@ def grid_chunks(rows: Iterator[Row], reading: Reading, *, separator: str | None 
     )
     width, spilled = max(places.values()) + 1, False
     unused = [at for at in sorted(set(range(width)) - set(places.values())) if not header or header[at] == ""]
-    rows = chain(body, rows)
+    rows, top = chain(body, rows), sample[start][0] if has_header else 0
     del sample, body
     for first in rows:  # No row outlives its turn, which spares the garbage collector most of its work.
         lines: list[int] = []
@@ -65,6 +66,9 @@ def grid_chunks(rows: Iterator[Row], reading: Reading, *, separator: str | None 
                     raise ContentError(problem, "name the column, or delete the cell", line)
             lines.append(line)
             flat += cells
+        if len(places) == 1 and reading.widths and (inner := [at for at in gaps if at > top]):
+            cure = "to answer empty values too, add a column of ids"
+            reading.warn(f"blank rows, as on line {inner[0]}, are skipped, so later answers move up; {cure}")
         if lines:
             word = str(next(cell for cell in flat[-width:] if cell != ""))
             if word.lower().rstrip(":") in _TOTALS:
@@ -79,10 +83,25 @@ def grid_chunks(rows: Iterator[Row], reading: Reading, *, separator: str | None 
             )
 
 
+def _filled(rows: Iterator[Row], gaps: list[int]) -> Iterator[Row]:
+    """Without blank rows. `gaps` gets the lines where the earliest runs of them begin, if a row follows."""
+    blank = 0
+    for row in rows:
+        line, cells = row
+        if not cells or (cells[0] == "" and cells.count("") == len(cells)):
+            blank = blank or line
+            continue
+        if blank and len(gaps) < _SAMPLE_ROWS:
+            gaps.append(blank)
+        blank = 0
+        yield row
+
+
 def _fit_to_width(line: int, cells: list[Any], width: int, padded: bool) -> None:
     if (len(cells) < width and not padded) or used_width(cells) > width:
         count = max(used_width(cells), min(len(cells), width))
-        problem = f"the row has {count:,} cell{'s' * (count != 1)}, but the table has {width:,} columns"
+        columns = f"{width:,} column{'s' * (width != 1)}"
+        problem = f"the row has {count:,} cell{'s' * (count != 1)}, but the table has {columns}"
         raise ContentError(f"{problem} (it begins {shown(cells[0])})", _RAGGED_CURE, line)
     cells[:] = cells[:width] + [""] * (width - len(cells))
 

@@ -53,7 +53,10 @@ class JsonRoutes:
         async with self._calls.bodies.read(request) as body:
             if (unknown := next((key for key in body.json if key not in _KEYS), None)) is not None:
                 problem = f"it has the key {reprlib.repr(unknown)}"
-                raise InvalidFieldError("body", problem, f"use only {', '.join(_KEYS)}")
+                cure = f"use only {', '.join(_KEYS)}"
+                if body.json.keys().isdisjoint(("rows", "records")):
+                    cure += ', and send fields as {"records": [{...}]}'
+                raise InvalidFieldError("body", problem, cure)
             call.request_id = cells.request_id_of(body.json.get("request_id"), "request_id")
             routing_key = cells.text_of(body.json.get("routing_key"), "routing_key")
             stored = await call.resolve(request.match_info["model"], routing_key)
