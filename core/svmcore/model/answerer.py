@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -123,8 +124,8 @@ class Answerer:
         listed[np.arange(winners.size), winners] = True
         rows, places = np.nonzero(listed)
         labels = self._labels[places[np.lexsort((-chances[rows, places], rows))]]
-        lists = np.split(labels, np.cumsum(listed.sum(axis=1))[:-1])
-        return np.fromiter(map(tuple, lists), object, winners.size)
+        flat, ends = tuple(labels.tolist()), np.cumsum(listed.sum(axis=1)).tolist()
+        return np.fromiter((flat[start:end] for start, end in pairwise([0, *ends])), object, winners.size)
 
     def _multilabel(self, scores: FloatArray, override: Override | None, reasons: Array | None) -> Prediction:
         bounds, certified = self._applied(override)
