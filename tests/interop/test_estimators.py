@@ -1,4 +1,5 @@
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -123,7 +124,7 @@ def test_tied_votes_fall_as_in_scikit_learn_also_when_published(tmp_path):
 def test_probabilities_are_near_libsvms(classes):
     X, y, fresh, _ = problem(classes, 600)
     ours = SVC(probability=True, random_state=0).fit(X, y)
-    with pytest.warns(FutureWarning):
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Its newer releases deprecate it.
         theirs = svm.SVC(probability=True, random_state=0).fit(X, y)
     assert np.abs(ours.predict_proba(fresh) - theirs.predict_proba(fresh)).mean() < 0.02  # Other folds.
     assert_allclose(np.exp(pickle.loads(pickle.dumps(ours)).predict_log_proba(fresh)).sum(axis=1), 1.0)

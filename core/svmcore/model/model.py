@@ -29,7 +29,6 @@ from svmcore.rows.table import Table
 
 _CHUNK_CELLS = 2**20  # Scaling and layout can fill sparse rows, so a batch goes through in pieces.
 _PROBE_COUNT = 4
-_NO_REASON = np.array([""], dtype=object)
 
 _Scored: TypeAlias = tuple[FloatArray, dict[int, str]]
 """Rows by machines, and the reasons of the unfamiliar rows."""
@@ -233,7 +232,8 @@ class Model:
     def _answer(self, scores: FloatArray, reasons: dict[int, str], override: Override | None) -> Prediction:
         if self._policy == "ignore" and self.spec.gate is None:
             return self._answerer.answer(scores, override, None)
-        texts = _NO_REASON.repeat(len(scores))
+        texts = np.empty(len(scores), object)
+        texts.fill("")  # Not `repeat`, which on objects can crash older NumPys under threads.
         prediction = self._answerer.answer(scores, override, texts)
         if reasons:
             texts[rows := list(reasons)] = list(reasons.values())
