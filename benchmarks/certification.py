@@ -1,6 +1,7 @@
 """Promises, probabilities and intervals on real data: `python -m benchmarks.certification`."""
 
 import argparse
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -28,9 +29,9 @@ def _read(folder: Path, name: str) -> tuple[Csr, Array, int]:
 
 def _rare_class(folder: Path) -> None:
     """Hindsight is the bound that misses 5% of the test file's positives, on the same scores."""
-    rows, labels, split = _read(folder, "w8a")
-    positive = labels[split:] == "1"
-    for seed in range(3):
+    for name, seed in product(("w8a", "a9a"), range(3)):
+        rows, labels, split = _read(folder, name)
+        positive = labels[split:] == "1"
         options = TrainOptions(
             gamma=0.02, scale="none", class_weight="balanced", max_miss=0.05, probabilities=False, seed=seed
         )
@@ -38,7 +39,7 @@ def _rare_class(folder: Path) -> None:
         scores = model.scores(rows[split:])[:, 0]
         no = np.asarray(model.predict(rows[split:]).decisions == Decision.NO)
         print(
-            f"w8a, seed {seed}: {no.mean():.1%} of the test rows cleared, {no[positive].mean():.1%} of the "
+            f"{name}, seed {seed}: {no.mean():.1%} of the test rows cleared, {no[positive].mean():.1%} of the "
             f"positives missed; hindsight clears {(scores < np.quantile(scores[positive], 0.05)).mean():.1%}"
         )
 

@@ -1,11 +1,13 @@
 """Options that the task or the data rules out. One that would be ignored is refused instead."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import fields
 
 import numpy as np
 
 from svmcore.answers.tasks import Task
+from svmcore.base.messages import listed
 from svmcore.base.options import declaration
 from svmcore.errors import InvalidFieldError
 from svmcore.kernels.spec import Precomputed
@@ -14,20 +16,24 @@ from svmcore.training.examples import Examples
 from svmcore.training.options import AnswerOptions, TrainOptions
 
 
-def check_task(options: AnswerOptions, task: Task) -> None:
+def check_task(options: AnswerOptions, task: Task, classes: Sequence[str] = ()) -> None:
+    """A stray label makes two classes three, so the refusal names them."""
+    which = f", with the classes {listed(classes)}" if task == "multiclass" and classes else ""
     given = options.given()
     for field in fields(options):
         declared = declaration(field)
         if field.name in given and declared.tasks is not None and task not in declared.tasks:
             cure = "leave it out, or name another task"
-            raise InvalidFieldError(declared.alias or field.name, f"it means nothing to a {task} model", cure)
+            raise InvalidFieldError(
+                declared.alias or field.name, f"it means nothing to a {task} model{which}", cure
+            )
     if options.unfamiliar == "abstain" and task == "regression":
         raise InvalidFieldError("unfamiliar", "a regression model cannot abstain", "use flag or ignore")
 
 
 def check_examples(options: TrainOptions, examples: Examples) -> None:
     task = examples.targets.task
-    check_task(options, task)
+    check_task(options, task, examples.targets.classes)
     if options.c == math.inf and task == "regression":
         raise InvalidFieldError("C", "the hard margin is for classes", "use a finite C")
     if options.c is not None and options.nu is not None and task != "regression":

@@ -186,7 +186,7 @@ def test_calibrate_tests_the_old_promises_again_or_says_which_it_drops():
 @pytest.mark.parametrize(
     ("classes", "options", "message"),
     [
-        (3, {"max_miss": 0.1}, "max_miss: it means nothing to a multiclass"),
+        (3, {"max_miss": 0.1}, "max_miss: it means nothing to a multiclass model, with the classes 'a', "),
         (2, {"set_coverage": 0.9}, "set_coverage: it means nothing to a binary"),
         (2, {"max_out_of_scope": 0.1}, "name it with out_of_scope"),
         (3, {"max_error_class": {"z": 0.1}}, "no row has the label 'z'"),

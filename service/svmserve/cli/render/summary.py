@@ -179,5 +179,5 @@ def _answer_fields(spec: ModelSpec) -> dict[str, str]:
     if spec.softmax:
         return {"probabilities": "softmax"}
     kinds = Counter(curve.kind for curve in spec.calibration or (spec.voting.curves if spec.voting else ()))
-    counted = (kind if len(kinds) == 1 else f"{kind} for {count:,} machines" for kind, count in kinds.items())
+    counted = (kind if len(kinds) == 1 else f"{kind} for {count:,}" for kind, count in kinds.items())
     return {"probabilities": ", ".join(counted) or "none"}
