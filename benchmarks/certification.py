@@ -39,7 +39,7 @@ def _rare_class(folder: Path) -> None:
         scores = model.scores(rows[split:])[:, 0]
         no = np.asarray(model.predict(rows[split:]).decisions == Decision.NO)
         print(
-            f"{name}, seed {seed}: {no.mean():.1%} of the test rows cleared, {no[positive].mean():.1%} of the "
+            f"{name}, seed {seed}: {no.mean():.1%} of the rows cleared, {no[positive].mean():.1%} of the "
             f"positives missed; hindsight clears {(scores < np.quantile(scores[positive], 0.05)).mean():.1%}"
         )
 
