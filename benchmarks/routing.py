@@ -25,6 +25,9 @@ _SETTINGS: dict[str, tuple[str, dict[str, Any]]] = {
     "both": ("banking77", _ENCODER | {"ngrams": True}),
     "both-tuned": ("banking77", _ENCODER | {"ngrams": True, "tune": True}),
     "certified": ("banking77", _ENCODER | {"max_error": 0.03}),
+    **{
+        f"certified-{seed}": ("banking77", _ENCODER | {"max_error": 0.03, "seed": seed}) for seed in (1, 2, 3)
+    },
     "clinc": ("clinc150", _ENCODER),
 }
 
