@@ -50,8 +50,10 @@ def frozen(process):
 class Caller:
     """Asks by unary calls, or over a stream that starts on the replica."""
 
-    def __init__(self, client, streams, rows):
+    def __init__(self, client, streams, rows, has_deadline=False):
         self.client, self.streams, self.rows, self.stream = client, streams, rows, None
+        # A ping that fails just before the deadline leaves no time to retry, and is what the caller hears of.
+        self.misses = (DeadlineError, UnavailableError) if has_deadline else DeadlineError
 
     def version(self):
         """None for a missed deadline."""
@@ -60,7 +62,7 @@ class Caller:
                 return self.client.predict("ring", self.rows).version
             self.stream = self.stream or self.client.predict_stream("ring", itertools.repeat(self.rows))
             return next(self.stream).version
-        except DeadlineError:
+        except self.misses:
             self.stream = None
 
     def reach_the_replica(self):
@@ -86,7 +88,7 @@ def drill(server, replica, wait, *, idle_seconds):
         for kind, streams, (timeout, rows) in itertools.product(
             kinds, (False, True), ((0.7, ROW), (math.inf, ROW), (math.inf, LARGE))
         ):
-            callers.append(Caller(kind(address, timeout=timeout), streams, rows))
+            callers.append(Caller(kind(address, timeout=timeout), streams, rows, timeout < math.inf))
             callers[-1].reach_the_replica()
         pool = stack.enter_context(ThreadPoolExecutor(len(callers)))
         for caller in callers:

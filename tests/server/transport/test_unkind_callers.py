@@ -166,10 +166,19 @@ def test_stalled_uploads_keep_out_only_large_requests(small):
 
         assert post(small, large[:1].tolist())[0] == post(small, large[:500].tolist())[0] == 200
         assert len(small.stub.Predict(encode_request("ring", large[:500])).scores) == 500
-        assert (
-            "too many large"
-            in refusal_of(small, PREDICT, encode_request("ring", large).SerializeToString()).details()
-        )
+
+        def refuses_by_grpc():
+            """How much room the uploads left depends on their order, so this takes more."""
+            try:
+                small.stub.Predict(encode_request("ring", np.zeros((30_000, 4))))
+            except grpc.RpcError as error:
+                return "too many large" in error.details()
+            stack.enter_context(connect(small.http_address)).sendall(
+                post_head(ROUTE, 500_000) + bytes(499_999)
+            )
+            return False
+
+        seconds_until(refuses_by_grpc, 5)
     seconds_until(lambda: post(small, large.tolist())[0] == 200, 5)
 
 
