@@ -74,8 +74,10 @@ class Caller:
 
     def outlive_the_replica(self):
         """How many deadlines it missed, and when its last call ended."""
-        versions = [self.version() for _ in range(6)]
-        assert versions[-2:] == [2, 2]
+        versions = []
+        while versions[-4:] != [2] * 4:  # Taking turns with the replica would never give four in a row.
+            versions.append(self.version())
+            assert len(versions) <= 30, versions
         return versions.count(None), time.monotonic()
 
 
