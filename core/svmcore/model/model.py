@@ -115,7 +115,7 @@ class Model:
         return (scores for scores, _ in self._chunks(self.checked(rows), self._score))
 
     def unfamiliar(self, rows: Any) -> BoolArray:
-        """Which rows `predict` would give a reason."""
+        """Which rows are unlike the training rows. The gate, which also gives a reason, is not asked."""
         chunks = self._chunks(self.checked(rows), self._score)
         return np.array([row in reasons for scores, reasons in chunks for row in range(len(scores))])
 
