@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 import svmcore
+from svmcore.compute.code_cache import fingerprint
+from svmserve.server.transport.grpc import parsing
 
 OUTER = """
 from svmcore.compute.compiled import compiled
@@ -58,3 +60,9 @@ def test_it_runs_without_a_writable_install_or_home(package, tmp_path):
     assert [call(package, **homeless), call(package, **homeless)] == [(21, 0), (21, 1)]
     (tmp_path / f"svmserve-cache-{os.getuid()}").chmod(0o777)  # Anyone could have put code there.
     assert call(package, **homeless) == (21, 0)
+
+
+def test_the_servers_compiled_code_has_a_fingerprint_of_its_own(monkeypatch):
+    before = fingerprint(parsing._weigh.py_func)
+    monkeypatch.setattr(parsing, "_FIXED64", 7)  # Only a function that it inlines reads this.
+    assert fingerprint(parsing._weigh.py_func) != before

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from numba.core import caching
 
-_PACKAGE = "svmcore."
+_PACKAGES = "svmcore.", "svmserve."
 _LOCK_SECONDS = 10
 
 
@@ -36,7 +36,7 @@ def fingerprint(function: Callable[..., Any]) -> str:
 
 def _parts(value: Any, seen: set[int]) -> Iterator[str]:
     value = getattr(value, "py_func", None) or getattr(value, "_defn", None) or value
-    if id(value) in seen or not (module := getattr(value, "__module__", None) or "").startswith(_PACKAGE):
+    if id(value) in seen or not (module := getattr(value, "__module__", None) or "").startswith(_PACKAGES):
         return
     seen.add(id(value))
     yield _file_digest(sys.modules[module].__file__ or "")
@@ -45,7 +45,7 @@ def _parts(value: Any, seen: set[int]) -> Iterator[str]:
     names = set(_names(value.__code__))
     used = {name: value.__globals__[name] for name in names & value.__globals__.keys()}
     for name, holder in list(used.items()):
-        if isinstance(holder, ModuleType) and holder.__name__.startswith(_PACKAGE):
+        if isinstance(holder, ModuleType) and holder.__name__.startswith(_PACKAGES):
             used |= {f"{name}.{inner}": vars(holder)[inner] for inner in names & vars(holder).keys()}
     for name, one in used.items():
         if isinstance(one, int | float | str | tuple | np.generic | np.ndarray):

@@ -93,7 +93,7 @@ def _schema(schema: Schema, encoder: SentenceEncoder | None) -> pb.Schema:
 
 
 def _encoder(spec: EncoderSpec, encoder: SentenceEncoder) -> pb.Encoder:
-    """`spec` is the version's own: an encoder that is shared has the name under which it was first loaded."""
+    """`spec` is the version's own: an encoder may be shared, and so has no name."""
     return pb.Encoder(
         name=spec.name,
         digest=encoder.key,
