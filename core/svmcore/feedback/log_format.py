@@ -1,15 +1,19 @@
-"""An answer as the decision log holds it, and back. It has no feature values."""
+"""An answer as the decision log holds it, and back."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from itertools import chain
+from operator import itemgetter
+from typing import Any, cast
 
 import numpy as np
+from scipy import sparse
 
 from svmcore.answers.columns import COLUMNS
 from svmcore.answers.decisions import Decision
 from svmcore.answers.prediction import Prediction
-from svmcore.base.arrays import Array
+from svmcore.base.arrays import Array, Rows
 from svmcore.model.spec import ModelSpec
+from svmcore.rows.table import Table
 
 FILE_PREFIX, FILE_SUFFIX = "decisions-", ".jsonl"
 
@@ -52,3 +56,31 @@ def restored(records: Sequence[Mapping[str, Any]], like: Prediction, spec: Model
         fields |= {"bounds": like.bounds, "class_bounds": like.class_bounds}
     certified = all(record["certified"] for record in records)
     return Prediction(positive_label=like.positive_label, classes=like.classes, certified=certified, **fields)
+
+
+def has_input(record: Mapping[str, Any]) -> bool:
+    return "input" in record or "sparse_input" in record
+
+
+def logged_rows(records: Sequence[Mapping[str, Any]]) -> Table | Rows:
+    """The inputs of these lines, as they were sent. A field that a line lacks is None there.
+
+    Lines without an input, or with named fields beside unnamed ones, raise KeyError, TypeError or ValueError.
+    """
+    inputs = [record.get("input") for record in records]
+    if all(type(one) is dict for one in inputs):
+        fields = cast(list[dict[str, Any]], inputs)
+        names = dict.fromkeys(name for one in fields for name in one)
+        return Table({name: [one.get(name) for one in fields] for name in names}, len(fields))
+    if all(type(one) is list for one in inputs) and len(set(map(len, cast(list[Any], inputs)))) == 1:
+        return np.array(inputs, np.float64)
+    pairs = [
+        (range(len(one)), one)
+        if type(one) is list
+        else itemgetter("indices", "values")(record["sparse_input"])
+        for one, record in zip(inputs, records, strict=True)
+    ]
+    indices = np.fromiter(chain.from_iterable(own for own, _ in pairs), np.int64)
+    values = np.fromiter(chain.from_iterable(own for _, own in pairs), np.float64)
+    starts = np.cumsum([0, *(len(own) for own, _ in pairs)])
+    return sparse.csr_array((values, indices, starts), (len(pairs), int(indices.max(initial=0)) + 1))
