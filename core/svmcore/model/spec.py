@@ -1,6 +1,7 @@
 """Everything about a model except its large arrays. The manifest holds it as JSON."""
 
 import math
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import Annotated, Literal, Self, TypeAlias
 
@@ -155,6 +156,8 @@ class TrainingRecord(Record):
     """Multilabel, if they were tuned: what was taken off each topic's fitted b."""
     geometry: Geometry | None = None
     trade_offs: tuple[TradeOff, ...] = ()
+    reviews: tuple[str, ...] = ()
+    """The names of those whose rows trained, calibrated or certified the model."""
     warnings: tuple[str, ...] = ()
 
 
@@ -220,6 +223,8 @@ class Origin(Record):
     threshold: float = 0.0
     """What was taken off a binary machine's b, so that it changes its label where its source did."""
     notes: tuple[str, ...] = ()
+    reviews: tuple[str, ...] = ()
+    """As `TrainingRecord.reviews`, for a model that has no such record."""
 
 
 class ModelSpec(Record):
@@ -267,6 +272,19 @@ class ModelSpec(Record):
     def with_probabilities(self, calibration: tuple[Calibration, ...], softmax: Softmax | None) -> Self:
         voting = self.voting and self.voting.model_copy(update={"softmax": softmax})
         return self.model_copy(update={"calibration": calibration, "voting": voting})
+
+    @property
+    def reviews(self) -> tuple[str, ...]:
+        """Those that the model has seen, so that their rows cannot judge it."""
+        record = self.training or self.origin
+        return record.reviews if record else ()
+
+    def with_reviews(self, names: Iterable[str]) -> Self:
+        """With these too."""
+        part, reviews = "training" if self.training else "origin", tuple(sorted({*self.reviews, *names}))
+        if (record := getattr(self, part)) is None:
+            return self
+        return self.model_copy(update={part: record.model_copy(update={"reviews": reviews})})
 
     @property
     def positive_label(self) -> str | None:
