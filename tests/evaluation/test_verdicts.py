@@ -106,17 +106,16 @@ def test_topics_share_the_risk_of_convicting_a_sound_model(router):
     )
     outcomes = Outcomes.of_topics(answers, [()] * 200)
 
-    def convicts(rates, **method):
+    def convicts(rates):
         truth = (rng.random((200, 12)) >= rates).ravel().view(np.uint8)
         verdicts = judge_promises(
-            guarantee, replace(outcomes, truth=truth), certified=everyone, counted=everyone, **method
+            guarantee, replace(outcomes, truth=truth), certified=everyone, counted=everyone
         )
         return [one.label for one in verdicts if one.verdict == "broken"]
 
     # Every topic is just at its target. Each tested alone at 95%, some topic would fail in 38% of the draws.
     assert sum(bool(convicts(0.2)) for _ in range(200)) <= stats.binom.ppf(0.999, 200, 0.05)
     assert convicts(np.where(np.arange(12) == 3, 0.45, 0.1)) == ["d"]
-    assert convicts(0.9, method=lambda *_: (0.0, 1.0)) == []
 
 
 def test_rows_out_of_scope_count_among_the_answers_and_not_in_the_label_figures(router):

@@ -11,6 +11,7 @@ from svmcore.base.messages import listed, shown
 from svmcore.data.chunks import Chunk, Reading, as_list, joined
 from svmcore.data.dataset import AnyRows, Dataset, located
 from svmcore.data.options import Layout, ReadOptions
+from svmcore.data.review_files import bookkeeping_columns, review_ids, with_blanks_unlabelled
 from svmcore.data.source import ContentError
 from svmcore.data.splitting import SplitColumns
 from svmcore.data.targets import TargetReader, texts
@@ -22,6 +23,10 @@ from svmcore.rows.spelling import SpellingReader, mostly_numerals
 from svmcore.rows.table import Cells, Dialect, Table, matching_name, matching_names
 
 _TARGET_NAMES = ("label", "target", "class", "y")
+_ONLY_AUDITS = (
+    "review wrote this file, so only its audit rows count; without --decision-log their features are the "
+    "file's own cells, and a verdict holds for one look"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,7 +157,9 @@ class ModelReader(TableReader):
         yield last
 
     def _read(self, chunk: Chunk) -> Dataset:
-        layout, count = self._layout, chunk.lines.size
+        layout, count, ids = self._layout, chunk.lines.size, review_ids(chunk)
+        if ids is not None:
+            chunk = self._without_bookkeeping(chunk)
         if layout.fields and (chunk.named or self._knows_columns):
             chunk = self._named(chunk)
             roles, features = self._fields(chunk)
@@ -162,15 +169,27 @@ class ModelReader(TableReader):
         if self._labelled and roles.target is None and layout.task != "one-class":
             lacking = f"column {shown(layout.target)} of true labels" if layout.target else "true labels"
             raise ContentError(f"it has no {lacking}", "add the column, or name it with --target")
+        if ids is not None and roles.target is not None:
+            chunk = with_blanks_unlabelled(chunk, roles.target)
         absent: dict[str, Cells] = {name: [None] * count for name in features if name not in chunk.columns}
         chunk = replace(chunk, columns=absent | chunk.columns)
         with located(chunk.lines):
             dataset, present = self.dataset(chunk, roles, *self._rows(chunk, roles, features))
         self._reading.warn(*self.spelling.warnings)
         dataset = replace(dataset, slices=slice_cells(chunk, self._options.slice))
+        if self._labelled and ids is not None:
+            self._reading.warn(_ONLY_AUDITS)
+            present &= [one.sample == "audit" for one in ids]
         if self._labelled and roles.target is not None and not present.all():
             return dataset.take(np.flatnonzero(present))
         return dataset
+
+    def _without_bookkeeping(self, chunk: Chunk) -> Chunk:
+        """Of a review's file. A column that an option names stays."""
+        fields = [field for field, _ in self._layout.fields]
+        named = set(matching_names(self._reading.columns, chunk.columns))
+        added = set(bookkeeping_columns(chunk, fields)) - named
+        return replace(chunk, columns={name: own for name, own in chunk.columns.items() if name not in added})
 
     def _rows(self, chunk: Chunk, roles: Roles, features: list[str]) -> tuple[dict[str, Cells], AnyRows]:
         """The columns as the file spells them, and the model's rows."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from svmcore.answers.prediction import Prediction
-from svmcore.base.arrays import BoolArray
+from svmcore.base.arrays import BoolArray, IntArray
 from svmcore.errors import InvalidFieldError
 from svmcore.evaluation.classification import Evaluation, evaluate_outcomes
 from svmcore.evaluation.copies import copies_warning
@@ -29,12 +29,14 @@ def evaluate(
     slices: Mapping[str, Sequence[Group]] | None = None,
     certified: BoolArray | None = None,
     copies: Repeats | None = None,
+    audits: IntArray | None = None,
 ) -> Evaluation | RegressionEvaluation:
     """Measure a model's answers against the true `labels`, given as for training.
 
     slices: the groups of rows to measure apart, by column.
     certified: the rows that had the model's own bounds, if only some had.
     copies: from `find_copies` or `with_groups`. Without it, every row is taken for an independent draw.
+    audits: as in `judge_promises`.
     """
     if len(labels) != len(prediction):
         raise InvalidFieldError("labels", f"got {len(labels)} for {len(prediction)} rows", "give one per row")
@@ -45,7 +47,7 @@ def evaluate(
     else:
         outcomes = Outcomes.of(prediction, labels, spec)
         certified = np.full(len(labels), prediction.certified) if certified is None else certified
-        result = _with_verdicts(evaluate_outcomes(outcomes), outcomes, spec, certified, copies)
+        result = _with_verdicts(evaluate_outcomes(outcomes), outcomes, spec, certified, copies, audits)
         tallies = decision_tallies(outcomes, outcomes.in_scope) if slices else {}
         if slices and spec.task != "multiclass":
             tallies["missed"] = misses_tally(
@@ -57,7 +59,12 @@ def evaluate(
 
 
 def _with_verdicts(
-    result: Evaluation, outcomes: Outcomes, spec: ModelSpec, certified: BoolArray, copies: Repeats | None
+    result: Evaluation,
+    outcomes: Outcomes,
+    spec: ModelSpec,
+    certified: BoolArray,
+    copies: Repeats | None,
+    audits: IntArray | None,
 ) -> Evaluation:
     if spec.guarantee is None:
         return result
@@ -68,6 +75,7 @@ def _with_verdicts(
         certified=certified,
         counted=counted,
         groups=copies.groups if copies else None,
+        audits=audits,
     )
     warnings = untested(spec.guarantee, verdicts)
     if certified.any() and not certified.all():

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 from svmcore.base.arrays import FloatArray
 
@@ -16,6 +16,11 @@ LEVEL = 0.95
 """Of the two-sided intervals that describe a figure. A verdict has its promise's confidence."""
 MIN_APPROXIMATE_ROWS = 30
 _TAIL = (1.0 - LEVEL) / 2.0
+# Bets on odds from 1.01 to 3,000 times as high. Most is staked near twice, and enough on the far ends that
+# a gross fault takes a few rows, and a slight one is found in the end.
+_LOG_ODDS = 2.0 ** np.arange(-7.0, 3.1, 0.25)
+_STAKES = (1.0 + (np.log2(_LOG_ODDS / np.log(2.0)) / 1.2) ** 2) ** -1.5
+_LOG_STAKES = np.log(_STAKES / _STAKES.sum())
 
 
 def exact_interval(count: float, rows: float, risk: float = _TAIL) -> Interval:
@@ -23,6 +28,26 @@ def exact_interval(count: float, rows: float, risk: float = _TAIL) -> Interval:
     lower = special.betaincinv(count, rows - count + 1, risk) if count > 0 else 0.0
     upper = 1.0 - special.betaincinv(rows - count, count + 1, risk) if count < rows else 1.0
     return float(lower), float(upper)
+
+
+def anytime_interval(count: float, rows: float, risk: float = _TAIL) -> Interval:
+    """A confidence sequence: each end holds at all numbers of rows at once, so looks cost nothing.
+
+    Against a rate p, a bet that the odds are r times as high multiplies its stake by r / (1 - p + p r) at a
+    failure, and by 1 / (1 - p + p r) otherwise. If p is right, no mixture of such bets ever grows to
+    1 / risk, but with that chance (Ville's inequality). If the rate varies, this holds for its mean so far.
+    """
+    return _lowest_rate(count, rows, risk), 1.0 - _lowest_rate(rows - count, rows, risk)
+
+
+def _lowest_rate(count: float, rows: float, risk: float) -> float:
+    def log_wealth(rate: float) -> float:
+        logs = _LOG_STAKES + count * _LOG_ODDS - rows * np.log1p(rate * np.expm1(_LOG_ODDS))
+        return float(np.logaddexp.reduce(logs) + np.log(risk))
+
+    if log_wealth(0.0) <= 0.0:
+        return 0.0
+    return float(optimize.brentq(log_wealth, 0.0, 1.0, xtol=1e-15, rtol=1e-10))
 
 
 def rate_interval(parts: FloatArray, wholes: FloatArray) -> Interval | None:

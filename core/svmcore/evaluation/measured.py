@@ -10,7 +10,7 @@ import numpy as np
 
 from svmcore.answers.decisions import Override
 from svmcore.answers.prediction import Prediction
-from svmcore.base.arrays import BoolArray, FloatArray, Rows
+from svmcore.base.arrays import BoolArray, FloatArray, IntArray, Rows
 from svmcore.base.messages import shown
 from svmcore.base.progress import Progress, silent
 from svmcore.data.dataset import Dataset
@@ -63,10 +63,13 @@ class Measured(Answered):
         slices: Mapping[str, Sequence[Group]] | None = None,
         certified: BoolArray | None = None,
         copies: Repeats | None = None,
+        audits: IntArray | None = None,
         **place: Any,
     ) -> Self:
         certified = np.full(len(labels), prediction.certified) if certified is None else certified
-        result = evaluate(prediction, labels, spec, slices=slices, certified=certified, copies=copies)
+        result = evaluate(
+            prediction, labels, spec, slices=slices, certified=certified, copies=copies, audits=audits
+        )
         return cls(spec, prediction, labels, result, certified, copies, **place)
 
 

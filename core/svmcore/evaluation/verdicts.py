@@ -1,15 +1,16 @@
 """The test of a model's promises on newly labelled rows."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from svmcore.base.arrays import BoolArray, IntArray
 from svmcore.evaluation.counts import share
-from svmcore.evaluation.intervals import Interval, RateInterval, exact_interval
+from svmcore.evaluation.intervals import Interval, RateInterval, anytime_interval, exact_interval
 from svmcore.evaluation.outcomes import UNKNOWN, Outcomes
 from svmcore.model.guarantee import Guarantee
 from svmcore.model.promises import Kind, Promise
@@ -41,6 +42,10 @@ class Verdict:
     """`broken` if the whole interval is above `allowed`, and `kept` if none of it is."""
     rows_needed: int | None
     """With `too_few_rows`: about how many `rows` would settle it at this rate. None if it cannot be said."""
+    anytime: bool = False
+    """Whether the interval holds however often the test is run, as labels come in."""
+    since_audit: int | None = None
+    """If only the latest audits show that it is broken: the first of them. The figures are of those."""
 
 
 def judge_promises(
@@ -50,13 +55,15 @@ def judge_promises(
     certified: BoolArray,
     counted: BoolArray,
     groups: IntArray | None = None,
-    method: RateInterval = exact_interval,
+    audits: IntArray | None = None,
 ) -> tuple[Verdict, ...]:
     """A verdict on each promise that applies to these answers.
 
     certified: the rows that were answered under the model's own bounds. Candidates do not depend on those.
     counted: the rows that are no copies.
     groups: a number for each row. As in certifying, the rows of a group may all fail together.
+    audits: for logged answers, which are tested again and again: the number of the audit that drew each row,
+        from 1, or 0 for all if none did.
 
     The promises of all topics share one risk, so a model that keeps them all is found to break any with a
     chance of at most 1 - confidence. So is any broken one found kept.
@@ -73,10 +80,40 @@ def judge_promises(
         rows, failed = answered.cases(promise)
         rows = rows & counted & (certified | on_candidates)
         failed = rows & (failed | (answered.truth == UNKNOWN))  # No answer to such a row can be right.
-        counts = int(failed.sum()), int(rows.sum())
-        own_method = method if groups is None else _in_groups(method, groups[rows])
-        verdicts.append(_judge(promise, *counts, guarantee.confidence, risk, own_method))
+        judge = partial(_judge_rows, promise, guarantee.confidence, failed, groups)
+        if audits is None:
+            verdicts.append(judge(rows, risk, exact_interval))
+        else:
+            verdicts.append(_over_audits(judge, rows, risk, audits))
     return tuple(verdicts)
+
+
+def _over_audits(judge: Callable[..., Verdict], rows: BoolArray, risk: float, audits: IntArray) -> Verdict:
+    """A test starts afresh at each audit, and runs on through the later ones.
+
+    So a long good record cannot hide a recent fault, and each week's file may be tested alone or with the
+    others. The test from audit k has 1 / (k (k + 1)) of the risk, which sums to 1 over all k.
+    """
+    whole, *recent = (
+        (first, judge(rows & (audits >= first), risk / max(1, first * (first + 1)), anytime_interval))
+        for first in np.unique(audits).tolist()
+    )
+    broken = [replace(of, since_audit=first) for first, of in recent if of.verdict == "broken"]
+    worst = max(broken, key=lambda of: of.interval[0], default=whole[1])
+    return replace(whole[1] if whole[1].verdict == "broken" else worst, anytime=True)
+
+
+def _judge_rows(
+    promise: Promise,
+    confidence: float,
+    failed: BoolArray,
+    groups: IntArray | None,
+    rows: BoolArray,
+    risk: float,
+    method: RateInterval,
+) -> Verdict:
+    method = method if groups is None else _in_groups(method, groups[rows])
+    return _judge(promise, int((failed & rows).sum()), int(rows.sum()), confidence, risk, method)
 
 
 def _in_groups(method: RateInterval, groups: IntArray) -> RateInterval:

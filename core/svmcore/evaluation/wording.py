@@ -54,6 +54,7 @@ def evidence(of: Verdict) -> str:
         return "None of these rows tests it."
     fail = f"lack it, where {100 * of.allowed:.10g}% may" if of.kind == "set_coverage" else "fail it"
     seen = f"{of.failures:,} of {of.rows:,} ({of.rate:.2%}) {fail}"
+    seen = f"From audit {of.since_audit} on, {seen}" if of.since_audit else seen
     lower, upper = (f"{end:.2%}" for end in of.interval)
     if of.verdict == "broken":
         return f"{seen}: more than chance explains. The true rate is {lower} to {upper}."
@@ -71,10 +72,12 @@ def remarks(verdicts: Sequence[Verdict], shown: int) -> Iterator[str]:
     if shown < len(verdicts):
         yield f"These are the {shown} most pressing; --json has all {len(verdicts):,}."
     shared = ", for all the promises together" * (len(verdicts) > 1)
+    shared += ", however often you look" * verdicts[0].anytime
     yield f"Each end of an interval holds with {100 * verdicts[0].confidence:g}% confidence{shared}."
     findings = set(map(finding, verdicts))
     if _BROKEN in findings:
-        yield "Broken usually means that these rows are unlike the certified ones: calibrate on such rows."
+        cure = "train or calibrate on these labels" if verdicts[0].anytime else "calibrate on such rows"
+        yield f"Broken usually means that these rows are unlike the certified ones: {cure}."
     if _UNSETTLED in findings:
         yield "Too few rows is no proof either way. It is common, as sound models run close to their targets."
     if _IDLE in findings and shown < len(verdicts):

@@ -24,6 +24,7 @@ from svmcore.answers.decisions import Decision
 from svmcore.data.options import ReadOptions
 from svmcore.errors import DataFileError
 from svmcore.feedback.late_labels import join_labels
+from svmcore.feedback.log_folder import LogFolder
 from svmcore.model.promises import Kind, Obstacle
 from svmcore.store.repository import Repository
 from svmserve.cli.main import main
@@ -166,7 +167,7 @@ def test_every_way_out_gives_the_same_answers(server, folder, model):
     sent = server.metric("svmserve_decisions_total", model="router")
     seconds_until(lambda: server.metric("svmserve_decision_log_rows_total", model="router") == sent, 20)
     stored = Repository(folder / "repo").load("router", 1)
-    logged = join_labels(folder / "log", folder / "late.csv", stored, ReadOptions())
+    logged = join_labels(LogFolder(folder / "log"), [folder / "late.csv"], stored, ReadOptions())
     answers["decision log"] = of_prediction(logged.prediction)
 
     for way, own in answers.items():
@@ -190,7 +191,9 @@ def test_a_log_with_other_candidates_is_refused(folder, model, tmp_path, candida
     def read(candidates):
         (tmp_path / "log").write_text(json.dumps(line | {"candidates": candidates}))
         stored = Repository(folder / "repo").load("router", 1)
-        return join_labels(tmp_path / "log", tmp_path / "late.csv", stored, ReadOptions()).prediction
+        return join_labels(
+            LogFolder(tmp_path / "log"), [tmp_path / "late.csv"], stored, ReadOptions()
+        ).prediction
 
     assert read(["plain"]).candidates.tolist() == [("plain",)]
     with pytest.raises(DataFileError, match="not like those of router@1"):

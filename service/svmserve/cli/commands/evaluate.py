@@ -6,12 +6,12 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from svmcore.base.progress import Progress
 from svmcore.data.options import ReadOptions
 from svmcore.errors import GateError, InvalidFieldError
-from svmserve.cli.common import CommonOptions, DataArgument, ModelArgument, RepeatsOption, TOption
+from svmserve.cli.common import CommonOptions, ModelArgument, RepeatsOption, TOption
 from svmserve.cli.flags.declared import with_flags
 from svmserve.cli.piped import rereadable
 from svmserve.cli.printing import embedding_progress, note, print_json, say, warn
@@ -29,7 +29,14 @@ if TYPE_CHECKING:
 @with_flags()
 def evaluate(
     model: ModelArgument,
-    data: DataArgument,
+    files: Annotated[
+        list[str],
+        Argument(
+            metavar="DATA...",
+            help="CSV, JSON Lines, Parquet, xlsx, NumPy or LIBSVM, by path or URL; - is standard input. "
+            "With --decision-log, several.",
+        ),
+    ],
     t: TOption = None,
     gate: Annotated[
         bool, Option("--gate", help="Exit 3 if these rows show that a promise is broken.")
@@ -43,11 +50,11 @@ def evaluate(
         Option("--report", metavar="FILE.html", help="Also write a self-contained page of charts."),
     ] = None,
     decision_log: Annotated[
-        Path | None,
+        str | None,
         Option(
             metavar="DIR",
-            help="Measure the answers that a server logged here. The data is then a table of request_id, "
-            "row and label.",
+            help="Measure the answers that a server logged here. The data is then files that review wrote, "
+            "or tables of request_id, row and label.",
         ),
     ] = None,
     repeats: RepeatsOption = "auto",
@@ -61,9 +68,11 @@ def evaluate(
     from svmserve.cli.render.evaluation import print_evaluation
     from svmserve.cli.render.summary import describe_bounds, describe_class_bounds
 
-    override = Override.of(t=t)
+    override, data = Override.of(t=t), files[0]
+    if files[1:] and not decision_log:
+        raise InvalidFieldError("DATA", f"got {len(files)} files", "give one, or add --decision-log")
     if page:
-        check_destination(page, filter(None, (data, baseline)), "page")
+        check_destination(page, filter(None, (*files, baseline)), "page")
     if decision_log and (override or baseline):
         problem = "the log holds answers that were already given, without their features"
         raise InvalidFieldError("t" if override else "baseline", problem, "leave it out, or --decision-log")
@@ -79,7 +88,7 @@ def evaluate(
     other = joined = None
     with rereadable(data) if page else nullcontext(data) as path:  # The page has the data's hash.
         if decision_log:
-            measured, joined = _measure_logged(stored, path, options, decision_log)
+            measured, joined = _measure_logged(stored, [path, *files[1:]], options, decision_log)
         else:
             if repeats == "auto" and not (spec.guarantee or page or options.slice):
                 repeats = "draws"  # Nothing has an interval, so the rows need not be kept.
@@ -88,7 +97,9 @@ def evaluate(
         prediction, result = measured.prediction, measured.result
         warn(*result.warnings)
         if page:
-            _write_page(page, stored, measured, other, path, common.repo, logged=joined is not None)
+            _write_page(
+                page, stored, measured, other, [path, *files[1:]], common.repo, logged=joined is not None
+            )
     if gate and spec.guarantee and len(result.promises) < len(spec.guarantee.stated):
         cure = "label some answers that were given under the model's own bounds"
         raise InvalidFieldError("gate", "these answers cannot test every promise", cure)
@@ -102,7 +113,7 @@ def evaluate(
             + (f", positive class {spec.positive_label}" if spec.positive_label else "")
         )
         if joined:
-            say(f"{joined['matched']:,} of its {joined['logged_answers']:,} logged answers have a label.")
+            say(_about_join(joined))
         if bounds := describe_bounds([prediction.bounds] if prediction.bounds else prediction.class_bounds):
             say(bounds)
         if spec.class_bounds and measured.certified.any():
@@ -110,6 +121,16 @@ def evaluate(
         print_evaluation(spec, result, other)
     if gate:
         _enforce(title, result.promises)
+
+
+def _about_join(counts: dict[str, int]) -> str:
+    share = f"{counts['matched']:,} of its {counts['logged_answers']:,} logged answers"
+    if "learning_rows" not in counts:
+        return f"{share} have a label."
+    left_out = (
+        f" The {counts['learning_rows']:,} learning rows test nothing." if counts["learning_rows"] else ""
+    )
+    return f"{share} were audited.{left_out}"
 
 
 def _enforce(title: str, verdicts: "Sequence[Verdict]") -> None:
@@ -148,7 +169,7 @@ def _write_page(
     stored: "StoredModel",
     measured: "Measured",
     baseline: "Evaluation | RegressionEvaluation | None",
-    data: str,
+    files: Sequence[str],
     repo: str,
     *,
     logged: bool,
@@ -157,7 +178,9 @@ def _write_page(
     from svmcore.evaluation.provenance import data_digest, model_digest
     from svmcore.evaluation.report.page import write_report
 
-    rows = f"{'logged answers, labelled by ' * logged}{Path(source_name(data)).name}"
+    rows = (
+        f"{'logged answers, labelled by ' * logged}{', '.join(Path(source_name(one)).name for one in files)}"
+    )
     write_report(
         page,
         title=f"{stored.name}@{stored.version} on {rows}",
@@ -169,7 +192,7 @@ def _write_page(
         copies=measured.copies,
         provenance={
             "SHA-256 of the model's manifest": model_digest(repo, stored.name, stored.version),
-            f"SHA-256 of the {'labels' if logged else 'data'}": data_digest(data),
+            f"SHA-256 of the {'labels' if logged else 'data'}": " ".join(map(data_digest, files)),
         },
     )
     note(f"Wrote the report to {page}.")
@@ -210,7 +233,7 @@ def _measure(
 
 
 def _measure_logged(
-    stored: "StoredModel", data: str, options: ReadOptions, folder: Path
+    stored: "StoredModel", files: Sequence[str], options: ReadOptions, folder: str
 ) -> "tuple[Measured, dict[str, int]]":
     """The figures of the answers that have labels, and the counts of the join."""
     from svmcore.data.source import naming_errors
@@ -218,17 +241,24 @@ def _measure_logged(
     from svmcore.evaluation.groups import group_rows, slices_of
     from svmcore.evaluation.measured import Measured, groups_among, with_group_cells
     from svmcore.feedback.late_labels import join_labels
+    from svmcore.feedback.log_folder import LogFolder
 
-    spec, found = stored.model.spec, join_labels(folder, data, stored, with_group_cells(options))
+    spec, found = stored.model.spec, join_labels(LogFolder(folder), files, stored, with_group_cells(options))
     warn(*found.warnings)
     slices = slices_of({name: found.slices[name] for name in options.slice}, spec, options)
     if found.overridden.any():
         slices["whose bounds"] = group_rows(
             "the caller's" if one else "the model's" for one in found.overridden
         )
-    with naming_errors(data):
+    with naming_errors(files[0]):
         copies = with_groups(None, groups_among(found.slices, spec, options), spec, warn)
         measured = Measured.of(
-            spec, found.prediction, found.labels, slices=slices, certified=found.certified, copies=copies
+            spec,
+            found.prediction,
+            found.labels,
+            slices=slices,
+            certified=found.certified,
+            copies=copies,
+            audits=found.audits,
         )
     return measured, found.counts

@@ -1,0 +1,73 @@
+"""What marks a file that `review` wrote, whatever a spreadsheet has done to it since."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Literal, NamedTuple, TypeAlias, cast
+
+from svmcore.base.messages import shown
+from svmcore.data.chunks import Chunk, as_list
+from svmcore.data.source import ContentError
+from svmcore.rows.labels import cell_text
+from svmcore.rows.table import matching_names
+
+Sample: TypeAlias = Literal["audit", "learning"]
+
+ID_COLUMN = "review_id"
+PLACE_COLUMNS = ("request_id", "row")
+ANSWER_PREFIX = "model_"
+ANSWER_KEYS = ("label", "decision", "probability", "candidates", "value", "reason")
+REVIEW_LETTERS, ANSWER_LETTERS = 6, 12
+
+# Letters alone: a spreadsheet would round a number, and count on from a last digit when a cell is dragged.
+_ID = re.compile(rf"(audit|learning)-([a-z]{{{REVIEW_LETTERS}}})-([a-z]{{{ANSWER_LETTERS}}})")
+_ROWS_TO_RECOGNISE = 20
+
+
+class ReviewId(NamedTuple):
+    sample: Sample
+    review: str
+    """The name of the review that drew the row."""
+    answer: str
+
+    def __str__(self) -> str:
+        return "-".join(self)
+
+    @classmethod
+    def parse(cls, cell: object) -> "ReviewId | None":
+        found = _ID.fullmatch(cell.strip().lower()) if isinstance(cell, str) else None
+        return cls(cast(Sample, found[1]), found[2], found[3]) if found else None
+
+
+def id_column(chunk: Chunk) -> str | None:
+    """Known by its cells, since users' own data may have a `review_id`."""
+    firsts = ((name, cells[:_ROWS_TO_RECOGNISE]) for name, cells in chunk.columns.items())
+    return next((name for name, cells in firsts if any(map(ReviewId.parse, cells))), None)
+
+
+def review_ids(chunk: Chunk) -> list[ReviewId] | None:
+    """None if this is no review's file."""
+    if (name := id_column(chunk)) is None:
+        return None
+    ids = []
+    for cell, line in zip(as_list(chunk.columns[name]), chunk.lines.tolist(), strict=True):
+        if (parsed := ReviewId.parse(cell)) is None:
+            problem = f"its {name} is {shown(text) if (text := cell_text(cell)) else 'empty'}"
+            raise ContentError(
+                problem, "restore the id that review wrote; other rows need another file", line
+            )
+        ids.append(parsed)
+    return ids
+
+
+def bookkeeping_columns(chunk: Chunk, fields: Collection[str] = ()) -> list[str]:
+    """What `review` added beside the label. It adds no column with the name of one of a model's `fields`."""
+    added = [*PLACE_COLUMNS, *(ANSWER_PREFIX + key for key in ANSWER_KEYS)]
+    free = [name for name, field in zip(added, matching_names(added, fields), strict=True) if field is None]
+    return list(filter(None, (id_column(chunk), *matching_names(free, chunk.columns))))
+
+
+def with_blanks_unlabelled(chunk: Chunk, target: str) -> Chunk:
+    """Elsewhere a blank is a row without topics. Here nobody has labelled it yet, and `[]` has none."""
+    cells = [None if cell == "" else cell for cell in as_list(chunk.columns[target])]
+    return replace(chunk, columns=chunk.columns | {target: cells})
