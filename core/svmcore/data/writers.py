@@ -72,9 +72,9 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
         file.writelines(f"{line}\n" for line in lines)
 
 
-def write_csv(path: Path, batches: Iterable[Columns]) -> None:
+def write_csv(path: Path, batches: Iterable[Columns], encoding: str = "utf-8") -> None:
     """A list's items are joined by commas. A tuple's may hold any text, so it is written as JSON."""
-    with replacing(path) as partial, xopen(partial, "wt", threads=0, encoding="utf-8", newline="") as file:
+    with replacing(path) as partial, xopen(partial, "wt", threads=0, encoding=encoding, newline="") as file:
         for number, columns in enumerate(batches):
             cells = (column.tolist() for column in columns.values())
             for row in chain([columns] * (number == 0), zip(*cells, strict=True)):

@@ -127,17 +127,14 @@ def records_at(
     answers: dict[Key, Record | None] = {}
     logged: set[Key] = set()
     for _, record in logged_records(lines, counts):
-        request, row = record["request_id"].strip(), record["row"]  # A table's cells are trimmed too.
-        forms = [Place(*form) for form in ((request, row), _in_whole_input(request, row))]
-        forms += [Place(form.request_id, None) for form in forms]
-        place = next((form for form in forms if form in places), None)
+        place = next((form for form in places_of(record) if form in places), None)
         logged.update(filter(None, [place]))
         if record["model"] != model or version not in (None, record["version"]):
             continue
         counts["logged_answers"] += 1
         if place is None:
             continue
-        if place.row is None and (row or place.request_id != request):
+        if place.row is None and (record["row"] or place.request_id != record["request_id"].strip()):
             raise SeveralRowsError(place)
         if (earlier := answers.setdefault(place, record)) is record:
             continue
@@ -152,10 +149,13 @@ def records_at(
     return kept, logged
 
 
-def _in_whole_input(request: str, row: int) -> tuple[str, int]:
-    """The Python client names a later part of a split input `ID+N`, where N is the part's first row."""
-    part = re.fullmatch(r"(.+)\+([0-9]{1,12})", request)
-    return (part[1], int(part[2]) + row) if part else (request, row)
+def places_of(record: Record) -> list[Place]:
+    """What a table may call the row. The Python client names a part of an input `ID+N`, by its first row."""
+    request, row = record["request_id"].strip(), record["row"]  # A table's cells are trimmed too.
+    places = [Place(request, row)]
+    if part := re.fullmatch(r"(.+)\+([0-9]{1,12})", request):
+        places.append(Place(part[1], int(part[2]) + row))
+    return [*places, *(Place(one.request_id, None) for one in places)]
 
 
 def _alike(one: Record, other: Record) -> bool:

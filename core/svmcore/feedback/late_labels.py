@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -130,10 +130,7 @@ def labelled_records(
     version: int | None,
 ) -> LabelledRecords:
     """Of one version of `model`, or of all. `spec` says how to read the labels."""
-    labels = _Labels(log, spec, options)
-    for file in files:
-        with in_file(file):
-            labels.read(file)
+    labels = Labels.of(log, files, spec, options)
     counts, truths = labels.counts, labels.settled()
     sources, ref = ", ".join(map(source_name, files)), f"{model}@{version}" if version else model
     notes = {}
@@ -171,7 +168,7 @@ def labelled_records(
 
 
 def _audited(
-    labels: "_Labels", truths: dict[Key, Truth], model: str, version: int | None
+    labels: "Labels", truths: dict[Key, Truth], model: str, version: int | None
 ) -> tuple[dict[Key, Record], str]:
     """The labelled audit rows, and the cure if there are none."""
     counts, kept, others = labels.counts, dict[Key, Record](), Counter[str]()
@@ -200,7 +197,7 @@ def _audited(
 
 
 @dataclass(slots=True)
-class _Labels:
+class Labels:
     """Of several files."""
 
     log: LogFolder
@@ -215,7 +212,15 @@ class _Labels:
     _conflicts: set[Key] = field(default_factory=set)
     _reviewed: bool | None = None
 
-    def read(self, path: Source) -> None:
+    @classmethod
+    def of(cls, log: LogFolder, files: Sequence[Source], spec: ModelSpec, options: ReadOptions) -> Self:
+        labels = cls(log, spec, options)
+        for file in files:
+            with in_file(file):
+                labels._read(file)
+        return labels
+
+    def _read(self, path: Source) -> None:
         spec, options = self.spec, self.options
         reading = Reading(path, replace(options, header=options.header is not False))
         with open_file(reading) as content:

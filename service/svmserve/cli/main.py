@@ -23,6 +23,7 @@ from svmserve.cli.commands.import_model import import_model
 from svmserve.cli.commands.inspect import inspect
 from svmserve.cli.commands.list import list_models
 from svmserve.cli.commands.predict import predict
+from svmserve.cli.commands.review import review
 from svmserve.cli.commands.rollouts import alias, canary, history, prune, rollback, shadow
 from svmserve.cli.commands.serve import serve
 from svmserve.cli.commands.train import train
@@ -45,7 +46,7 @@ app = typer.Typer(
     },
 )
 _NAMES = {"list_models": "list", "import_model": "import"}
-_MODELS = (train, predict, evaluate, calibrate, inspect, import_model, export, list_models)
+_MODELS = (train, predict, evaluate, review, calibrate, inspect, import_model, export, list_models)
 _ROLLOUTS = (compare, alias, rollback, canary, shadow, history, prune)
 for _command in (*_MODELS, *_ROLLOUTS, serve, demo):
     app.command(_NAMES.get(_command.__name__), cls=Command)(_command)
