@@ -54,6 +54,8 @@ class Guarantee(Record):
     max_error_no: float | None = Field(gt=0, lt=1)
     rows: int = Field(ge=0)
     """The test rows: neither the machines nor the choice of candidate bounds saw them."""
+    audited: bool = False
+    """Whether they were all audit rows: a uniform sample of the traffic."""
     faultless_answers_yes: int | None = Field(ge=1)
     """The fewest answers, all right, that can certify the target."""
     faultless_answers_no: int | None = Field(ge=1)

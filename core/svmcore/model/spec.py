@@ -135,6 +135,8 @@ class TrainingRecord(Record):
     rows: int
     """Those that the machines were fitted on: not those of weight 0, nor those set aside to certify."""
     class_rows: dict[str, int]
+    learning_rows: int = 0
+    """Of `rows`, those that a review chose because a model was unsure. They did nothing but train."""
     grouped: bool = False
     """Whether the user said which rows belong together."""
     solver: Literal["exact", "linear"]
@@ -156,6 +158,8 @@ class TrainingRecord(Record):
     """Multilabel, if they were tuned: what was taken off each topic's fitted b."""
     geometry: Geometry | None = None
     trade_offs: tuple[TradeOff, ...] = ()
+    inherited: str = ""
+    """For people: the version whose options were taken over, and those options."""
     reviews: tuple[str, ...] = ()
     """The names of those whose rows trained, calibrated or certified the model."""
     warnings: tuple[str, ...] = ()

@@ -8,7 +8,17 @@ from svmcore.base.arrays import BoolArray
 from svmcore.training.examples import Examples
 from svmcore.training.options import TrainOptions
 from svmcore.training.scope import in_scope, is_in_scope
-from svmcore.training.splits import set_aside
+from svmcore.training.splits import audit_aside, set_aside
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AuditPlan:
+    """That audit rows alone test the promises."""
+
+    wanted: int
+    """How many the tests have a use for."""
+    borrows_foreign: bool
+    """Whether the other rows that are out of scope still test the promise about such rows."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -19,21 +29,32 @@ class Aside:
     """The other rows that are out of scope."""
     searched: BoolArray
     """Which of those a search looks at. The rest stay fresh, and so can set the gate."""
+    audit: AuditPlan | None = None
+
+    @property
+    def fresh(self) -> BoolArray:
+        """Which of the foreign rows may test a promise."""
+        return ~self.searched & (self.foreign.audit | (self.audit is None or self.audit.borrows_foreign))
 
 
-def divide(examples: Examples, options: TrainOptions) -> tuple[Examples, Examples, Aside]:
+def divide(
+    examples: Examples, options: TrainOptions, audit: AuditPlan | None = None
+) -> tuple[Examples, Examples, Aside]:
     """The rows to fit, those to search on, and the others."""
     testing = None
     if options.promises:
-        reserved = set_aside(examples, options.seed)
-        examples, testing = examples.take(~reserved), examples.take(reserved)
+        seed = options.seed
+        reserved = audit_aside(examples, audit.wanted, seed) if audit else set_aside(examples, seed)
+        # The other rows of a tested unit do nothing: they may not test, and would give its answers away.
+        tests = examples.audit if audit else ~examples.learning
+        examples, testing = examples.take(~reserved), examples.take(reserved & tests)
     own, fitted = is_in_scope(examples.targets), in_scope(examples)
-    foreign = np.flatnonzero(~own)
+    foreign = np.flatnonzero(~own & ~examples.learning)
     units = foreign if examples.units is None else examples.units[foreign]
     distinct, places = np.unique(units, return_inverse=True)
     halves = np.random.default_rng(options.seed).permutation(distinct.size) % 2 == 1
     searched = halves[places] & options.searches_for_coverage
-    aside = Aside(testing=testing, foreign=examples.take(foreign), searched=searched)
+    aside = Aside(testing=testing, foreign=examples.take(foreign), searched=searched, audit=audit)
     if not searched.any():
         return fitted, fitted, aside
     # Each twice, so that they keep their share of the rows.

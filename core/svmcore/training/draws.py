@@ -10,6 +10,7 @@ from svmcore.base.arrays import Array, FloatArray, IntArray, Rows
 from svmcore.base.messages import listed
 from svmcore.errors import InvalidFieldError, InvalidRowError
 from svmcore.features.groups import joined_units, numbered_groups
+from svmcore.features.patterns import numbered_by_appearance
 from svmcore.features.repeats import Repeats, find_repeats
 from svmcore.features.schema import Schema
 from svmcore.rows.cells import Marks
@@ -58,6 +59,8 @@ def with_draws(
             all_copies=options.repeats == "copies",
             seed=options.seed,
         )
+    if repeats is not None and examples.samples is not None:
+        repeats = _by_sample(repeats, examples, options)
     units, counted = named, None
     if repeats is not None:
         if remark := _about_repeats(repeats, options.repeats == "auto", tested=tested):
@@ -73,6 +76,18 @@ def with_draws(
     if units is not None:
         _warn_of_units(examples, units, options, warn, grouped=named is not None)
     return examples
+
+
+def _by_sample(repeats: Repeats, examples: Examples, options: AnswerOptions) -> Repeats:
+    """Among copies an audit row counts first, and a learning row last. Equal audit rows are true draws."""
+    units, chance = repeats.units, np.random.default_rng(options.seed).random(len(examples))
+    order = np.lexsort((chance, ~repeats.counted, ~examples.audit, examples.learning, units))
+    places = np.empty(units.size, np.int64)
+    places[order] = np.arange(units.size) - np.searchsorted(units[order], units[order])
+    counted = places < np.bincount(units, repeats.counted)[units]
+    drawn = examples.audit & ~counted & (options.repeats == "auto")
+    units = numbered_by_appearance(np.where(drawn, units.size + np.arange(units.size), units))[0]
+    return replace(repeats, units=units, counted=counted | drawn)
 
 
 def _cells(values: Any, examples: Examples, option: str) -> Any:

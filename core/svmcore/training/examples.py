@@ -10,6 +10,7 @@ from svmcore.errors import InvalidFieldError, InvalidRowError
 from svmcore.features.schema import EncoderSpec
 from svmcore.rows.dates import Order
 from svmcore.rows.numerals import Spelling
+from svmcore.rows.samples import FIRST_AUDIT, LEARNING
 from svmcore.rows.table import Table
 from svmcore.training.targets import Targets
 
@@ -45,9 +46,23 @@ class Examples:
     """False for a copy of another row, which a test must not count again. None: all count."""
     times: FloatArray | None = None
     """Rising with each row's place in the order that the user named. None: splits are random."""
+    samples: IntArray | None = None
+    """As in `rows.samples`. None: no row comes from a review."""
 
     def __len__(self) -> int:
         return self.numbers.size
+
+    @property
+    def learning(self) -> BoolArray:
+        return np.zeros(len(self), np.bool_) if self.samples is None else self.samples == LEARNING
+
+    @property
+    def audit(self) -> BoolArray:
+        return np.zeros(len(self), np.bool_) if self.samples is None else self.samples >= FIRST_AUDIT
+
+    def judging(self) -> "Examples":
+        """The rows whose held-out scores say how good a model is: all but the learning rows."""
+        return self.take(~self.learning) if self.learning.any() else self
 
     def take(self, chosen: Array) -> "Examples":
         """By positions, or by a mask."""
@@ -60,6 +75,7 @@ class Examples:
             units=None if self.units is None else self.units[chosen],
             counted=None if self.counted is None else self.counted[chosen],
             times=None if self.times is None else self.times[chosen],
+            samples=None if self.samples is None else self.samples[chosen],
         )
 
 

@@ -115,6 +115,11 @@ class AnswerOptions(Options):
     confidence: Share | None = option(
         None, "The chance that all the promises hold. The default is 0.95.", "Promises"
     )
+    certify_on: Literal["audit", "all"] | None = option(
+        None,
+        "The rows that test the promises. The default is a review's audit rows, if there are enough.",
+        "Promises",
+    )
     repeats: Literal["auto", "copies", "draws"] = option(
         "auto",
         "Whether equal rows are copies, which count once, or true draws. auto tells them apart.",

@@ -8,7 +8,7 @@ import numpy as np
 
 from svmcore.answers.decisions import Bounds
 from svmcore.answers.tasks import ANSWERS_NO
-from svmcore.base.arrays import Array
+from svmcore.base.arrays import Array, IntArray
 from svmcore.base.messages import listed
 from svmcore.base.progress import Progress, silent
 from svmcore.errors import InputError, InvalidFieldError, InvalidRowError
@@ -19,7 +19,9 @@ from svmcore.model.offline import OfflineEmbedder
 from svmcore.model.promises import OUT_OF_SCOPE
 from svmcore.model.spec import ModelSpec, StoredBounds
 from svmcore.rows.labels import LabelReader, class_named, label_values
+from svmcore.rows.samples import LEARNING
 from svmcore.training.answers.asked import asked_promises, options_for, own_bounds
+from svmcore.training.answers.audit import plan_audit
 from svmcore.training.answers.familiarity import with_policy
 from svmcore.training.answers.fitting import with_answers, with_promises
 from svmcore.training.answers.scored import Scored, scores_of
@@ -28,7 +30,7 @@ from svmcore.training.draws import with_draws
 from svmcore.training.examples import Examples, checked_weights
 from svmcore.training.options import AnswerOptions
 from svmcore.training.scope import is_in_scope, scope_label
-from svmcore.training.splits import choosing_rows
+from svmcore.training.splits import choosing_rows, latest_audit
 from svmcore.training.suitability import check_task
 from svmcore.training.targets import Targets, weightless
 
@@ -42,6 +44,7 @@ def calibrate(
     *,
     groups: Any = None,
     order: Any = None,
+    samples: IntArray | None = None,
     warn: Callable[[str], None] = lambda _: None,
     progress: Progress = silent,
 ) -> Model:
@@ -52,6 +55,12 @@ def calibrate(
     if len(labels) != rows.shape[0]:
         raise InvalidFieldError("labels", f"got {len(labels)} for {rows.shape[0]} rows", "give one per row")
     weights = checked_weights(weights, len(labels))
+    if samples is not None and (learning := (samples == LEARNING) & (weights > 0)).any():
+        if not (weights := np.where(learning, 0.0, weights)).any():
+            problem = "they are all learning rows, which were chosen for being hard"
+            raise InvalidFieldError("rows", problem, "label audit rows too, or train on these")
+        warn(f"learning rows are left out, since they were chosen for being hard: {learning.sum():,}")
+        labels = [None if out else label for label, out in zip(labels, learning, strict=True)]
     kept = np.flatnonzero(weights)
     model = with_policy(_stripped(model, options), options)
     rows = rows if kept.size == weights.size else rows[kept]
@@ -75,8 +84,12 @@ def calibrate(
         warn(remark)
 
     examples = Examples(rows=rows, targets=targets, weights=weights[kept], numbers=kept)
+    examples = examples if samples is None else replace(examples, samples=samples[kept])
     examples = with_draws(examples, groups, order, options, warn, model.spec.input.table)
     choosing = choosing_rows(examples, options.seed) if options.promises else None
+    audit = plan_audit(examples, options, warn)
+    if audit and not examples.audit.all():
+        choosing = ~latest_audit(examples, 2 * len(examples) // 3, options.seed)
     # Candidates rest on the probabilities, so the rows that test them must not fit those.
     fitting = is_in_scope(targets) & (choosing if options.set_coverage and choosing is not None else True)
     if not fitting.any():
@@ -84,8 +97,12 @@ def calibrate(
     model, warnings = with_answers(model, examples.take(fitting), held_out.take(fitting), options)
     if choosing is not None:
         scored = Scored.served(model, examples, held_out)
-        parts = scored.take(choosing), scored.take(~choosing), examples.take(~choosing)
-        model, more = with_promises(model, *parts, options)
+        testing = ~choosing & (examples.audit | (audit is None))
+        if audit:  # Fresh rows join some tests.
+            borrowed = ~is_in_scope(targets) & audit.borrows_foreign
+            scored = replace(scored, fresh=scored.fresh & (examples.audit | borrowed))
+        parts = scored.take(choosing), scored.take(testing), examples.take(testing)
+        model, more = with_promises(model, *parts, options, audited=audit is not None)
         warnings += more + _loosened(before, model.spec)
     for warning in warnings:
         warn(warning)

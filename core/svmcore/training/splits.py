@@ -1,10 +1,12 @@
 """Every split of the rows: folds, the rows that test a promise or size an interval, and a search's sample.
 
 A split deals whole units. It is random, or if the rows have an order, it cuts that order.
+Learning rows are never dealt. One that shares a unit with other rows is kept from whatever those rows judge.
 """
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -94,7 +96,9 @@ def assign_folds(strata: IntArray, count: int, seed: int, sizes: FloatArray | No
 
 
 def folds_of(examples: Examples, count: int, seed: int) -> IntArray:
-    """Each row's fold, from 0. There are at most `count`, and none is empty."""
+    """Each row's fold, from 0. There are at most `count`, and none is empty. -1 is in no fold."""
+    if examples.learning.any():
+        return _without_learning_rows(examples, lambda own: folds_of(own, count, seed), -1)
     units = _Units.of(examples)
     count = min(count, len(units))
     if units.times is not None:
@@ -104,12 +108,57 @@ def folds_of(examples: Examples, count: int, seed: int) -> IntArray:
 
 def set_aside(examples: Examples, seed: int) -> BoolArray:
     """The fifth that training reserves to test its promises."""
-    units, values = _Units.of(examples), examples.targets.values
+    return _sparing_classes(examples, _without_learning_rows(examples, lambda own: _fifth(own, seed), False))
+
+
+def audit_aside(examples: Examples, wanted: int, seed: int) -> BoolArray:
+    """In the place of `set_aside`: about `wanted` audit rows, with the other rows of their units."""
+    count = int(np.count_nonzero(~examples.learning))
+    size = min(max(wanted, count // _RESERVED_ONE_IN), count // 2)  # The others choose where the test starts.
+    return _sparing_classes(examples, latest_audit(examples, size, seed))
+
+
+def latest_audit(examples: Examples, size: int, seed: int) -> BoolArray:
+    """The units of up to `size` audit rows: of the latest reviews, and within one the latest or any."""
+    units, audit = _Units.of(examples), np.flatnonzero(examples.audit)
+    assert examples.samples is not None
+    places, firsts = numbered_by_appearance(units.of_rows[audit])
+    own, reviews = units.of_rows[audit[firsts]], np.zeros(firsts.size, np.int64)
+    np.maximum.at(reviews, places, examples.samples[audit])
+    times = np.zeros(own.size) if units.times is None else units.times[own]
+    order = np.lexsort((np.random.default_rng(seed).permutation(own.size), -times, -reviews))
+    order = order[~units.giant()[own[order]]]
+    sizes = np.bincount(places)[order]
+    return np.isin(units.of_rows, own[order[np.cumsum(sizes) - sizes < size]])
+
+
+def _fifth(examples: Examples, seed: int) -> BoolArray:
+    units = _Units.of(examples)
     if units.times is not None:
         reserved = units.periods(np.array([1.0 - 1.0 / _RESERVED_ONE_IN]), seed, ~units.giant()) > 0
     else:  # Not by class or size: the binomial test takes the units for independent draws.
         reserved = _one_in(_RESERVED_ONE_IN, len(units), seed) & ~units.giant()
-    # Training needs a row of each class, and of each topic's sides. The earliest unit gives it.
+    return reserved[units.of_rows]
+
+
+def _without_learning_rows(examples: Examples, split: Callable[[Examples], Array], otherwise: Any) -> Array:
+    """`split` of the other rows. A learning row gets what its unit got, or `otherwise`.
+
+    To keep its unit from a test instead would rid the test of the hardest rows.
+    """
+    if (own := ~examples.learning).all():
+        return split(examples)
+    units = _Units.of(examples).of_rows
+    by_unit = np.full(units.max() + 1, otherwise)
+    if own.any():
+        by_unit[units[own]] = split(replace(examples, rows=np.empty((len(examples), 0))).take(own))
+    return by_unit[units]
+
+
+def _sparing_classes(examples: Examples, held: BoolArray) -> BoolArray:
+    """Training needs a row of each class, and of each topic's sides. The earliest unit gives it."""
+    units, values = _Units.of(examples), examples.targets.values
+    reserved = np.bincount(units.of_rows, held) > 0
     times = np.zeros(len(values)) if units.times is None else units.times[units.of_rows]
     for column in values.reshape(len(values), -1).T:
         held = reserved[units.of_rows]
@@ -163,4 +212,6 @@ def sample(examples: Examples, size: int, folds: int, seed: int) -> Examples:
         members = np.flatnonzero(strata == stratum)
         if chosen[members].sum() < folds:
             chosen[members[:folds]] = True
-    return examples.take(chosen[units.of_rows])
+    if (rows := chosen[units.of_rows])[~examples.learning].sum() < folds:  # Those alone give a figure.
+        rows = rows | ~examples.learning
+    return examples.take(rows)

@@ -7,18 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from svmcore.base.arrays import Array, checked_rows, compact
+from svmcore.base.arrays import Array, IntArray, checked_rows, compact
 from svmcore.base.messages import listed
 from svmcore.base.progress import Progress, silent
 from svmcore.base.stored import matrix_arrays
 from svmcore.compute.opening import open_workers
 from svmcore.errors import InvalidFieldError, InvalidRowError, TooLargeError
+from svmcore.features.schema import EncoderSpec
+from svmcore.features.sentences import SentenceEncoder
 from svmcore.kernels.spec import Precomputed
 from svmcore.model import explanation
 from svmcore.model.model import Model
 from svmcore.model.spec import MAX_MODEL_FEATURES, ModelSpec, StoredBounds, TrainingRecord
 from svmcore.rows.table import Table
 from svmcore.training.answers.asked import asked_promises, own_bounds
+from svmcore.training.answers.audit import plan_audit
 from svmcore.training.answers.drift import feature_reference
 from svmcore.training.answers.familiarity import fit_familiarity
 from svmcore.training.answers.fitting import fit_answers
@@ -52,7 +55,9 @@ def train(
     weights: Any = None,
     groups: Any = None,
     order: Any = None,
+    samples: IntArray | None = None,
     preferred_positive: str | None = None,
+    encoder: tuple[SentenceEncoder, EncoderSpec] | None = None,
     progress: Progress = silent,
 ) -> Model:
     """Train on raw rows: a dense or sparse matrix, or a `Table`.
@@ -60,21 +65,25 @@ def train(
     labels: one per row: text, a number, or a list of topics. One-class training needs none.
     weights: frequencies. A weight of 2 is a row given twice, and a weight of 0 a row left out.
     groups, order: a cell per row. No split parts a group, and the latest rows in `order` are held out.
+    samples: for each row, as in `rows.samples`.
     preferred_positive: the positive class if `options` name none and the labels hold it.
+    encoder: the one that `options` name, if it is open already.
     """
     warnings: list[str] = []
     examples = _examples(rows, labels, weights, options, preferred_positive, warnings.append)
+    examples = examples if samples is None else replace(examples, samples=samples[examples.numbers])
     check_examples(options, examples)
     asked_promises(options, examples.targets)  # So that a misspelt class is refused before the work.
     thresholded = tunes_thresholds(options, examples.targets.task)
     examples = with_draws(examples, groups, order, options, warnings.append)
     options = with_text_defaults(examples, options)
-    examples, encoder_files = with_embedded_texts(examples, options, progress, warnings.append)
-    examples, searched, aside = divide(examples, options)
+    examples, encoder_files = with_embedded_texts(examples, options, progress, warnings.append, encoder)
+    examples, searched, aside = divide(examples, options, plan_audit(examples, options, warnings.append))
     targets, search = examples.targets, None
     with open_workers(options.threads, options.scheduler) as workers:
         if options.tune:
-            options, search = tune(searched, options, workers, progress)
+            test_rows = len(aside.testing) if aside.audit and aside.testing else None
+            options, search = tune(searched, options, workers, progress, test_rows)
         features, setting = fit_features(examples, options), Setting.of(options, targets.task)
         kernel, scaled = features.kernel(options), features.rows
         if options.promises or search is not None:
@@ -87,10 +96,13 @@ def train(
         held_out = None
         if targets.task != "one-class" and (options.probabilities or options.certifies or thresholded):
             held_out = cross_validate(fitter, setting, machines, examples, options, progress)
+            if held_out is None and examples.learning.any():
+                warnings.append(
+                    "there are no probabilities or intervals, since learning rows cannot fit them"
+                )
         if held_out is None and options.promises:
-            raise InvalidFieldError(
-                "rows", "they are too few to test a promise", "give more independent rows"
-            )
+            cure = "give more independent rows" + ", other than learning rows" * bool(examples.learning.any())
+            raise InvalidFieldError("rows", "they are too few to test a promise", cure)
         familiarity, limits = fit_familiarity(kernel, features, support, examples, options)
         geometry = measure_geometry(kernel, scaled, examples, workers)
     costs = dict(zip(targets.classes, fitter.class_costs.tolist(), strict=True))
@@ -108,6 +120,7 @@ def train(
         training=TrainingRecord(
             rows=len(examples),
             class_rows=targets.class_rows(),
+            learning_rows=int(examples.learning.sum()),
             grouped=groups is not None,
             solver="linear" if fitter.linear else "exact",
             formulation=setting.formulation,
@@ -133,14 +146,15 @@ def train(
         arrays["support_vectors.targets"] = targets.values[support.rows]
     if encoder_files and targets.task in ("binary", "multiclass"):
         arrays[explanation.CLASSES] = targets.values[support.rows].astype(np.int64)
+    judging = examples.judging()
     if isinstance(kernel, Precomputed):  # Without the features, nobody could compute these again.
         arrays["coefficients.scores"] = support.scores
-    else:
-        arrays |= feature_reference(features.input, examples, options.seed)
+    elif len(judging):
+        arrays |= feature_reference(features.input, judging, options.seed)
     model = Model(
         spec, arrays | encoder_files | limits | (features.scaling.arrays() if features.scaling else {})
     )
-    return model if held_out is None else fit_answers(model, examples, held_out, aside, options)
+    return model if held_out is None else fit_answers(model, judging, held_out, aside, options)
 
 
 def _examples(
@@ -195,14 +209,16 @@ def cross_validate(
     options: TrainOptions,
     progress: Progress,
 ) -> HeldOut | None:
-    """Each row's scores from machines that did not train on it, which start from the `full` ones."""
+    """The scores of `examples.judging()`, from machines that did not train on them and start from `full`."""
     folds, parts = folds_of(examples, options.folds, options.seed), []
     if (count := int(folds.max()) + 1) < 2:
         return None
+    scored = np.where(examples.learning, -1, folds)
     rough = examples.targets.task != "regression"  # Whose errors can be far smaller than its values.
     if examples.targets.task == "multiclass" and setting.c is not None:
         # Scores grow with C times the rows, and a softmax fitted to smaller ones would be too sure.
-        setting = replace(setting, c=setting.c * count / (count - 1))
+        always = np.count_nonzero(folds < 0) / np.count_nonzero(folds >= 0) * count
+        setting = replace(setting, c=setting.c * (count + always) / (count + always - 1))
     for fold in range(count):
 
         def report(share: float, done: int = fold) -> None:
@@ -211,8 +227,8 @@ def cross_validate(
         machines = fitter.fit(
             setting, included=folds != fold, near=full, verify=False, rough=rough, on_progress=report
         )
-        parts.append(fitter.held_out(machines, np.flatnonzero(folds == fold)))
-    return HeldOut.joined(parts, np.argsort(folds, kind="stable"))
+        parts.append(fitter.held_out(machines, np.flatnonzero(scored == fold)))
+    return HeldOut.joined(parts, np.argsort(scored[scored >= 0], kind="stable"))
 
 
 def _warnings(

@@ -4,6 +4,9 @@ A share of one true class only falls as the bound rises, so its bound is an orde
 the answers need not fall, so it takes fixed-sequence testing: the order of the tests is settled before the
 test rows are seen, and the walk stops at its first failure. A bound whose true error is above the target is
 then kept only if the first such bound passes by luck.
+
+Rows that are unlike the test rows cannot say where a walk should start. It then has several starts, which
+share the risk, and a walk that reaches the next start hands its share on (Wiens 2003).
 """
 
 import math
@@ -16,6 +19,7 @@ from scipy.special import betainc
 from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray
 
 _CANDIDATES = 100
+_STARTS = 5
 _MOST_ROWS = 10**8
 _ROUNDING = 1e-9  # A bound stands this far above a score, or rounding could lift a whole tie over it.
 
@@ -60,6 +64,8 @@ class Claim:
     choosing: SideRows
     testing: SideRows
     target: float
+    hedged: bool = False
+    """Whether `choosing` may be unlike `testing`."""
 
 
 def find_bound(claims: Sequence[Claim], risk: float, least: float = 0.0) -> float:
@@ -77,9 +83,26 @@ def find_bound(claims: Sequence[Claim], risk: float, least: float = 0.0) -> floa
     for claim in claims:
         rows, failures = claim.choosing.counts(bounds)
         foretold.append(p_values(scale * rows, scale * failures, claim.target))
-    bounds = bounds[np.max(foretold, axis=0).argmin() :]
-    passed = np.logical_and.accumulate(p_values(*error.testing.counts(bounds), error.target) <= risk)
+    starts = np.array([np.max(foretold, axis=0).argmin()])
+    if error.hedged:
+        enough = scale * error.choosing.counts(bounds)[0] >= faultless_answers(error.target, risk / _STARTS)
+        first = int(enough.argmax()) if enough.any() else bounds.size - 1
+        starts = np.append(
+            starts, np.linspace(first, bounds.size - 1, _STARTS - 1, endpoint=False).astype(int)
+        )
+    shares_of_risk = risk * np.bincount(starts, minlength=bounds.size) / starts.size
+    passed = _walk(p_values(*error.testing.counts(bounds), error.target), shares_of_risk)
     return float(bounds[passed & (bounds >= floor)].min(initial=math.inf))
+
+
+def _walk(chances: FloatArray, risks: FloatArray) -> BoolArray:
+    """Which tests pass, each at its own share of the risk and that of an unbroken run of passes before it."""
+    passed, level = np.zeros(chances.size, np.bool_), 0.0
+    for at, (chance, own) in enumerate(zip(chances.tolist(), risks.tolist(), strict=True)):
+        level += own
+        passed[at] = level > 0.0 and chance <= level
+        level = level if passed[at] else 0.0
+    return passed
 
 
 def p_values(answered: Array, wrong: Array, target: float) -> FloatArray:

@@ -26,12 +26,17 @@ def certify(
     testing: Scored,
     options: AnswerOptions,
     warn: Callable[[str], None] = lambda _: None,
+    *,
+    audited: bool = False,
 ) -> dict[str, Any]:
-    """The fields of `ModelSpec` that keep the promises. Nothing may have been chosen on `testing`."""
+    """The fields of `ModelSpec` that keep the promises. Nothing may have been chosen on `testing`.
+
+    audited: whether `testing` has audit rows alone, which `choosing` may be unlike.
+    """
     task, classes = testing.targets.task, testing.targets.classes
     testing = testing.take(testing.counted)
     bounds, certificates, promises, risk = [], [], [], 1.0
-    for at, question in enumerate(_solved(choosing, testing, options, None)):
+    for at, question in enumerate(_solved(choosing, testing, options, None, hedged=audited)):
         limits, tested = question.limits, question.tested()
         topic = classes[at] if task == "multilabel" else None
         bounds.append(_stored(limits.yes_above, limits.no_below if task in ANSWERS_NO else 0.0))
@@ -47,6 +52,7 @@ def certify(
         max_error_yes=yes_target,
         max_error_no=no_target,
         rows=len(testing),
+        audited=audited,
         faultless_answers_yes=faultless_answers(yes_target, risk) if yes_target else None,
         faultless_answers_no=faultless_answers(no_target, risk) if no_target else None,
         certificates=tuple(certificates),
@@ -56,6 +62,8 @@ def certify(
     if guarantee.stated != tuple(promises):
         guarantee = guarantee.model_copy(update={"promises": tuple(promises)})
     _warn_out_of_reach(promises, testing, warn)
+    if audited and any(promise.obstacle == "few_rows" for promise in promises):
+        warn("only audit rows tested the promises; label more, or let older rows test with --certify-on all")
     for remark in question.remarks[:1] if task != "multilabel" else ():
         warn(remark)
     return {"bounds": tuple(bounds), "guarantee": guarantee, **_multiclass_parts(limits, classes)}
@@ -71,11 +79,18 @@ def foretold_coverage(scored: Scored, options: AnswerOptions, test_rows: float) 
 
 
 def _solved(
-    choosing: Scored, testing: Scored, options: AnswerOptions, foretelling: float | None
+    choosing: Scored,
+    testing: Scored,
+    options: AnswerOptions,
+    foretelling: float | None,
+    *,
+    hedged: bool = False,
 ) -> Iterator[Question]:
     choosing, risk = choosing.take(choosing.counted), 1.0 - (options.confidence or DEFAULT_CONFIDENCE)
     for at, promises in enumerate(asked_promises(options, testing.targets)):
-        question = Question(promises, choosing.column(at), testing.column(at), risk, foretelling)
+        question = Question(
+            promises, choosing.column(at), testing.column(at), risk, foretelling, hedged=hedged
+        )
         question.solve(own_bounds(options))
         yield question
 

@@ -35,21 +35,32 @@ def fit_answers(
     choosing = Scored.of(held_out, examples)
     if len(aside.foreign):
         foreign = Scored.served(model, aside.foreign)
-        choosing = choosing.joined(replace(foreign, fresh=foreign.fresh & ~aside.searched))
+        choosing = choosing.joined(replace(foreign, fresh=foreign.fresh & aside.fresh))
     testing = Scored.served(model, aside.testing) if len(aside.testing) else choosing.take(np.arange(0))
-    return with_promises(model, choosing, testing, aside.testing, options)[0]
+    return with_promises(model, choosing, testing, aside.testing, options, audited=aside.audit is not None)[0]
 
 
 def with_promises(
-    model: Model, choosing: Scored, testing: Scored, tested: Examples, options: AnswerOptions
+    model: Model,
+    choosing: Scored,
+    testing: Scored,
+    tested: Examples,
+    options: AnswerOptions,
+    *,
+    audited: bool = False,
 ) -> tuple[Model, list[str]]:
-    """`model` with limits that keep the promises, and the warnings from that. `testing` scores `tested`."""
+    """`model` with limits that keep the promises, and the warnings from that. `testing` scores `tested`.
+
+    audited: whether those are audit rows alone.
+    """
     warnings: list[str] = []
     if options.set_coverage:
         testing = testing.with_chances(model, tested)
     if not options.certifies:  # Candidates alone leave the bound where it is.
         options = replace(options, t=None, yes_above=model.spec.bounds[0].yes_above)
-    parts = certify(choosing, testing, options, lambda warning: warnings.append(_BOUNDS + warning))
+    parts = certify(
+        choosing, testing, options, lambda warning: warnings.append(_BOUNDS + warning), audited=audited
+    )
     spec = model.spec.model_copy(update=parts)
     if spec.training is not None:
         record = spec.training.model_copy(update={"warnings": (*spec.training.warnings, *warnings)})

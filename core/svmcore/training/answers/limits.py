@@ -57,6 +57,7 @@ class Question:
 
     Every choice is made on `choosing`. Its fresh rows also join the tests that choose nothing.
     foretelling: for a search, which has no test rows yet, how many each row of `testing` stands for.
+    hedged: as in `Claim`.
     """
 
     def __init__(
@@ -66,7 +67,10 @@ class Question:
         testing: Scored,
         risk: float,
         foretelling: float | None,
+        *,
+        hedged: bool = False,
     ) -> None:
+        self._hedged = hedged
         self._promises, self._choosing, self._testing = promises, choosing, testing
         self._scale, self._explains = foretelling or 1.0, foretelling is None
         self._multiclass = testing.targets.task == "multiclass"
@@ -192,6 +196,7 @@ class Question:
                 SideRows(self._strengths(choosing, label), choosing.wrong[:, 0], choosing.units),
                 SideRows(self._strengths(testing, label), testing.wrong[:, 0], testing.units, self._scale),
                 strictest.target,
+                self._hedged,
             )
         bound = self._limit(claims, least, self.error_risk)
         tied = _tied_share(self._strengths(testing, label), least, bound)

@@ -155,7 +155,7 @@ def _means(first: FloatArray, second: FloatArray, examples: Examples) -> tuple[F
 
 def _prefers_softmax(old: ModelSpec, softmax: _Method, curves: _Method) -> bool:
     examples = softmax.examples
-    if old.softmax and not all(examples.targets.class_rows().values()):
+    if (old.softmax or examples.samples is not None) and not all(examples.targets.class_rows().values()):
         return True  # Curves would gain by ruling out the classes that these rows lack.
     if _misjudges_answers(curves.spec, examples, curves.held_out):
         return True

@@ -33,7 +33,9 @@ def near_copy_share(examples: Examples, rows: Rows, seed: int) -> float:
     counted = np.arange(len(examples)) if examples.counted is None else np.flatnonzero(examples.counted)
     if counted.size < _LEAST_ROWS:
         return 0.0
-    sample = np.random.default_rng(seed).permutation(counted)[:_SAMPLE_ROWS]
+    if not (judging := counted[~examples.learning[counted]]).size:
+        return 0.0
+    sample = np.random.default_rng(seed).permutation(judging)[:_SAMPLE_ROWS]
     distances, neighbours = _nearest(rows, sample, counted, folds_of(examples, 5, seed))
     inner, outer = distances[:, _NEIGHBOURS // 2 - 1], distances[:, _NEIGHBOURS // 2 :]
     with np.errstate(divide="ignore", invalid="ignore"):

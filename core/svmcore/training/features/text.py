@@ -9,6 +9,8 @@ from svmcore.base.progress import Progress
 from svmcore.errors import InvalidFieldError, InvalidRowError
 from svmcore.features.embedding import about_cut_texts, cut_count, texts_of, with_embeddings
 from svmcore.features.embedding_cache import embed_through_cache
+from svmcore.features.schema import EncoderSpec
+from svmcore.features.sentences import SentenceEncoder
 from svmcore.rows.table import Maker, Table
 from svmcore.training.examples import Examples
 from svmcore.training.features.encoder_files import open_encoder
@@ -41,13 +43,17 @@ def with_text_defaults(examples: Examples, options: TrainOptions) -> TrainOption
 
 
 def with_embedded_texts(
-    examples: Examples, options: TrainOptions, progress: Progress, warn: Callable[[str], None]
+    examples: Examples,
+    options: TrainOptions,
+    progress: Progress,
+    warn: Callable[[str], None],
+    opened: tuple[SentenceEncoder, EncoderSpec] | None = None,
 ) -> tuple[Examples, dict[str, Array]]:
-    """With the encoder's files, as a model's arrays."""
+    """With the encoder's files, as a model's arrays. `opened` is the one that `options` name."""
     if options.encoder is None or not isinstance(table := examples.rows, Table):
         return examples, {}
     progress("loading the encoder", 0.0)
-    encoder, spec = open_encoder(options, warn)
+    encoder, spec = opened or open_encoder(options, warn)
     own = [column for column in examples.columns if column.kind == "text"]
     try:
         texts = texts_of(

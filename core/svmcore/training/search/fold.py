@@ -29,9 +29,12 @@ class Fold:
     def __init__(self, everything: Examples, fitted: Examples, held: BoolArray, most_bytes: int) -> None:
         """`fitted` are those of `everything` that are in scope."""
         own = is_in_scope(everything.targets)
-        self.examples, self.held, self.foreign = fitted, held[own], everything.take(held & ~own)
-        self.scored = np.append(np.flatnonzero(held & own), np.flatnonzero(held & ~own))
-        """The places in `everything` of the held-out rows, with the foreign ones last."""
+        judging = held & ~everything.learning
+        self.examples, self.held, self.foreign = fitted, held[own], everything.take(judging & ~own)
+        self.judging = np.flatnonzero(judging[own])
+        """The places in `fitted` of the held-out rows that are scored."""
+        self.scored = np.append(np.flatnonzero(judging & own), np.flatnonzero(judging & ~own))
+        """The places in `everything` of the scored rows, with the foreign ones last."""
         self._most_bytes = most_bytes
         self._kept: tuple[Features, Rows] | None = None
         self._lock = threading.Lock()

@@ -30,7 +30,7 @@ class Results:
     ) -> None:
         """`deadline` is as in `Trial`. Promises will be tested on `test_rows` rows."""
         self._test_rows = test_rows
-        self._examples, self._space, self._metric = examples, space, metric
+        self._examples, self._space, self._metric = examples.judging(), space, metric
         self._workers, self._deadline, self._options = workers, deadline, space.options(space.start)
         build = partial(make_folds, self._options.folds, self._options.seed)
         self._folds = Shared(build(examples), examples, build)

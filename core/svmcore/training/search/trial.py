@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-import numpy as np
-
 from svmcore.compute.workers import Workers
 from svmcore.errors import InputError
 from svmcore.model.scoring import make_scorer
@@ -70,7 +68,7 @@ def run_trial(folds: Sequence[Fold], trial: Trial, workers: Workers) -> list[Out
                 patience = max(_LEAST_STEPS, _STEPS_PER_ROW * len(examples))
                 last = fitter.fit(setting, near=near, verify=False, max_steps=patience)
                 first_of_path = last if new_path else first_of_path
-                said = [fitter.held_out(last, np.flatnonzero(held))] if held.any() else []
+                said = [fitter.held_out(last, fold.judging)] if fold.judging.size else []
                 if foreign is not None:
                     support, voting = fitter.support(last), voting_of(examples.targets, options)
                     scorer = make_scorer(kernel, support.vectors, support.coefficients, last.biases)

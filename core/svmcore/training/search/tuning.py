@@ -8,6 +8,8 @@ import math
 import time
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from svmcore.base.progress import Progress
 from svmcore.compute.workers import Workers
 from svmcore.errors import InputError, InvalidFieldError
@@ -29,19 +31,35 @@ _LEAST_GAIN = 2e-3  # Of the error that is left. A climb that gains less is foll
 
 
 def tune(
-    examples: Examples, options: TrainOptions, workers: Workers, progress: Progress
+    examples: Examples,
+    options: TrainOptions,
+    workers: Workers,
+    progress: Progress,
+    test_rows: int | None = None,
 ) -> tuple[TrainOptions, Search]:
-    """`options` with the winners filled in, and the record of the search."""
+    """`options` with the winners filled in, and the record of the search.
+
+    test_rows: how many will test the promises, if not the usual fifth.
+    """
     metric = choose_metric(options, examples.targets.task)
     if len(examples) < 2:
         raise InvalidFieldError("tune", "one row cannot be cross-validated", "give more rows")
-    return _Tuner(examples, options, metric, workers, progress).run()
+    if (judging := int(np.count_nonzero(~examples.learning))) < 2:
+        raise InvalidFieldError("tune", "learning rows cannot judge a setting", "give other rows too")
+    return _Tuner(examples, options, metric, workers, progress, test_rows or judging / 4).run()
 
 
 class _Tuner:
     def __init__(
-        self, examples: Examples, options: TrainOptions, metric: Metric, workers: Workers, progress: Progress
+        self,
+        examples: Examples,
+        options: TrainOptions,
+        metric: Metric,
+        workers: Workers,
+        progress: Progress,
+        test_rows: float,
     ) -> None:
+        self.test_rows = test_rows
         self.examples, self.options, self.metric = examples, options, metric
         self.workers, self.progress, self.began = workers, progress, time.monotonic()
         self.deadline = time.time() + (options.tune_seconds or math.inf)
@@ -82,9 +100,8 @@ class _Tuner:
             self.climb(results, "all rows", _MAX_MOVES_AFTER_SAMPLE, coarse=("C", "epsilon"), diagonals=False)
 
     def new_results(self, examples: Examples) -> Results:
-        test_rows = len(self.examples) / 4  # The fifth that is set aside.
         self.all_results.append(
-            Results(examples, self.space, self.metric, self.workers, self.deadline, test_rows)
+            Results(examples, self.space, self.metric, self.workers, self.deadline, self.test_rows)
         )
         return self.all_results[-1]
 
