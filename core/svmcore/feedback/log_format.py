@@ -1,6 +1,6 @@
 """An answer as the decision log holds it, and back."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from operator import itemgetter
 from typing import Any, cast
@@ -11,21 +11,14 @@ from scipy import sparse
 from svmcore.answers.columns import COLUMNS
 from svmcore.answers.decisions import Decision
 from svmcore.answers.prediction import Prediction
-from svmcore.base.arrays import Array, Rows
+from svmcore.base.arrays import Rows
 from svmcore.model.spec import ModelSpec
 from svmcore.rows.table import Table
 
-FILE_PREFIX, FILE_SUFFIX = "decisions-", ".jsonl"
+FILE_PREFIX, SHADOW_PREFIX, FILE_SUFFIX = "decisions-", "shadows-", ".jsonl"
 
-_KEYS = {name: name if column.by_class else column.key for name, column in COLUMNS.items()}
+KEYS = {name: name if column.by_class else column.key for name, column in COLUMNS.items()}
 _CODES = {decision.text: decision.value for decision in Decision}
-
-
-def logged_answers(columns: Mapping[str, Array]) -> Iterator[dict[str, Any]]:
-    """Row by row, from the `columns()` of a prediction."""
-    keys = [_KEYS[name] for name in columns]
-    cells = (COLUMNS[name].spelled(one).tolist() for name, one in columns.items())
-    return (dict(zip(keys, row, strict=True)) for row in zip(*cells, strict=True))
 
 
 def restored(records: Sequence[Mapping[str, Any]], like: Prediction, spec: ModelSpec) -> Prediction:
@@ -36,7 +29,7 @@ def restored(records: Sequence[Mapping[str, Any]], like: Prediction, spec: Model
     fields: dict[str, Any] = {}
     classes = set(spec.classes)
     for name, example in like.columns().items():
-        key, dtype = _KEYS[name], COLUMNS[name].dtype
+        key, dtype = KEYS[name], COLUMNS[name].dtype
         cells = [record[key] for record in records]
         if dtype is tuple:
             if not all(type(cell) is list and cell and classes.issuperset(cell) for cell in cells):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from svmcore.base.urls import file_system, os_errors, retried, shown
 from svmcore.errors import InvalidFieldError, may_pass
-from svmcore.store.folder import ABANDONED_AFTER_SECONDS, MANIFEST_FILE, Folder, UnconfirmedError
+from svmcore.store.folder import ABANDONED_AFTER_SECONDS, MANIFEST_FILE, FileInfo, Folder, UnconfirmedError
 from svmcore.store.reference import parse_version
 
 CHANGED_FILE = ".changed"
@@ -65,6 +65,14 @@ class BucketFolder(Folder):
 
     def entries(self) -> list[str]:
         return list(self._list(Delimiter="/") if self.tree is None else self.tree)
+
+    def files(self, *, deep: bool = False) -> list[FileInfo]:
+        found = self._objects() if deep else self._objects(Delimiter="/")
+        return [
+            FileInfo(key, one.size, one.modified, writable=False)
+            for key, one in found
+            if one and key.rpartition("/")[2]
+        ]
 
     def lacks(self, file: str) -> bool:
         try:
@@ -132,6 +140,13 @@ class BucketFolder(Folder):
         if found is None or not self._holds(file, expected):
             return False
         return self._commit(file, content, partial(self._put_over, found.tag))
+
+    def write(self, file: str, content: bytes) -> None:
+        self._put(file, content)
+
+    def delete(self, file: str) -> None:
+        with suppress(FileNotFoundError):
+            self._call("delete_object", file)
 
     def remove(self) -> None:
         self._call("delete_object", MANIFEST_FILE)

@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from svmcore.errors import RepositoryError
 
@@ -13,6 +13,16 @@ Location: TypeAlias = str | os.PathLike[str]
 
 MANIFEST_FILE = "manifest.json"
 ABANDONED_AFTER_SECONDS = 3600
+PRIVATE_MODE = 0o660
+"""Of a file that may hold callers' data, before the umask: nothing for other users."""
+
+
+class FileInfo(NamedTuple):
+    name: str
+    size: int
+    modified: float
+    writable: bool
+    """Whether its mode lets anyone change it in place. In a bucket, nobody can."""
 
 
 class NotSyncedError(OSError):
@@ -39,6 +49,10 @@ class Folder(ABC):
     @abstractmethod
     def entries(self) -> list[str]:
         """The names of the files and folders inside; none if this folder is absent."""
+
+    @abstractmethod
+    def files(self, *, deep: bool = False) -> list[FileInfo]:
+        """The files inside; none if this folder is absent. `deep` adds those below, as FOLDER/FILE."""
 
     @abstractmethod
     def lacks(self, file: str) -> bool:
@@ -98,6 +112,14 @@ class Folder(ABC):
     @abstractmethod
     def replace(self, file: str, content: bytes, *, expected: bytes | None) -> bool:
         """Write `file` atomically and durably, if it still holds `expected`, or is still absent for None."""
+
+    @abstractmethod
+    def write(self, file: str, content: bytes) -> None:
+        """Write a private `file` atomically and durably, whatever it held. The folder is made if need be."""
+
+    @abstractmethod
+    def delete(self, file: str) -> None:
+        """It may be gone already."""
 
     @abstractmethod
     def remove(self) -> None:

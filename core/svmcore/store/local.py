@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import shutil
+import stat
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from svmcore.base.files import read_whole
 from svmcore.errors import RepositoryError, may_pass
-from svmcore.store.folder import ABANDONED_AFTER_SECONDS, Folder, NotSyncedError
+from svmcore.store.folder import ABANDONED_AFTER_SECONDS, PRIVATE_MODE, FileInfo, Folder, NotSyncedError
 
 _LOCK_WAIT_SECONDS = 30
 _LEFTOVER = re.compile(r"\..+\.[0-9a-f]{12}\.(partial|removed)")
@@ -36,6 +37,20 @@ class LocalFolder(Folder):
             return os.listdir(self.path)  # noqa: PTH208  A server lists often, and a Path for each is slow.
         except FileNotFoundError:
             return []
+
+    def files(self, *, deep: bool = False) -> list[FileInfo]:
+        found = []
+        with suppress(FileNotFoundError), os.scandir(self.path) as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):  # Deleted meanwhile.
+                    if entry.is_file():
+                        status = entry.stat()
+                        writable = bool(status.st_mode & 0o222)
+                        found.append(FileInfo(entry.name, status.st_size, status.st_mtime, writable))
+                    elif deep and entry.is_dir(follow_symlinks=False) and os.access(entry, os.R_OK):
+                        below = (self / entry.name).files(deep=True)  # Not a volume's lost+found.
+                        found += (one._replace(name=f"{entry.name}/{one.name}") for one in below)
+        return found
 
     def lacks(self, file: str) -> bool:
         try:
@@ -75,7 +90,7 @@ class LocalFolder(Folder):
             else:
                 won = True
                 undo.callback(_quietly, lambda: path.unlink() if unused() else None)
-                _sync(self.path)
+                sync_directory(self.path)
             yield won
             undo.pop_all()
 
@@ -87,7 +102,7 @@ class LocalFolder(Folder):
             undo.callback(shutil.rmtree, staging, ignore_errors=True)
             for name, content in files.items():
                 _write(staging / name, content)
-            _sync(staging)
+            sync_directory(staging)
             staging.rename(self.path)
             undo.pop_all()
         _sync_change(self.path.parent)
@@ -112,6 +127,23 @@ class LocalFolder(Folder):
             _quietly(staging.unlink)
         _sync_change(self.path)
         return True
+
+    def write(self, file: str, content: bytes) -> None:
+        staging = _hidden(self.path / file, "partial")
+        with ExitStack() as undo:
+            try:
+                _make(staging, lambda: _write(staging, content, PRIVATE_MODE), undo)
+                staging.replace(self.path / file)
+            finally:
+                _quietly(staging.unlink)
+            undo.pop_all()
+        _sync_change(self.path)
+
+    def delete(self, file: str) -> None:
+        with suppress(FileNotFoundError):
+            if os.name == "nt":  # There a read-only file cannot be deleted.
+                (self.path / file).chmod(stat.S_IWRITE)
+            (self.path / file).unlink()
 
     def remove(self) -> None:
         hidden = _hidden(self.path, "removed")
@@ -168,12 +200,12 @@ def _make(path: Path, make: Callable[[], None], undo: ExitStack) -> None:
         with suppress(FileExistsError):
             _make(parent, parent.mkdir, undo)
             undo.callback(_quietly, parent.rmdir)
-            _sync(parent.parent)
+            sync_directory(parent.parent)
     return make()
 
 
-def _write(path: Path, content: bytes) -> None:
-    with path.open("xb") as stream:
+def _write(path: Path, content: bytes, mode: int = 0o666) -> None:
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
         stream.write(content)
         stream.flush()
         os.fsync(stream.fileno())
@@ -185,14 +217,14 @@ def _quietly(remove: Callable[[], None]) -> None:
 
 
 def _sync_change(directory: Path) -> None:
-    """`_sync`, after the rename that made a change visible."""
+    """`sync_directory`, after the rename that made a change visible."""
     try:
-        _sync(directory)
+        sync_directory(directory)
     except OSError as error:
         raise NotSyncedError(error.errno, error.strerror) from None
 
 
-def _sync(directory: Path) -> None:
+def sync_directory(directory: Path) -> None:
     """Make a directory's entries survive a power cut, where the system offers that."""
     if os.name == "nt":
         return

@@ -1,7 +1,7 @@
 """The plan of each call: what to send, in how many parts, and what to make of the responses."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
 from typing import Any, TypedDict, cast
@@ -26,7 +26,10 @@ class RowsOptions(TypedDict, total=False):
     routing_key: str
     """Calls with the same key stay on one side of a canary."""
     request_id: str
-    """The call's name in the server's logs. The request that starts at row 4096 is named "ID+4096"."""
+    """The call's name in the server's logs. The request that starts at row 4096 is named "ID+4096".
+
+    Without one, a server that logs decisions makes one, which the prediction holds.
+    """
 
 
 class PredictOptions(RowsOptions, total=False):
@@ -102,7 +105,9 @@ class Calls:
         encode = partial(encode_request, override=Override.of(t=t, yes_above=yes_above, no_below=no_below))
         job = _Job("Predict", encode, PART_ROWS, self._budget(timeout), routing_key, request_id, first_row)
         responses = yield from self._responses(job, model, rows)
-        return cast(ServedPrediction, Prediction.concatenate([decode_response(one) for one in responses]))
+        whole = cast(ServedPrediction, Prediction.concatenate([decode_response(one) for one in responses]))
+        whole.request_id = request_id or whole.request_id
+        return whole
 
     def explain(
         self,
@@ -189,6 +194,8 @@ def _in_parts(job: _Job, model: str, rows: Sendable) -> Plan[list[Any]]:
             most_rows = min(count // 2, MAX_RESPONSE_CELLS // max(1, len(info.classes)))
             continue
         responses.append(response)
+        if response.request_id and not job.request_id:  # The server's id for the first part names them all.
+            job = replace(job, request_id=response.request_id, first_row=0)
         # The next part may go to a replica that has yet to see this version.
         model, passing, start = _version_of(response), (*PASSING, ModelNotFoundError), start + count
     return responses

@@ -3,13 +3,21 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal, TypeAlias
 
-from svmcore.base.options import File, Name, Options, option, within
+from svmcore.base.options import ColumnNames, File, Name, Options, Rule, option, within
 from svmcore.errors import InvalidFieldError
 
 _DAY = 86_400
 _Seconds: TypeAlias = Annotated[float, within(0.0, _DAY, "S")]
 _Port: TypeAlias = Annotated[int, within(0, 65535, "PORT")]
 _VersionCount: TypeAlias = Annotated[int, within(1, 10_000)]
+_DAYS = Rule("a number of days above 0", lambda days: 0.0 < days <= 100_000, metavar="DAYS")
+_SHARE = Rule("a share above 0 and up to 1, such as 0.05 for 5%", lambda x: 0.0 < x <= 1.0, metavar="SHARE")
+_NEEDS = {
+    "decision_log_days": "decision_log",
+    "log_inputs": "decision_log",
+    "log_inputs_share": "log_inputs",
+    "log_inputs_omit": "log_inputs",
+}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -71,12 +79,24 @@ class Settings(Options):
     token_file: File | None = option(None, "Require one of these bearer tokens, one on each line.")
     explain_values: bool = option(False, "Let Explain return support vectors' features: training data.")
 
-    decision_log: File | None = option(None, "Log every answer as JSON Lines in this folder.", metavar="DIR")
+    decision_log: Name | None = option(
+        None, "Log every answer as JSON Lines in this folder, or in s3://BUCKET/PREFIX.", metavar="DIR"
+    )
     decision_log_mib: Annotated[int, within(1, 2**20, "MIB")] = option(
-        64, "The size at which a decision log is rotated."
+        64, "The size at which a file of the decision log is closed."
     )
     decision_log_files: Annotated[int, within(1, 100_000)] = option(
-        16, "The rotated decision logs that are kept."
+        16, "The log keeps this many times --decision-log-mib, however many files that takes."
+    )
+    decision_log_days: Annotated[float, _DAYS] | None = option(
+        None, "Also delete what the log holds once it is this old."
+    )
+    log_inputs: bool = option(False, "Keep each row's input in the decision log. It may be personal data.")
+    log_inputs_share: Annotated[float, _SHARE] = option(
+        1.0, "The share of rows, drawn at random, whose input is kept."
+    )
+    log_inputs_omit: ColumnNames = option(
+        (), "A field to leave out of logged inputs. Repeat it for more.", metavar="FIELD"
     )
     drift_rows: Annotated[int, within(0, 1_000_000)] = option(
         5000, "The recent rows that drift is measured on; 0 is off."
@@ -92,6 +112,10 @@ class Settings(Options):
             if (getattr(self, one) is None) != (getattr(self, other) is None):
                 problem = f"it goes together with --{other.replace('_', '-')}"
                 raise InvalidFieldError(one, problem, "give both, or neither")
+        for one in _NEEDS.keys() & self.given():
+            if not getattr(self, _NEEDS[one]):
+                flag = f"--{_NEEDS[one].replace('_', '-')}"
+                raise InvalidFieldError(one, f"it needs {flag}", "give that too, or leave this out")
         if self.tls_client_ca is not None and self.tls_cert is None:
             raise InvalidFieldError("--tls-client-ca", "it needs TLS", "give --tls-cert and --tls-key too")
         if self.port == self.http_port != 0:

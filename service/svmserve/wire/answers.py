@@ -22,6 +22,8 @@ class ServedPrediction(Prediction):
 
     model: str
     version: int
+    request_id: str = ""
+    """The caller's, or else the one that a server with a decision log made."""
 
 
 def check_response_size(row_count: int, class_count: int) -> None:
@@ -67,6 +69,7 @@ def decode_response(response: pb.PredictResponse) -> ServedPrediction:
     return ServedPrediction(
         model=response.model,
         version=response.version,
+        request_id=response.request_id,
         positive_label=response.positive_label or None,
         bounds=Bounds(yes_above=response.yes_above, no_below=response.no_below) if bounded else None,
         certified=response.certified,

@@ -226,7 +226,7 @@ def test_the_log_rotates_within_its_total_and_holds_no_features(by_task, tmp_pat
         server.answer(by_task["binary"], rows, "a\nb")
     (tmp_path / "decisions-mine.jsonl").unlink()
     texts = [path.read_text() for path in tmp_path.iterdir()]
-    assert len(texts) == 2
+    assert 2**20 <= sum(map(len, texts)) < 2 * 2**20
     assert all(len(text) <= 2**20 and "0.123456" not in text for text in texts)
     lines = sorted((json.loads(line) for text in texts for line in text.splitlines()), key=lambda x: x["row"])
     assert [line["row"] for line in lines] == list(range(20_000 - len(lines), 20_000))
@@ -302,8 +302,7 @@ def test_only_certified_answers_meet_the_guarantee_and_strays_are_reported(evalu
             ("new", 3, 2),
         ]:
             server.answer(model, rows[[row]], request, override=Override.of(t=0.0), version=version)
-    with next(Path("log").iterdir()).open("a") as file:
-        file.write('{"time": "20')
+    Path("log/decisions-killed.jsonl").write_text('{"time": "20')
     lines = [f"sure,{row},{labels[row]}" for row in range(200)] + [f"own,{row},up" for row in range(100)]
     lines += [f"{request},0,up" for request in ("retry", "reused", "new", "never", "own")] + ["own,1,down"]
     Path("late.csv").write_text("\n".join(["request_id,row,label", *lines]))

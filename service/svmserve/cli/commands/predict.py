@@ -157,8 +157,11 @@ def _served(server: str, call: CallOptions, model: str, t: float | None) -> Iter
         pinned, row_count = f"{info.name}@{info.version}", 0
 
         def answer(rows: "AnyRows") -> "Prediction":
-            nonlocal row_count
+            nonlocal row_count, request_id
             prediction = client.predict(pinned, rows, t=t, request_id=request_id, first_row=row_count)
+            if prediction.request_id and not request_id:
+                request_id = prediction.request_id
+                note(f"The server logs these rows under the request id {request_id}, counting from row 0.")
             row_count += len(prediction)
             return prediction
 

@@ -73,7 +73,8 @@ class Predictor:
 
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self.settings, self.metrics = settings, metrics
-        self.models, self.watch = Models(settings, metrics), Watch(settings, metrics.registry)
+        self.watch = Watch(settings, metrics.registry)
+        self.models = Models(settings, metrics, self.watch.check)
         self.scheduler = Scheduler(
             settings.threads or max(1, available_cpus() // settings.workers),
             settings.max_queue_seconds,
@@ -131,6 +132,11 @@ class Call:
 
     def __enter__(self) -> Self:
         return self
+
+    def identify(self, given: str) -> str:
+        """The id of a request for answers: the caller's, or with a decision log one of ours."""
+        self.request_id = self._predictor.watch.request_id(given)
+        return self.request_id
 
     async def resolve(self, model: str, routing_key: str = "", *, routed: bool = True) -> StoredModel:
         """The version that answers this request, and that it is counted under.

@@ -14,6 +14,7 @@ from prometheus_client import Gauge
 
 from svmcore.errors import InvalidFieldError, ModelNotFoundError, RepositoryError
 from svmcore.store.reference import ModelRef
+from svmcore.store.repository import StoredModel
 from svmserve.server.blocking import in_daemon_thread
 from svmserve.server.metrics import Metrics
 from svmserve.server.registry.catalog import Catalog, Route, version_to_load
@@ -37,8 +38,10 @@ _MOST_WAITING_CALLS = 1024
 
 
 class Models:
-    def __init__(self, settings: Settings, metrics: Metrics) -> None:
-        self._catalog = Catalog()
+    def __init__(
+        self, settings: Settings, metrics: Metrics, on_load: Callable[[StoredModel], None] = lambda _: None
+    ) -> None:
+        self._catalog, self._on_load = Catalog(), on_load
         self._settings, self._metrics, self._source = settings, metrics, source_of(settings)
         self._loader = Loader(self._source, settings)
         self.versions: dict[str, ModelVersions] = {}
@@ -262,6 +265,8 @@ class Models:
         if (versions := self.versions.get(name)) is None:
             return None
         served = versions.record(version, attempt)
+        if served is not None:
+            self._on_load(served.stored)
         if served is not None and on_demand:
             self._demanded[f"{name}@{version}"] = name, version
         if len(self._demanded) > self._settings.on_demand_versions:

@@ -1,7 +1,9 @@
 """Answered requests, as the watcher works through them: in short slices, and within a share of a core."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, cast
@@ -15,10 +17,13 @@ from svmcore.base.arrays import Array, Csr, Rows, with_width
 from svmcore.rows.table import Embeddings, Table
 from svmcore.store.repository import StoredModel
 
+log = logging.getLogger(__name__)
+
 _SLICE_SECONDS = 0.001
 _LEAST_ROWS, _MOST_ROWS = 8, 512
 _BURST_SECONDS = 0.5
 _KEPT_BYTES = 8 * 2**20
+_BYTES_PER_REQUEST, _BYTES_PER_CLASS = 2000, 20
 
 
 class KeptEmbeddings:
@@ -58,10 +63,17 @@ class Observation(NamedTuple):
     byte_count: int
     """The memory that it holds while it waits."""
     kept: KeptEmbeddings | None = None
+    positions: Array | None = None
+    """Of its rows in the request, unless it has them all."""
 
-    def take(self, positions: Array) -> "Observation":
-        prediction = answers_at(self.prediction, positions)
-        return self._replace(rows=self.rows[positions], prediction=prediction, row_count=positions.size)
+    def take(self, at: Array) -> "Observation":
+        prediction, positions = (
+            answers_at(self.prediction, at),
+            at if self.positions is None else self.positions[at],
+        )
+        return self._replace(
+            rows=self.rows[at], prediction=prediction, row_count=at.size, positions=positions
+        )
 
     def embedded(self) -> "Observation":
         """If the model has an encoder: the rows whose embeddings were kept, with those."""
@@ -70,6 +82,11 @@ class Observation(NamedTuple):
         own = self if kept.sample is None else self.take(kept.sample)
         rows = replace(cast(Table, own.rows), embeddings=Embeddings.concatenate(kept.parts))
         return own._replace(rows=rows, kept=None)
+
+
+def answer_bytes(prediction: Prediction, row_count: int) -> int:
+    """The memory that a request holds, but for its rows."""
+    return _BYTES_PER_REQUEST + row_count * _BYTES_PER_CLASS * (2 + len(prediction.classes))
 
 
 def answers_at(prediction: Prediction, rows: slice | Array) -> Prediction:
@@ -84,20 +101,37 @@ def spans(parts: Sequence[Table | Rows]) -> list[slice]:
 
 def joined(parts: Sequence[Observation]) -> tuple[Table | Rows, Prediction]:
     """Of observations with one model and one form of rows."""
-    rows, prediction = [one.rows for one in parts], Prediction.concatenate([one.prediction for one in parts])
+    return joined_rows([one.rows for one in parts]), Prediction.concatenate([one.prediction for one in parts])
+
+
+def joined_rows(rows: Sequence[Table | Rows]) -> Table | Rows:
     if len(rows) == 1:
-        return rows[0], prediction
+        return rows[0]
     if isinstance(rows[0], Table):
-        return Table.concatenate(cast(list[Table], rows)), prediction
+        return Table.concatenate(cast(list[Table], rows))
     if isinstance(rows[0], np.ndarray):
-        return np.concatenate(cast(list[Array], rows)), prediction
+        return np.concatenate(cast(list[Array], rows))
     width = max(one.shape[1] for one in rows)
-    return sparse.vstack([with_width(one, width) for one in cast(list[Csr], rows)], "csr"), prediction
+    return sparse.vstack([with_width(one, width) for one in cast(list[Csr], rows)], "csr")
 
 
 def give_way() -> None:
     """Let the event loop have the interpreter, which it would otherwise wait 5 ms for."""
     time.sleep(0.0001)
+
+
+class Faults:
+    def __init__(self) -> None:
+        self._failed: set[str] = set()
+
+    @contextmanager
+    def surviving(self, job: str) -> Iterator[None]:
+        """One job's fault must not end the others, nor fill the log."""
+        try:
+            yield
+        except Exception:
+            log.log(logging.DEBUG if job in self._failed else logging.ERROR, "%s failed", job, exc_info=True)
+            self._failed.add(job)
 
 
 class Allowance:

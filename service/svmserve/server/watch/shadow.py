@@ -1,6 +1,7 @@
 """A shadow's answers to rows that another version has answered, and where the two disagree."""
 
 import logging
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from svmcore.answers.prediction import Prediction, differing_rows
 from svmcore.base.arrays import Array
 from svmcore.errors import InvalidRowError
 from svmcore.model.model import Model
-from svmserve.server.watch.observations import Allowance, Observation, Sampler, joined, spans
+from svmserve.server.watch.observations import Allowance, Observation, Sampler, answers_at, joined, spans
 
 log = logging.getLogger(__name__)
 
@@ -21,10 +22,13 @@ _OPPOSITE = np.array([0, Decision.NO, Decision.YES, Decision.DONT_KNOW])
 class Comparison:
     """The counts, in rows, for one served version and one shadow."""
 
-    def __init__(self, allowance: Allowance) -> None:
+    def __init__(
+        self, allowance: Allowance, record: Callable[[Observation, Prediction], None] | None
+    ) -> None:
+        """`record` gets the shadow's answers to each request, or to the rows of it that were drawn."""
         self.compared = self.errors = self.dropped = 0
         self.disagreements = {"label": 0, "decision": 0}
-        self._sampler = Sampler(allowance)
+        self._sampler, self._record = Sampler(allowance), record
 
     def add(self, observations: list[Observation]) -> None:
         total = sum(one.row_count for one in observations)
@@ -36,7 +40,8 @@ class Comparison:
         shadow = first.shadow.model
         try:
             rows = shadow.embedded(shadow.checked(rows))  # It costs nothing if the encoder is the same.
-            differ = disagreements(first.stored.model, served, shadow.predict(rows, first.override))
+            theirs = shadow.predict(rows, first.override)
+            differ = disagreements(first.stored.model, served, theirs)
         except Exception as error:
             if isinstance(error, InvalidRowError) and len(parts) > 1:  # The other requests may be sound.
                 for one, span in zip(parts, spans([one.rows for one in parts]), strict=True):
@@ -51,6 +56,9 @@ class Comparison:
         self.disagreements = counts | {
             kind: counts.get(kind, 0) + int(at.sum()) for kind, at in differ.items()
         }
+        if self._record:
+            for one, span in zip(parts, spans([one.rows for one in parts]), strict=True):
+                self._record(one, answers_at(theirs, span))
         self.compared += len(served)
 
 

@@ -1,13 +1,11 @@
-"""What happens to an answer after it is given: the decision log, drift and the shadow, on one thread."""
+"""What happens to an answer after it is given: drift and the shadow on one thread, and the log on its own."""
 
-import logging
 import random
 import threading
 import time
 import weakref
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -25,16 +23,15 @@ from svmserve.server.registry.catalog import Route
 from svmserve.server.settings import Settings
 from svmserve.server.watch.decision_log import DecisionLog
 from svmserve.server.watch.drift import DriftWindow
-from svmserve.server.watch.observations import Allowance, KeptEmbeddings, Observation
+from svmserve.server.watch.observations import Allowance, Faults, KeptEmbeddings, Observation, answer_bytes
 from svmserve.server.watch.shadow import Comparison
-
-log = logging.getLogger(__name__)
 
 MAX_QUEUED_ROWS, MAX_QUEUED_BYTES = 200_000, 64 * 2**20
 _DRIFT_SHARE, _SHADOW_SHARE = 0.03, 0.1  # Of one core.
-_TICK_SECONDS, _FLUSH_SECONDS = 0.2, 5.0
+_TICK_SECONDS, _LAST_TICK_SECONDS, _FLUSH_SECONDS = 0.2, 1.0, 5.0
 _FORGET_SECONDS, _MOST_GONE = 600.0, 32
-_BYTES_PER_REQUEST, _BYTES_PER_CLASS, _BYTES_PER_CELL = 2000, 20, 40
+_BYTES_PER_CELL = 40
+_OUTCOMES = ("written", "error", "dropped")
 
 _FAMILIES = {
     "score_drift": ("gauge", "Distance of recent scores from those of training, from 0 to 1."),
@@ -47,6 +44,7 @@ _FAMILIES = {
         "counter",
         "Rows meant for the decision log, by outcome: written, error or dropped.",
     ),
+    "shadow_log_rows": ("counter", "The same, for its shadows' answers."),
 }
 
 
@@ -59,36 +57,48 @@ class _Version:
     """When it was last seen to be loaded."""
     window: DriftWindow | None = None
     shadows: dict[int, Comparison] = field(default_factory=dict)
-    logged: dict[str, int] = field(default_factory=lambda: {"written": 0, "error": 0, "dropped": 0})
+    logged: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """Rows, by the name of a metric and their outcome."""
 
 
 class Watch:
     def __init__(self, settings: Settings, registry: CollectorRegistry) -> None:
         self._drift_rows, self._registry, self._log = settings.drift_rows, registry, None
         if settings.decision_log is not None:
-            files = settings.decision_log_files + settings.workers
-            self._log = DecisionLog(settings.decision_log, settings.decision_log_mib * 2**20, files)
+            self._log = DecisionLog(settings.decision_log, settings)
         self._queue: deque[Observation] = deque()
         # The event loop alone counts what goes in, and the thread what comes out, so neither needs a lock.
         self._rows_in = self._rows_out = self._bytes_in = self._bytes_out = 0
-        self._dropped: defaultdict[tuple[str, int, int | None], int] = defaultdict(int)
-        self._dropping = threading.Lock()
+        self._dropped: Counter[tuple[str, int, int]] = Counter()
+        self._counting = threading.Lock()
         self._versions: dict[tuple[str, int], _Version] = {}
         self._drift_time, self._shadow_time = Allowance(_DRIFT_SHARE), Allowance(_SHADOW_SHARE)
-        self._failed: set[str] = set()
+        self._surviving = Faults().surviving
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="watch", daemon=True)
 
     def __enter__(self) -> Self:
         self._registry.register(self)
         self._thread.start()
+        if self._log:
+            self._log.start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        deadline = time.monotonic() + _FLUSH_SECONDS
         self._stop.set()
-        self._thread.join(_FLUSH_SECONDS)
-        if self._thread.is_alive():
-            log.warning("the decision log was not finished in %g s; its last rows are lost", _FLUSH_SECONDS)
+        self._thread.join(_LAST_TICK_SECONDS)
+        if self._log:
+            self._log.close(deadline)
+
+    def request_id(self, given: str) -> str:
+        """An answer that is logged has an id, so that a label can find it."""
+        return given or (self._log.new_request_id() if self._log else "")
+
+    def check(self, stored: StoredModel) -> None:
+        """Of a version that has just been loaded."""
+        if self._log:
+            self._log.inputs.check(stored)
 
     def observe(
         self,
@@ -105,22 +115,26 @@ class Watch:
         if not (self._drift_rows or shadow or self._log):
             return
         count = rows.shape[0]
-        size = rows.nbytes if isinstance(rows, np.ndarray) else _BYTES_PER_CELL * rows.size + byte_count
-        size += _BYTES_PER_REQUEST + count * _BYTES_PER_CLASS * (2 + len(prediction.classes))
-        size += kept.byte_count if kept else 0
-        # The last request may pass the limits, so that even the largest can be watched.
-        if self._rows_in - self._rows_out >= MAX_QUEUED_ROWS or (
-            self._bytes_in - self._bytes_out >= MAX_QUEUED_BYTES
-        ):
-            with self._dropping:
-                self._dropped[stored.name, stored.version, shadow.version if shadow else None] += count
-            return
-        self._rows_in += count
-        self._bytes_in += size
+        input_bytes = (
+            rows.nbytes if isinstance(rows, np.ndarray) else _BYTES_PER_CELL * rows.size + byte_count
+        )
+        size = input_bytes + answer_bytes(prediction, count) + (kept.byte_count if kept else 0)
         seen = Observation(
             stored, shadow, request_id, rows, override, prediction, time.time(), count, size, kept
         )
-        self._queue.append(seen)
+        if self._log:
+            self._log.add(seen, input_bytes)
+        # The last request may pass the limits, so that even the largest can be watched.
+        if (
+            self._rows_in - self._rows_out < MAX_QUEUED_ROWS
+            and self._bytes_in - self._bytes_out < MAX_QUEUED_BYTES
+        ):
+            self._rows_in += count
+            self._bytes_in += size
+            self._queue.append(seen)
+        elif shadow:
+            with self._counting:
+                self._dropped[stored.name, stored.version, shadow.version] += count
 
     def _run(self) -> None:
         stopping = False
@@ -129,9 +143,8 @@ class Watch:
             with self._surviving("watching"):
                 self._drain()
                 self._count_dropped()
+                self._count_logged()
                 self._forget()
-        if self._log:
-            self._log.close()
 
     def _drain(self) -> None:
         taken = [self._queue.popleft() for _ in range(len(self._queue))]
@@ -142,14 +155,7 @@ class Watch:
             self._bytes_out += sum(one.byte_count for one in taken)
 
     def _work_through(self, observations: list[Observation]) -> None:
-        if self._log:
-            for group in _grouped(observations, lambda one: id(one.stored)):
-                logged, written = self._version(group[0].stored).logged, 0
-                with self._surviving("the decision log"):
-                    written = self._log.write(group)
-                logged["written"] += written
-                logged["error"] += sum(one.row_count for one in group) - written
-        if self._stop.is_set():  # Nobody will scrape the rest.
+        if self._stop.is_set() and not self._log:  # Nobody will scrape the rest.
             return
         self._drift_time.refill()
         for group in _grouped(observations, lambda one: (id(one.stored), type(one.rows))):
@@ -175,22 +181,31 @@ class Watch:
     def _comparison(self, version: _Version, shadow: int) -> Comparison:
         """A version keeps the counts of its latest few shadows."""
         if shadow not in version.shadows:
+            record = self._log.add_shadow if self._log else None
             latest = list(version.shadows.items())[-3:]
-            version.shadows = dict([*latest, (shadow, Comparison(self._shadow_time))])
+            version.shadows = dict([*latest, (shadow, Comparison(self._shadow_time, record))])
         return version.shadows[shadow]
 
     def _count_dropped(self) -> None:
-        with self._dropping:
-            dropped, self._dropped = self._dropped, defaultdict(int)
+        with self._counting:
+            dropped, self._dropped = self._dropped, Counter()
         for (name, number, shadow), count in dropped.items():
-            version = self._versions.setdefault((name, number), _Version())
-            version.logged["dropped"] += count
-            if shadow is not None:
-                self._comparison(version, shadow).dropped += count
+            self._comparison(self._versions.setdefault((name, number), _Version()), shadow).dropped += count
+
+    def _count_logged(self) -> None:
+        if self._log is None:
+            return
+        with self._counting:
+            for name, writer in (
+                ("decision_log_rows", self._log.served),
+                ("shadow_log_rows", self._log.shadows),
+            ):
+                for (version, outcome), count in writer.take_counts().items():
+                    self._versions.setdefault(version, _Version()).logged[name, outcome] += count
 
     def _forget(self) -> None:
         now, gone = time.monotonic(), []
-        for key, version in self._versions.items():
+        for key, version in self._versions.copy().items():
             if version.model and version.model():
                 version.loaded_at = now
             else:
@@ -200,17 +215,9 @@ class Watch:
             if rank >= _MOST_GONE or now - loaded_at > _FORGET_SECONDS:
                 del self._versions[key]
 
-    @contextmanager
-    def _surviving(self, job: str) -> Iterator[None]:
-        """One job's fault must not end the others, nor fill the log."""
-        try:
-            yield
-        except Exception:
-            log.log(logging.DEBUG if job in self._failed else logging.ERROR, "%s failed", job, exc_info=True)
-            self._failed.add(job)
-
     def collect(self) -> Iterator[Metric]:
         """The registry calls this at each scrape."""
+        self._count_logged()
         families = {name: Metric(f"svmserve_{name}", text, kind) for name, (kind, text) in _FAMILIES.items()}
         for (model, number), version in self._versions.copy().items():
             for name, labels, value in self._samples(version):
@@ -234,7 +241,9 @@ class Watch:
             for kind, count in of.disagreements.items():
                 yield "shadow_disagreements", shadow | {"kind": kind}, count
         if self._log:
-            yield from (("decision_log_rows", {"outcome": key}, n) for key, n in version.logged.items())
+            logged = version.logged.copy()
+            for name in {"decision_log_rows", *(name for name, _ in logged)}:
+                yield from ((name, {"outcome": one}, logged[name, one]) for one in _OUTCOMES)
 
 
 def _grouped(

@@ -42,7 +42,7 @@ class PredictionService:
         return grpc.method_handlers_generic_handler(SERVICE_NAME, methods)
 
     async def _predict(self, call: Call, request: pb.PredictRequest, size: int) -> pb.PredictResponse:
-        call.request_id = request_id = checked_key(request.request_id, "request_id")
+        request_id = call.identify(checked_key(request.request_id, "request_id"))
         stored = await call.resolve(request.model, request.routing_key)
         return await call.predict(
             self._payload(request, size, stored),

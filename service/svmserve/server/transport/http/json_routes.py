@@ -57,7 +57,7 @@ class JsonRoutes:
                 if body.json.keys().isdisjoint(("rows", "records")):
                     cure += ', and send fields as {"records": [{...}]}'
                 raise InvalidFieldError("body", problem, cure)
-            call.request_id = cells.request_id_of(body.json.get("request_id"), "request_id")
+            call.identify(cells.request_id_of(body.json.get("request_id"), "request_id"))
             routing_key = cells.text_of(body.json.get("routing_key"), "routing_key")
             stored = await call.resolve(request.match_info["model"], routing_key)
             head: dict[str, Any] = {"name": stored.name, "version": stored.version}

@@ -77,7 +77,7 @@ async def infer(
     encode: Callable[[dict[str, Any], dict[str, Array]], Result],
 ) -> Result:
     """`encode` gets the response without its outputs, and those by name."""
-    call.request_id = request_id = request_id_of(request.id, "id")
+    request_id = call.identify(request_id_of(request.id, "id"))
     stored = await call.resolve(request.model, text_of(request.parameters.get("routing_key"), "routing_key"))
     spec = stored.model.spec
     outputs = _chosen_outputs(request.outputs, signature.outputs(spec))

@@ -1,0 +1,187 @@
+"""Answers as lines of JSON. They are encoded a column at a time: a dict for each row would cost far more."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import orjson
+from scipy import sparse
+
+from svmcore.answers.columns import COLUMNS
+from svmcore.answers.prediction import Prediction
+from svmcore.base.arrays import Array, Rows, with_width
+from svmcore.feedback.log_format import KEYS
+from svmcore.rows.table import Cells, Table
+from svmcore.store.repository import StoredModel
+from svmserve.server.logs import time_text
+from svmserve.server.watch.log_inputs import InputRule
+from svmserve.server.watch.observations import answers_at, joined_rows
+
+_SLICE_BYTES = 2**18  # Of waiting entries: about a millisecond's work.
+# JSON allows these in a string, but some readers end a line at them, or drop them.
+_ESCAPES = {mark.encode(): json.dumps(mark)[1:-1].encode() for mark in "\x85\u2028\u2029\ufeff"}
+
+_Piece = bytes | Sequence[bytes]
+"""A part of every line: the same for all, or each line's own."""
+
+
+class Entry(NamedTuple):
+    """What the log needs of one request."""
+
+    stored: StoredModel
+    request_id: str
+    time: float
+    overridden: bool
+    prediction: Prediction
+    positions: Sequence[int]
+    """Of its rows in the request."""
+    byte_count: int
+    """The memory that it holds while it waits."""
+    rows: Table | Rows | None = None
+    served_version: int | None = None
+    """If `stored` is a shadow."""
+
+    @property
+    def answered_by(self) -> tuple[str, int]:
+        return self.stored.name, self.stored.version if self.served_version is None else self.served_version
+
+
+def slices(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+    """Each of one version and one form of rows. Large requests are cut, and small ones go together."""
+    groups: defaultdict[object, list[Entry]] = defaultdict(list)
+    for one in entries:
+        groups[id(one.stored), one.served_version, type(one.rows)].append(one)
+    for group in groups.values():
+        taken, size = [], 0
+        for whole in group:
+            for one in (whole,) if whole.byte_count <= _SLICE_BYTES else _cut(whole):
+                if (size := size + one.byte_count) > _SLICE_BYTES and taken:
+                    yield taken
+                    taken, size = [], one.byte_count
+                taken.append(one)
+        if taken:
+            yield taken
+
+
+def _cut(whole: Entry) -> Iterator[Entry]:
+    count, size = len(whole.positions), whole.byte_count
+    for start in range(0, count, step := max(1, count * _SLICE_BYTES // size)):
+        span = slice(start, end := min(start + step, count))
+        yield whole._replace(
+            prediction=answers_at(whole.prediction, span),
+            positions=whole.positions[span],
+            byte_count=size * end // count - size * start // count,
+            rows=None if whole.rows is None else whole.rows[span],
+        )
+
+
+def encode(entries: Sequence[Entry], inputs: InputRule) -> bytes:
+    """The lines of one of the `slices`."""
+    first = entries[0]
+    heads: list[bytes] = []
+    flags: list[bytes] = []
+    positions: list[int] = []
+    for one in entries:
+        count, time = len(one.positions), _time(int(one.time * 1000))
+        heads += [b'{"time":"%b","request_id":%b,"row":' % (time, orjson.dumps(one.request_id))] * count
+        facts = first.stored.name, first.stored.version, one.served_version
+        flags += [_flags(*facts, one.prediction.certified, one.overridden)] * count
+        positions += one.positions
+    pieces: list[_Piece] = [heads, _cells(positions), flags]
+    for name in first.prediction.columns():
+        cells = np.concatenate([getattr(one.prediction, name) for one in entries])
+        pieces += b',"%b":' % KEYS[name].encode(), _answer_cells(name, cells)
+    if first.rows is not None:
+        rows = joined_rows([cast("Table | Rows", one.rows) for one in entries])
+        pieces += _input_pieces(rows, first.stored, inputs)
+    content = _interleaved([*pieces, b"}\n"], len(heads))
+    if not content.isascii():
+        for mark, escape in _ESCAPES.items():
+            content = content.replace(mark, escape)
+    return content
+
+
+@lru_cache(4)
+def _time(milliseconds: int) -> bytes:
+    return b"%b.%03dZ" % (_second(milliseconds // 1000), milliseconds % 1000)
+
+
+@lru_cache(4)
+def _second(seconds: int) -> bytes:
+    return time_text(seconds).partition(".")[0].encode()
+
+
+@lru_cache(1024)
+def _flags(model: str, version: int, served_version: int | None, certified: bool, overridden: bool) -> bytes:
+    served = {} if served_version is None else {"served_version": served_version}
+    facts = {"model": model, "version": version, **served}
+    return b"," + orjson.dumps(facts | {"certified": bool(certified), "overridden": overridden})[1:-1]
+
+
+def _answer_cells(name: str, cells: Array) -> list[bytes]:
+    column = COLUMNS[name]
+    if column.dtype is float and not np.isfinite(cells).all():  # orjson would write null.
+        return [json.dumps(one, separators=(",", ":")).encode() for one in cells.tolist()]
+    if column.by_class or column.dtype is tuple:
+        numbers = column.dtype in (float, bool)
+        rows = np.ascontiguousarray(cells, column.dtype) if numbers else column.spelled(cells).tolist()
+        return [orjson.dumps(one, option=orjson.OPT_SERIALIZE_NUMPY) for one in rows]
+    return _cells(column.spelled(cells))
+
+
+def _input_pieces(rows: Table | Rows, stored: StoredModel, rule: InputRule) -> list[_Piece]:
+    count = rows.shape[0]
+    if (drawn := rule.draw(count)) is None:
+        return _inputs(rows, stored, rule)
+    cells = np.full(count, b"", object)
+    if drawn.size:
+        text = _interleaved([*_inputs(rows[drawn], stored, rule), b"\n"], drawn.size)
+        cells[drawn] = np.array(text.split(b"\n")[:-1], object)
+    return [cells.tolist()]
+
+
+def _inputs(rows: Table | Rows, stored: StoredModel, rule: InputRule) -> list[_Piece]:
+    """A model's named fields are logged by name, however they came, so that omitting one always works."""
+    if isinstance(rows, Table):
+        return _fields(rows.columns, rule)
+    if (table := stored.model.spec.input.table) is not None:
+        dense = rows if isinstance(rows, np.ndarray) else with_width(rows, len(table.names)).toarray()
+        return _fields(dict(zip(table.names, dense.T, strict=True)), rule)
+    if sparse.issparse(rows):
+        spans = [slice(*ends) for ends in pairwise(rows.indptr.tolist())]
+        indices, values = ([_numbers(own[span]) for span in spans] for own in (rows.indices, rows.data))
+        return [b',"sparse_input":{"indices":', indices, b',"values":', values, b"}"]
+    return [b',"input":', list(map(_numbers, rows))]
+
+
+def _fields(columns: Mapping[str, Cells], rule: InputRule) -> list[_Piece]:
+    pieces: list[_Piece] = []
+    for name in filter(rule.keeps, columns):
+        pieces += (b"," if pieces else b',"input":{') + orjson.dumps(name) + b":", _cells(columns[name])
+    return [*pieces, b"}"] if pieces else []
+
+
+def _numbers(numbers: Array) -> bytes:
+    """NaN, a missing value, becomes null. A float32 would be read back as another number."""
+    exact = np.ascontiguousarray(numbers, np.float64 if numbers.dtype.kind == "f" else None)
+    return orjson.dumps(exact, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _cells(cells: Cells) -> list[bytes]:
+    """Of scalars, in one call. Text may hold a comma, but never a bare newline."""
+    if isinstance(cells, np.ndarray) and cells.dtype.kind == "f":
+        return _numbers(cells)[1:-1].split(b",")
+    plain: Any = cells.tolist() if isinstance(cells, np.ndarray) else cells
+    return orjson.dumps(plain, option=orjson.OPT_INDENT_2)[4:-2].split(b",\n  ")
+
+
+def _interleaved(pieces: Sequence[_Piece], count: int) -> bytes:
+    parts = [one if isinstance(one, bytes) else b"" for one in pieces] * count
+    for at, one in enumerate(pieces):
+        if not isinstance(one, bytes):
+            parts[at :: len(pieces)] = one
+    return b"".join(parts)

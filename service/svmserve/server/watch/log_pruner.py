@@ -1,0 +1,69 @@
+"""Keeps a decision log within its size and its age, on a thread of its own, whether or not rows arrive."""
+
+import logging
+import threading
+import time
+
+from svmcore.feedback.segments import expired
+from svmcore.store.folder import Folder
+from svmserve.server.watch.observations import Faults
+
+log = logging.getLogger(__name__)
+
+_PAUSE_SECONDS = 60.0
+_SECONDS_PER_FILE = 0.01  # A bucket gives 1,000 names for a request, so that is one every ten seconds.
+
+
+class Pruner:
+    """Every worker has one. They need no lock, since all choose by the same rule."""
+
+    def __init__(self, folder: Folder, most_bytes: int, most_seconds: float | None, step_bytes: int) -> None:
+        """It looks at the start, at the end, now and then, and whenever `step_bytes` more are stored."""
+        self._folder, self._most_bytes, self._most_seconds = folder, most_bytes, most_seconds
+        self._step_bytes, self._new_bytes = step_bytes, 0
+        self._failing = self._stopping = False
+        self._wake = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="pruning", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def note_stored(self, byte_count: int) -> None:
+        self._new_bytes += byte_count
+        if self._new_bytes >= self._step_bytes:
+            self._new_bytes = 0
+            self._wake.set()
+
+    def stop(self, seconds: float) -> None:
+        self._stopping = True
+        self._wake.set()
+        self._thread.join(seconds)
+
+    def _run(self) -> None:
+        faults, stopping = Faults(), False
+        pause = _PAUSE_SECONDS if self._most_seconds is None else min(_PAUSE_SECONDS, self._most_seconds / 10)
+        while not stopping:
+            self._wake.clear()
+            stopping, file_count = self._stopping, 0
+            with faults.surviving("pruning the decision log"):
+                file_count = self._prune()
+            if not self._stopping:
+                self._wake.wait(max(pause, _SECONDS_PER_FILE * file_count, 0.1))
+
+    def _prune(self) -> int:
+        """Returns the number of files that it looked at."""
+        files, problem = [], None
+        try:
+            files = self._folder.files()
+        except OSError as error:
+            problem = error.strerror
+        for name in expired(files, time.time(), self._most_bytes, self._most_seconds):
+            try:
+                self._folder.delete(name)
+            except OSError as error:  # It may be another user's, and the next one ours.
+                problem = error.strerror
+        if problem and not self._failing:
+            facts = {"folder": str(self._folder), "problem": problem}
+            log.warning("the decision log cannot be pruned, so old rows stay", extra=facts)
+        self._failing = problem is not None
+        return len(files)
