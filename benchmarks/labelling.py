@@ -107,7 +107,9 @@ def main() -> None:
     given = parser.parse_args()
     files = [read_intents(given.data, name) for name in ("banking77", "banking77.t")]
     first = _train(Table({"text": files[0][0]["text"][::20]}, len(files[0][1][::20])), files[0][1][::20])
-    pool, test = ((cast(Table, OfflineEmbedder(first)(first.checked(rows))), labels) for rows, labels in files)
+    pool, test = (
+        (cast(Table, OfflineEmbedder(first)(first.checked(rows))), labels) for rows, labels in files
+    )
     counts = _FIRST_ROWS_PER_CLASS * np.unique(pool[1]).size + given.count * np.arange(given.rounds + 1)
     curves = {
         name: np.array(

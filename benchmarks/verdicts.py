@@ -11,10 +11,11 @@ import numpy as np
 
 from svmcore.answers.decisions import Decision
 from svmcore.answers.prediction import Prediction
+from svmcore.base.arrays import BoolArray, IntArray
 from svmcore.evaluation.outcomes import Outcomes
 from svmcore.evaluation.verdicts import judge_promises
 from svmcore.model.guarantee import Guarantee
-from svmcore.model.promises import Promise
+from svmcore.model.promises import Kind, Promise
 
 TARGET, CONFIDENCE, LOOKS = 0.05, 0.95, 100
 
@@ -51,23 +52,38 @@ def labels_to_convict(case: Case, rng: np.random.Generator) -> float:
     looks = np.arange(LOOKS).repeat(case.rows_per_look)
     yes = rng.random(looks.size) < 1.0 / case.sides
     wrong = rng.random(looks.size) < np.where(looks < case.sound_looks, 0.03, case.error)
-    answers = Prediction(
-        labels=np.where(yes, "a", "b").astype(object),
-        decisions=np.where(yes, Decision.YES, Decision.NO).astype(np.uint8),
-        scores=np.where(yes, 1.0, -1.0),
-        positive_label="a",
-    )
-    promises = [Promise(kind=kind, target=TARGET) for kind in ("error_yes", "error_no")[: case.sides]]
-    guarantee, audits = Guarantee(confidence=CONFIDENCE, promises=tuple(promises)), 1 + looks // case.looks_per_audit
+    kinds: tuple[Kind, ...] = ("error_yes", "error_no")
+    promises = tuple(Promise(kind=kind, target=TARGET) for kind in kinds[: case.sides])
+    audits, sides = 1 + looks // case.looks_per_audit, (yes, ~yes)[: case.sides]
     for look in range(LOOKS):
-        seen = (looks <= look) & ((audits == 1 + look // case.looks_per_audit) | (case.files != "latest"))
-        outcomes = _outcomes(answers, yes != wrong, seen)
-        everyone = np.ones(seen.sum(), np.bool_)
-        own = None if case.files == "one look" else audits[seen]
-        verdicts = judge_promises(guarantee, outcomes, certified=everyone, counted=everyone, audits=own)
-        if any(one.verdict == "broken" for one in verdicts):
+        first = look * case.rows_per_look if case.files == "latest" else 0
+        seen = slice(first, (look + 1) * case.rows_per_look)
+        if not any(_above_target(wrong[seen][side[seen]], audits[seen][side[seen]]) for side in sides):
+            continue
+        if _convicts(promises, yes[seen], wrong[seen], None if case.files == "one look" else audits[seen]):
             return (look + 1 - case.sound_looks) * case.rows_per_look
     return np.inf
+
+
+def _above_target(wrong: BoolArray, audits: IntArray) -> bool:
+    """By a standard deviation, from some audit on. Most looks show less, and need no judging."""
+    rows, failures = (np.bincount(audits, of)[::-1].cumsum() for of in (None, wrong))
+    return bool((failures > TARGET * rows + np.sqrt(TARGET * (1.0 - TARGET) * rows)).any())
+
+
+def _convicts(
+    promises: tuple[Promise, ...], yes: BoolArray, wrong: BoolArray, audits: IntArray | None
+) -> bool:
+    answers = Prediction(
+        labels=np.where(yes, "up", "down").astype(object),
+        decisions=np.where(yes, Decision.YES, Decision.NO).astype(np.uint8),
+        scores=np.where(yes, 1.0, -1.0),
+    )
+    outcomes = Outcomes.of_classes(answers, np.where(yes != wrong, "up", "down").tolist(), ("down", "up"))
+    guarantee = Guarantee.model_construct(confidence=CONFIDENCE, promises=promises)  # type: ignore[call-arg]
+    everyone = np.ones(yes.size, np.bool_)
+    verdicts = judge_promises(guarantee, outcomes, certified=everyone, counted=everyone, audits=audits)
+    return any(one.verdict == "broken" for one in verdicts)
 
 
 def main() -> None:
@@ -79,7 +95,10 @@ def main() -> None:
         rng = np.random.default_rng(seed)
         labels = np.array([labels_to_convict(case, rng) for _ in range(runs)])
         median = f"{middle:,.0f}" if np.isfinite(middle := np.median(labels)) else ""
-        print(f"| {name} | {LOOKS * case.rows_per_look:,} | {np.isfinite(labels).mean():.1%} | {median} |", flush=True)
+        print(
+            f"| {name} | {LOOKS * case.rows_per_look:,} | {np.isfinite(labels).mean():.1%} | {median} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -94,13 +94,17 @@ def _over_audits(judge: Callable[..., Verdict], rows: BoolArray, risk: float, au
     So a long good record cannot hide a recent fault, and each week's file may be tested alone or with the
     others. The test from audit k has 1 / (k (k + 1)) of the risk, which sums to 1 over all k.
     """
-    whole, *recent = (
-        (first, judge(rows & (audits >= first), risk / max(1, first * (first + 1)), anytime_interval))
-        for first in np.unique(audits).tolist()
-    )
-    broken = [replace(of, since_audit=first) for first, of in recent if of.verdict == "broken"]
-    worst = max(broken, key=lambda of: of.interval[0], default=whole[1])
-    return replace(whole[1] if whole[1].verdict == "broken" else worst, anytime=True)
+
+    def since(first: int) -> Verdict:
+        return judge(rows & (audits >= first), risk / max(1, first * (first + 1)), anytime_interval)
+
+    earliest, *later = np.unique(audits).tolist()
+    verdict = since(earliest)
+    for first in later if verdict.verdict != "broken" else ():
+        recent = since(first)
+        if recent.verdict == "broken" and recent.interval[0] > verdict.interval[0]:
+            verdict = replace(recent, since_audit=first)
+    return replace(verdict, anytime=True)
 
 
 def _judge_rows(
