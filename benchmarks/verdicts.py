@@ -6,6 +6,7 @@ after each part, by the function that `evaluate --decision-log` calls.
 
 import argparse
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -80,7 +81,8 @@ def _convicts(
         scores=np.where(yes, 1.0, -1.0),
     )
     outcomes = Outcomes.of_classes(answers, np.where(yes != wrong, "up", "down").tolist(), ("down", "up"))
-    guarantee = Guarantee.model_construct(confidence=CONFIDENCE, promises=promises)  # type: ignore[call-arg]
+    unused: dict[str, Any] = dict.fromkeys(Guarantee.model_fields)
+    guarantee = Guarantee.model_construct(**unused | {"confidence": CONFIDENCE, "promises": promises})
     everyone = np.ones(yes.size, np.bool_)
     verdicts = judge_promises(guarantee, outcomes, certified=everyone, counted=everyone, audits=audits)
     return any(one.verdict == "broken" for one in verdicts)

@@ -13,7 +13,6 @@ from scipy import sparse, stats
 
 from svmcore.rows.table import Table
 from svmcore.store.repository import Repository
-from tests.cli.conftest import run  # noqa: F401
 from tests.server.watch.test_watch import TASKS, draw, fit, watched
 
 LOG = ("--decision-log", "log")
@@ -56,7 +55,7 @@ def places(rows):
 
 
 @pytest.fixture
-def review(run):  # noqa: F811
+def review(run):
     def review(output, count, *more, labels=None, model="m"):
         outcome = run("review", model, *LOG, "--count", count, "--output", output, *more)
         assert outcome.status == 0, outcome.err
@@ -69,7 +68,7 @@ def review(run):  # noqa: F811
 
 
 @pytest.fixture
-def evaluate(run):  # noqa: F811
+def evaluate(run):
     return lambda *args, model="m": run("evaluate", model, *args, *LOG)
 
 
@@ -136,7 +135,7 @@ def test_a_broken_promise_exits_3_and_learning_rows_never_count(promising, revie
 
 def test_a_recent_audit_convicts_beside_sound_ones(promising, review, evaluate):
     for week, shift in enumerate((0.0, 0.0, 0.0, 0.9)):
-        rows, labels = draw(1500 if shift == 0 else 300, week + 1)
+        rows, labels = draw(1500 if shift == 0 else 100, week + 1)
         serve(promising, rows + shift * np.array([1, 1, 0, 0]), f"week{week}")
         review(f"{week}.csv", len(rows), "--audit-share", 1, labels=labels)
     assert evaluate("0.csv", "1.csv", "2.csv", "--gate").status == 0
@@ -171,7 +170,7 @@ def test_a_spreadsheet_changes_nothing_and_pruning_loses_nothing(promising, revi
         assert (result["promises"], result["decision_log"]) == (clean["promises"], clean["decision_log"])
 
 
-def test_what_would_join_wrongly_is_refused(promising, review, evaluate, run):  # noqa: F811
+def test_what_would_join_wrongly_is_refused(promising, review, evaluate, run):
     rows, labels = draw(500, 1)
     serve(promising, rows)
     drawn = review("week.csv", 50, labels=labels)
@@ -195,7 +194,7 @@ def test_what_would_join_wrongly_is_refused(promising, review, evaluate, run):  
     assert "no record of the review" in evaluate("week.csv").err
 
 
-def test_without_the_log_only_audit_rows_count(promising, review, evaluate, run):  # noqa: F811
+def test_without_the_log_only_audit_rows_count(promising, review, evaluate, run):
     rows, labels = draw(500, 1)
     serve(promising, rows)
     review("week.csv", 100, labels=labels)
@@ -234,7 +233,7 @@ def test_known_labels_are_not_asked_for_again(promising, review):
 @pytest.mark.parametrize(
     ("task", "suffix"), list(zip(TASKS, ("jsonl", "parquet", "csv", "csv"), strict=True))
 )
-def test_every_task_and_format_goes_round(task, suffix, evaluate, run):  # noqa: F811
+def test_every_task_and_format_goes_round(task, suffix, evaluate, run):
     model, (rows, labels) = fit(*draw(300, 0, task), task), draw(300, 1, task)
     serve(model, sparse.csr_array(rows) if task == "binary" else rows)
     assert (
@@ -266,7 +265,7 @@ def test_fields_keep_their_names_and_text_stays_text(review, evaluate):
     assert evaluate("week.csv", "--json").json()["accuracy"] == 1.0
 
 
-def test_a_log_without_inputs_gives_ids(promising, review, evaluate, run):  # noqa: F811
+def test_a_log_without_inputs_gives_ids(promising, review, evaluate, run):
     rows, labels = draw(300, 1)
     serve(promising, rows, log_inputs=False)
     assert (
