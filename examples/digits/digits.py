@@ -1,6 +1,6 @@
 """The world around the tutorial's model: its training file, its callers, and whoever labels its rows.
 
-The pictures are the handwritten digits that scikit-learn bundles (Alpaydin and Kaynak, UCI), with their labels.
+The pictures and their labels are the handwritten digits that scikit-learn bundles (Alpaydin and Kaynak, UCI).
 """
 
 import argparse
