@@ -10,6 +10,7 @@ from benchmarks.machine import describe_machine
 from benchmarks.peers import CHECKOUT
 from benchmarks.plot import plot
 from benchmarks.scoring.sections import scoring
+from benchmarks.serving.decision_log import decision_log
 from benchmarks.serving.sections import capacity, serving
 from benchmarks.serving.texts import texts
 from benchmarks.training import sections as training
@@ -25,6 +26,7 @@ SECTIONS: dict[str, Callable[[Bench], Findings]] = {
     "serving": serving,
     "texts": texts,
     "capacity": capacity,
+    "log": decision_log,
 }
 
 

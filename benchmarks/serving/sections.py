@@ -14,20 +14,20 @@ from svmcore.api import train
 from svmcore.base.arrays import Array
 from svmserve.wire.requests import Sendable, encode_request
 
-_BATCH, _FIELDS = 256, 20
+BATCH, FIELDS = 256, 20
 _SIZES = ((200, 16), (2000, 64), (20_000, 64), (2000, 784))
 
 
 def serving(bench: Bench) -> Findings:
-    (rows, targets), repeats = _noisy_rows(64), bench.repeats
+    (rows, targets), repeats = noisy_rows(64), bench.repeats
     model = train(rows, targets, scale="none")
     with mlserver(bench.peers, rows, targets) as address:
         peer_row = inference(address, rows[:1]).seconds_each(repeats)
-        peer_batch = inference(address, rows[:_BATCH]).seconds_each(repeats, 1)
+        peer_batch = inference(address, rows[:BATCH]).seconds_each(repeats, 1)
         rate = 0.5 / median(peer_row)
         peer_p99 = inference(address, rows[:1]).p99(rate, repeats)
-    with served_model(model) as served, empty_handler(_predict(served, rows[:1]).request) as empty:
-        one = _predict(served, rows[:1])
+    with served_model(model) as served, empty_handler(predict_load(served, rows[:1]).request) as empty:
+        one = predict_load(served, rows[:1])
         one_row = partial(Ratio, work="one-row requests", ours=one.seconds_each(repeats))
         ratios = [
             one_row(
@@ -35,26 +35,24 @@ def serving(bench: Bench) -> Findings:
             ),
             one_row(against="an empty handler", target=0.6, theirs=empty.seconds_each(repeats)),
         ]
-        p99, batch = one.p99(rate, repeats), _predict(served, rows[:_BATCH]).seconds_each(repeats, 1)
+        p99, batch = one.p99(rate, repeats), predict_load(served, rows[:BATCH]).seconds_each(repeats, 1)
     beside = partial(Ratio, against="MLServer")
     ratios.append(beside(work=f"p99 at {rate:.0f} requests a second", target=2.0, ours=p99, theirs=peer_p99))
-    ratios.append(beside(work=f"{_BATCH}-row requests", target=10.0, ours=batch, theirs=peer_batch))
+    ratios.append(beside(work=f"{BATCH}-row requests", target=10.0, ours=batch, theirs=peer_batch))
     return Findings(ratios=[*ratios, *_records(repeats)])
 
 
 def _records(repeats: int) -> list[Ratio]:
-    rows, targets = _noisy_rows(_FIELDS)
-    records: list[dict[str, float]] = [
-        {f"field{at}": cell for at, cell in enumerate(row)} for row in rows.tolist()
-    ]
+    rows, targets = noisy_rows(FIELDS)
+    records = as_records(rows)
     with served_model(train(records, targets)) as served:
         return [
             Ratio(
-                work=f"{count}-row records of {_FIELDS} fields",
+                work=f"{count}-row records of {FIELDS} fields",
                 against="dense rows",
                 target=0.5,
-                ours=_predict(served, list(records[:count])).seconds_each(repeats),
-                theirs=_predict(served, rows[:count]).seconds_each(repeats),
+                ours=predict_load(served, list(records[:count])).seconds_each(repeats),
+                theirs=predict_load(served, rows[:count]).seconds_each(repeats),
             )
             for count in (1, 100)
         ]
@@ -64,28 +62,32 @@ def capacity(bench: Bench) -> Findings:
     """One worker with one thread."""
     figures = []
     for count, width in _SIZES:
-        rows = _noisy_rows(width)[0]
+        rows = noisy_rows(width)[0]
         with served_model(marked_model(1, count, width), "--threads=1") as served:
-            one = median(_predict(served, rows[:1]).seconds_each(bench.repeats))
-            batch = median(_predict(served, rows[:_BATCH]).seconds_each(bench.repeats, 1))
+            one = median(predict_load(served, rows[:1]).seconds_each(bench.repeats))
+            batch = median(predict_load(served, rows[:BATCH]).seconds_each(bench.repeats, 1))
             figures.append(
                 {
                     "Support vectors by features": f"{count:,} by {width}",
                     "One-row request": duration(one),
                     "Requests a second": f"{round(1.0 / one, -1):,.0f}",
-                    f"A row among {_BATCH}": duration(batch / _BATCH),
+                    f"A row among {BATCH}": duration(batch / BATCH),
                     "Resident MiB": f"{served.resident_mib():.0f}",
                 }
             )
     return Findings(figures=figures)
 
 
-def _noisy_rows(width: int) -> tuple[Array, Array]:
+def noisy_rows(width: int) -> tuple[Array, Array]:
     """About 2,000 of them become support vectors."""
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(2350, width))
     return rows, (rows[:, 0] + rng.normal(size=len(rows)) > 0).astype(np.int64)
 
 
-def _predict(served: Served, rows: Sendable) -> Load:
+def as_records(rows: Array) -> list[dict[str, float]]:
+    return [{f"field{at}": cell for at, cell in enumerate(row)} for row in rows.tolist()]
+
+
+def predict_load(served: Served, rows: Sendable) -> Load:
     return Load(served.address, PREDICT, encode_request(NAME, rows).SerializeToString())

@@ -29,6 +29,7 @@ def use_everything(folder: Path) -> None:
     from svmserve.server.registry.sources import RepositorySource
     from svmserve.server.settings import Settings
     from svmserve.server.transport.grpc import parsing
+    from svmserve.server.watch import log_numbers
 
     rng = np.random.default_rng(0)
     rows, wide = rng.normal(size=(300, 4)), rng.normal(size=(3000, 200))
@@ -71,6 +72,7 @@ def use_everything(folder: Path) -> None:
             sys.exit("a server cannot load the model")
     svmcore.evaluate(svmcore.train(file), file)
     parsing.warm_up()
+    log_numbers.warm_up()
 
 
 def compiled_functions() -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """An answer as the decision log holds it, and back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from operator import itemgetter
 from typing import Any, cast
@@ -11,7 +11,7 @@ from scipy import sparse
 from svmcore.answers.columns import COLUMNS
 from svmcore.answers.decisions import Decision
 from svmcore.answers.prediction import Prediction
-from svmcore.base.arrays import Rows
+from svmcore.base.arrays import Array, Rows
 from svmcore.model.spec import ModelSpec
 from svmcore.rows.table import Table
 
@@ -19,6 +19,13 @@ FILE_PREFIX, SHADOW_PREFIX, FILE_SUFFIX = "decisions-", "shadows-", ".jsonl"
 
 KEYS = {name: name if column.by_class else column.key for name, column in COLUMNS.items()}
 _CODES = {decision.text: decision.value for decision in Decision}
+
+
+def logged_answers(columns: Mapping[str, Array]) -> Iterator[dict[str, Any]]:
+    """Row by row, from the `columns()` of a prediction."""
+    keys = [KEYS[name] for name in columns]
+    cells = (COLUMNS[name].spelled(one).tolist() for name, one in columns.items())
+    return (dict(zip(keys, row, strict=True)) for row in zip(*cells, strict=True))
 
 
 def restored(records: Sequence[Mapping[str, Any]], like: Prediction, spec: ModelSpec) -> Prediction:

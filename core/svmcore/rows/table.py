@@ -95,7 +95,7 @@ class Table:
         if len(parts) == 1:
             return parts[0]
         columns = {
-            name: list(chain.from_iterable(_as_list(one.columns[name]) for one in parts))
+            name: list(chain.from_iterable(as_list(one.columns[name]) for one in parts))
             for name in parts[0].columns
         }
         embedded = [one.embeddings for one in parts if one.embeddings]
@@ -140,7 +140,7 @@ class Table:
         return Table(kept, self.row_count, self.dialect)
 
 
-def _as_list(cells: Cells) -> Sequence[Any]:
+def as_list(cells: Cells) -> Sequence[Any]:
     return cells.tolist() if isinstance(cells, np.ndarray) else cells
 
 

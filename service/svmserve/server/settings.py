@@ -6,6 +6,9 @@ from typing import Annotated, Literal, TypeAlias
 from svmcore.base.options import ColumnNames, File, Name, Options, Rule, option, within
 from svmcore.errors import InvalidFieldError
 
+LOG_FLUSH_SECONDS = 4.0
+"""What a worker gives its decision log once the last call has ended."""
+
 _DAY = 86_400
 _Seconds: TypeAlias = Annotated[float, within(0.0, _DAY, "S")]
 _Port: TypeAlias = Annotated[int, within(0, 65535, "PORT")]

@@ -19,7 +19,7 @@ from svmserve.server.process.ports import address_text, listen, reserve
 from svmserve.server.process.setup import STOP_SIGNALS, prepare, run, stop_signalled
 from svmserve.server.process.totals import Totals
 from svmserve.server.registry.sources import source_of
-from svmserve.server.settings import Settings
+from svmserve.server.settings import LOG_FLUSH_SECONDS, Settings
 from svmserve.server.transport.access import Access
 
 log = logging.getLogger(__name__)
@@ -129,7 +129,11 @@ class _Supervisor:
         await self._stop.wait()
         with suppress(TimeoutError, *GONE):
             await asyncio.wait_for(orders.ask("stop"), _PATIENCE_SECONDS)
-        await asyncio.sleep(self._settings.drain_seconds + self._settings.grace_seconds + _PATIENCE_SECONDS)
+        settings = self._settings
+        flush_seconds = 0.0 if settings.decision_log is None else LOG_FLUSH_SECONDS
+        await asyncio.sleep(
+            settings.drain_seconds + settings.grace_seconds + flush_seconds + _PATIENCE_SECONDS
+        )
         process.kill()
 
     async def _gather(self) -> None:

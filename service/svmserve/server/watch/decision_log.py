@@ -13,6 +13,7 @@ from svmcore.feedback.log_format import FILE_PREFIX, SHADOW_PREFIX
 from svmcore.store.folder import Folder
 from svmcore.store.local import LocalFolder
 from svmserve.server.settings import Settings
+from svmserve.server.watch import log_numbers
 from svmserve.server.watch.log_inputs import InputRule
 from svmserve.server.watch.log_lines import Entry
 from svmserve.server.watch.log_pruner import Pruner
@@ -37,6 +38,8 @@ class DecisionLog:
         most_bytes = settings.decision_log_files * self._segment_bytes
         self._pruner = Pruner(folder, most_bytes, most_seconds, self._segment_bytes // 4)
         self.inputs = inputs = InputRule(settings)
+        if settings.log_inputs:
+            log_numbers.warm_up()
         segments = partial(self._segments, settings.log_inputs)
         self.served = LogWriter("the decision log", inputs, partial(segments, FILE_PREFIX))
         self.shadows = LogWriter("the shadows' log", inputs, partial(segments, SHADOW_PREFIX))
@@ -53,7 +56,10 @@ class DecisionLog:
     def add(self, one: Observation, input_bytes: int) -> None:
         size, rows = answer_bytes(one.prediction, one.row_count), None
         if self.inputs.covers(one.stored):
-            size, rows = size + input_bytes, one.rows
+            # Sparse rows of named fields are logged with their zeros.
+            table = one.stored.model.spec.input.table
+            dense_bytes = 8 * one.row_count * len(table.fields) if table else 0
+            size, rows = size + max(input_bytes, dense_bytes), one.rows
         overridden, positions = one.override is not None, range(one.row_count)
         self.served.add(
             Entry(one.stored, one.request_id, one.time, overridden, one.prediction, positions, size, rows)

@@ -24,14 +24,17 @@ class InputRule:
 
     def covers(self, stored: StoredModel) -> bool:
         """If any field must be left out, features without names are not logged: it could be among them."""
-        return self._on and not (self._omitted and stored.model.spec.input.table is None)
+        if not (self._on and self._omitted):
+            return self._on
+        table = stored.model.spec.input.table
+        return table is not None and any(map(self.keeps, table.names))
 
     def keeps(self, field: str) -> bool:
         return not self._omitted or _normal(field) not in self._omitted
 
-    def draw(self, row_count: int) -> Array | None:
-        """The positions of the rows whose inputs are kept, or None for all."""
-        return None if self._share == 1.0 else np.flatnonzero(self._random.random(row_count) < self._share)
+    def draw(self, row_count: int) -> Array:
+        """Whether each row's input is kept."""
+        return self._random.random(row_count) < self._share
 
     def check(self, stored: StoredModel) -> None:
         """When a version is loaded, since a misspelt name would leak its field."""

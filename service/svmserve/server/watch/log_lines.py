@@ -2,23 +2,23 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import pairwise
-from typing import Any, NamedTuple, cast
+from itertools import chain, pairwise
+from typing import NamedTuple, cast
 
 import numpy as np
 import orjson
-from scipy import sparse
 
 from svmcore.answers.columns import COLUMNS
 from svmcore.answers.prediction import Prediction
-from svmcore.base.arrays import Array, Rows, with_width
+from svmcore.base.arrays import Array, Csr, Rows, with_width
 from svmcore.feedback.log_format import KEYS
-from svmcore.rows.table import Cells, Table
+from svmcore.rows.table import Cells, Table, as_list
 from svmcore.store.repository import StoredModel
 from svmserve.server.logs import time_text
 from svmserve.server.watch.log_inputs import InputRule
+from svmserve.server.watch.log_numbers import NumberWriter
 from svmserve.server.watch.observations import answers_at, joined_rows
 
 _SLICE_BYTES = 2**18  # Of waiting entries: about a millisecond's work.
@@ -56,7 +56,7 @@ def slices(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
     for one in entries:
         groups[id(one.stored), one.served_version, type(one.rows)].append(one)
     for group in groups.values():
-        taken, size = [], 0
+        taken, size = list[Entry](), 0
         for whole in group:
             for one in (whole,) if whole.byte_count <= _SLICE_BYTES else _cut(whole):
                 if (size := size + one.byte_count) > _SLICE_BYTES and taken:
@@ -79,7 +79,7 @@ def _cut(whole: Entry) -> Iterator[Entry]:
         )
 
 
-def encode(entries: Sequence[Entry], inputs: InputRule) -> bytes:
+def encode(entries: Sequence[Entry], rule: InputRule, numbers: NumberWriter) -> bytes | memoryview:
     """The lines of one of the `slices`."""
     first = entries[0]
     heads: list[bytes] = []
@@ -95,14 +95,31 @@ def encode(entries: Sequence[Entry], inputs: InputRule) -> bytes:
     for name in first.prediction.columns():
         cells = np.concatenate([getattr(one.prediction, name) for one in entries])
         pieces += b',"%b":' % KEYS[name].encode(), _answer_cells(name, cells)
-    if first.rows is not None:
-        rows = joined_rows([cast("Table | Rows", one.rows) for one in entries])
-        pieces += _input_pieces(rows, first.stored, inputs)
-    content = _interleaved([*pieces, b"}\n"], len(heads))
-    if not content.isascii():
+    if first.rows is None:
+        return _lines(pieces, len(heads))
+    names, rows = _kept_fields([cast("Table | Rows", one.rows) for one in entries], first.stored, rule)
+    drawn = rule.draw(len(heads))
+    if isinstance(rows, np.ndarray):
+        marks = _marks(names, rows.shape[1])
+        if content := numbers.insert(_lines(pieces, len(heads)), rows, drawn, marks):
+            return content
+    if drawn.all():
+        return _lines(pieces + _inputs(names, rows), len(heads))
+    cells = np.full(len(heads), b"", object)
+    if count := int(drawn.sum()):
+        cells[drawn] = np.array(_joined([*_inputs(names, rows[drawn]), b"\n"], count).splitlines(), object)
+    return _lines([*pieces, cells.tolist()], len(heads))
+
+
+def _lines(pieces: Sequence[_Piece], count: int) -> bytes:
+    return _escaped(_joined([*pieces, b"}\n"], count))
+
+
+def _escaped(text: bytes) -> bytes:
+    if not text.isascii():
         for mark, escape in _ESCAPES.items():
-            content = content.replace(mark, escape)
-    return content
+            text = text.replace(mark, escape)
+    return text
 
 
 @lru_cache(4)
@@ -133,36 +150,44 @@ def _answer_cells(name: str, cells: Array) -> list[bytes]:
     return _cells(column.spelled(cells))
 
 
-def _input_pieces(rows: Table | Rows, stored: StoredModel, rule: InputRule) -> list[_Piece]:
-    count = rows.shape[0]
-    if (drawn := rule.draw(count)) is None:
-        return _inputs(rows, stored, rule)
-    cells = np.full(count, b"", object)
-    if drawn.size:
-        text = _interleaved([*_inputs(rows[drawn], stored, rule), b"\n"], drawn.size)
-        cells[drawn] = np.array(text.split(b"\n")[:-1], object)
-    return [cells.tolist()]
-
-
-def _inputs(rows: Table | Rows, stored: StoredModel, rule: InputRule) -> list[_Piece]:
+def _kept_fields(
+    parts: Sequence[Table | Rows], stored: StoredModel, rule: InputRule
+) -> tuple[tuple[str, ...], Table | Rows]:
     """A model's named fields are logged by name, however they came, so that omitting one always works."""
-    if isinstance(rows, Table):
-        return _fields(rows.columns, rule)
-    if (table := stored.model.spec.input.table) is not None:
-        dense = rows if isinstance(rows, np.ndarray) else with_width(rows, len(table.names)).toarray()
-        return _fields(dict(zip(table.names, dense.T, strict=True)), rule)
-    if sparse.issparse(rows):
-        spans = [slice(*ends) for ends in pairwise(rows.indptr.tolist())]
-        indices, values = ([_numbers(own[span]) for span in spans] for own in (rows.indices, rows.data))
-        return [b',"sparse_input":{"indices":', indices, b',"values":', values, b"}"]
-    return [b',"input":', list(map(_numbers, rows))]
+    if (schema := stored.model.spec.input.table) is None:
+        return (), joined_rows(parts)
+    names = tuple(filter(rule.keeps, schema.names))
+    if isinstance(parts[0], Table):
+        columns = [[one.columns[name] for name in names] for one in cast(list[Table], parts)]
+        if all(isinstance(one, np.ndarray) and one.dtype.kind == "f" for own in columns for one in own):
+            return names, joined_rows([np.column_stack(own) for own in columns])
+        cells = (list(chain.from_iterable(map(as_list, own))) for own in zip(*columns, strict=True))
+        return names, Table(dict(zip(names, cells, strict=True)), sum(one.shape[0] for one in parts))
+    rows = cast(Rows, joined_rows(parts))
+    dense = rows if isinstance(rows, np.ndarray) else with_width(rows, len(schema.names)).toarray()
+    return names, dense if len(names) == dense.shape[1] else dense[:, list(map(rule.keeps, schema.names))]
 
 
-def _fields(columns: Mapping[str, Cells], rule: InputRule) -> list[_Piece]:
-    pieces: list[_Piece] = []
-    for name in filter(rule.keeps, columns):
-        pieces += (b"," if pieces else b',"input":{') + orjson.dumps(name) + b":", _cells(columns[name])
-    return [*pieces, b"}"] if pieces else []
+@lru_cache(64)
+def _marks(names: tuple[str, ...], width: int) -> tuple[bytes, ...]:
+    """What stands before each value of an input, and after the last."""
+    if not names:
+        return b',"input":[', *[b","] * (width - 1), b"]"
+    first, *others = (_escaped(orjson.dumps(name)) + b":" for name in names)
+    return b',"input":{' + first, *(b"," + key for key in others), b"}"
+
+
+def _inputs(names: tuple[str, ...], rows: Table | Rows) -> list[_Piece]:
+    if names:
+        columns = rows.columns.values() if isinstance(rows, Table) else rows.T
+        *marks, last = _marks(names, len(names))
+        return [*chain[_Piece](*zip(marks, map(_cells, columns), strict=True)), last]
+    if isinstance(rows, np.ndarray):
+        return [b',"input":', list(map(_numbers, rows))]
+    csr = cast(Csr, rows)
+    spans = [slice(*ends) for ends in pairwise(csr.indptr.tolist())]
+    indices, values = ([_numbers(own[span]) for span in spans] for own in (csr.indices, csr.data))
+    return [b',"sparse_input":{"indices":', indices, b',"values":', values, b"}"]
 
 
 def _numbers(numbers: Array) -> bytes:
@@ -175,11 +200,10 @@ def _cells(cells: Cells) -> list[bytes]:
     """Of scalars, in one call. Text may hold a comma, but never a bare newline."""
     if isinstance(cells, np.ndarray) and cells.dtype.kind == "f":
         return _numbers(cells)[1:-1].split(b",")
-    plain: Any = cells.tolist() if isinstance(cells, np.ndarray) else cells
-    return orjson.dumps(plain, option=orjson.OPT_INDENT_2)[4:-2].split(b",\n  ")
+    return orjson.dumps(as_list(cells), option=orjson.OPT_INDENT_2)[4:-2].split(b",\n  ")
 
 
-def _interleaved(pieces: Sequence[_Piece], count: int) -> bytes:
+def _joined(pieces: Sequence[_Piece], count: int) -> bytes:
     parts = [one if isinstance(one, bytes) else b"" for one in pieces] * count
     for at, one in enumerate(pieces):
         if not isinstance(one, bytes):

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from svmserve.server.watch.log_inputs import InputRule
 from svmserve.server.watch.log_lines import Entry, encode, slices
+from svmserve.server.watch.log_numbers import NumberWriter
 from svmserve.server.watch.log_segments import Segments, Version
 from svmserve.server.watch.observations import Faults, give_way
 
@@ -33,7 +34,7 @@ class LogWriter:
         self._counting = threading.Lock()
         self._new_counts: Counter[tuple[Version, str]] = Counter()
         self._totals: Counter[str] = Counter()
-        self._warn_at, self._faults = 0.0, Faults()
+        self._warn_at, self._faults, self._numbers = 0.0, Faults(), NumberWriter()
         self._deadline: float | None = None
         self._wake = threading.Event()
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
@@ -103,7 +104,7 @@ class LogWriter:
         version = first.answered_by
         row_count = sum(len(one.positions) for one in entries)
         with self._faults.surviving(self._name):
-            lines = encode(entries, self._inputs)
+            lines = encode(entries, self._inputs, self._numbers)
         if lines is None:
             self._settle(version, "error", row_count)
         else:

@@ -20,7 +20,7 @@ from svmcore.model.model import Model
 from svmcore.rows.table import Table
 from svmcore.store.repository import StoredModel
 from svmserve.server.registry.catalog import Route
-from svmserve.server.settings import Settings
+from svmserve.server.settings import LOG_FLUSH_SECONDS, Settings
 from svmserve.server.watch.decision_log import DecisionLog
 from svmserve.server.watch.drift import DriftWindow
 from svmserve.server.watch.observations import Allowance, Faults, KeptEmbeddings, Observation, answer_bytes
@@ -28,7 +28,7 @@ from svmserve.server.watch.shadow import Comparison
 
 MAX_QUEUED_ROWS, MAX_QUEUED_BYTES = 200_000, 64 * 2**20
 _DRIFT_SHARE, _SHADOW_SHARE = 0.03, 0.1  # Of one core.
-_TICK_SECONDS, _LAST_TICK_SECONDS, _FLUSH_SECONDS = 0.2, 1.0, 5.0
+_TICK_SECONDS, _LAST_TICK_SECONDS = 0.2, 1.0
 _FORGET_SECONDS, _MOST_GONE = 600.0, 32
 _BYTES_PER_CELL = 40
 _OUTCOMES = ("written", "error", "dropped")
@@ -85,7 +85,7 @@ class Watch:
         return self
 
     def __exit__(self, *_: object) -> None:
-        deadline = time.monotonic() + _FLUSH_SECONDS
+        deadline = time.monotonic() + LOG_FLUSH_SECONDS
         self._stop.set()
         self._thread.join(_LAST_TICK_SECONDS)
         if self._log:
