@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from difflib import get_close_matches
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from svmcore.base.extras import naming_missing_packages
 from svmcore.base.options import Options, declaration
 from svmcore.base.progress import Progress, silent
-from svmcore.data.labelled import Labelled, read_labelled
+from svmcore.data.labelled import Labelled, paths_of, read_labelled
 from svmcore.data.options import ReadOptions
 from svmcore.errors import DamagedModelError, InvalidFieldError, SvmError
 from svmcore.store.compatibility import (
@@ -26,14 +27,18 @@ from svmcore.store.compatibility import (
     weakened_promises,
 )
 from svmcore.store.reference import DEFAULT_ALIAS, ModelRef
-from svmcore.store.repository import Repository
+from svmcore.store.repository import Repository, StoredModel
 from svmcore.training.options import AnswerOptions, TrainOptions
 
 if TYPE_CHECKING:
     from svmcore.evaluation.classification import Evaluation
     from svmcore.evaluation.regression import RegressionEvaluation
+    from svmcore.feedback.served_rows import Traffic
     from svmcore.model.model import Model
+    from svmcore.model.spec import ModelSpec
 
+Log: TypeAlias = str | os.PathLike[str] | None
+"""A decision log's folder, or s3://BUCKET/PREFIX."""
 Repo: TypeAlias = str | os.PathLike[str] | None
 """A repository's folder, or s3://BUCKET/PREFIX. None is $SVMSERVE_REPO, or else ./models."""
 Warn: TypeAlias = Callable[[str], None] | None
@@ -67,6 +72,7 @@ def train(
     group: Any = None,
     order_by: Any = None,
     follows: str | None = None,
+    decision_log: Log = None,
     repo: Repo = None,
     progress: Progress = silent,
     warn: Warn = None,
@@ -74,47 +80,78 @@ def train(
 ) -> "Model":
     """Fit a model, with the options of `svmserve train`. Nothing is published.
 
+    data: may also be a list of files, among them those that `svmserve review` wrote.
     labels: one per row: text, a number, or a list of topics. Or `target` names their column.
     weights: a frequency per row, or the name of their column.
     group: a value per row, or the name of their column. No split parts the rows that share one.
     order_by: likewise, dates or numbers. The latest rows are the ones held out.
     follows: a model's name in `repo`. Its positive class is kept, so that yes means what its callers expect.
+    decision_log: where the rows of reviews and late labels come from. With it, options that are not given
+        are those of the version of `follows` that is in use.
     progress: gets the stage's name and the share of it that is done.
     """
-    fitting, reading = _split(options | {"target": target}, TrainOptions)
-    reading = replace(
-        reading,
-        precomputed=fitting.kernel_shape().kind == "precomputed",
-        features=(*fitting.numeric, *fitting.categorical, *fitting.date, *fitting.text),
-    )
+    options = _by_field(options | {"target": target}, TrainOptions)
     with _reporting(warn) as report:
-        previous = None
-        if follows is not None and fitting.positive is None:
-            previous = _previous_positive(_repository(repo), follows, report)
-        progress("reading", 0.0)
-        given = read_labelled(
-            data,
-            reading,
-            labels=labels,
-            weights=weights,
-            weight_file=weight_file,
-            group=group,
-            order_by=order_by,
-            warn=report,
-        )
-        from svmcore.training.train import train as fit
+        from svmcore.feedback.next_rows import read_files
 
-        with given.locating_errors():
-            model = fit(
-                given.rows,
-                given.labels,
-                replace(fitting, **given.recorded),
-                weights=given.weights,
-                groups=given.groups,
-                order=given.times,
-                preferred_positive=previous,
-                progress=progress,
+        earlier, inherited, previous = None, dict[str, Any](), None
+        if follows is not None and decision_log is not None:
+            earlier = _in_use(_repository(repo), follows, report)
+        if earlier is not None:
+            from svmcore.training.inheritance import as_flags, inherited_options, with_inherited
+
+            roles = {"weight": weights, "group": group, "order_by": order_by}
+            roles = {name: column for name, column in roles.items() if isinstance(column, str)}
+            inherited = inherited_options(earlier.model, options | roles)
+            options = with_inherited(options, inherited)
+            previous = options.pop("positive") if "positive" in inherited else None  # Classes may be added.
+        elif follows is not None and "positive" not in options:
+            previous = _previous_positive(_repository(repo), follows, report)
+        with _naming_inherited(inherited, earlier):
+            fitting = TrainOptions.among(options)
+            reading = replace(
+                ReadOptions.among(options),
+                precomputed=fitting.kernel_shape().kind == "precomputed",
+                features=tuple(fitting.kinds),
             )
+            progress("reading", 0.0)
+            traffic = _traffic(
+                decision_log, data, follows if earlier else None, earlier.model.spec if earlier else None
+            )
+            given = read_labelled(
+                data,
+                reading,
+                labels=labels,
+                weights=weights,
+                weight_file=weight_file,
+                group=group,
+                order_by=order_by,
+                read_files=partial(read_files, traffic=traffic, kinds=fitting.kinds),
+                warn=report,
+            )
+            from svmcore.model.freshness import about_lost_groups
+            from svmcore.training.inheritance import inherited_encoder
+            from svmcore.training.train import train as fit
+
+            if earlier and given.groups is None and (remark := about_lost_groups(earlier.model.spec)):
+                report(remark)
+            with given.locating_errors():
+                model = fit(
+                    given.rows,
+                    given.labels,
+                    replace(fitting, **given.recorded),
+                    weights=given.weights,
+                    groups=given.groups,
+                    order=given.times,
+                    samples=given.samples,
+                    preferred_positive=previous,
+                    encoder=inherited_encoder(earlier.model, fitting)
+                    if earlier and "encoder" in inherited
+                    else None,
+                    reviews=given.reviews,
+                    inherited=f"{earlier.name}@{earlier.version}: {as_flags(inherited)}" if earlier else "",
+                    progress=progress,
+                )
         for warning in model.spec.training.warnings if model.spec.training else ():
             report(warning)
     return model
@@ -209,6 +246,7 @@ def calibrate(
     weights: Any = None,
     group: Any = None,
     order_by: Any = None,
+    decision_log: Log = None,
     progress: Progress = silent,
     warn: Warn = None,
     **options: Any,
@@ -216,11 +254,14 @@ def calibrate(
     """A copy of `model` with probabilities, bounds or intervals refitted on rows that are new to it.
 
     The options are those of `svmserve calibrate`, such as `max_error`. Scores and labels stay as they are.
+    `data` and `decision_log` are as in `train`, and a review's learning rows are left out.
     """
     _check_model(model)
     answering, reading = _split(options | {"target": target}, AnswerOptions)
     with _reporting(warn) as report:
         if not isinstance(data, Labelled):
+            from svmcore.feedback.next_rows import read_files
+
             data = read_labelled(
                 data,
                 reading,
@@ -229,6 +270,7 @@ def calibrate(
                 weights=weights,
                 group=group,
                 order_by=order_by,
+                read_files=partial(read_files, traffic=_traffic(decision_log, data, None, model.spec)),
                 warn=report,
             )
         from svmcore.training.recalibration import calibrate as refit
@@ -242,9 +284,41 @@ def calibrate(
                 data.weights,
                 groups=data.groups,
                 order=data.times,
+                samples=data.samples,
+                reviews=data.reviews,
                 progress=progress,
                 warn=report,
             )
+
+
+def _in_use(repository: Repository, name: str, warn: Callable[[str], None]) -> StoredModel | None:
+    if not repository.versions(name):
+        warn(f"{name} has no version yet, so no options are taken over")
+        return None
+    return repository.load(name, repository.resolve(ModelRef.parse(name)))
+
+
+def _traffic(log: Log, data: Any, name: str | None, spec: "ModelSpec | None") -> "Traffic | None":
+    if log is None:
+        return None
+    if not paths_of(data):
+        raise InvalidFieldError("decision_log", "it goes with files of labels", "give their paths")
+    from svmcore.feedback.log_folder import LogFolder
+    from svmcore.feedback.served_rows import Traffic
+
+    return Traffic(log=LogFolder(log), name=name, spec=spec)
+
+
+@contextmanager
+def _naming_inherited(inherited: dict[str, Any], earlier: StoredModel | None) -> Iterator[None]:
+    """So that an error does not blame the user for an option that they never gave."""
+    try:
+        yield
+    except InvalidFieldError as error:
+        if earlier is None or error.field.lower() not in inherited:
+            raise
+        problem = f"{error.problem} (it was taken over from {earlier.name}@{earlier.version})"
+        raise InvalidFieldError(error.field, problem, error.cure) from None
 
 
 def _repository(repo: Repo) -> Repository:
@@ -265,6 +339,11 @@ def _reporting(warn: Warn) -> Iterator[Callable[[str], None]]:
 
 def _split(options: dict[str, Any], kind: type[_Options]) -> tuple[_Options, ReadOptions]:
     """Each class takes the options that it has a field for."""
+    values = _by_field(options, kind)
+    return kind.among(values), ReadOptions.among(values)
+
+
+def _by_field(options: dict[str, Any], kind: type[Options]) -> dict[str, Any]:
     known = {
         keyword: field.name
         for field in (*fields(kind), *fields(ReadOptions))
@@ -275,8 +354,7 @@ def _split(options: dict[str, Any], kind: type[_Options]) -> tuple[_Options, Rea
         close = get_close_matches(unknown, known, 1)
         cure = f"did you mean {close[0]}?" if close else "options are the command's flags, with _ for -"
         raise InvalidFieldError(unknown, "there is no such option", cure)
-    values = {known[keyword]: value for keyword, value in options.items() if value is not None}
-    return kind.among(values), ReadOptions.among(values)
+    return {known[keyword]: value for keyword, value in options.items() if value is not None}
 
 
 def _check_model(model: object) -> None:

@@ -7,13 +7,13 @@ import numpy as np
 
 from svmcore.base.arrays import FloatArray
 from svmcore.base.messages import listed
-from svmcore.data.chunks import Reading, joined
+from svmcore.data.chunks import Chunk, Reading, joined
 from svmcore.data.dataset import Dataset
 from svmcore.data.formats.libsvm import libsvm_batches, read_libsvm
 from svmcore.data.formats.opening import LibsvmText, open_file
 from svmcore.data.formats.precomputed import gram_matrix, kernel_rows, with_serials
 from svmcore.data.options import IndexBase, Layout, ReadOptions
-from svmcore.data.source import ContentError, Source, source_name, text_blocks
+from svmcore.data.source import ContentError, Source, in_file, source_name, text_blocks
 from svmcore.data.tables import ModelReader, training_dataset
 from svmcore.data.targets import TargetReader
 from svmcore.errors import DataFileError, InvalidFieldError
@@ -55,14 +55,30 @@ def read_for_training(path: Source, options: ReadOptions = _DEFAULTS) -> Dataset
 
 def read_cells(path: Source, options: ReadOptions) -> Dataset:
     """A whole file. Pass `labels_for(options.task)` and `weights` to training, and show `warnings`."""
+    content = read_or_open(reading := Reading(path, options), None)
+    with in_file(path):
+        return content if isinstance(content, Dataset) else training_dataset(content, reading)
+
+
+def read_or_open(reading: Reading, layout: Layout | None) -> Dataset | Chunk:
+    """Labelled LIBSVM text, for training or for a model; or a whole table, of which nothing is settled."""
+    path, options = reading.path, reading.options
     if options.precomputed and options.index_base == 0:
         raise InvalidFieldError("index_base", "precomputed kernel values count from 1", "leave it out")
-    with open_file(reading := Reading(path, options)) as content:
+    with open_file(reading) as content:
         if not isinstance(content, LibsvmText):
-            return training_dataset(content, reading)
-        sparse = read_libsvm(
-            path, index_base=0 if options.precomputed else options.index_base, blocks=content.blocks
-        )
+            return joined(content)
+        if layout is None:
+            return _libsvm_for_training(path, content, options)
+        labelled = layout.task != "one-class"
+        (dataset,) = _libsvm_for_model(path, content, layout, options, labelled=labelled, whole=True)
+        return dataset
+
+
+def _libsvm_for_training(path: Source, content: LibsvmText, options: ReadOptions) -> Dataset:
+    sparse = read_libsvm(
+        path, index_base=0 if options.precomputed else options.index_base, blocks=content.blocks
+    )
     dataset = _with_labels_mapped(gram_matrix(sparse) if options.precomputed else sparse, options)
     return dataset if options.task == "one-class" else _without_unlabelled(dataset, None)
 
@@ -94,20 +110,26 @@ def _for_model(
             for dataset in reader.datasets([joined(content)] if whole else content):
                 yield replace(dataset, index_base=layout.index_base, warnings=reading.new_warnings())
             return
-        if named := [field for field, kind in layout.fields if kind != "numeric"]:
-            problem = f"this is LIBSVM text, but the model has fields that are not numbers: {listed(named)}"
-            raise ContentError(problem, "give a table, such as a CSV file")
-        base: IndexBase = 0 if layout.precomputed else layout.index_base
-        blocks = with_serials(content.blocks) if layout.precomputed else content.blocks
-        batches = libsvm_batches(path, index_base=base, blocks=blocks)
-        for batch in [read_libsvm(path, index_base=base, blocks=blocks)] if whole else batches:
-            if layout.fields and (beyond := batch.rows.indices >= len(layout.fields)).any():
-                row = int(np.searchsorted(batch.rows.indptr, beyond.argmax(), side="right")) - 1
-                cure = f"number them from {base}, in the order of the training file"
-                raise batch.error(row, f"an index is past the model's {len(layout.fields):,} fields", cure)
-            rows = kernel_rows(batch, layout.feature_count) if layout.precomputed else batch
-            mapped = _with_labels_mapped(rows, options)
-            yield _without_unlabelled(mapped, layout.labels) if labelled else mapped
+        yield from _libsvm_for_model(path, content, layout, options, labelled=labelled, whole=whole)
+
+
+def _libsvm_for_model(
+    path: Source, content: LibsvmText, layout: Layout, options: ReadOptions, *, labelled: bool, whole: bool
+) -> Iterator[Dataset]:
+    if named := [field for field, kind in layout.fields if kind != "numeric"]:
+        problem = f"this is LIBSVM text, but the model has fields that are not numbers: {listed(named)}"
+        raise ContentError(problem, "give a table, such as a CSV file")
+    base: IndexBase = 0 if layout.precomputed else layout.index_base
+    blocks = with_serials(content.blocks) if layout.precomputed else content.blocks
+    batches = libsvm_batches(path, index_base=base, blocks=blocks)
+    for batch in [read_libsvm(path, index_base=base, blocks=blocks)] if whole else batches:
+        if layout.fields and (beyond := batch.rows.indices >= len(layout.fields)).any():
+            row = int(np.searchsorted(batch.rows.indptr, beyond.argmax(), side="right")) - 1
+            cure = f"number them from {base}, in the order of the training file"
+            raise batch.error(row, f"an index is past the model's {len(layout.fields):,} fields", cure)
+        rows = kernel_rows(batch, layout.feature_count) if layout.precomputed else batch
+        mapped = _with_labels_mapped(rows, options)
+        yield _without_unlabelled(mapped, layout.labels) if labelled else mapped
 
 
 def _with_labels_mapped(dataset: Dataset, options: ReadOptions) -> Dataset:

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from svmcore.base.arrays import FloatArray
-from svmcore.data.files import read_cells, read_for_model, read_weights
+from svmcore.base.arrays import FloatArray, IntArray
+from svmcore.data.files import read_for_model
 from svmcore.data.options import Layout, ReadOptions
+from svmcore.data.review_files import holds_review_ids
 from svmcore.data.splitting import SplitColumns
 from svmcore.errors import InvalidFieldError
 from svmcore.model.spec import ModelSpec
@@ -46,9 +47,19 @@ class Labelled:
     times: FloatArray | None = None
     """As `rows.roles` reads the group and the order."""
     slices: Mapping[str, Cells] = field(default_factory=dict)
+    samples: IntArray | None = None
+    """As in `rows.samples`. None if no row comes from a review."""
+    reviews: tuple[str, ...] = ()
+    """The names of those that rows come from."""
     recorded: dict[str, Any] = field(default_factory=dict)
     """The fields of `TrainOptions` that the data settles."""
     locating_errors: Callable[[], AbstractContextManager[None]] = nullcontext
+
+
+def paths_of(data: Any) -> list[str]:
+    """Of a file, or a list of files. Empty for rows in memory."""
+    paths = data if isinstance(data, list | tuple) else [data]
+    return list(map(os.fspath, paths)) if all(isinstance(one, str | os.PathLike) for one in paths) else []
 
 
 def read_labelled(
@@ -61,10 +72,15 @@ def read_labelled(
     weight_file: str | None = None,
     group: Any = None,
     order_by: Any = None,
+    read_files: Callable[..., Labelled] | None = None,
     warn: Callable[[str], None],
 ) -> Labelled:
-    """For the model of `spec`, or else for training. `weights`, `group` and `order_by` may name columns."""
-    if weight_file == "-" and isinstance(data, str) and data == "-":
+    """For the model of `spec`, or else for training. `weights`, `group` and `order_by` may name columns.
+
+    read_files: takes a list of paths, the options, `spec`, `weight_file` and `warn`. Without it, `data` is at
+    most one file, and for a model.
+    """
+    if weight_file == "-" and "-" in paths_of(data):
         raise InvalidFieldError("weights", "the rows take standard input", "name a file")
     if isinstance(weights, str):
         options, weights = replace(options, weight=weights), None
@@ -72,28 +88,28 @@ def read_labelled(
         options, group = replace(options, group=group), None
     if isinstance(order_by, str):
         options, order_by = replace(options, order_by=order_by), None
-    if not isinstance(data, str | os.PathLike):
+    if not (paths := paths_of(data)):
         if weight_file is not None:
             raise InvalidFieldError("weight_file", "it goes with a file of rows", "give weights")
         return _with_values(_from_memory(data, options, spec, labels, weights), options, group, order_by)
     for name, given in (("labels", labels), ("weights", weights), ("group", group), ("order_by", order_by)):
         if given is not None:
             raise InvalidFieldError(name, "a file holds its own", "name its column, or give rows in memory")
-    task = options.task if spec is None else spec.task
-    if spec is None:
-        dataset = read_cells(os.fspath(data), options)
-    else:
-        dataset = read_for_model(os.fspath(data), spec, options, labelled=task != "one-class")
+    if read_files is not None:
+        return read_files(paths, options, spec=spec, weight_file=weight_file, warn=warn)
+    if spec is None or paths[1:]:
+        raise InvalidFieldError("data", f"got {len(paths)} files", "give one")
+    task = spec.task
+    dataset = read_for_model(paths[0], spec, options, labelled=task != "one-class")
     for warning in dataset.warnings:
         warn(warning)
     return Labelled(
         rows=dataset.rows,
         labels=dataset.labels if task == "one-class" else dataset.labels_for(task),
-        weights=dataset.weights if weight_file is None else read_weights(weight_file, dataset),
+        weights=dataset.weights,
         groups=dataset.groups,
         times=dataset.times,
         slices=dataset.slices,
-        recorded={name: getattr(dataset, name) for name in ("index_base", "target", "file_columns")},
         locating_errors=dataset.locating_errors,
     )
 
@@ -110,6 +126,9 @@ def _from_memory(
     slices: dict[str, Cells] = {}
     task, classes, schema = (spec.task, spec.classes, spec.input.table) if spec else (options.task, (), None)
     if isinstance(rows, Table):
+        if holds_review_ids(rows.columns):
+            problem = "review drew them, and a learning row must not pass for an ordinary one"
+            raise InvalidFieldError("rows", problem, "give the path of the review's file")
         target = options.target or (schema.target if schema and labels is None else None)
         taken = [rows.find(name, "drop") for name in options.drop]
         recorded = {"file_columns": tuple(rows.columns), "target": target and rows.find(target, "target")}

@@ -1,7 +1,7 @@
 """What marks a file that `review` wrote, whatever a spreadsheet has done to it since."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias, cast
 
@@ -9,7 +9,7 @@ from svmcore.base.messages import shown
 from svmcore.data.chunks import Chunk, as_list
 from svmcore.data.source import ContentError
 from svmcore.rows.labels import cell_text
-from svmcore.rows.table import matching_names
+from svmcore.rows.table import Cells, matching_name, matching_names
 
 Sample: TypeAlias = Literal["audit", "learning"]
 
@@ -43,6 +43,11 @@ def id_column(chunk: Chunk) -> str | None:
     """Known by its cells, since users' own data may have a `review_id`."""
     firsts = ((name, cells[:_ROWS_TO_RECOGNISE]) for name, cells in chunk.columns.items())
     return next((name for name, cells in firsts if any(map(ReviewId.parse, cells))), None)
+
+
+def holds_review_ids(columns: Mapping[str, Cells]) -> bool:
+    """Anywhere in the column that `review` names so, as when its rows were joined to others."""
+    return (name := matching_name(ID_COLUMN, columns)) is not None and any(map(ReviewId.parse, columns[name]))
 
 
 def review_ids(chunk: Chunk) -> list[ReviewId] | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from svmcore.base.arrays import BoolArray, FloatArray
 from svmcore.base.messages import listed, shown
-from svmcore.data.chunks import Chunk, Reading, as_list, joined
+from svmcore.data.chunks import Chunk, Reading, as_list
 from svmcore.data.dataset import AnyRows, Dataset, located
 from svmcore.data.options import Layout, ReadOptions
 from svmcore.data.review_files import bookkeeping_columns, review_ids, with_blanks_unlabelled
@@ -99,8 +99,9 @@ class TableReader:
         return dataset, present
 
 
-def training_dataset(chunks: Iterator[Chunk], reading: Reading) -> Dataset:
-    chunk, options = joined(chunks), reading.options
+def training_dataset(chunk: Chunk, reading: Reading) -> Dataset:
+    """`chunk` is a whole file."""
+    options = reading.options
     roles = _roles(chunk, options)
     if roles.target is None and options.task != "one-class":
         spare = (name for name in reversed(roles.others(chunk.columns)) if name not in roles.splitting.names)
@@ -119,7 +120,9 @@ def training_dataset(chunks: Iterator[Chunk], reading: Reading) -> Dataset:
         columns, spelling = reader.typed(chunk, roles, {}, features), reader.spelling
         rows: AnyRows = Table({name: columns[name] for name in features}, chunk.lines.size, spelling.dialect)
         if options.precomputed or _is_bare_matrix(chunk, features, options):
-            rows = _matrix({name: spelling.numbers(name, columns[name]) for name in features}, spelling.marks)
+            rows = number_matrix(
+                {name: spelling.numbers(name, columns[name]) for name in features}, spelling.marks
+            )
         dataset, present = reader.dataset(chunk, roles, columns, rows)
     weights = dataset.weights
     if options.task != "one-class" and not present.all():
@@ -206,7 +209,7 @@ class ModelReader(TableReader):
         ]
         columns = self.typed(chunk, roles, numeric, categories)
         if not layout.fields:
-            return columns, _matrix({name: columns[name] for name in features}, self._marks)
+            return columns, number_matrix({name: columns[name] for name in features}, self._marks)
         typed = {}
         for name, (field, kind) in fields.items():
             cells = columns[name]
@@ -341,7 +344,7 @@ def _is_bare_matrix(chunk: Chunk, features: list[str], options: ReadOptions) -> 
     )
 
 
-def _matrix(columns: Mapping[str, Any], marks: Marks) -> FloatArray:
+def number_matrix(columns: Mapping[str, Any], marks: Marks) -> FloatArray:
     matrix = np.column_stack(
         [read_numbers(name, cells, marks, Spelling()) for name, cells in columns.items()]
     )

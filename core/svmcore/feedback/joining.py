@@ -118,9 +118,13 @@ class SeveralRowsError(Exception):
 
 
 def records_at(
-    lines: Iterable[str], places: Collection[Key], model: str, version: int | None, counts: Counter[str]
+    lines: Iterable[str],
+    places: Collection[Key],
+    model: str | None,
+    version: int | None,
+    counts: Counter[str],
 ) -> tuple[dict[Key, Record], set[Key]]:
-    """The answers of one version, or of any; and the `places` that are in the log at all.
+    """The answers of one model and version, or of any; and the `places` that are in the log at all.
 
     Only those are kept in memory. `counts` gets what the docs list for a join, as far as the log tells it.
     """
@@ -129,7 +133,7 @@ def records_at(
     for _, record in logged_records(lines, counts):
         place = next((form for form in places_of(record) if form in places), None)
         logged.update(filter(None, [place]))
-        if record["model"] != model or version not in (None, record["version"]):
+        if model not in (None, record["model"]) or version not in (None, record["version"]):
             continue
         counts["logged_answers"] += 1
         if place is None:

@@ -30,6 +30,7 @@ _NotNegative: TypeAlias = Annotated[float, Rule("a finite number of 0 or more", 
 _Cost: TypeAlias = Annotated[float, Rule("a number above 0", lambda c: 0.0 < c < 1e100 or c == math.inf)]
 _Nu: TypeAlias = Annotated[float, Rule("a number above 0, up to 1", lambda nu: 0.0 < nu <= 1.0)]
 
+COLUMN_KINDS = ("numeric", "categorical", "date", "text")
 DECISION_PROMISES = (
     "max_error",
     "max_error_yes",
@@ -296,6 +297,11 @@ class TrainOptions(AnswerOptions):
     @property
     def searches_for_coverage(self) -> bool:
         return self.tune and self.certifies and (self.metric or "coverage").lower() == "coverage"
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        """Of the columns for which one is stated."""
+        return {name: kind for kind in COLUMN_KINDS for name in getattr(self, kind)}
 
     @property
     def kernel_text(self) -> str:

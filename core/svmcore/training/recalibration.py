@@ -45,6 +45,7 @@ def calibrate(
     groups: Any = None,
     order: Any = None,
     samples: IntArray | None = None,
+    reviews: Sequence[str] = (),
     warn: Callable[[str], None] = lambda _: None,
     progress: Progress = silent,
 ) -> Model:
@@ -80,6 +81,9 @@ def calibrate(
         warn(remark)
     if remark := about_reuse(model, [rows]):
         warn(remark)
+    if seen := sorted({*reviews} & {*before.reviews}):
+        harm = "so results on its rows may be too hopeful; use a later one"
+        warn(f"the model has already seen the review {listed(seen)}, {harm}")
     if groups is None and (remark := about_lost_groups(model.spec)):
         warn(remark)
 
@@ -106,7 +110,7 @@ def calibrate(
         warnings += more + _loosened(before, model.spec)
     for warning in warnings:
         warn(warning)
-    return model
+    return Model(model.spec.with_reviews(reviews), model.arrays) if reviews else model
 
 
 def _completed(options: AnswerOptions, spec: ModelSpec, warn: Callable[[str], None]) -> AnswerOptions:

@@ -58,6 +58,8 @@ def train(
     samples: IntArray | None = None,
     preferred_positive: str | None = None,
     encoder: tuple[SentenceEncoder, EncoderSpec] | None = None,
+    reviews: Sequence[str] = (),
+    inherited: str = "",
     progress: Progress = silent,
 ) -> Model:
     """Train on raw rows: a dense or sparse matrix, or a `Table`.
@@ -68,6 +70,7 @@ def train(
     samples: for each row, as in `rows.samples`.
     preferred_positive: the positive class if `options` name none and the labels hold it.
     encoder: the one that `options` name, if it is open already.
+    reviews, inherited: for the `TrainingRecord`.
     """
     warnings: list[str] = []
     examples = _examples(rows, labels, weights, options, preferred_positive, warnings.append)
@@ -135,6 +138,8 @@ def train(
             fit_seconds=elapsed.seconds,
             search=search,
             geometry=geometry,
+            inherited=inherited,
+            reviews=tuple(sorted(reviews)),
             warnings=(*warnings, *_warnings(examples, features, machines, options)),
         ),
     )

@@ -27,6 +27,14 @@ DataArgument = Annotated[
         help="CSV, JSON Lines, Parquet, xlsx, NumPy or LIBSVM, by path or URL; - is standard input.",
     ),
 ]
+LabelledFilesArgument = Annotated[
+    list[str],
+    Argument(
+        metavar="DATA...",
+        help="CSV, JSON Lines, Parquet, xlsx, NumPy or LIBSVM, by path or URL; - is standard input. "
+        "Several may be given, among them files that review wrote.",
+    ),
+]
 RepeatsOption = Annotated[
     str,
     Option(

@@ -20,12 +20,11 @@ from svmcore.rows.numerals import is_numeral, plain_floats, plain_number, read_n
 from svmcore.rows.spelling import percent_warning, proved_marks, settle_numbers
 from svmcore.rows.table import Cells, Dialect, Table
 from svmcore.training.examples import Column
-from svmcore.training.options import TrainOptions
+from svmcore.training.options import COLUMN_KINDS, TrainOptions
 
 _STRAY_SHARE = 0.1  # Up to this share of a column can be words, and it is still numbers or dates.
 _MAX_STRAY_WORDS = 1000
 _SAMPLE = 200
-_KINDS = ("numeric", "categorical", "date", "text")
 
 
 def settle_columns(
@@ -35,7 +34,7 @@ def settle_columns(
     if len(table.columns) > MAX_FIELDS:
         raise TooLargeError(f"{len(table.columns):,} columns; the most is {MAX_FIELDS:,}, so use sparse rows")
     stated: dict[str, str] = {}
-    for kind in _KINDS:
+    for kind in COLUMN_KINDS:
         for name in getattr(options, kind):
             if stated.setdefault(found := table.find(name, kind), kind) != kind:
                 raise InvalidFieldError(

@@ -1,11 +1,13 @@
 """`svmserve calibrate`."""
 
 from dataclasses import replace
+from functools import partial
+from typing import Annotated
 
 from svmcore.data.options import ReadOptions
 from svmcore.training.options import AnswerOptions
-from svmserve.cli.common import CommonOptions, DataArgument, ModelArgument, WeightFileOption
-from svmserve.cli.flags.declared import with_flags
+from svmserve.cli.common import CommonOptions, LabelledFilesArgument, ModelArgument, WeightFileOption
+from svmserve.cli.flags.declared import flag, with_flags
 from svmserve.cli.printing import embedding_progress, warn
 from svmserve.cli.publishing import Publisher
 
@@ -13,11 +15,14 @@ from svmserve.cli.publishing import Publisher
 @with_flags()
 def calibrate(
     model: ModelArgument,
-    data: DataArgument,
+    data: LabelledFilesArgument,
     reading: ReadOptions,
     options: AnswerOptions,
     common: CommonOptions,
     weights: WeightFileOption = None,
+    decision_log: Annotated[
+        str | None, flag("Data", "Take the rows of reviews and late labels from this log.", metavar="DIR")
+    ] = None,
 ) -> None:
     """Refit probabilities, bounds or intervals on fresh rows, and publish the next version.
 
@@ -25,16 +30,26 @@ def calibrate(
     """
     from svmcore import api
     from svmcore.data.labelled import read_labelled
+    from svmcore.feedback.log_folder import LogFolder
+    from svmcore.feedback.next_rows import read_files
+    from svmcore.feedback.served_rows import Traffic
+    from svmcore.rows.samples import LEARNING
 
     stored = common.load(model)
     publisher = Publisher(stored.name, common)
     reading = replace(reading, out_of_scope=options.out_of_scope)
-    fresh = read_labelled(data, reading, spec=stored.model.spec, weight_file=weights, warn=warn)
+    spec = stored.model.spec
+    traffic = Traffic(log=LogFolder(decision_log), name=stored.name, spec=spec) if decision_log else None
+    reader = partial(read_files, traffic=traffic)
+    fresh = read_labelled(data, reading, spec=spec, weight_file=weights, read_files=reader, warn=warn)
+    count = len(fresh.labels)
+    if fresh.samples is not None:
+        count = int(((fresh.samples != LEARNING) & (fresh.weights > 0)).sum())
     with embedding_progress(stored.model) as progress:
         refitted = api.calibrate(stored.model, fresh, progress=progress, warn=warn, **options.given())
     publisher.publish(
         refitted,
-        f"version {stored.version}, refitted on {len(fresh.labels):,} rows",
+        f"version {stored.version}, refitted on {count:,} rows",
         calibrated_from=stored.version,
-        calibration_rows=len(fresh.labels),
+        calibration_rows=count,
     )

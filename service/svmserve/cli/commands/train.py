@@ -4,7 +4,7 @@ from typing import Annotated
 
 from svmcore.data.options import ReadOptions
 from svmcore.training.options import TrainOptions
-from svmserve.cli.common import CommonOptions, DataArgument, WeightFileOption
+from svmserve.cli.common import CommonOptions, LabelledFilesArgument, WeightFileOption
 from svmserve.cli.flags.declared import flag, with_flags
 from svmserve.cli.printing import progress_bar, warn
 from svmserve.cli.publishing import Publisher
@@ -14,19 +14,29 @@ _MOST_NEEDED = "name target task positive drop text kernel c class_weight tune m
 
 @with_flags(leading=_MOST_NEEDED.split())
 def train(
-    data: DataArgument,
+    data: LabelledFilesArgument,
     name: Annotated[str, flag("Data", "The model that gets a new version.", "--name", metavar="NAME")],
     reading: ReadOptions,
     options: TrainOptions,
     common: CommonOptions,
     weights: WeightFileOption = None,
+    decision_log: Annotated[
+        str | None,
+        flag(
+            "Data",
+            "Take the rows of reviews and late labels from this log, "
+            "and the options that are not given from NAME's version in use.",
+            metavar="DIR",
+        ),
+    ] = None,
 ) -> None:
     """Train on labelled rows, and publish the next version."""
     from svmcore import api
 
     publisher = Publisher(name, common)
     given = reading.given() | options.given()
-    given |= {"weights": given.pop("weight", None), "weight_file": weights}
+    given |= {"weights": given.pop("weight", None), "weight_file": weights, "decision_log": decision_log}
     with progress_bar() as progress:
         model = api.train(data, follows=name, repo=common.repo, progress=progress, warn=warn, **given)
-    publisher.publish(model, task_inferred=options.task is None)
+    inherited = model.spec.training.inherited if model.spec.training else ""
+    publisher.publish(model, task_inferred=options.task is None and "--task" not in inherited)

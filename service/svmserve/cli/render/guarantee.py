@@ -15,7 +15,8 @@ def print_guarantee(spec: ModelSpec) -> None:
         return
     topics = spec.task == "multilabel"
     scope, confidence = ", for each topic on its own" if topics else "", _stated(guarantee.confidence)
-    say(f"With {confidence} confidence{scope}, on rows like the {guarantee.rows:,} test rows:")
+    which = ", all of them audit rows" if guarantee.audited else ", not audit rows alone" * bool(spec.reviews)
+    say(f"With {confidence} confidence{scope}, on rows like the {guarantee.rows:,} test rows{which}:")
     alike: dict[tuple[str, str | None], list[Promise]] = {}
     for promise in guarantee.stated:
         alike.setdefault((promise.kind, promise.label if promise.kind == "error_class" else None), []).append(

@@ -49,6 +49,7 @@ def summary_json(name: str, version: int, model: Model) -> dict[str, object]:
         **spec.model_dump(mode="json", include=_STORED),
         "promises": _promises_json(spec.guarantee) if spec.guarantee else [],
         **training,
+        "reviews": spec.reviews,
     }
 
 
@@ -66,6 +67,8 @@ def print_summary(model: Model, *, task_inferred: bool = False) -> None:
     fields = {
         "task": spec.task + (" (inferred from the labels; --task overrides it)" if task_inferred else ""),
         "imported from": spec.origin and f"{spec.origin.format}, {spec.origin.kind}",
+        "options from": training and training.inherited,
+        "reviews": ", ".join(spec.reviews),
         "target": schema and schema.target,
         "topics" if spec.task == "multilabel" else "classes": _classes(spec),
         "positive class": spec.positive_label if spec.task == "binary" else None,
@@ -165,7 +168,8 @@ def _fit_fields(training: TrainingRecord) -> dict[str, str | None]:
     costs = [f"{label} = {cost:.4g}" for label, cost in (training.class_weights or {}).items() if cost != 1.0]
     ending = "converged" if training.converged else "did not converge"
     return {
-        "training rows": f"{training.rows:,}",
+        "training rows": f"{training.rows:,}"
+        + f", of which {training.learning_rows:,} are learning rows" * bool(training.learning_rows),
         "formulation": ", ".join([training.formulation, *parameters]),
         "class weights": ", ".join(costs[:_SHOWN_CLASSES]) + (", ..." if costs[_SHOWN_CLASSES:] else ""),
         "solver": f"{training.solver}, {ending} in {training.fit_seconds:.3g} s",
