@@ -47,7 +47,7 @@ def _lowest_rate(count: float, rows: float, risk: float) -> float:
 
     if log_wealth(0.0) <= 0.0:
         return 0.0
-    return float(optimize.brentq(log_wealth, 0.0, 1.0, xtol=1e-15, rtol=1e-10))
+    return float(optimize.brentq(log_wealth, 0.0, count / rows, xtol=1e-15, rtol=1e-8))
 
 
 def rate_interval(parts: FloatArray, wholes: FloatArray) -> Interval | None:

@@ -1,9 +1,8 @@
 """The test of a model's promises on newly labelled rows."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -80,44 +79,49 @@ def judge_promises(
         rows, failed = answered.cases(promise)
         rows = rows & counted & (certified | on_candidates)
         failed = rows & (failed | (answered.truth == UNKNOWN))  # No answer to such a row can be right.
-        judge = partial(_judge_rows, promise, guarantee.confidence, failed, groups)
-        if audits is None:
-            verdicts.append(judge(rows, risk, exact_interval))
-        else:
-            verdicts.append(_over_audits(judge, rows, risk, audits))
+        test = _Test(promise, guarantee.confidence, rows, failed, groups)
+        verdicts.append(
+            test.judge(risk, exact_interval) if audits is None else _over_audits(test, risk, audits)
+        )
     return tuple(verdicts)
 
 
-def _over_audits(judge: Callable[..., Verdict], rows: BoolArray, risk: float, audits: IntArray) -> Verdict:
+@dataclass(frozen=True, slots=True)
+class _Test:
+    promise: Promise
+    confidence: float
+    rows: BoolArray
+    failed: BoolArray
+    groups: IntArray | None
+
+    def judge(self, risk: float, method: RateInterval) -> Verdict:
+        return _judge(self.promise, *self._counts(), self.confidence, risk, self._method(method))
+
+    def convicts(self, risk: float, method: RateInterval) -> bool:
+        """`judge` says the same, but takes its time over how many more rows are needed."""
+        (failures, rows), allowed = self._counts(), self.promise.allowed
+        return failures > allowed * rows and self._method(method)(failures, rows, risk)[0] > allowed
+
+    def _counts(self) -> tuple[int, int]:
+        return int((self.failed & self.rows).sum()), int(self.rows.sum())
+
+    def _method(self, method: RateInterval) -> RateInterval:
+        return method if self.groups is None else _in_groups(method, self.groups[self.rows])
+
+
+def _over_audits(test: _Test, risk: float, audits: IntArray) -> Verdict:
     """A test starts afresh at each audit, and runs on through the later ones.
 
     So a long good record cannot hide a recent fault, and each week's file may be tested alone or with the
     others. The test from audit k has 1 / (k (k + 1)) of the risk, which sums to 1 over all k.
     """
-
-    def since(first: int) -> Verdict:
-        return judge(rows & (audits >= first), risk / max(1, first * (first + 1)), anytime_interval)
-
-    earliest, *later = np.unique(audits).tolist()
-    verdict = since(earliest)
-    for first in later if verdict.verdict != "broken" else ():
-        recent = since(first)
-        if recent.verdict == "broken" and recent.interval[0] > verdict.interval[0]:
-            verdict = replace(recent, since_audit=first)
-    return replace(verdict, anytime=True)
-
-
-def _judge_rows(
-    promise: Promise,
-    confidence: float,
-    failed: BoolArray,
-    groups: IntArray | None,
-    rows: BoolArray,
-    risk: float,
-    method: RateInterval,
-) -> Verdict:
-    method = method if groups is None else _in_groups(method, groups[rows])
-    return _judge(promise, int((failed & rows).sum()), int(rows.sum()), confidence, risk, method)
+    firsts = np.unique(audits).tolist()
+    tests = {k: (replace(test, rows=test.rows & (audits >= k)), risk / max(1, k * (k + 1))) for k in firsts}
+    first = next((k for k, (own, share) in tests.items() if own.convicts(share, anytime_interval)), firsts[0])
+    own, share = tests[first]
+    return replace(
+        own.judge(share, anytime_interval), anytime=True, since_audit=first if first > firsts[0] else None
+    )
 
 
 def _in_groups(method: RateInterval, groups: IntArray) -> RateInterval:
