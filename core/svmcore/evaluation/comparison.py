@@ -1,4 +1,4 @@
-"""A candidate beside a baseline on the same labelled rows: what differs, how surely, and on which rows."""
+"""A candidate beside a baseline on labelled rows: what differs, how surely, and on which rows."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from svmcore.answers.prediction import Prediction, differing_rows, task_of
 from svmcore.base.arrays import BoolArray, IntArray
 from svmcore.base.messages import listed, shown
 from svmcore.errors import InputError, InvalidFieldError
-from svmcore.evaluation import paired
+from svmcore.evaluation import paired, unpaired
 from svmcore.evaluation.intervals import MIN_APPROXIMATE_ROWS, Interval
 from svmcore.evaluation.outcomes import Outcomes, true_labels
 from svmcore.evaluation.tallies import Tally, class_tallies, label_tallies, resampled, value_tallies
@@ -66,9 +66,9 @@ class Difference:
     difference: float | None
     """The candidate's, less the baseline's."""
     interval: tuple[float, float] | None
-    method: Literal["score", "melded", "bootstrap"]
+    method: Literal["score", "melded", "bootstrap", "newcombe"]
     p_value: float | None
-    """McNemar's exact test, for shares of rows."""
+    """For shares of rows: McNemar's exact test, or Fisher's if the rows are not paired."""
     higher_is_better: bool
 
     @property
@@ -172,12 +172,7 @@ def compare(
     check_comparable(baseline.spec, candidate.spec, confidence, seed)
     if len({len(of) for side in (baseline, candidate) for of in (side.prediction, side.labels)}) != 1:
         raise InputError("the two models must answer the same rows, each with a label")
-    first, second = _tallies(baseline, candidate, metrics)
-    if baseline.spec.task != candidate.spec.task:  # It is scaled differently for two classes.
-        first.pop("brier", None)
-    pairs = {
-        name: (first[name], second[name]) for name in first if name in second and _figure(name) in METRICS
-    }
+    pairs = _shared_tallies(baseline, candidate, metrics)
     rest = {name: pair for name, pair in pairs.items() if pair[0].kind not in ("share", "precision")}
     intervals = _bootstrap(rest, units, confidence, seed)
     differences = {}
@@ -206,6 +201,40 @@ def compare(
     return differences
 
 
+def compare_unpaired(
+    baseline: Answered,
+    candidate: Answered,
+    *,
+    metrics: Sequence[str] = (),
+    units: Sequence[IntArray | None] = (None, None),
+    confidence: float = 0.95,
+    seed: int = 0,
+) -> dict[str, Difference]:
+    """As `compare`, where each model answered other rows of the same traffic. `units` are each side's."""
+    check_comparable(baseline.spec, candidate.spec, confidence, seed)
+    differences = {}
+    for name, pair in _shared_tallies(baseline, candidate, metrics).items():
+        old, new = (tally.by_unit(own) for tally, own in zip(pair, units, strict=True))
+        before, after, difference, interval, p_value = old.value(), new.value(), None, None, None
+        if before is not None and after is not None:
+            difference = after - before
+            old_ends, new_ends = (unpaired.own_interval(one, confidence, seed) for one in (old, new))
+            if old_ends and new_ends:
+                interval = unpaired.difference_interval(before, old_ends, after, new_ends)
+            if old.kind == "share":
+                p_value = unpaired.fisher_p_value(old, new)
+        differences[name] = Difference(
+            baseline=before,
+            candidate=after,
+            difference=difference,
+            interval=interval,
+            method="bootstrap" if old.kind == "other" else "newcombe",
+            p_value=p_value,
+            higher_is_better=_figure(name) in _HIGHER_IS_BETTER,
+        )
+    return differences
+
+
 def with_shared_scope(spec: ModelSpec, other: ModelSpec) -> ModelSpec:
     """Rows that are out of scope for one model are so for the other, unless it has a class for them."""
     if spec.out_of_scope or not other.out_of_scope or class_named(other.out_of_scope, spec.classes):
@@ -213,23 +242,35 @@ def with_shared_scope(spec: ModelSpec, other: ModelSpec) -> ModelSpec:
     return spec.model_copy(update={"out_of_scope": other.out_of_scope})
 
 
+def _shared_tallies(
+    baseline: Answered, candidate: Answered, metrics: Sequence[str]
+) -> dict[str, tuple[Tally, Tally]]:
+    first, second = _tallies(baseline, candidate, metrics)
+    if baseline.spec.task != candidate.spec.task:  # It is scaled differently for two classes.
+        first.pop("brier", None)
+    return {
+        name: (first[name], second[name]) for name in first if name in second and _figure(name) in METRICS
+    }
+
+
 def _tallies(baseline: Answered, candidate: Answered, metrics: Sequence[str]) -> list[dict[str, Tally]]:
     sides = (baseline, candidate.spec), (candidate, baseline.spec)
     if baseline.spec.task == "regression":
         return [value_tallies(side.prediction, true_labels(side.labels, side.spec)) for side, _ in sides]
-    both = [
-        Outcomes.of(side.prediction, side.labels, with_shared_scope(side.spec, other))
-        for side, other in sides
-    ]
-    inside = both[0].in_scope & both[1].in_scope
     two = baseline.spec.classes[::-1] if baseline.spec.positive_label else ()
     named = [f"{figure}:{label}" for label in two for figure in ("recall", "precision")]
     named += [metric for metric in metrics if _figure(metric) in OF_A_CLASS]
-    return [
-        label_tallies(outcomes, other.classes, inside)
-        | {name: class_tallies(outcomes, name.partition(":")[2], inside)[_figure(name)] for name in named}
-        for outcomes, (_, other) in zip(both, sides, strict=True)
-    ]
+    tallies = []
+    for side, other in sides:
+        outcomes = Outcomes.of(side.prediction, side.labels, with_shared_scope(side.spec, other))
+        inside = outcomes.in_scope
+        if other.out_of_scope:
+            inside = inside & [label != other.out_of_scope for label in true_labels(side.labels, other)]
+        tallies.append(
+            label_tallies(outcomes, other.classes, inside)
+            | {name: class_tallies(outcomes, name.partition(":")[2], inside)[_figure(name)] for name in named}
+        )
+    return tallies
 
 
 def _times_copied(units: IntArray | None, *sets: BoolArray) -> float:

@@ -56,12 +56,16 @@ def rate_interval(parts: FloatArray, wholes: FloatArray) -> Interval | None:
     It is exact if each draw is one case. If a draw holds several, such as a row's topics or its copies, it
     is the exact one for as many cases as would vary this much (Korn and Graubard 1998).
     """
-    if not (total := wholes.sum()):
-        return None
+    return exact_interval(*effective_counts(parts, wholes)) if wholes.sum() else None
+
+
+def effective_counts(parts: FloatArray, wholes: FloatArray) -> tuple[float, float]:
+    """sum(parts) and sum(wholes), scaled down to as many independent cases as would vary this much."""
+    total = wholes.sum()
     rate = parts.sum() / total
     spread = ((parts - rate * wholes) ** 2).sum()
     cases = min(total, total**2 * rate * (1.0 - rate) / spread) if spread else total**2 / (wholes**2).sum()
-    return exact_interval(rate * cases, cases)
+    return float(rate * cases), float(cases)
 
 
 def mean_interval(parts: FloatArray, wholes: FloatArray) -> Interval | None:
