@@ -55,10 +55,10 @@ def check_destination(path: Path, sources: Iterable[Source], option: str) -> Non
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary file with the same extensions, which takes the place of `path` unless there is an error."""
+def replacing(path: Path, suffix: str = "") -> Iterator[Path]:
+    """A temporary file with the same extensions and `suffix`. It replaces `path` unless there is an error."""
     target = path.resolve()
-    partial = target.with_name(f".partial-{secrets.token_hex(4)}-{path.name[-40:].lower()}")
+    partial = target.with_name(f".partial-{secrets.token_hex(4)}-{path.name[-40:].lower()}{suffix}")
     try:
         partial.touch(target.stat().st_mode & 0o777 | 0o200 if target.exists() else 0o666, exist_ok=False)
         yield partial

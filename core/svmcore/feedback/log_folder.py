@@ -61,9 +61,9 @@ class LogFolder:
         with _typed_errors(str(folder := self.folder / part), "read"):
             return sorted(one.name for one in folder.files() if not one.name.startswith("."))
 
-    def read(self, part: str, name: str) -> bytes:
+    def read(self, part: str, name: str, limit: int = _MAX_FILE_BYTES) -> bytes:
         with _typed_errors((folder := self.folder / part).locate(name), "read"):
-            return folder.read(name, _MAX_FILE_BYTES)
+            return folder.read(name, limit)
 
     def write(self, part: str, name: str, content: bytes) -> None:
         """Whole or not at all. It may hold inputs, so only the owner and the group can read it."""

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from time import monotonic
+from typing import Protocol, TypeVar
 
 import numpy as np
 from grpc import StatusCode
@@ -17,7 +18,6 @@ from svmcore.answers.decisions import Decision
 from svmcore.answers.prediction import Prediction
 from svmcore.base.arrays import FloatArray
 from svmcore.model.answerer import OUT_OF_SCOPE_REASON
-from svmcore.model.promises import Promise
 from svmcore.model.spec import ModelSpec
 from svmcore.store.repository import StoredModel
 
@@ -221,7 +221,7 @@ class Metrics:
         self._info.labels(*key, spec.task, spec.kernel.kind).set(1)
         if spec.guarantee:
             self._confidence.labels(*key).set(spec.guarantee.confidence)
-            for labels, promises in _by_series(spec.guarantee.stated).items():
+            for labels, promises in by_series(spec.guarantee.stated).items():
                 self._targets.labels(*key, *labels).set(max(promises, key=lambda one: one.allowed).target)
                 self._reached.labels(*key, *labels).set(sum(one.reached for one in promises) / len(promises))
         return metrics
@@ -245,6 +245,10 @@ class Metrics:
             if (old := self._versions.pop(key, None)) is not None:
                 self._requests.remove_by_labels(old.labels)
                 self._durations.remove_by_labels(old.labels)
+
+    def loaded(self) -> set[tuple[str, str]]:
+        """The labels `model` and `version` of each loaded version."""
+        return self._versions.keys() - self._unloaded_at.keys()
 
     async def scrape(self) -> bytes:
         await self._settle()
@@ -293,7 +297,17 @@ class Metrics:
         yield from (decisions, unfamiliar, out_of_scope, extra_fields, truncated, scores, set_sizes)
 
 
-def _by_series(promises: Sequence[Promise]) -> Mapping[tuple[str, str], list[Promise]]:
+class _OfAPromise(Protocol):
+    @property
+    def kind(self) -> str: ...
+    @property
+    def label(self) -> str | None: ...
+
+
+_Promised = TypeVar("_Promised", bound=_OfAPromise)
+
+
+def by_series(promises: Sequence[_Promised]) -> Mapping[tuple[str, str], list[_Promised]]:
     """By kind and label. A kind with many labels, or a long one, has one series, whose label is empty."""
     labels, series = defaultdict(list), defaultdict(list)
     for one in promises:

@@ -57,6 +57,14 @@ def evaluate(
             "or tables of request_id, row and label.",
         ),
     ] = None,
+    prometheus: Annotated[
+        str | None,
+        Option(
+            metavar="FILE.prom|DIR",
+            help="Also write the verdicts as metrics: to a file for node_exporter, or into the folder of "
+            "--decision-log, from which the servers show them.",
+        ),
+    ] = None,
     repeats: RepeatsOption = "auto",
     *,
     options: ReadOptions,
@@ -65,6 +73,7 @@ def evaluate(
     """Measure a model on labelled rows, and test its promises."""
     from svmcore.answers.decisions import Override
     from svmcore.data.writers import check_destination
+    from svmcore.feedback.late_labels import NoLabelsError
     from svmserve.cli.render.evaluation import print_evaluation
     from svmserve.cli.render.summary import describe_bounds, describe_class_bounds
 
@@ -78,17 +87,31 @@ def evaluate(
         raise InvalidFieldError("t" if override else "baseline", problem, "leave it out, or --decision-log")
     if decision_log and repeats == "copies":
         raise InvalidFieldError("repeats", "the log has no features to tell copies by", "label each row once")
-    if gate and override:
-        raise InvalidFieldError("gate", "the promises are about the model's own bounds", "leave out --t")
+    if prometheus is not None:
+        from svmserve.cli.render.prometheus import check_place, write_verdicts  # It brings in gRPC.
+
+        check_place(prometheus, decision_log)
+    judged = "gate" if gate else prometheus and "prometheus"  # The flag that asks for a verdict.
+    if judged and override:
+        raise InvalidFieldError(judged, "the promises are about the model's own bounds", "leave out --t")
     stored = common.load(model)
     spec, title = stored.model.spec, f"{stored.name}@{stored.version}"
-    if gate and spec.guarantee is None:
+    if judged and spec.guarantee is None:
         cure = "certify it with an option such as --max-error, or gate on a figure with compare"
-        raise InvalidFieldError("gate", f"{title} makes no promise to test", cure)
+        raise InvalidFieldError(judged, f"{title} makes no promise to test", cure)
     other = joined = None
     with rereadable(data) if page else nullcontext(data) as path:  # The page has the data's hash.
         if decision_log:
-            measured, joined = _measure_logged(stored, [path, *files[1:]], options, decision_log)
+            try:
+                measured, joined = _measure_logged(stored, [path, *files[1:]], options, decision_log)
+            except NoLabelsError as error:
+                if not prometheus:
+                    raise
+                # A scheduled run meets this after each promotion. A verdict on no rows would clear an alert.
+                warn(f"{title} gets no verdict yet: {error}")
+                if common.as_json:
+                    print_json({"name": stored.name, "version": stored.version, "rows": 0, "promises": []})
+                return
         else:
             if repeats == "auto" and not (spec.guarantee or page or options.slice):
                 repeats = "draws"  # Nothing has an interval, so the rows need not be kept.
@@ -100,9 +123,11 @@ def evaluate(
             _write_page(
                 page, stored, measured, other, [path, *files[1:]], common.repo, logged=joined is not None
             )
-    if gate and spec.guarantee and len(result.promises) < len(spec.guarantee.stated):
+    if judged and spec.guarantee and len(result.promises) < len(spec.guarantee.stated):
         cure = "label some answers that were given under the model's own bounds"
-        raise InvalidFieldError("gate", "these answers cannot test every promise", cure)
+        raise InvalidFieldError(judged, "these answers cannot test every promise", cure)
+    if prometheus:
+        write_verdicts(prometheus, stored.name, stored.version, result.promises)
 
     if common.as_json:
         more = {"decision_log": joined, "baseline": other and asdict(other)}

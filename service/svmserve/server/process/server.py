@@ -29,6 +29,7 @@ from svmserve.server.transport.memory import SMALL_BYTES, Memory
 from svmserve.server.transport.oip import messages as oip
 from svmserve.server.transport.oip.grpc_service import InferenceService
 from svmserve.server.transport.reflection import ReflectionService
+from svmserve.server.watch.verdicts import VerdictFiles
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +85,9 @@ class Server:
                 _run_in_background(stack, job)
             if team is not None:
                 self.grpc_address = bind_grpc(server, settings.host, settings.port, credentials, shared=True)
+            else:
+                self.metrics.registry.register(verdicts := VerdictFiles(settings))
+                _run_in_background(stack, verdicts.follow(self.metrics.loaded))
             _run_in_background(limits, self._exchanges.follow(int(self.grpc_address.rpartition(":")[2])))
             await server.start()
             if team and supervisor:

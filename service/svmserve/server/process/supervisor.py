@@ -21,6 +21,7 @@ from svmserve.server.process.totals import Totals
 from svmserve.server.registry.sources import source_of
 from svmserve.server.settings import LOG_FLUSH_SECONDS, Settings
 from svmserve.server.transport.access import Access
+from svmserve.server.watch.verdicts import VerdictFiles
 
 log = logging.getLogger(__name__)
 
@@ -58,15 +59,17 @@ class _Supervisor:
         self._settings, self._http_listener = settings, http_listener
         self._stop, self._failed = stop_signalled(), False
         self._orders: set[Connection] = set()
-        self._totals = Totals()
+        self._totals, self._verdicts = Totals(), VerdictFiles(settings)
         self._restarts = Counter("svmserve_worker_restarts_total", "Workers that died.", registry=None)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             for _ in range(self._settings.workers):
                 tasks.create_task(self._keep_one_alive())
+            following = tasks.create_task(self._verdicts.follow(self._totals.loaded))
             while not await self._stops_within(_GATHER_SECONDS):
                 await self._gather()
+            following.cancel()
         if self._failed:
             raise SvmError("a worker ended before it could serve; the log above says why")
 
@@ -147,5 +150,5 @@ class _Supervisor:
 
     async def _scrape(self) -> bytes:
         await self._gather()
-        self._totals.update(self, self._restarts.collect())
+        self._totals.update(self, [*self._restarts.collect(), *self._verdicts.collect()])
         return generate_latest(self._totals)

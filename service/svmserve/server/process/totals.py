@@ -50,6 +50,12 @@ class Totals:
             del self._last_seen[series]
             self._carried.pop(series, None)
 
+    def loaded(self) -> set[tuple[str, str]]:
+        """The labels `model` and `version` of each version that some worker has loaded."""
+        every = (series for latest in self._latest.values() for series in latest)
+        described = (dict(labels) for name, _, labels in every if name == "svmserve_model_info")
+        return {(labels["model"], labels["version"]) for labels in described}
+
     def collect(self) -> Iterator[Metric]:
         merged = {name: Metric(name, *described) for name, described in self._families.items()}
         for series in self._last_seen:  # In the order first seen, which keeps buckets rising.

@@ -1,0 +1,60 @@
+"""A version's verdicts in Prometheus's text format."""
+
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from prometheus_client import Metric
+from prometheus_client.exposition import generate_latest
+from prometheus_client.samples import Sample
+
+from svmcore.data.writers import check_destination, replacing
+from svmcore.errors import InvalidFieldError
+from svmcore.evaluation.verdicts import Verdict
+from svmcore.evaluation.wording import most_pressing
+from svmcore.feedback.log_folder import LogFolder
+from svmserve.server.metrics import by_series
+from svmserve.server.watch.verdicts import SUBFOLDER, SUFFIX, TIMESTAMP, Version, families_of, file_name
+
+
+def check_place(place: str, decision_log: str | None) -> None:
+    """It is a file for node_exporter, or the log's folder, from which the servers show it."""
+    if place.endswith(SUFFIX) and "://" not in place:
+        check_destination(Path(place), (), "prometheus")
+    elif decision_log is None or Path(place) != Path(decision_log):
+        cure = f"name a local file that ends in {SUFFIX}, or the same folder as --decision-log"
+        raise InvalidFieldError("prometheus", f"got {place!r}", cure)
+
+
+def write_verdicts(place: str, name: str, version: int, verdicts: Sequence[Verdict]) -> None:
+    """Whole or not at all."""
+    page = _Page((name, str(version)), verdicts)
+    if place.endswith(SUFFIX) and "://" not in place:
+        with replacing(Path(place), suffix=".partial") as partial:  # node_exporter reads hidden files too.
+            partial.write_bytes(generate_latest(page))
+    else:
+        LogFolder(place).write(SUBFOLDER, file_name(page.version), generate_latest(page))
+
+
+class _Page:
+    def __init__(self, version: Version, verdicts: Sequence[Verdict]) -> None:
+        self.version, self._verdicts = version, verdicts
+
+    def collect(self) -> Iterator[Metric]:
+        return families_of(self._samples())
+
+    def _samples(self) -> Iterator[Sample]:
+        labels = dict(zip(("model", "version"), self.version, strict=True))
+        for (kind, label), verdicts in by_series(self._verdicts).items():
+            worst = most_pressing(verdicts)[0]
+            figures = {
+                "broken": worst.verdict == "broken",
+                "rows": worst.rows,
+                "failures": worst.failures,
+                "rate_allowed": worst.allowed,
+                "rate_lower": worst.interval[0],
+                "rate_upper": worst.interval[1],
+            }
+            for name, value in figures.items():
+                yield Sample(f"svmserve_verdict_{name}", labels | {"kind": kind, "label": label}, value)
+        yield Sample(TIMESTAMP, labels, round(time.time()))
