@@ -302,3 +302,89 @@ tests:
             exp_annotations:
               summary: "A feature of m@1 is unlike that of training."
               runbook: docs/guides/runbook.md#svmservefeaturedrift
+
+  - name: a broken promise in the version that answers, until it is rolled back
+    interval: 1m
+    input_series:
+      - series: 'svmserve_verdict_broken{model="m", version="2", kind="error_class", label="late", instance="a"}'
+        values: 0x19 1x180
+      - series: 'svmserve_verdict_broken{model="m", version="2", kind="error_class", label="late", instance="b"}'
+        values: 0x19 1x180
+      - series: 'svmserve_verdict_broken{model="m", version="2", kind="miss", instance="a"}'
+        values: 0x200
+      - series: 'svmserve_verdict_broken{model="m", version="1", kind="miss", instance="a"}'
+        values: 1x200
+      - series: 'svmserve_decisions_total{model="m", version="1", decision="yes"}'
+        values: 500x200
+      - series: 'svmserve_decisions_total{model="m", version="2", decision="yes"}'
+        values: 0+10x59 600x140
+    alert_rule_test:
+      - {eval_time: 19m, alertname: SvmservePromiseBroken}
+      - eval_time: 30m
+        alertname: SvmservePromiseBroken
+        exp_alerts:
+          - exp_labels: {severity: critical, model: m, version: "2", kind: error_class, label: late}
+            exp_annotations:
+              summary: "m@2 breaks its promise error_class for late."
+              runbook: docs/guides/runbook.md#svmservepromisebroken
+      - {eval_time: 130m, alertname: SvmservePromiseBroken}
+
+  # Time starts at 0 here. Half an hour on, the first verdict is three days old, and the second ten.
+  - name: a gate that has stopped, a new version that nobody labels, and a model that was never gated
+    interval: 1m
+    input_series:
+      - series: 'svmserve_verdict_timestamp_seconds{model="stopped", version="1"}'
+        values: -257400x60
+      - series: 'svmserve_decisions_total{model="stopped", version="1", decision="yes"}'
+        values: 0+10x60
+      - series: 'svmserve_verdict_timestamp_seconds{model="unlabelled", version="1"}'
+        values: -862200x5
+      - series: 'svmserve_promise_confidence{model="unlabelled", version="2"}'
+        values: 0.95x60
+      - series: 'svmserve_decisions_total{model="unlabelled", version="2", decision="yes"}'
+        values: 0+10x60
+      - series: 'svmserve_verdict_timestamp_seconds{model="tested", version="1"}'
+        values: -9000000x60
+      - series: 'svmserve_verdict_timestamp_seconds{model="tested", version="2"}'
+        values: 0x60
+      - series: 'svmserve_promise_confidence{model="tested", version="2"}'
+        values: 0.95x60
+      - series: 'svmserve_decisions_total{model="tested", version="2", decision="yes"}'
+        values: 0+10x60
+      - series: 'svmserve_promise_confidence{model="ungated", version="1"}'
+        values: 0.95x60
+      - series: 'svmserve_decisions_total{model="ungated", version="1", decision="yes"}'
+        values: 0+10x60
+    alert_rule_test:
+      - {eval_time: 30m, alertname: SvmserveVerdictStale}
+      - eval_time: 50m
+        alertname: SvmserveVerdictStale
+        exp_alerts:
+          - exp_labels: {severity: warning, model: stopped, version: "1"}
+            exp_annotations:
+              summary: "The promises of stopped@1 are not being tested."
+              runbook: docs/guides/runbook.md#svmserveverdictstale
+          - exp_labels: {severity: warning, model: unlabelled, version: "2"}
+            exp_annotations:
+              summary: "The promises of unlabelled@2 are not being tested."
+              runbook: docs/guides/runbook.md#svmserveverdictstale
+
+  - name: a burst of dropped rows, then a full disk
+    interval: 1m
+    input_series:
+      - series: 'svmserve_decision_log_rows_total{model="m", version="1", outcome="written"}'
+        values: 0+300x60
+      - series: 'svmserve_decision_log_rows_total{model="m", version="1", outcome="dropped"}'
+        values: 0x4 900x55
+      - series: 'svmserve_decision_log_rows_total{model="m", version="1", outcome="error"}'
+        values: 0x29 0+100x30
+    alert_rule_test:
+      - {eval_time: 8m, alertname: SvmserveLogLosingRows}
+      - {eval_time: 25m, alertname: SvmserveLogLosingRows}
+      - eval_time: 50m
+        alertname: SvmserveLogLosingRows
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m}
+            exp_annotations:
+              summary: "25% of the answers of m do not reach the decision log."
+              runbook: docs/guides/runbook.md#svmserveloglosingrows

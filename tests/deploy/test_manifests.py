@@ -37,7 +37,9 @@ EVERYTHING = SECURED | {
         "dashboard": True,
         "tlsConfig": {"serverName": "f"},
     },
-    "training": TRAINING | {"trainArgs": ["-C", 4]},
+    "training": TRAINING | {"trainArgs": ["-C", 4], "labels": "/data/labels"},
+    "decisionLog": {"enabled": True, "keepDays": 30, "inputs": {"enabled": True, "omit": ["k"]}},
+    "gate": {"enabled": True, "labels": {"blobs": "/data/labels"}},
     "env": [{"name": "G", "value": "h"}],
     "volumes": [{"name": "data", "emptyDir": {}}],
     "volumeMounts": [{"name": "data", "mountPath": "/data"}],
@@ -117,8 +119,8 @@ def test_the_monitor_finds_the_service_and_the_service_finds_only_servers():
     assert service["metadata"]["labels"][monitor["jobLabel"]] == "svmserve"
     assert monitor["endpoints"][0]["port"] in [port["name"] for port in service["spec"]["ports"]]
     assert selector <= only("Deployment", documents)["spec"]["template"]["metadata"]["labels"].items()
-    job = only("CronJob", documents)["spec"]["jobTemplate"]["spec"]["template"]
-    assert not selector <= job["metadata"]["labels"].items()
+    jobs = [one["spec"]["jobTemplate"]["spec"]["template"] for one in documents if one["kind"] == "CronJob"]
+    assert [selector <= job["metadata"]["labels"].items() for job in jobs] == [False, False]
     own = f'absent(up{{job="svmserve", namespace="default", service="{service["metadata"]["name"]}"}})'
     rules = (CHART / "monitoring/alerts.yml").read_text().replace('absent(up{job="svmserve"})', own)
     assert own in rules

@@ -11,6 +11,7 @@ import yaml
 import svmcore
 from benchmarks.drills.harness import seconds_until
 from benchmarks.serving.peers import free_ports
+from svmserve.cli.render.prometheus import write_verdicts
 from svmserve.client import Client
 from tests.programs import ROOT, fetch, output_of, program, running, server_process
 from tests.promised import router, router_rows
@@ -55,7 +56,11 @@ def test_every_query_of_the_dashboard_returns_data_and_no_alert_stirs(model, blo
         found = api(f"query?query={quote(query)}")
         return found and found["result"] and all(one["value"][1] != "NaN" for one in found["result"])
 
-    with server_process("serve", f"--repo={tmp_path}/models") as server, Client(server.grpc) as client:
+    repo, log = f"--repo={tmp_path}/models", tmp_path / "log"
+    rows, labels = router_rows(300)
+    write_verdicts(str(log), "router", 1, svmcore.evaluate(router(), rows, labels).promises[2:3])
+
+    with server_process("serve", repo, f"--decision-log={log}") as server, Client(server.grpc) as client:
         settings = re.sub(r"\d+s", "1s", settings).replace("server:8080", server.http)
         (tmp_path / "prometheus.yml").write_text(settings)
         flags = [

@@ -19,6 +19,21 @@ repository:
   accessMode: ReadWriteMany
   size: 5Gi
 
+# Every answer of every pod: in a bucket if `url` is set, or else on a volume that they share.
+decisionLog:
+  enabled: false
+  url: ""  # s3://BUCKET/PREFIX, with the repository's endpoint and credentials, which must be able to write there.
+  existingClaim: ""  # Without it, the chart makes a claim that outlives the release.
+  storageClass: ""
+  accessMode: ReadWriteMany
+  size: 10Gi
+  keepMib: 8192  # The oldest answers go beyond this. Leave room on the volume for open files and reviews.
+  keepDays: 0  # And at this age, unless it is 0.
+  inputs:
+    enabled: false  # `review` needs them. They may be personal data.
+    share: 1
+    omit: []  # Fields that are never logged.
+
 replicas: 2  # Unless autoscaling is on.
 workers: 1  # Processes in each pod. Give each a core, and memory for its own copy of the models.
 drainSeconds: 5  # After SIGTERM: still serving, while endpoints and load balancers catch up.
@@ -64,6 +79,22 @@ monitoring:
   interval: 15s
   tlsConfig: {}  # With TLS: how Prometheus checks the certificate, such as ca and serverName.
 
+# Tests the promises of the versions in use on a schedule. The servers show the verdicts as metrics.
+gate:
+  enabled: false
+  image: {repository: "", tag: "", digest: ""}  # As training.image: it needs the target `full`.
+  schedule: "0 2 * * *"
+  timeZone: Etc/UTC
+  # For each model, the folder of its labelled files: s3://BUCKET/PREFIX, or a path in one of `volumes`.
+  labels: {}
+  evaluateArgs: []  # Such as [--target, truth].
+  deadlineSeconds: 3600
+  credentialsSecret: ""  # One that may read the labels, and write to the log.
+  serviceAccountName: ""  # The same, for a workload identity.
+  resources:
+    requests: {cpu: 500m, memory: 1Gi}
+    limits: {memory: 2Gi}
+
 # Publishes a version on a schedule, and makes it `stable` only if `compare` passes.
 training:
   enabled: false
@@ -76,6 +107,7 @@ training:
   timeZone: Etc/UTC
   model: ""
   data: ""  # A URL, or a path in one of `volumes`.
+  labels: ""  # A folder of labelled reviews, as in gate.labels, to train on beside `data`.
   holdout: ""  # Labelled rows that neither version trained on.
   trainArgs: []  # Such as [--target, churn, --tune].
   compareArgs: []  # Such as [--metric, log_loss].
@@ -90,7 +122,7 @@ training:
 
 serviceAccount:
   annotations: {}
-# These apply to the servers and to training. OTEL_EXPORTER_OTLP_ENDPOINT in `env` turns the servers' traces on.
+# These apply to the servers and to the jobs. OTEL_EXPORTER_OTLP_ENDPOINT in `env` turns the servers' traces on.
 env: []
 volumes: []
 volumeMounts: []

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Publish a version of MODEL, and make it stable only if it is not worse than the one in use.
 #   MODEL=NAME DATA=FILE HOLDOUT=FILE [MARGIN=0.01] [KEEP=10] retrain.sh [TRAIN FLAGS] [-- COMPARE FLAGS]
+# With LABELS=FOLDER and LOG=DECISION_LOG, the labelled files in that folder train too.
 # Exit status 3 means that the version was published, and failed the gate.
 set -eu
 : "${MODEL:?}" "${DATA:?}" "${HOLDOUT:?}"
@@ -14,8 +15,17 @@ train() {  # With the arguments before --.
         if [ "$word" = -- ]; then past=1; fi
         if [ -z "$past" ]; then set -- "$@" "$word"; fi
     done
+    if [ -n "$labelled" ]; then
+        while IFS= read -r file; do set -- "$@" "$file"; done <<END
+$labelled
+END
+        set -- "$@" --decision-log "$LOG"
+    fi
     svmserve train "$DATA" --name "$MODEL" --json "$@"
 }
+
+labelled=
+if [ -n "${LABELS:-}" ]; then labelled=$(python3 "$(dirname "$0")/labelled.py" "$LABELS"); fi
 
 # Without the alias stable, publishing would deploy the new version before it is judged.
 listing=$(svmserve list --json)

@@ -144,3 +144,41 @@ groups:
         annotations:
           summary: 'A feature of {{ $labels.model }}@{{ $labels.version }} is unlike that of training.'
           runbook: docs/guides/runbook.md#svmservefeaturedrift
+
+      - record: version:svmserve_decisions:rate1h
+        expr: sum by (namespace, model, version) (rate(svmserve_decisions_total[1h]))
+
+      # A version that was rolled back stays loaded, with its verdict, and harms nobody.
+      - alert: SvmservePromiseBroken
+        expr: |
+          max by (namespace, model, version, kind, label) (svmserve_verdict_broken) == 1
+            and on (namespace, model, version) version:svmserve_decisions:rate1h > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.model }}@{{ $labels.version }} breaks its promise {{ $labels.kind }}{{ with $labels.label }} for {{ . }}{{ end }}.'
+          runbook: docs/guides/runbook.md#svmservepromisebroken
+
+      # A new version has no verdict until some of its answers are labelled, so it gets ten days, not three.
+      - alert: SvmserveVerdictStale
+        expr: |
+          (
+            time() - max by (namespace, model, version) (svmserve_verdict_timestamp_seconds) > 3 * 86400
+              or max by (namespace, model, version) (svmserve_promise_confidence) and on (namespace, model)
+                time() - max by (namespace, model) (max_over_time(svmserve_verdict_timestamp_seconds[14d])) > 10 * 86400
+          ) and on (namespace, model, version) version:svmserve_decisions:rate1h > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The promises of {{ $labels.model }}@{{ $labels.version }} are not being tested.'
+          runbook: docs/guides/runbook.md#svmserveverdictstale
+
+      - alert: SvmserveLogLosingRows
+        expr: |
+          sum by (namespace, model) (rate(svmserve_decision_log_rows_total{outcome=~"error|dropped"}[5m]))
+            / sum by (namespace, model) (rate(svmserve_decision_log_rows_total[5m])) > 0.01
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of the answers of {{ $labels.model }} do not reach the decision log.'
+          runbook: docs/guides/runbook.md#svmserveloglosingrows

@@ -63,12 +63,46 @@ securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
 {{- end }}
 {{- end }}
 
+{{/* A Job's spec, up to its containers. Takes a list: the root, the job's values, and its component. */}}
+{{- define "svmserve.job" -}}
+{{- $root := first . -}}
+{{- $job := index . 1 -}}
+activeDeadlineSeconds: {{ int $job.deadlineSeconds }}
+backoffLimit: 4  # The pauses double from 10 s, so this outlasts an outage of two minutes.
+# Bad input (2) and a failed gate (3) would only happen again.
+podFailurePolicy:
+  rules:
+    - action: FailJob
+      onExitCodes: {operator: In, values: [2, 3]}
+template:
+  metadata:
+    labels:
+      {{- include "svmserve.identity" $root | nindent 6 }}
+      app.kubernetes.io/component: {{ last . }}
+      {{- with $root.Values.podLabels }}{{ toYaml . | nindent 6 }}{{ end }}
+    annotations: {{- toYaml $root.Values.podAnnotations | nindent 6 }}
+  spec:
+    {{- include "svmserve.pod" $root | nindent 4 }}
+    serviceAccountName: {{ $job.serviceAccountName | default (include "svmserve.name" $root) }}
+    restartPolicy: Never
+{{- end }}
+
+{{/* Where the decision log is; empty if there is none. */}}
+{{- define "svmserve.log" -}}
+{{- with .Values.decisionLog }}{{ if .enabled }}{{ .url | default "/decision-log" }}{{ end }}{{ end }}
+{{- end }}
+
 {{- define "svmserve.volumes" -}}
 - {name: tmp, emptyDir: {}}
 {{- if not .Values.repository.url }}
 - name: models
   persistentVolumeClaim:
     claimName: {{ .Values.repository.existingClaim | default (printf "%s-models" (include "svmserve.name" .)) }}
+{{- end }}
+{{- if and (include "svmserve.log" .) (not .Values.decisionLog.url) }}
+- name: decision-log
+  persistentVolumeClaim:
+    claimName: {{ .Values.decisionLog.existingClaim | default (printf "%s-log" (include "svmserve.name" .)) }}
 {{- end }}
 {{- with .Values.volumes }}
 {{ toYaml . }}
@@ -81,6 +115,9 @@ securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
 - {name: tmp, mountPath: /tmp}
 {{- if not $values.repository.url }}
 - {name: models, mountPath: /models, readOnly: {{ last . }}}
+{{- end }}
+{{- if and (include "svmserve.log" (first .)) (not $values.decisionLog.url) }}
+- {name: decision-log, mountPath: /decision-log}
 {{- end }}
 {{- with $values.volumeMounts }}
 {{ toYaml . }}

@@ -56,6 +56,23 @@ spec:
             {{- if .Values.tokens.secret }}
             - --token-file=/secrets/tokens/tokens
             {{- end }}
+            {{- if include "svmserve.log" . }}
+            - {{ printf "--decision-log=%s" (include "svmserve.log" .) | quote }}
+            {{- with .Values.decisionLog }}
+            - --decision-log-mib=64
+            - --decision-log-files={{ divf .keepMib 64 | ceil | int }}
+            {{- with .keepDays }}
+            - --decision-log-days={{ . }}
+            {{- end }}
+            {{- if .inputs.enabled }}
+            - --log-inputs
+            - --log-inputs-share={{ .inputs.share }}
+            {{- range .inputs.omit }}
+            - {{ printf "--log-inputs-omit=%v" . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- end }}
+            {{- end }}
             {{- range $flag, $value := .Values.settings }}
             {{- if not (kindIs "bool" $value) }}
             {{- /* As JSON, or a million would be written 1e+06. */}}

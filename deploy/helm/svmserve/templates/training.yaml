@@ -8,6 +8,7 @@ metadata:
   labels: {{- include "svmserve.labels" $ | nindent 4 }}
 data:
   retrain.sh: | {{- $.Files.Get "files/retrain.sh" | nindent 4 }}
+  labelled.py: | {{- $.Files.Get "files/labelled.py" | nindent 4 }}
 ---
 apiVersion: batch/v1
 kind: CronJob
@@ -20,24 +21,7 @@ spec:
   concurrencyPolicy: Forbid
   jobTemplate:
     spec:
-      activeDeadlineSeconds: {{ int .deadlineSeconds }}
-      backoffLimit: 4  # The pauses double from 10 s, so this outlasts an outage of two minutes.
-      # Bad input (2) and a failed gate (3) would only happen again.
-      podFailurePolicy:
-        rules:
-          - action: FailJob
-            onExitCodes: {operator: In, values: [2, 3]}
-      template:
-        metadata:
-          labels:
-            {{- include "svmserve.identity" $ | nindent 12 }}
-            app.kubernetes.io/component: training
-            {{- with $.Values.podLabels }}{{ toYaml . | nindent 12 }}{{ end }}
-          annotations: {{- toYaml $.Values.podAnnotations | nindent 12 }}
-        spec:
-          {{- include "svmserve.pod" $ | nindent 10 }}
-          serviceAccountName: {{ .serviceAccountName | default (include "svmserve.name" $) }}
-          restartPolicy: Never
+      {{- include "svmserve.job" (list $ . "training") | nindent 6 }}
           containers:
             - name: training
               {{- include "svmserve.container" (list $ .image) | nindent 14 }}
@@ -51,6 +35,10 @@ spec:
                 - {name: MODEL, value: {{ required "set training.model" .model | quote }}}
                 - {name: DATA, value: {{ required "set training.data" .data | quote }}}
                 - {name: HOLDOUT, value: {{ required "set training.holdout" .holdout | quote }}}
+                {{- with .labels }}
+                - {name: LABELS, value: {{ quote . }}}
+                - {name: LOG, value: {{ include "svmserve.log" $ | required "training.labels needs decisionLog.enabled too" | quote }}}
+                {{- end }}
                 - {name: MARGIN, value: {{ quote .margin }}}
                 - {name: KEEP, value: {{ int .keep | quote }}}
                 - {name: SVMSERVE_BY, value: {{ quote $name }}}
