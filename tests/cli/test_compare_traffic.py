@@ -193,4 +193,5 @@ def test_only_the_audit_rows_of_unseen_reviews_count(run, world, tmp_path):
     for refused in (against(3, weeks[0], "--decision-log", log), against(3, weeks[0])):
         assert refused.status == 2
         assert "draw a new review" in refused.err
+    assert "--id" in against(2, *weeks, "--decision-log", log, "--id=size").err
     assert "add --decision-log" in against(2, *weeks).err

@@ -84,6 +84,8 @@ def compare(
         raise InvalidFieldError("DATA", f"got {len(files)} files", "give one, or add --decision-log")
     if decision_log and repeats not in ("auto", "draws"):
         raise InvalidFieldError("repeats", "each logged answer is a draw of the traffic", "leave it out")
+    if decision_log and options.id:
+        raise InvalidFieldError("id", "logged rows are named by request id and row", "leave it out")
     if flips:
         if output_format(flips, "flips") == "parquet":
             raise InvalidFieldError("flips", "they are written as text", "end the name in .csv or .jsonl")
