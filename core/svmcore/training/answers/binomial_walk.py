@@ -5,8 +5,8 @@ the answers need not fall, so it takes fixed-sequence testing: the order of the 
 test rows are seen, and the walk stops at its first failure. A bound whose true error is above the target is
 then kept only if the first such bound passes by luck.
 
-Rows that are unlike the test rows cannot say where a walk should start. It then has several starts, which
-share the risk, and a walk that reaches the next start hands its share on (Wiens 2003).
+Rows that are unlike the test rows may start the walk too loosely. Part of the risk then goes to a stricter
+start, and a walk from there that reaches the other hands its part on (Wiens 2003).
 """
 
 import math
@@ -19,7 +19,7 @@ from scipy.special import betainc
 from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray
 
 _CANDIDATES = 100
-_STARTS = 5
+_HEDGE = 0.25  # Of the risk. More starts, or more for this one, cost more answers than they saved.
 _MOST_ROWS = 10**8
 _ROUNDING = 1e-9  # A bound stands this far above a score, or rounding could lift a whole tie over it.
 
@@ -83,15 +83,14 @@ def find_bound(claims: Sequence[Claim], risk: float, least: float = 0.0) -> floa
     for claim in claims:
         rows, failures = claim.choosing.counts(bounds)
         foretold.append(p_values(scale * rows, scale * failures, claim.target))
-    starts = np.array([np.max(foretold, axis=0).argmin()])
-    if error.hedged:
-        enough = scale * error.choosing.counts(bounds)[0] >= faultless_answers(error.target, risk / _STARTS)
-        first = int(enough.argmax()) if enough.any() else bounds.size - 1
-        starts = np.append(
-            starts, np.linspace(first, bounds.size - 1, _STARTS - 1, endpoint=False).astype(int)
-        )
-    shares_of_risk = risk * np.bincount(starts, minlength=bounds.size) / starts.size
-    passed = _walk(p_values(*error.testing.counts(bounds), error.target), shares_of_risk)
+    start, risks = int(np.max(foretold, axis=0).argmin()), np.zeros(bounds.size)
+    risks[start] = risk
+    if error.hedged:  # Half as many answers, if those are still plenty.
+        answers = scale * error.choosing.counts(bounds)[0]
+        plenty = int(np.searchsorted(answers, 2 * faultless_answers(error.target, risk)))
+        risks[start] -= _HEDGE * risk
+        risks[min(max(start // 2, plenty), start)] += _HEDGE * risk
+    passed = _walk(p_values(*error.testing.counts(bounds), error.target), risks)
     return float(bounds[passed & (bounds >= floor)].min(initial=math.inf))
 
 

@@ -1,0 +1,212 @@
+"""Learning rows only train, and audit rows test the promises."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from svmcore.errors import InvalidFieldError
+from svmcore.rows.samples import FIRST_AUDIT, LEARNING, ORDINARY
+from svmcore.training import train as training
+from svmcore.training.answers.binomial_walk import Claim, SideRows, find_bound
+from svmcore.training.machines.fitter import Fitter
+from svmcore.training.options import AnswerOptions, TrainOptions
+from svmcore.training.recalibration import calibrate
+
+
+def draw(ordinary, audit, learning, classes=2, seed=0, spread=0.7):
+    samples = np.repeat([ORDINARY, FIRST_AUDIT, LEARNING], [ordinary, audit, learning])
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(classes, size=samples.size)
+    return 2.0 * np.eye(4)[labels] + spread * rng.normal(size=(samples.size, 4)), labels, samples
+
+
+def fit(rows, labels, samples, groups=None, **options):
+    return training.train(rows, labels, TrainOptions(**options), samples=samples, groups=groups)
+
+
+@pytest.fixture
+def parts(monkeypatch):
+    """The numbers of the rows that each step of training was given."""
+    seen = {"scored": set(), "folds": []}
+    answers, held_out, fit_machines = training.fit_answers, Fitter.held_out, Fitter.fit
+
+    def fit_answers(model, examples, said, aside, options):
+        seen["judging"], seen["foreign"] = set(examples.numbers), set(aside.foreign.numbers)
+        seen["testing"] = set(aside.testing.numbers if aside.testing else ())
+        return answers(model, examples, said, aside, options)
+
+    def score(self, machines, rows):
+        seen["scored"] |= set(self._examples.numbers[rows])
+        seen["folds"].append((seen["fitted"], set(self._examples.numbers[rows])))
+        return held_out(self, machines, rows)
+
+    def fit_some(self, setting, included=None, **more):
+        seen["fitted"] = set(
+            self._examples.numbers[self._weights * (True if included is None else included) > 0]
+        )
+        seen.setdefault("first", seen["fitted"])
+        return fit_machines(self, setting, included=included, **more)
+
+    monkeypatch.setattr(training, "fit_answers", fit_answers)
+    monkeypatch.setattr(Fitter, "held_out", score)
+    monkeypatch.setattr(Fitter, "fit", fit_some)
+    return seen
+
+
+def numbers(chosen):
+    return set(np.flatnonzero(chosen))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("audit", [0, 200])
+def test_learning_rows_are_in_every_fit_and_never_scored(parts, classes, audit):
+    rows, labels, samples = draw(300, audit, 100, classes)
+    model = fit(rows, labels, samples, max_error=0.2, tune=True, grid={"C": [1, 2]}, gamma=0.3, threads=1)
+    learning = numbers(samples == LEARNING)
+    assert not learning & (parts["scored"] | parts["judging"] | parts["testing"])
+    assert len(parts["folds"]) == 15
+    assert all(
+        learning <= fitted and not fitted & (held | parts["testing"]) for fitted, held in parts["folds"]
+    )
+    assert parts["testing"] == numbers(samples == FIRST_AUDIT) if audit else len(parts["testing"]) == 60
+    assert (model.spec.training.learning_rows, model.spec.guarantee.audited) == (100, bool(audit))
+    assert {cell.rows for cell in model.spec.training.search.cells} == {len(parts["judging"])}
+
+
+def test_learning_rows_move_the_machine_and_not_the_choice_of_test_rows(parts):
+    rows, labels, samples = draw(400, 0, 150)
+    fit(rows[:400], labels[:400], None, max_error=0.2)
+    alone, models = parts["testing"], []
+    for own in (labels, np.where(samples == LEARNING, 1 - labels, labels)):
+        models.append(fit(rows, own, samples, max_error=0.2))
+        assert parts["testing"] == alone
+    right, flipped = (np.abs(model.predict(rows).scores).mean() for model in models)
+    assert flipped < 0.8 * right
+
+
+@pytest.mark.parametrize("link", ["copies", "groups"])
+@pytest.mark.parametrize("audit", [0, 150])
+def test_a_row_that_is_linked_to_a_judged_one_stays_out_of_its_fit(parts, link, audit):
+    rows, labels, samples = draw(300, audit, 0)
+    count = len(rows)
+    twins = np.append(np.arange(count), np.arange(0, count, 3))
+    samples = np.append(samples, np.full(twins.size - count, LEARNING))
+    rows = rows[twins] + (link == "groups") * 0.01 * (samples == LEARNING)[:, None]
+    fit(rows, labels[twins], samples, twins if link == "groups" else None, max_error=0.2)
+    assert len(parts["testing"]) == (audit or 60)  # Those with a learning twin too, which are the hard ones.
+    for fitted, held in [*parts["folds"], (parts["first"], parts["testing"])]:
+        assert max(held) < count
+        assert not set(twins[list(fitted)]) & held
+
+
+def test_audit_rows_that_were_also_pasted_among_the_old_ones_test_and_do_not_train(parts):
+    rows, labels, samples = draw(300, 150, 0)
+    rows[:50], labels[:50] = rows[300:350], labels[300:350]
+    rows[440:], labels[440:] = rows[439], labels[439]  # The traffic may repeat itself.
+    model = fit(rows, labels, samples, max_error=0.2)
+    assert (model.spec.guarantee.rows, parts["first"]) == (150, set(range(50, 300)))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"multiclass": "one-vs-rest"}, {"max_error": 0.2}, {"tune": True, "gamma": 0.3}]
+)
+def test_a_class_that_only_learning_rows_have_is_learnt(options):
+    rows, labels, samples = draw(500, 0, 0, classes=4, spread=0.3)
+    model = fit(rows, labels, np.where(labels == 3, LEARNING, samples), **options)
+    answers = model.predict(2.0 * np.eye(4))
+    assert answers.labels.tolist() == ["0", "1", "2", "3"]
+    assert answers.probabilities.min() > 0.8
+
+
+@pytest.mark.parametrize("task", ["classify", "multilabel", "regress"])
+@pytest.mark.parametrize("others", [0, 1, 100])
+def test_few_other_rows_do_no_harm(task, others):
+    rows, labels, samples = draw(others, 0, 100, spread=0.3)
+    labels[:others], rows[:others] = 0, rows[:others] * [0, 0, 1, 1] + [2, 0, 0, 0]
+    model = fit(rows, [[one] for one in labels] if task == "multilabel" else labels, samples, task=task)
+    assert model.spec.training.rows == others + 100
+    assert bool(model.spec.gives_probabilities or model.spec.intervals) == (others == 100)
+    if task == "classify" and others < 2:
+        with pytest.raises(InvalidFieldError, match="other than learning rows"):
+            fit(rows, labels, samples, max_error=0.1)
+
+
+def test_old_rows_alone_would_certify_a_promise_that_todays_traffic_breaks():
+    def today(count, seed):
+        return draw(0, count, 0, classes=3, seed=seed, spread=1.1)
+
+    old, week, (rows, labels, _) = draw(2000, 0, 0, classes=3, spread=0.4), today(500, 1), today(20_000, 2)
+    given, errors = list(map(np.concatenate, zip(old, week, strict=True))), {}
+    for choice in (None, "all"):
+        model = fit(*given, max_error=0.15, certify_on=choice, kernel="linear")
+        answers = model.predict(rows)
+        answered = answers.decisions == answers.decisions[answers.scores.argmax()]
+        errors[choice] = (answers.labels != labels.astype(str))[answered].mean()
+        assert answered.mean() > 0.3
+        assert any("today's traffic" in one for one in model.spec.training.warnings) == bool(choice)
+    assert errors[None] < 0.15 < errors["all"]
+
+
+def test_a_hedged_walk_keeps_its_confidence_and_survives_a_start_that_is_too_loose():
+    rng = np.random.default_rng(0)
+    old, found = SideRows(rng.random(2000), np.zeros(2000, np.bool_)), {"just_bad": [], False: [], True: []}
+    for _ in range(600):
+        strengths, luck = rng.random((2, 400))
+        found["just_bad"].append(find_bound([Claim(old, SideRows(strengths, luck < 0.101), 0.1, True)], 0.1))
+        for hedged in (False, True):
+            testing = SideRows(strengths, luck < np.where(strengths < 0.3, 0.5, 0.01))
+            found[hedged].append(find_bound([Claim(old, testing, 0.1, hedged)], 0.1))
+    assert stats.binomtest(int(np.isfinite(found["just_bad"]).sum()), 600, 0.1, "greater").pvalue > 0.01
+    assert np.isfinite(found[False]).mean() < 0.05 < 0.95 < np.isfinite(found[True]).mean()
+
+
+def test_the_latest_reviews_test_and_audit_rows_beyond_need_train(parts):
+    rows, labels, samples = draw(200, 1200, 0, classes=3)
+    samples[200:600] += 1
+    model = fit(rows, labels, samples, max_error=0.2, kernel="linear")
+    assert parts["testing"] < set(range(200, 600))
+    assert model.spec.training.rows == 1400 - len(parts["testing"]) == 1120
+    assert fit(rows, labels, samples, kernel="linear").spec.training.rows == 1400
+    assert fit(rows[-300:], labels[-300:], samples[-300:], max_error=0.2).spec.guarantee.rows == 150
+
+
+def test_too_few_audit_rows_leave_the_test_to_all_the_rows():
+    given = draw(400, 20, 30, classes=3)
+    spec = fit(*given, max_error=0.1).spec
+    assert (spec.guarantee.rows, spec.guarantee.audited) == (84, False)
+    assert "20 audit rows are too few to test a promise, which takes 29 or more" in spec.training.warnings[0]
+    with pytest.raises(InvalidFieldError, match="too few"):
+        fit(*given, max_error=0.1, certify_on="audit")
+
+
+@pytest.mark.parametrize("audit", [120, 400])
+def test_out_of_scope_rows_set_the_gate_by_their_sample(parts, audit):
+    rows, labels, samples = draw(600, audit, 100, classes=4, spread=0.4)
+    spec = fit(rows, labels, samples, out_of_scope="3", max_out_of_scope=0.05, max_error=0.3).spec
+    (promise,) = (one for one in spec.guarantee.stated if one.kind == "out_of_scope")
+    borrows = any("speaks of the older ones" in one for one in spec.training.warnings)
+    assert borrows == (audit == 120)
+    assert promise.rows == ((labels == 3) & (samples == (ORDINARY if borrows else FIRST_AUDIT))).sum()
+    assert not parts["foreign"] & numbers(samples == LEARNING)
+
+
+def test_calibration_leaves_learning_rows_out_and_tests_on_audit_rows():
+    model, options, warnings = fit(*draw(200, 0, 0)[:2], None), AnswerOptions(max_error=0.2), []
+    rows, labels, samples = draw(200, 200, 100, seed=1)
+    labels[400:] = 7
+    whole = calibrate(model, rows, labels, options, samples=samples, reviews=["abc"], warn=warnings.append)
+    part = calibrate(model, rows[:400], labels[:400], options, samples=samples[:400], reviews=["abc"])
+    assert whole.spec == part.spec
+    assert (whole.spec.guarantee.rows, whole.spec.guarantee.audited, whole.spec.reviews) == (
+        200,
+        True,
+        ("abc",),
+    )
+    assert "learning rows are left out" in warnings[0]
+    again = calibrate(
+        whole, rows, labels, options, samples=samples, reviews=["abc", "d"], warn=warnings.append
+    )
+    assert again.spec.reviews == ("abc", "d")
+    assert any("already seen the review 'abc'" in one for one in warnings)
+    with pytest.raises(InvalidFieldError, match="all learning rows"):
+        calibrate(model, rows[400:], labels[400:], options, samples=samples[400:])
