@@ -58,7 +58,10 @@ def week(run):
             server.answer(model, model.checked(as_rows(rows)), "a", version=1)
         outcome = run("review", "m", *LOG, "--count", count, "--output", "week.csv")
         assert outcome.status == 0, outcome.err
-        sheet = pd.read_csv("week.csv", float_precision="round_trip")
+        sheet = pd.read_csv(
+            "week.csv", dtype={f"feature_{at}": str for at in (1, 2, 3)} | {"size": str, "age": str}
+        )
+        sheet = sheet.astype(dict.fromkeys(sheet.columns.intersection(["size", "age"]), float))
         target = model.spec.input.table.target if model.spec.input.table else "label"
         sheet[target] = np.asarray(labels)[sheet["row"]]
         sheet.to_csv("week.csv", index=False)
@@ -118,7 +121,8 @@ def test_without_the_log_nothing_is_inherited_and_the_file_is_not_misread(starte
         100,
     )
     assert np.array_equal(
-        scores(model), scores(train("old.csv", "week.csv", "--drop", "id", *LOG, name="n")[0])
+        scores(model),
+        scores(train("old.csv", "week.csv", "--drop", "id", "--positive", "no", *LOG, name="n")[0]),
     )
     alone = train("saved.csv", name="alone")[0].spec.input.table
     assert (alone.names, alone.target) == (("size", "age", "tier"), "kind")
@@ -203,7 +207,7 @@ def test_unnamed_features(train, week, width):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--kernel poly --degree 2 --coef0 1 -C 0.5 --scale minmax --class-weight balanced --t 0.3 --target kind",
+        "--kernel poly --degree 2 --coef0 1 -C 0.5 --scale minmax --class-weight balanced --t 0.3",
         "--nu 0.4 --class-weight yes=2 --yes-above 0.4 --unfamiliar ignore --target kind",
         "--max-miss 0.2 --max-error-yes 0.3 --confidence 0.8 --no-below -0.1 --target kind",
         "--kernel (rbf(columns=['size','tier'])+linear(columns=['age']))*laplacian --target kind",
@@ -225,7 +229,7 @@ def test_the_same_rows_give_the_same_model_again(train, flags):
 def test_given_options_win(train, run):
     frame(150, 0).to_csv("old.csv", index=False)
     train("old.csv", "--drop", "id", "--gamma", 0.07, "-C", 3, "--max-error", 0.2)
-    assert run("promote", "m@1").status == 0
+    assert run("alias", "m@1", "stable").status == 0
 
     def spec(*flags):
         return train("old.csv", *LOG, *flags)[0].spec

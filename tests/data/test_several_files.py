@@ -155,7 +155,7 @@ def test_unnamed_features_go_by_position():
     assert "a.svm has an index 0, so the indices of b.svm count from 0 too" in warnings
     order = np.r_[90:120, 0:30, 60:90]
     assert_same(train(["d.csv", "a.svm", "c.npy"]), train(rows[order], labels=labels[order]), rows)
-    with pytest.raises(DataFileError, match=r"c\.npy: it has 3 features, and old\.csv has 5"):
+    with pytest.raises(DataFileError, match=r"c\.npy: it has 4 columns, and old\.csv has 6"):
         train([write("old.csv", OLD), "c.npy"])
 
 

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from svmcore.errors import InvalidFieldError
+from svmcore.model import drift
 from svmcore.rows.samples import FIRST_AUDIT, LEARNING, ORDINARY
 from svmcore.training import train as training
 from svmcore.training.answers.binomial_walk import Claim, SideRows, find_bound
@@ -136,7 +137,7 @@ def test_old_rows_alone_would_certify_a_promise_that_todays_traffic_breaks():
         return draw(0, count, 0, classes=3, seed=seed, spread=1.1)
 
     old, week, (rows, labels, _) = draw(2000, 0, 0, classes=3, spread=0.4), today(500, 1), today(20_000, 2)
-    given, errors = list(map(np.concatenate, zip(old, week, strict=True))), {}
+    given, errors, references = list(map(np.concatenate, zip(old, week, strict=True))), {}, {}
     for choice in (None, "all"):
         model = fit(*given, max_error=0.15, certify_on=choice, kernel="linear")
         answers = model.predict(rows)
@@ -144,6 +145,8 @@ def test_old_rows_alone_would_certify_a_promise_that_todays_traffic_breaks():
         errors[choice] = (answers.labels != labels.astype(str))[answered].mean()
         assert answered.mean() > 0.3
         assert any("today's traffic" in one for one in model.spec.training.warnings) == bool(choice)
+        references[choice] = model.arrays[f"{drift.FEATURES}.rows"], model.arrays[f"{drift.SCORES}.rows"]
+    np.testing.assert_allclose([references[None], references["all"]], [[[500]] * 2, [[2000]] * 2])
     assert errors[None] < 0.15 < errors["all"]
 
 

@@ -63,7 +63,7 @@ def read_each(
         groups = tuple(filter(None, [options.group]))
         with in_file(reading.path):
             if first is not None and layout is None:
-                chunk = _named_like(chunk, first, named=tables[0].named)
+                chunk = _named_like(chunk, first, reading, named=tables[0].named)
                 options = replace(options, target=None if chunk.target else first.target)
             if len(files) > 1:
                 _check_roles(chunk, options)
@@ -180,13 +180,17 @@ def joined_rows(
     )
 
 
-def _named_like(chunk: Chunk, first: Dataset, *, named: bool) -> Chunk:
+def _named_like(chunk: Chunk, first: Dataset, reading: Reading, *, named: bool) -> Chunk:
     """If either has no header, the columns are the first file's, in order."""
     if chunk.target or (chunk.named and (named or first.target in chunk.columns)):
         return chunk
     if len(chunk.columns) != len(first.file_columns):
         problem = f"it has {len(chunk.columns):,} columns, and {first.source} has {len(first.file_columns):,}"
         raise ContentError(problem, "give both the same columns in the same order, or both a header")
+    if chunk.named != named:
+        reading.warn(
+            f"its columns are taken to be those of {first.source}, in order, since one has no header"
+        )
     return replace(chunk, columns=dict(zip(first.file_columns, chunk.columns.values(), strict=True)))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from svmcore.base.arrays import IntArray
 from svmcore.base.messages import listed
-from svmcore.data.chunks import Chunk
+from svmcore.data.chunks import Chunk, Reading
 from svmcore.data.dataset import Dataset
 from svmcore.data.files import read_weights
 from svmcore.data.labelled import Labelled
@@ -45,7 +45,7 @@ def read_files(
     kinds = dict(layout.fields) if layout else kinds or {}
     files = open_each(paths, options, layout)
     tables = {at: one.content for at, one in enumerate(files) if isinstance(one.content, Chunk)}
-    drawn = {at: chunk for at, chunk in tables.items() if _is_served(chunk, paths[at], traffic)}
+    drawn = {at: chunk for at, chunk in tables.items() if _is_served(chunk, files[at].reading, traffic)}
     if weight_file is not None and (len(paths) > 1 or drawn):
         raise InvalidFieldError(
             "weight_file", "it goes with one file of rows", "give each a column, for --weight"
@@ -87,13 +87,13 @@ def _warn_of(source: str, warn: _Warn, warning: str) -> None:
     warn(f"{source}: {warning}")
 
 
-def _is_served(chunk: Chunk, path: Source, traffic: Traffic | None) -> bool:
+def _is_served(chunk: Chunk, reading: Reading, traffic: Traffic | None) -> bool:
     if id_column(chunk) is not None:
         return True
     if holds_review_ids(chunk.columns):
-        with in_file(path):
+        with in_file(reading.path):
             raise ContentError("a review's rows are pasted below others", "give them as a file of their own")
-    return traffic is not None and has_late_labels(chunk, traffic.spec)
+    return traffic is not None and has_late_labels(chunk, traffic.spec, reading.options.drop)
 
 
 def _wanted(

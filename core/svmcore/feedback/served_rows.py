@@ -64,7 +64,7 @@ class ServedRows:
     """Empty without a log."""
 
 
-def has_late_labels(chunk: Chunk, spec: ModelSpec | None) -> bool:
+def has_late_labels(chunk: Chunk, spec: ModelSpec | None, dropped: Sequence[str]) -> bool:
     """Whether it names requests in the place of features. A file of rows may have request ids too."""
     if matching_name("request_id", chunk.columns) is None:
         return False
@@ -73,7 +73,7 @@ def has_late_labels(chunk: Chunk, spec: ModelSpec | None) -> bool:
         return len(others) == 1
     if spec.input.table is None:
         return len(others) <= spec.input.feature_count
-    return None in matching_names(spec.input.table.names, chunk.columns)
+    return None in matching_names(spec.input.table.names, [*chunk.columns, *dropped])
 
 
 def read_served(

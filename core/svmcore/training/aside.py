@@ -30,6 +30,14 @@ class Aside:
     searched: BoolArray
     """Which of those a search looks at. The rest stay fresh, and so can set the gate."""
     audit: AuditPlan | None = None
+    idle: int = 0
+    """How many learning rows cannot train."""
+
+    @property
+    def traffic(self) -> Examples | None:
+        """The audit rows that test. Drift is measured from them, since the promises speak of such rows."""
+        rows = in_scope(self.testing) if self.audit and self.testing else None
+        return rows or None
 
     @property
     def fresh(self) -> BoolArray:
@@ -41,7 +49,7 @@ def divide(
     examples: Examples, options: TrainOptions, audit: AuditPlan | None = None
 ) -> tuple[Examples, Examples, Aside]:
     """The rows to fit, those to search on, and the others."""
-    testing = None
+    testing, learning = None, int(examples.learning.sum())
     if options.promises:
         seed = options.seed
         reserved = audit_aside(examples, audit.wanted, seed) if audit else set_aside(examples, seed)
@@ -54,7 +62,8 @@ def divide(
     distinct, places = np.unique(units, return_inverse=True)
     halves = np.random.default_rng(options.seed).permutation(distinct.size) % 2 == 1
     searched = halves[places] & options.searches_for_coverage
-    aside = Aside(testing=testing, foreign=examples.take(foreign), searched=searched, audit=audit)
+    idle = learning - int(fitted.learning.sum())
+    aside = Aside(testing=testing, foreign=examples.take(foreign), searched=searched, audit=audit, idle=idle)
     if not searched.any():
         return fitted, fitted, aside
     # Each twice, so that they keep their share of the rows.

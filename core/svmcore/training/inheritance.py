@@ -23,6 +23,7 @@ from svmcore.training.features.scaling import default_scale, summarise
 from svmcore.training.options import COLUMN_KINDS, DECISION_PROMISES, TrainOptions
 
 _TASKS = {"binary": "classify", "multiclass": "classify", "regression": "regress"}
+_MOVE_STRATEGY = {"out_of_scope", "encoder", "ngrams"}  # Each has a default of its own.
 _SHOWN_CHARS = 100
 
 
@@ -111,7 +112,7 @@ def _of_machine(model: Model, given: Mapping[str, Any]) -> dict[str, Any]:
     spec, training, scale = model.spec, model.spec.training, model.spec.input.scale
     found: dict[str, Any] = {
         "positive": spec.positive_label if spec.task == "binary" else None,
-        "multiclass": spec.voting.strategy if spec.voting else None,
+        "multiclass": spec.voting.strategy if spec.voting and not given.keys() & _MOVE_STRATEGY else None,
         "scale": scale if scale != "imported" and _states_scale(model) else None,
         "class_weight": _class_weight(training, spec) if training else None,
         "tune_thresholds": bool(training and training.thresholds) or None,

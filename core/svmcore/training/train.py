@@ -83,6 +83,11 @@ def train(
     examples, encoder_files = with_embedded_texts(examples, options, progress, warnings.append, encoder)
     examples, searched, aside = divide(examples, options, plan_audit(examples, options, warnings.append))
     targets, search = examples.targets, None
+    if aside.idle:
+        warnings.append(
+            "learning rows left out, since they are out of scope, or share a copy or a group with a test row: "
+            f"{aside.idle:,}"
+        )
     with open_workers(options.threads, options.scheduler) as workers:
         if options.tune:
             test_rows = len(aside.testing) if aside.audit and aside.testing else None
@@ -154,8 +159,8 @@ def train(
     judging = examples.judging()
     if isinstance(kernel, Precomputed):  # Without the features, nobody could compute these again.
         arrays["coefficients.scores"] = support.scores
-    elif len(judging):
-        arrays |= feature_reference(features.input, judging, options.seed)
+    elif usual := aside.traffic or judging:
+        arrays |= feature_reference(features.input, usual, options.seed)
     model = Model(
         spec, arrays | encoder_files | limits | (features.scaling.arrays() if features.scaling else {})
     )

@@ -32,6 +32,9 @@ def fit_answers(
     model = with_answers(model, examples, held_out, options)[0]
     if aside.testing is None:
         return model
+    if traffic := aside.traffic:
+        said = HeldOut.of(model.score_chunks(traffic.rows), traffic.targets, model.spec.voting)
+        model = Model(model.spec, {**model.arrays, **score_reference(model, traffic, said)})
     choosing = Scored.of(held_out, examples)
     if len(aside.foreign):
         foreign = Scored.served(model, aside.foreign)

@@ -81,6 +81,10 @@ class Question:
         fresh = choosing.take(choosing.fresh)
         # Training has most foreign rows to spare, and a gate from those alone leaves the error's test whole.
         self._spares_testing = self._multiclass and errors > 0 and 0 < len(fresh) < len(choosing)
+        if hedged and len(fresh) <= np.count_nonzero(
+            testing.truth == OUT_OF_SCOPE
+        ):  # An audit may spare few.
+            self._spares_testing = False
         self._class_rows = fresh if self._spares_testing else testing.joined(fresh)
         self.error_risk = self.risk
         self._unreached: dict[Promise, dict[str, Any]] = {}
