@@ -154,6 +154,8 @@ def test_late_labels_are_ordinary_rows(started, train, run):
     today[:200].to_csv("same.csv", index=False)
     model, outcome = train("old.csv", "late.csv", *LOG)
     assert "match no one logged answer: 3" in outcome.err
+    train("old.csv", "week.csv", *LOG)
+    assert "which these files lack" in train("old.csv", *LOG)[1].err
     assert (model.spec.reviews, model.spec.guarantee.rows) == ((), 100)
     assert np.array_equal(scores(model), scores(train("old.csv", "same.csv", *LOG)[0]))
     assert (
@@ -229,7 +231,7 @@ def test_the_same_rows_give_the_same_model_again(train, flags):
 def test_given_options_win(train, run):
     frame(150, 0).to_csv("old.csv", index=False)
     train("old.csv", "--drop", "id", "--gamma", 0.07, "-C", 3, "--max-error", 0.2)
-    assert run("alias", "m@1", "stable").status == 0
+    assert run("alias", "m", "stable", 1).status == 0
 
     def spec(*flags):
         return train("old.csv", *LOG, *flags)[0].spec

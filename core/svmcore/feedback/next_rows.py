@@ -77,10 +77,12 @@ def read_files(
         given = replace(given, weights=read_weights(weight_file, ordered[0]))
     if spec is None and model is not None and model.task in ("binary", "multiclass", "multilabel"):
         _warn_of_new_labels(given.labels, model, warn)
-    if not served:
-        return given
-    starts = np.cumsum([0, *map(len, ordered)])
-    return _with_samples(given, {int(starts[at]): rows for at, rows in served.items()}, warn)
+    if served:
+        starts = np.cumsum([0, *map(len, ordered)])
+        given = _with_samples(given, {int(starts[at]): rows for at, rows in served.items()}, warn)
+    if spec is None and model is not None and (lost := sorted({*model.reviews} - {*given.reviews})):
+        warn(f"the version in use has seen the review {listed(lost)}, which these files lack; give them all")
+    return given
 
 
 def _warn_of(source: str, warn: _Warn, warning: str) -> None:

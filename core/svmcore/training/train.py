@@ -85,7 +85,7 @@ def train(
     targets, search = examples.targets, None
     if aside.idle:
         warnings.append(
-            "learning rows left out, since they are out of scope, or share a copy or a group with a test row: "
+            "learning rows left out, since they are out of scope, or share a group or a copy with test rows: "
             f"{aside.idle:,}"
         )
     with open_workers(options.threads, options.scheduler) as workers:
