@@ -21,7 +21,7 @@ from svmserve.server.watch.log_inputs import InputRule
 from svmserve.server.watch.log_numbers import NumberWriter
 from svmserve.server.watch.observations import answers_at, joined_rows
 
-_SLICE_BYTES = 2**18  # Of waiting entries: about a millisecond's work.
+_SLICE_BYTES = 2**19  # Of waiting entries: a few milliseconds' work.
 # JSON allows these in a string, but some readers end a line at them, or drop them.
 _ESCAPES = {mark.encode(): json.dumps(mark)[1:-1].encode() for mark in "\x85\u2028\u2029\ufeff"}
 

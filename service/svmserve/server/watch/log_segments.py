@@ -48,8 +48,9 @@ class Segments(ABC):
     def add(self, lines: Lines, version: Version, row_count: int, first_answered: float) -> None:
         """Only a single line may be larger than a segment."""
         if row_count > 1 and len(lines) > self._options.most_bytes:
-            for line in bytes(lines).splitlines(keepends=True):
-                self._add(line, version, 1, first_answered)
+            each = bytes(lines).splitlines(keepends=True)
+            for half in (each[: row_count // 2], each[row_count // 2 :]):
+                self.add(b"".join(half), version, len(half), first_answered)
         else:
             self._add(lines, version, row_count, first_answered)
 
