@@ -81,8 +81,9 @@ def _convicts(
         scores=np.where(yes, 1.0, -1.0),
     )
     outcomes = Outcomes.of_classes(answers, np.where(yes != wrong, "up", "down").tolist(), ("down", "up"))
-    unused: dict[str, Any] = dict.fromkeys(Guarantee.model_fields)
-    guarantee = Guarantee.model_construct(**unused | {"confidence": CONFIDENCE, "promises": promises})
+    fields: dict[str, Any] = dict.fromkeys(Guarantee.model_fields)  # Only two of them are read.
+    fields |= {"confidence": CONFIDENCE, "promises": promises}
+    guarantee = Guarantee.model_construct(**fields)
     everyone = np.ones(yes.size, np.bool_)
     verdicts = judge_promises(guarantee, outcomes, certified=everyone, counted=everyone, audits=audits)
     return any(one.verdict == "broken" for one in verdicts)

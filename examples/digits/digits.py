@@ -19,10 +19,10 @@ PARTS = {"old": slice(0, 600), "1": slice(600, 1300), "2": slice(1300, None)}
 
 
 def pictures(part: str) -> list[dict[str, Any]]:
-    """A week's come from a new scanner, which sets each digit one pixel higher."""
+    """A week's come from a new scanner, which sets each digit one pixel lower."""
     digits = load_digits()
     chosen = np.random.default_rng(0).permutation(len(digits.images))[PARTS[part]]
-    images = digits.images[chosen] if part == "old" else np.roll(digits.images[chosen], -1, axis=1)
+    images = digits.images[chosen] if part == "old" else np.roll(digits.images[chosen], 1, axis=1)
     return [
         dict(zip(PIXELS, map(int, image.ravel()), strict=True)) | {"digit": int(digit)}
         for image, digit in zip(images, digits.target[chosen], strict=True)

@@ -86,7 +86,7 @@ def evaluate(
         problem = "the log holds answers that were already given, without their features"
         raise InvalidFieldError("t" if override else "baseline", problem, "leave it out, or --decision-log")
     if decision_log and repeats == "copies":
-        raise InvalidFieldError("repeats", "the log has no features to tell copies by", "label each row once")
+        raise InvalidFieldError("repeats", "logged answers are draws from the traffic", "leave it out")
     if prometheus is not None:
         from svmserve.cli.render.prometheus import check_place, write_verdicts  # It brings in gRPC.
 
