@@ -175,6 +175,11 @@ def test_unnamed_features_go_by_position():
             "new.csv: it lacks the column 'label', which is the target",
         ),
         (lambda row: row | {"label": "high"} if row is NEW[3] else row, "new.csv, line 5: label"),
+        (
+            lambda row: row | {"day": 45300},
+            "new.csv, line 2: column 'day': got '45300', but the first file has dates",
+        ),
+        (lambda row: row | {"price": row["shop"]}, "new.csv, line 2: column 'price': .* has numbers there"),
     ],
 )
 def test_errors_name_the_file_at_fault(change, message):

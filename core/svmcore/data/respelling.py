@@ -17,11 +17,12 @@ from svmcore.errors import InvalidRowError
 from svmcore.rows.cells import Marks, is_real
 from svmcore.rows.dates import date_readings
 from svmcore.rows.labels import cell_text
-from svmcore.rows.numerals import Spelling, parse_numeral, plain_floats
+from svmcore.rows.numerals import Spelling, is_numeral, parse_numeral, plain_floats
 from svmcore.rows.spelling import SpellingReader, mostly_numerals, settle_dates
 from svmcore.rows.table import Cells, Dialect, Table
 
-_SAMPLE = 200
+_SAMPLE, _FEW = 200, 50
+_TESTS: dict[str, Callable[[str], object]] = {"dates": date_readings, "numbers": is_numeral}
 
 
 def respelled(
@@ -41,6 +42,8 @@ def respelled(
     alike = _is_plain(table.dialect) and (first is None or _is_plain(first.dialect))
     for name, cells in table.columns.items():
         kind, theirs = kinds.get(name), () if first is None else first.columns[name]
+        if kind not in ("categorical", "text"):
+            _check_kind(name, cells, theirs, marks)
         if isinstance(cells, np.ndarray) or kind in ("categorical", "text"):
             pass
         elif kind == "date" or (kind is None and _mostly_dates(cells, marks)):
@@ -72,6 +75,26 @@ def with_codes(cells: Cells, known: Iterable[Any]) -> Cells:
         only.get(cell_text(cell), cell) if type(cell) is str or is_real(cell) else cell
         for cell in as_list(cells)
     ]
+
+
+def _check_kind(name: str, cells: Cells, theirs: Cells, marks: Marks) -> None:
+    """Together, dates and a spreadsheet's day numbers would pass for categories."""
+    own, first = (_cell_kinds(one, marks) for one in (cells, theirs))
+    usual = {kind for kind in _TESTS if sum(kind in one for one in first.values()) > 0.9 * len(first)}
+    odd = [row for row, kinds in own.items() if not kinds & usual]
+    if usual and 2 * len(odd) > len(own):
+        row = odd[0]
+        problem = f"got {shown(cell_text(cells[row]))}, but the first file has {max(usual)} there"
+        cure = "save it likewise, or say that it holds categories with --categorical"
+        raise InvalidRowError(row, f"column {shown(name)}", problem, cure)
+
+
+def _cell_kinds(cells: Cells, marks: Marks) -> dict[int, set[str]]:
+    """What a few cells with a value could be, by row. They are spread out, since a file may be sorted."""
+    step = max(len(cells) // _FEW, 1)
+    spread = enumerate(as_list(cells[::step]))
+    texts = {at * step: cell_text(cell) for at, cell in spread if not marks.cover(cell)}
+    return {row: {kind for kind, holds in _TESTS.items() if holds(text)} for row, text in texts.items()}
 
 
 def _is_digits(cell: Any) -> bool:
