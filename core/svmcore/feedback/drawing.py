@@ -16,6 +16,7 @@ from itertools import groupby
 from string import ascii_lowercase
 from typing import Any, NamedTuple
 
+from svmcore.base.times import time_text
 from svmcore.data.review_files import ANSWER_LETTERS, REVIEW_LETTERS, ReviewId, Sample
 from svmcore.errors import DataFileError
 from svmcore.feedback.joining import Key, Record, logged_records, places_of
@@ -80,7 +81,7 @@ class _Scan:
         self.audit = {kind: _Lowest(wanted.audit_count) for kind in (True, False)}
         size = CANDIDATES_PER_ROW * wanted.learning_count + wanted.audit_count
         self.learning = {kind: _Lowest(size * (wanted.learning_count > 0)) for kind in (True, False)}
-        self._wanted, self._since = wanted, time_text(wanted.since) if wanted.since else ""
+        self._wanted, self._since = wanted, time_text(wanted.since.timestamp()) if wanted.since else ""
         self._drawn = {text.rpartition("-")[2] for review in earlier for text in review.rows}
         self._known_inputs = {_input_digest(one) for review in earlier for one in review.rows.values()} - {
             None
@@ -160,7 +161,7 @@ def draw_review(log: LogFolder, model: Model, wanted: Wanted) -> tuple[Review, t
         for version, count in sorted(scan.answers.items())
     }
     held_back = 1.0 if not learning else 0.0 if any(one.rank[1] for one in learning) else _HELD_BACK
-    now = time_text(datetime.now(UTC))
+    now = time_text(datetime.now(UTC).timestamp())
     review = Review(name=name, model=wanted.name, time=now, versions=versions, held_back=held_back, rows=rows)
     return review, _warnings(scan, wanted, len(audit), len(learning), with_inputs)
 
@@ -178,7 +179,7 @@ def _learning_sample(candidates: list[_Candidate], count: int, model: Model) -> 
 def _why_nothing(scan: _Scan, wanted: Wanted) -> tuple[str, str]:
     ref = wanted.name + (f"@{wanted.version}" if wanted.version else "")
     if not (total := scan.answers.total()):
-        since = f" since {time_text(wanted.since)}" if wanted.since else ""
+        since = f" since {time_text(wanted.since.timestamp())}" if wanted.since else ""
         return f"it has no answer of {ref}{since}", "name the log of a server that has answered with it"
     if scan.counts["unidentified"] == total:
         return "its answers have neither inputs nor request ids", "serve with --log-inputs"
@@ -197,11 +198,6 @@ def _warnings(scan: _Scan, wanted: Wanted, audits: int, learners: int, with_inpu
         f"lines of the log that could not be read: {damaged:,}": damaged,
     }
     return tuple(text for text, applies in warnings.items() if applies)
-
-
-def time_text(time: datetime) -> str:
-    """As the log spells it, so that texts compare as times do."""
-    return time.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def _input_digest(record: Record) -> bytes | None:

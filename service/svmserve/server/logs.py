@@ -5,10 +5,10 @@ import logging
 import re
 import traceback
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any
 
 from svmcore.base.messages import printable
+from svmcore.base.times import time_text
 
 _STANDARD = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime"}
 _BARE = re.compile(r"[\w.:/@+-]+", re.ASCII)
@@ -22,11 +22,6 @@ def configure_logging(level: str, format: str) -> None:
     logging.basicConfig(handlers=[handler], level=max(number, logging.WARNING), force=True)
     logging.getLogger("svmserve").setLevel(number)
     logging.captureWarnings(True)
-
-
-def time_text(seconds: float) -> str:
-    """RFC 3339, in UTC."""
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 class _Formatter(logging.Formatter):

@@ -13,10 +13,10 @@ import orjson
 from svmcore.answers.columns import COLUMNS
 from svmcore.answers.prediction import Prediction
 from svmcore.base.arrays import Array, Csr, Rows, with_width
+from svmcore.base.times import time_text
 from svmcore.feedback.log_format import KEYS
 from svmcore.rows.table import Cells, Table, as_list
 from svmcore.store.repository import StoredModel
-from svmserve.server.logs import time_text
 from svmserve.server.watch.log_inputs import InputRule
 from svmserve.server.watch.log_numbers import NumberWriter
 from svmserve.server.watch.observations import answers_at, joined_rows
