@@ -46,6 +46,11 @@ class Verdict:
     since_audit: int | None = None
     """If only the latest audits show that it is broken: the first of them. The figures are of those."""
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether it holds only since the model never gives that answer, or lists every class."""
+        return not (self.reached or self.failures) and (self.kind == "set_coverage" or not self.interval[1])
+
 
 def judge_promises(
     guarantee: Guarantee,
@@ -68,7 +73,9 @@ def judge_promises(
     chance of at most 1 - confidence. So is any broken one found kept.
     """
     promises = guarantee.stated
-    risk = (1.0 - guarantee.confidence) / max(1, sum(map(_can_fail, promises)))
+    beside = promises if guarantee.certificates[0].no is None else ()  # Only multiclass has no such side.
+    can_fail = {promise: _can_fail(promise, beside) for promise in promises}
+    risk = (1.0 - guarantee.confidence) / max(1, sum(can_fail.values()))
     places = {label: place for place, label in enumerate(outcomes.classes)}
     verdicts = []
     for promise in promises:
@@ -79,7 +86,7 @@ def judge_promises(
         rows, failed = answered.cases(promise)
         rows = rows & counted & (certified | on_candidates)
         failed = rows & (failed | (answered.truth == UNKNOWN))  # No answer to such a row can be right.
-        test = _Test(promise, guarantee.confidence, rows, failed, groups)
+        test = _Test(promise, can_fail[promise], guarantee.confidence, rows, failed, groups)
         verdicts.append(
             test.judge(risk, exact_interval) if audits is None else _over_audits(test, risk, audits)
         )
@@ -89,13 +96,16 @@ def judge_promises(
 @dataclass(frozen=True, slots=True)
 class _Test:
     promise: Promise
+    can_fail: bool
     confidence: float
     rows: BoolArray
     failed: BoolArray
     groups: IntArray | None
 
     def judge(self, risk: float, method: RateInterval) -> Verdict:
-        return _judge(self.promise, *self._counts(), self.confidence, risk, self._method(method))
+        failures, rows = self._counts()
+        method = self._method(method) if failures or self.can_fail else lambda *_: (0.0, 0.0)
+        return _judge(self.promise, failures, rows, self.confidence, risk, method)
 
     def convicts(self, risk: float, method: RateInterval) -> bool:
         """`judge` says the same, but takes its time over how many more rows are needed."""
@@ -141,15 +151,15 @@ def untested(guarantee: Guarantee, verdicts: Sequence[Verdict]) -> tuple[str, ..
     return tuple(warning for warning, applies in warnings.items() if applies)
 
 
-def _can_fail(promise: Promise) -> bool:
+def _can_fail(promise: Promise, beside: Sequence[Promise]) -> bool:
     """An answer that is never given is never wrong, but a list of every class lacks an unknown label."""
-    return promise.reached or promise.kind == "set_coverage"
+    return promise.reached or promise.kind == "set_coverage" or bool(promise.exceptions(beside))
 
 
 def _judge(
     promise: Promise, failures: int, rows: int, confidence: float, risk: float, method: RateInterval
 ) -> Verdict:
-    interval = method(failures, rows, risk) if failures or _can_fail(promise) else (0.0, 0.0)
+    interval = method(failures, rows, risk)
     finding, rate = _finding(interval, promise.allowed), share(failures, rows)
     needed = None
     if finding == "too_few_rows" and rate is not None:

@@ -26,7 +26,7 @@ _BROKEN, _UNSETTLED, _KEPT, _IDLE = _FINDINGS = "broken", "too few rows", "kept"
 
 def finding(of: Verdict) -> str:
     if of.verdict == "kept":
-        return _KEPT if of.reached or of.failures else _IDLE
+        return _IDLE if of.is_idle else _KEPT
     return _BROKEN if of.verdict == "broken" else _UNSETTLED
 
 

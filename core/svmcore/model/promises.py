@@ -1,5 +1,6 @@
 """What a model can promise: each kind's rows, its failures and its wording. Importing this loads no Numba."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -8,6 +9,7 @@ from pydantic import Field
 
 from svmcore.answers.decisions import Decision
 from svmcore.base.arrays import Array, BoolArray, IntArray
+from svmcore.base.messages import listed
 from svmcore.base.record import Record
 
 Kind: TypeAlias = Literal[
@@ -67,8 +69,16 @@ class Promise(Record):
         of_class = f" for {self.label!r}" if self.kind == "error_class" else ""
         return f"{name.get(self.kind, 'an error')} of {100 * self.target:.10g}%{of_class}"
 
-    def consequence(self, never: str = "the answer is never") -> str:
-        """Of not being reached."""
+    def exceptions(self, promises: Iterable["Promise"]) -> list[str]:
+        """The classes of a multiclass model that are answered even if this overall error is out of reach."""
+        if self.kind != "error_yes" or self.label is not None:
+            return []
+        return [one.label or "" for one in promises if one.kind == "error_class" and one.reached]
+
+    def consequence(self, never: str = "the answer is never", beside: Iterable["Promise"] = ()) -> str:
+        """Of not being reached. `beside` are the promises of a multiclass model."""
+        if answered := self.exceptions(beside):
+            return f"{never} yes, except with {listed(answered)}"
         if self.kind == "set_coverage":
             return "every class is a candidate"
         if self.kind == "error_class":

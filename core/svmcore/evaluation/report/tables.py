@@ -90,7 +90,7 @@ def promises(verdicts: Sequence[Verdict]) -> Promises:
         )
         return PromiseLine(
             finding=wording.finding(of),
-            style=of.verdict if of.reached or of.failures else "idle",
+            style="idle" if of.is_idle else of.verdict,
             statement=of.statement,
             evidence=wording.evidence(of),
             gauge=(lower, upper, rate) if of.rows and upper else None,

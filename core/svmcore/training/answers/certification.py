@@ -149,4 +149,5 @@ def _warn_out_of_reach(promises: list[Promise], testing: Scored, warn: Callable[
             where, why = f" for {len(topics)} of the topics ({listed(topics)})", ""
         else:
             where, why = "", f"; {first.why_unreached(classes if task == 'binary' else ())}"
-        warn(f"{first.aim()} is out of reach{where}, so {first.consequence()}{why}")
+        consequence = first.consequence(beside=promises if task == "multiclass" else ())
+        warn(f"{first.aim()} is out of reach{where}, so {consequence}{why}")

@@ -26,7 +26,7 @@ def print_guarantee(spec: ModelSpec) -> None:
         if topics and label is None:
             _print_for_topics(promises)
         else:
-            _print_promise(promises[0], spec.classes if spec.task == "binary" else ())
+            _print_promise(promises[0], spec, guarantee)
         if not all(promise.reached for promise in promises):
             _print_faultless(promises[0], guarantee)
     answers = ("yes", "no") if spec.task in ANSWERS_NO else ("yes",)
@@ -39,12 +39,14 @@ def print_guarantee(spec: ModelSpec) -> None:
         _print_classes(guarantee.certificates[0])
 
 
-def _print_promise(promise: Promise, binary_classes: tuple[str, ...]) -> None:
+def _print_promise(promise: Promise, spec: ModelSpec, guarantee: Guarantee) -> None:
     if promise.reached:
         counted = promise.rows - promise.failures if promise.kind == "set_coverage" else promise.failures
         say(f"  {promise.sentence()} (in the test, {counted:,} of {promise.rows:,}).")
     else:
-        consequence = promise.consequence("the model never answers")
+        binary_classes = spec.classes if spec.task == "binary" else ()
+        beside = guarantee.stated if spec.task == "multiclass" else ()
+        consequence = promise.consequence("the model never answers", beside)
         say(f"  {_capitalised(promise.aim())} is out of reach, so {consequence}.")
         say(f"    {_capitalised(promise.why_unreached(binary_classes))}.")
 
