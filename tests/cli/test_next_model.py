@@ -258,3 +258,57 @@ def test_the_encoder_is_the_versions_own(train, week):
     assert (model.encoder.key, model.spec.input.table.fields[0].ngrams) == (first.encoder.key, True)
     assert model.spec.kernel.parts[0] == first.spec.kernel.parts[0]
     assert model.spec.kernel.parts[1].columns == ((16, model.spec.input.feature_count),)
+
+
+def test_a_review_that_made_a_version_neither_tests_nor_calibrates_it(started, train, run):
+    train("old.csv", "week.csv", *LOG)
+    for command in (("evaluate", "m", "week.csv", "--gate"), ("calibrate", "m", "week.csv", *LOG)):
+        outcome = run(*command)
+        assert (outcome.status, "was trained or calibrated on" in outcome.err) == (2, True), outcome.err
+    frame(300, 5).to_csv("fresh.csv", index=False)
+    alone = run("calibrate", "m@2", "fresh.csv", "--json").json()
+    both = run("calibrate", "m@2", "fresh.csv", "week.csv", *LOG, "--json")
+    assert "200 rows are left out" in both.err
+    assert both.json()["guarantee"] == alone["guarantee"]
+
+
+def test_known_labels_certify_only_in_step_with_the_labeller(started, train, run):
+    today = frame(600, 2)
+    model = svmcore.load("m")
+    with watched(decision_log=Path("log"), log_inputs=True) as server:
+        server.answer(model, model.checked(as_rows(today.drop(columns=["id", "kind"]))), "b", version=1)
+    pd.DataFrame({"request_id": "b", "row": range(300), "kind": today["kind"][:300]}).to_csv(
+        "late.csv", index=False
+    )
+    run(
+        "review",
+        "m",
+        *LOG,
+        "--count",
+        600,
+        "--audit-share",
+        1,
+        "--labelled",
+        "late.csv",
+        "--output",
+        "next.csv",
+    )
+    following, outcome = train("old.csv", "next.csv", *LOG)
+    assert "300 audit rows that came with a label test nothing" in outcome.err
+    assert not following.spec.guarantee.audited
+
+
+def test_an_error_out_of_reach_names_the_classes_that_are_still_answered(train, run):
+    rows = frame(1500, 0, 3)[["size", "kind"]]
+    rows["size"] = np.where(
+        rows["kind"] == "no", rows["size"] - 20, rows["size"].sample(frac=1, random_state=0)
+    )
+    rows.to_csv("old.csv", index=False)
+    model, outcome = train("old.csv", "--max-error", 0.1, "--max-error-class", "no=0.1")
+    assert set(model.predict(rows).labels[model.predict(rows).decisions == 1]) == {"no"}
+    assert "never answers yes, except with 'no'." in outcome.out
+    assert "never yes, except with 'no';" in outcome.err
+    rows[:20].to_csv("few.csv", index=False)
+    assert {one["verdict"] for one in run("evaluate", "m", "few.csv", "--json").json()["promises"]} == {
+        "too_few_rows"
+    }

@@ -274,3 +274,33 @@ def test_a_log_without_inputs_gives_ids(promising, review, evaluate, run):
     )
     assert "feature_1" not in review("week.csv", 40, labels=labels)[0]
     assert evaluate("week.csv", "--json").json()["rows"] == 20
+
+
+def test_known_labels_count_only_in_step_with_the_labeller(promising, review, evaluate):
+    """They are complaints. Counted at once, they would convict a sound model."""
+    rows, labels = draw(3000, 1)
+    answers = serve(promising, rows)
+    wrong = (answers.labels != labels) & (answers.decisions != 3)
+    write("late.csv", [{"request_id": "a", "row": at, "label": labels[at]} for at in np.flatnonzero(wrong)])
+    drawn = review("week.csv", 3000, "--audit-share", 1, "--labelled", "late.csv")
+    assert "test nothing until" in evaluate("week.csv", "--gate").err
+    for done in (300, 3000):
+        filled = [row | {"label": labels[int(row["row"])]} for row in drawn[:done]]
+        write("week.csv", filled + drawn[done:])
+        outcome = evaluate("week.csv", "--gate", "--json")
+        assert outcome.status == 0
+        failures = sum(one["failures"] for one in outcome.json()["promises"])
+        assert failures == pytest.approx(wrong.sum() * done / 3000, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("part", "remark"), [(np.s_[30:], "clearly less"), (np.s_[:-30], "clearly more"), (np.s_[::2], "")]
+)
+def test_a_labeller_who_picks_rows_is_noticed(part, remark, promising, review, evaluate):
+    rows, labels = draw(400, 1)
+    sureness = np.abs(serve(promising, rows).scores)
+    drawn = review("week.csv", 300, "--audit-share", 1, labels=labels)
+    kept = np.argsort(sureness[places(drawn)])[part]
+    write("week.csv", [drawn[at] for at in kept])
+    warnings = evaluate("week.csv").err
+    assert ("no fair sample" in warnings, remark in warnings) == (bool(remark), True)

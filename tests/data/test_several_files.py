@@ -199,3 +199,11 @@ def test_the_same_file_twice_is_refused():
         train([write("old.csv", OLD), "./old.csv"])
     with pytest.raises(DataFileError, match=r"copy\.csv: it has the very rows of old\.csv"):
         train(["old.csv", write("copy.csv", OLD)])
+
+
+def test_a_sorted_column_is_not_judged_by_its_first_cells():
+    def floors(rows, words):
+        return [row | {"floor": "attic" if words(at) else str(at % 4)} for at, row in enumerate(rows)]
+
+    old, new = floors(OLD, lambda at: at >= 55), floors(NEW, lambda at: at < 40)
+    assert train([write("old.csv", old), write("new.csv", new)]).spec.training.rows == 140

@@ -40,6 +40,9 @@ class Wanted:
     labelled: Collection[Key] = ()
     """Answers with labels from elsewhere. An audit still draws them, since they may be the wrong ones."""
 
+    def has_label(self, record: Record) -> bool:
+        return any(place in self.labelled for place in places_of(record))
+
 
 class _Candidate(NamedTuple):
     rank: tuple[Any, ...]
@@ -117,7 +120,7 @@ class _Scan:
             return
         if audits:
             self.audit[kind].add(answer, _Candidate((stale, lot), answer, line))
-        if any(place in wanted.labelled for place in places_of(record)):
+        if wanted.has_label(record):
             return
         if self.learning[kind].admits(rank) and (same := _input_digest(record)) not in self._known_inputs:
             self.learning[kind].add(same or answer, _Candidate(rank, answer, line))
@@ -162,7 +165,16 @@ def draw_review(log: LogFolder, model: Model, wanted: Wanted) -> tuple[Review, t
     }
     held_back = 1.0 if not learning else 0.0 if any(one.rank[1] for one in learning) else _HELD_BACK
     now = time_text(datetime.now(UTC).timestamp())
-    review = Review(name=name, model=wanted.name, time=now, versions=versions, held_back=held_back, rows=rows)
+    prefilled = tuple(key for key, record in rows.items() if wanted.has_label(record))
+    review = Review(
+        name=name,
+        model=wanted.name,
+        time=now,
+        versions=versions,
+        held_back=held_back,
+        rows=rows,
+        prefilled=prefilled,
+    )
     return review, _warnings(scan, wanted, len(audit), len(learning), with_inputs)
 
 

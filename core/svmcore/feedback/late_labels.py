@@ -18,6 +18,7 @@ from svmcore.data.review_files import ReviewId, bookkeeping_columns, id_column, 
 from svmcore.data.source import ContentError, Source, in_file, source_name
 from svmcore.data.tables import Roles, TableReader, slice_cells
 from svmcore.errors import DataFileError
+from svmcore.feedback.fairness import about_fairness, ahead_of_labeller
 from svmcore.feedback.joining import (
     FORM,
     Key,
@@ -133,8 +134,14 @@ def labelled_records(
     labels = Labels.of(log, files, spec, options)
     counts, truths = labels.counts, labels.settled()
     sources, ref = ", ".join(map(source_name, files)), f"{model}@{version}" if version else model
-    notes = {}
+    notes, doubts = {}, []
     if labels.reviews:
+        ids = set(map(str, truths))
+        doubts, ahead = (
+            about_fairness(labels.reviews.values(), ids),
+            ahead_of_labeller(labels.reviews.values(), ids),
+        )
+        truths = {key: truth for key, truth in truths.items() if str(key) not in ahead}
         kept, cure = _audited(labels, truths, model, version)
     else:
         try:
@@ -148,6 +155,7 @@ def labelled_records(
         cure = "name the version that answered, and give the request ids that its callers sent"
     counts["matched"] = len(kept)
     remarks = [f"{text}: {counts[k]:,}{notes.get(k, '')}" for k, text in _REMARKS.items() if counts[k]]
+    remarks += doubts
     if not kept:
         problem = f"no label matches one of the {counts['logged_answers']:,} logged answers of {ref}"
         problem = f"no audit row that {ref} answered has a label" if labels.reviews else problem

@@ -17,8 +17,9 @@ from svmcore.data.options import Layout, ReadOptions
 from svmcore.data.respelling import respelled
 from svmcore.data.review_files import ReviewId, holds_review_ids, id_column
 from svmcore.data.several import aligned, as_table, joined_rows, numbered_alike, open_each, read_each
-from svmcore.data.source import ContentError, Source, in_file
-from svmcore.errors import InvalidFieldError
+from svmcore.data.source import ContentError, Source, in_file, source_name
+from svmcore.errors import DataFileError, InvalidFieldError
+from svmcore.feedback.fairness import about_fairness, ahead_of_labeller
 from svmcore.feedback.served_rows import ServedRows, Traffic, Wanted, has_late_labels, read_served
 from svmcore.model.spec import ModelSpec
 from svmcore.rows.labels import normal_mark
@@ -79,7 +80,10 @@ def read_files(
         _warn_of_new_labels(given.labels, model, warn)
     if served:
         starts = np.cumsum([0, *map(len, ordered)])
-        given = _with_samples(given, {int(starts[at]): rows for at, rows in served.items()}, warn)
+        placed = {int(starts[at]): rows for at, rows in served.items()}
+        given = _with_fair_audit(_with_samples(given, placed, warn), placed, warn)
+        if spec is not None:
+            given = _without_seen(given, placed, spec, ", ".join(map(source_name, paths)), warn)
     if spec is None and model is not None and (lost := sorted({*model.reviews} - {*given.reviews})):
         warn(f"the version in use has seen the review {listed(lost)}, which these files lack; give them all")
     return given
@@ -165,6 +169,42 @@ def _with_samples(given: Labelled, served: Mapping[int, ServedRows], warn: _Warn
     if conflicting:
         warn(f"rows left out, since they have two different labels: {conflicting:,}")
     return replace(given, weights=weights, samples=samples if reviews else None, reviews=tuple(latest))
+
+
+def _review_ids(given: Labelled, served: Mapping[int, ServedRows]) -> dict[int, ReviewId]:
+    """By row, for the rows that count."""
+    weights: Any = given.weights
+    keys = ((start + at, key) for start, rows in served.items() for at, key in enumerate(rows.keys))
+    return {row: key for row, key in keys if isinstance(key, ReviewId) and weights[row] > 0}
+
+
+def _with_fair_audit(given: Labelled, served: Mapping[int, ServedRows], warn: _Warn) -> Labelled:
+    """Audit rows that cannot test yet are learning rows."""
+    if given.samples is None:
+        return given
+    reviews = {name: one for rows in served.values() for name, one in rows.reviews.items()}.values()
+    rows, samples = {str(key): row for row, key in _review_ids(given, served).items()}, given.samples.copy()
+    for warning in about_fairness(reviews, rows):
+        warn(warning)
+    samples[[rows[one] for one in ahead_of_labeller(reviews, rows)]] = LEARNING
+    return replace(given, samples=samples)
+
+
+def _without_seen(
+    given: Labelled, served: Mapping[int, ServedRows], spec: ModelSpec, source: str, warn: _Warn
+) -> Labelled:
+    """A promise that was tested on rows that made the model would look sound, and not be."""
+    seen = {row: key.review for row, key in _review_ids(given, served).items() if key.review in spec.reviews}
+    if not seen:
+        return given
+    weights, names = np.array(given.weights), sorted({*seen.values()})
+    weights[list(seen)] = 0.0
+    problem = f"the model was trained or calibrated on the review {listed(names)}"
+    if not weights.any():
+        cure = "draw a new review, or start from a version that has not seen this one"
+        raise DataFileError(source, None, f"{problem}, so its rows cannot calibrate it", cure)
+    warn(f"{len(seen):,} rows are left out, since {problem}")
+    return replace(given, weights=weights, reviews=tuple(one for one in given.reviews if one not in names))
 
 
 def _compared(label: str | tuple[str, ...]) -> frozenset[str]:

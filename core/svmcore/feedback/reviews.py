@@ -34,6 +34,8 @@ class Review(BaseModel):
     """The learning sample did not look at rows with a lot below this, so later audits may draw those."""
     rows: dict[str, dict[str, Any]]
     """The logged line of each drawn row, by its id."""
+    prefilled: tuple[str, ...] = ()
+    """The ids of the rows that came with a label from elsewhere."""
 
     @property
     def file(self) -> str:

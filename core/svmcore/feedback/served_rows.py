@@ -24,6 +24,7 @@ from svmcore.features.schema import AnyField
 from svmcore.feedback.joining import Key, Record, SeveralRowsError, records_at, reviewed_records, row_keys
 from svmcore.feedback.log_folder import LogFolder
 from svmcore.feedback.log_format import has_input, logged_rows
+from svmcore.feedback.reviews import Review
 from svmcore.model.spec import ModelSpec
 from svmcore.rows.cells import CellError, Marks
 from svmcore.rows.dates import timestamp_days, to_moment
@@ -62,6 +63,8 @@ class ServedRows:
     keys: list[Key]
     records: list[Record]
     """Empty without a log."""
+    reviews: dict[str, Review]
+    """Those that drew the rows. Likewise."""
 
 
 def has_late_labels(chunk: Chunk, spec: ModelSpec | None, dropped: Sequence[str]) -> bool:
@@ -104,13 +107,15 @@ def read_served(
         reading.warn("a one-class model learns only from the rows labelled 1")
     kept = np.flatnonzero(present)
     keys, records = row_keys(chunk, kept.tolist()), []
+    reviews: dict[str, Review] = {}
     if traffic is None:
         reading.warn(
             "review wrote this file, and its own cells were used; "
             "--decision-log takes the rows as they were served"
         )
     elif id_column(chunk) is not None:
-        records = list(map(reviewed_records(traffic.log, chunk)[0].__getitem__, kept.tolist()))
+        drawn, reviews = reviewed_records(traffic.log, chunk)
+        records = [drawn[at] for at in kept.tolist()]
     else:
         logged = _late_records(keys, chunk.lines[kept].tolist(), reading, traffic)
         kept, keys = kept[[key in logged for key in keys]], [key for key in keys if key in logged]
@@ -139,7 +144,7 @@ def read_served(
         file_columns=(*fields, named_target),
         warnings=reading.new_warnings(),
     )
-    return ServedRows(dataset, keys, records)
+    return ServedRows(dataset, keys, records, reviews)
 
 
 def _target(chunk: Chunk, added: Sequence[str], wanted: Wanted, spec: ModelSpec | None) -> str:

@@ -106,7 +106,7 @@ def _seen_error(source: str, titles: Iterable[str]) -> DataFileError:
     problem = (
         f"{' or '.join(sorted(titles))} was trained or calibrated on these rows, so they cannot judge it"
     )
-    return DataFileError(source, None, problem, "draw a new review, and compare on that")
+    return DataFileError(source, None, problem, "draw a new review, and use that")
 
 
 def _title(stored: StoredModel) -> str:

@@ -74,6 +74,7 @@ def evaluate(
     from svmcore.answers.decisions import Override
     from svmcore.data.writers import check_destination
     from svmcore.feedback.late_labels import NoLabelsError
+    from svmcore.feedback.trials import check_unseen
     from svmserve.cli.render.evaluation import print_evaluation
     from svmserve.cli.render.summary import describe_bounds, describe_class_bounds
 
@@ -100,7 +101,8 @@ def evaluate(
         cure = "certify it with an option such as --max-error, or gate on a figure with compare"
         raise InvalidFieldError(judged, f"{title} makes no promise to test", cure)
     other = joined = None
-    with rereadable(data) if page else nullcontext(data) as path:  # The page has the data's hash.
+    # The page has the data's hash, and a review's ids are checked before its rows are read.
+    with rereadable(data) if page or spec.reviews else nullcontext(data) as path:
         if decision_log:
             try:
                 measured, joined = _measure_logged(stored, [path, *files[1:]], options, decision_log)
@@ -113,6 +115,7 @@ def evaluate(
                     print_json({"name": stored.name, "version": stored.version, "rows": 0, "promises": []})
                 return
         else:
+            check_unseen(path, [stored], options)
             if repeats == "auto" and not (spec.guarantee or page or options.slice):
                 repeats = "draws"  # Nothing has an interval, so the rows need not be kept.
             with embedding_progress(stored.model) as progress:
