@@ -312,3 +312,13 @@ def test_an_error_out_of_reach_names_the_classes_that_are_still_answered(train, 
     assert {one["verdict"] for one in run("evaluate", "m", "few.csv", "--json").json()["promises"]} == {
         "too_few_rows"
     }
+
+
+def test_a_review_without_its_ids_does_not_pass_for_late_labels(started, train, run):
+    sheet, today = started
+    sheet[["request_id", "row", "kind"]].to_csv("bare.csv", index=False)
+    assert "a review drew all these rows" in run("train", "old.csv", "bare.csv", *LOG, "--name", "m").err
+    today.assign(request_id="a", row=range(600))[["request_id", "row", "kind"]].to_csv(
+        "late.csv", index=False
+    )
+    train("old.csv", "late.csv", *LOG)

@@ -180,11 +180,13 @@ def test_what_would_join_wrongly_is_refused(promising, review, evaluate, run):
     write("typo.csv", [drawn[0] | {"review_id": drawn[0]["review_id"][:-12] + "a" * 12}])
     write("late.csv", [{"request_id": "a", "row": 0, "label": "up"}])
     write("learning.csv", of("learning", drawn))
+    write("bare.csv", [{key: row[key] for key in ("request_id", "row", "label")} for row in drawn])
     for files, problem in {
         "half.csv": "no longer beside their own ids",
         "lost.csv": "line 32: its review_id is empty",
         "typo.csv": "line 2: the review drew no row",
         "week.csv late.csv": "one kind at a time",
+        "bare.csv": "a review drew all these rows",
         "learning.csv": "no audit row that m@1 answered has a label",
     }.items():
         outcome = evaluate(*files.split())

@@ -6,10 +6,14 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 
+from svmcore.data.review_files import ID_COLUMN
+from svmcore.errors import DataFileError
+from svmcore.feedback.joining import Record, answer_of
 from svmcore.feedback.learning import sureness
-from svmcore.feedback.reviews import Review
+from svmcore.feedback.log_folder import LogFolder
+from svmcore.feedback.reviews import Review, reviews_of
 
-_SKIPPING_P_VALUE = 0.001
+_BY_CHANCE = 0.001
 
 
 def ahead_of_labeller(reviews: Iterable[Review], labelled: Collection[str]) -> set[str]:
@@ -44,6 +48,26 @@ def about_fairness(reviews: Collection[Review], labelled: Collection[str]) -> li
     return warnings
 
 
+def check_not_drawn(
+    log: LogFolder, model: str, records: Collection[Record], answers: int, source: str
+) -> None:
+    """A review's file that has lost its ids passes for late labels, and its learning rows for a fair sample.
+
+    records: those that have late labels, of `answers` in the log.
+    """
+    versions, reviews = {one["version"] for one in records}, reviews_of(log, model)
+    rows = (row for review in reviews for row in review.rows.items())
+    drawn = {answer_of(record): key for key, record in rows if record["version"] in versions}
+    ids = [drawn.get(answer_of(one), "") for one in records]
+    if not (all(ids) and any(one.startswith("learning") for one in ids)):
+        return
+    if min(len(drawn) / answers, 1.0) ** len(ids) < _BY_CHANCE:
+        problem = (
+            f"a review drew all these rows, some for being hard, but the file has no ids in {ID_COLUMN!r}"
+        )
+        raise DataFileError(source, None, problem, "restore that column, which tells the two samples apart")
+
+
 def _came_blank(review: Review) -> list[str]:
     prefilled = set(review.prefilled)
     return [one for one in review.rows if one.startswith("audit") and one not in prefilled]
@@ -66,4 +90,4 @@ def _lean_of_skipped(reviews: Iterable[Review], labelled: Collection[str]) -> fl
             ranks = ((np.cumsum(ties) - ties / 2) / count - 0.5)[places.ravel()]
             lean += ranks @ rows[:, 2]
             variance += ranks.var() * skipped * (count - skipped) / (count - 1)
-    return lean if variance and math.erfc(abs(lean) / math.sqrt(2 * variance)) < _SKIPPING_P_VALUE else 0.0
+    return lean if variance and math.erfc(abs(lean) / math.sqrt(2 * variance)) < _BY_CHANCE else 0.0

@@ -153,6 +153,11 @@ def records_at(
     return kept, logged
 
 
+def answer_of(record: Record) -> tuple[Any, ...]:
+    """What tells one answer from all others, though a caller may use an id again."""
+    return tuple(record.get(part) for part in ("request_id", "row", "version", "time"))
+
+
 def places_of(record: Record) -> list[Place]:
     """What a table may call the row. The Python client names a part of an input `ID+N`, by its first row."""
     request, row = record["request_id"].strip(), record["row"]  # A table's cells are trimmed too.

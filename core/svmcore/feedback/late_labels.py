@@ -18,7 +18,7 @@ from svmcore.data.review_files import ReviewId, bookkeeping_columns, id_column, 
 from svmcore.data.source import ContentError, Source, in_file, source_name
 from svmcore.data.tables import Roles, TableReader, slice_cells
 from svmcore.errors import DataFileError
-from svmcore.feedback.fairness import about_fairness, ahead_of_labeller
+from svmcore.feedback.fairness import about_fairness, ahead_of_labeller, check_not_drawn
 from svmcore.feedback.joining import (
     FORM,
     Key,
@@ -149,6 +149,7 @@ def labelled_records(
         except SeveralRowsError as error:
             truth = truths[error.place]
             raise DataFileError(truth.source, truth.line, error.problem, error.cure) from None
+        check_not_drawn(log, model, kept.values(), counts["logged_answers"], sources)
         unmatched = [key.request_id for key in truths if isinstance(key, Place) and key not in logged]
         counts["labels_without_answer"] = len(unmatched)
         notes["labels_without_answer"] = f", such as {listed(dict.fromkeys(unmatched), 3)}"

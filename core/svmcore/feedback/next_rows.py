@@ -20,6 +20,7 @@ from svmcore.data.several import aligned, as_table, joined_rows, numbered_alike,
 from svmcore.data.source import ContentError, Source, in_file, source_name
 from svmcore.errors import DataFileError, InvalidFieldError
 from svmcore.feedback.fairness import about_fairness, ahead_of_labeller
+from svmcore.feedback.joining import answer_of
 from svmcore.feedback.served_rows import ServedRows, Traffic, Wanted, has_late_labels, read_served
 from svmcore.model.spec import ModelSpec
 from svmcore.rows.labels import normal_mark
@@ -148,8 +149,7 @@ def _with_samples(given: Labelled, served: Mapping[int, ServedRows], warn: _Warn
         for at, key in enumerate(rows.keys):
             record = rows.records[at] if rows.records else {}
             # A late label may speak of a row that a review drew too.
-            answer = tuple(record.get(part) for part in ("request_id", "row", "version", "time"))
-            places.setdefault(answer if record else key, []).append(start + at)
+            places.setdefault(answer_of(record) if record else key, []).append(start + at)
             if isinstance(key, ReviewId):
                 samples[start + at] = LEARNING if key.sample == "learning" else FIRST_AUDIT
                 reviews[start + at] = key.review

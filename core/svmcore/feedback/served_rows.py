@@ -21,6 +21,7 @@ from svmcore.data.splitting import SplitColumns
 from svmcore.data.tables import Roles, TableReader, number_matrix, slice_cells
 from svmcore.errors import DataFileError
 from svmcore.features.schema import AnyField
+from svmcore.feedback.fairness import check_not_drawn
 from svmcore.feedback.joining import Key, Record, SeveralRowsError, records_at, reviewed_records, row_keys
 from svmcore.feedback.log_folder import LogFolder
 from svmcore.feedback.log_format import has_input, logged_rows
@@ -173,6 +174,8 @@ def _late_records(keys: list[Key], lines: list[int], reading: Reading, traffic: 
         records = records_at(traffic.log.lines(), set(keys), traffic.name, None, counts)[0]
     except SeveralRowsError as error:
         raise ContentError(error.problem, error.cure, lines[keys.index(error.place)]) from None
+    if traffic.name:
+        check_not_drawn(traffic.log, traffic.name, records.values(), counts["logged_answers"], reading.name)
     usable = {key: record for key, record in records.items() if has_input(record)}
     if not usable:
         problem = f"{'no input was logged for its' if records else 'the log has none of its'} requests"
