@@ -322,3 +322,11 @@ def test_a_review_without_its_ids_does_not_pass_for_late_labels(started, train, 
         "late.csv", index=False
     )
     train("old.csv", "late.csv", *LOG)
+
+
+def test_without_the_log_a_review_that_is_disguised_gets_a_warning(started, run):
+    sheet, today = started
+    sheet.drop(columns="review_id").to_csv("bare.csv", index=False)
+    pd.concat([today, sheet[["review_id", "size", "age", "tier", "kind"]]]).to_csv("pasted.csv", index=False)
+    for file, warned in (("bare.csv", True), ("pasted.csv", True), ("old.csv", False)):
+        assert ("learning rows count here too" in run("evaluate", "m", file).err) == warned

@@ -50,6 +50,14 @@ def holds_review_ids(columns: Mapping[str, Cells]) -> bool:
     return (name := matching_name(ID_COLUMN, columns)) is not None and any(map(ReviewId.parse, columns[name]))
 
 
+def looks_reviewed(columns: Mapping[str, Cells]) -> bool:
+    """For a table without an `id_column`: whether it seems to hold a review's rows all the same."""
+    request, *answers = matching_names(
+        ["request_id", ANSWER_PREFIX + "label", ANSWER_PREFIX + "value"], columns
+    )
+    return holds_review_ids(columns) or bool(request and any(answers))
+
+
 def review_ids(chunk: Chunk) -> list[ReviewId] | None:
     """None if this is no review's file."""
     if (name := id_column(chunk)) is None:

@@ -11,7 +11,7 @@ from svmcore.base.messages import listed, shown
 from svmcore.data.chunks import Chunk, Reading, as_list
 from svmcore.data.dataset import AnyRows, Dataset, located
 from svmcore.data.options import Layout, ReadOptions
-from svmcore.data.review_files import bookkeeping_columns, review_ids, with_blanks_unlabelled
+from svmcore.data.review_files import bookkeeping_columns, looks_reviewed, review_ids, with_blanks_unlabelled
 from svmcore.data.source import ContentError
 from svmcore.data.splitting import SplitColumns
 from svmcore.data.targets import TargetReader, texts
@@ -23,6 +23,10 @@ from svmcore.rows.spelling import SpellingReader, mostly_numerals
 from svmcore.rows.table import Cells, Dialect, Table, matching_name, matching_names
 
 _TARGET_NAMES = ("label", "target", "class", "y")
+_LOST_IDS = (
+    "if review wrote some of these rows, its learning rows count here too, though they are no fair sample; "
+    "give its file as it was, with the ids"
+)
 _ONLY_AUDITS = (
     "review wrote this file, so only its audit rows count; without --decision-log their features are the "
     "file's own cells, and a verdict holds for one look"
@@ -163,6 +167,8 @@ class ModelReader(TableReader):
         layout, count, ids = self._layout, chunk.lines.size, review_ids(chunk)
         if ids is not None:
             chunk = self._without_bookkeeping(chunk)
+        elif self._labelled and looks_reviewed(chunk.columns):
+            self._reading.warn(_LOST_IDS)
         if layout.fields and (chunk.named or self._knows_columns):
             chunk = self._named(chunk)
             roles, features = self._fields(chunk)
