@@ -59,7 +59,10 @@ class LogFolder:
     def names(self, part: str) -> list[str]:
         """The files in the subfolder `part`, in order. Pruning never touches them."""
         with _typed_errors(str(folder := self.folder / part), "read"):
-            return sorted(one.name for one in folder.files() if not one.name.startswith("."))
+            try:
+                return sorted(one.name for one in folder.files() if not one.name.startswith("."))
+            except NotADirectoryError:  # A log may be a single file.
+                return []
 
     def read(self, part: str, name: str, limit: int = _MAX_FILE_BYTES) -> bytes:
         with _typed_errors((folder := self.folder / part).locate(name), "read"):
