@@ -67,9 +67,9 @@ def labels_to_convict(case: Case, rng: np.random.Generator) -> float:
 
 
 def _above_target(wrong: BoolArray, audits: IntArray) -> bool:
-    """By a standard deviation, from some audit on. Most looks show less, and need no judging."""
+    """By 1.5 standard deviations, from some audit on. No test at 95% convicts on less."""
     rows, failures = (np.bincount(audits, of)[::-1].cumsum() for of in (None, wrong))
-    return bool((failures > TARGET * rows + np.sqrt(TARGET * (1.0 - TARGET) * rows)).any())
+    return bool((failures > TARGET * rows + 1.5 * np.sqrt(TARGET * (1.0 - TARGET) * rows)).any())
 
 
 def _convicts(
