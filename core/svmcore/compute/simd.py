@@ -252,3 +252,20 @@ def lane_sum(typing: Any, vector: Any) -> Any:
 @intrinsic  # type: ignore[untyped-decorator]
 def lane_max(typing: Any, vector: Any) -> Any:
     return _folded(vector, _larger)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def lanes_above(typing: Any, a: Any, b: Any) -> Any:
+    """An integer with a bit set for each lane in which a > b."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">", *args), ir.IntType(a.lanes))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(a, b), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set."""
+    return types.int64(types.int64), lambda _, builder, __, args: builder.cttz(args[0], cgutils.true_bit)

@@ -33,6 +33,7 @@ ABSOLUTE_DIFFERENCE = 2  # |x - z|
 ABSOLUTE_OVERLAP = 3  # |x - z| - |x| - |z|, which is 0 unless both are present
 
 TILE_ROWS, _TALL_TILE_ROWS = 48, 384
+BALL_ROWS = 64  # Whole panels, at every width of vector.
 _FIRST_LEVEL_BYTES = 2**15
 _RARE_SUM_CELLS = 2**21
 _LOG2_E = 1.0 / math.log(2.0)
@@ -171,6 +172,17 @@ def _fill_tile(
     _apply_link(recipe, stream, rows, load(panels.terms, panel * lanes), tile)
 
 
+@hot
+def _weigh_tile(
+    tile: Array, count: int, weights: Weights, panel: int, sums: FloatArray, places: IntArray
+) -> None:
+    lanes = lane_count(tile)
+    for at in range(weights.starts[panel], weights.starts[panel + 1]):
+        vector, machine = load(weights.values, at * lanes), weights.machines[at]
+        for r in range(count):
+            sums[places[r], machine] += lane_sum(vector * load(tile, r * lanes))
+
+
 @compiled
 def evaluate(
     plain_recipe: Any,
@@ -181,12 +193,14 @@ def evaluate(
     sums: FloatArray,
     matrix: Array,
     places: IntArray,
+    ball_ends: IntArray,
 ) -> None:
     """Compute K between the stream's `rows` and the packed rows, and use it in either or both ways:
 
     sums[places[r], m] += sum_j weights[m, j] K[r, j], unless `sums` is empty;
     matrix[places[r], j] = K[r, j], unless `matrix` is empty. Its width is a whole number of vectors.
 
+    Unless `ball_ends` is empty, rows[ball_ends[b]:ball_ends[b + 1]] meet only the packed rows of ball b.
     The named tuples come as plain ones, whose types Numba tells sooner.
     """
     recipe, stream = Recipe(*plain_recipe), Stream(*plain_stream)
@@ -201,18 +215,18 @@ def evaluate(
     rare = np.empty((height, rare_width), panels.terms.dtype)
     spare = np.empty((height + 1) * lanes, panels.terms.dtype)
     tile = spare[-np.int64(spare.ctypes.data) % 64 // spare.itemsize :]
-    for start in range(0, rows.size, max(height, 1)):
-        some = rows[start : start + height]
-        _rare_sums(recipe.rare_op, stream, some, panels, rare)
-        for panel in range(panels.values.shape[0]):
-            _fill_tile(recipe, stream, some, panels, panel, rare, tile)
-            for r in range(some.size if matrix.size else 0):
-                store(matrix, places[start + r] * matrix.shape[1] + panel * lanes, load(tile, r * lanes))
-            if sums.size:
-                for at in range(weights.starts[panel], weights.starts[panel + 1]):
-                    vector, machine = load(weights.values, at * lanes), weights.machines[at]
-                    for r in range(some.size):
-                        sums[places[start + r], machine] += lane_sum(vector * load(tile, r * lanes))
+    span = BALL_ROWS // lanes if ball_ends.size else len(panels.values)
+    for ball in range(max(1, ball_ends.size - 1)):
+        first, end = (ball_ends[ball], ball_ends[ball + 1]) if ball_ends.size else (0, rows.size)
+        for start in range(first, end, max(height, 1)):
+            some, own = rows[start : min(start + height, end)], places[start:]
+            _rare_sums(recipe.rare_op, stream, some, panels, rare)
+            for panel in range(ball * span, min((ball + 1) * span, len(panels.values))):
+                _fill_tile(recipe, stream, some, panels, panel, rare, tile)
+                for r in range(some.size if matrix.size else 0):
+                    store(matrix, own[r] * matrix.shape[1] + panel * lanes, load(tile, r * lanes))
+                if sums.size:
+                    _weigh_tile(tile, some.size, weights, panel, sums, own)
 
 
 @compiled

@@ -1,13 +1,14 @@
 """The `Engine` of a simple kernel."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from svmcore.base.arrays import Array, FloatArray, IntArray, Rows
 from svmcore.kernels import loops
 from svmcore.kernels.column_split import ColumnSplit, fit_split
-from svmcore.kernels.operands import Panels, Stream, Weights, pack
+from svmcore.kernels.operands import Panels, Stream, Weights, aligned_empty, pack
 from svmcore.kernels.spec import Form, Link, Measure
 
 FLOAT32_ROUNDING = 2.0**-24
@@ -23,6 +24,9 @@ class Tiles:
     def __init__(self, form: Form, split: ColumnSplit) -> None:
         self._form, self._split = form, split
         self._recipe = tuple(_recipe(form, split))
+        self.column_count, self.gamma = split.common_count, -form.scale
+        self.distance_power = split.power if form.link == Link.EXP and not split.rare_count else 0
+        """p, if K = exp(-gamma distance^p) and the panels hold every column. Otherwise 0."""
 
     @classmethod
     def fit(cls, form: Form, reference: Rows) -> tuple["Tiles", Stream]:
@@ -50,17 +54,27 @@ class Tiles:
         weights: Weights,
         out: FloatArray,
         places: IntArray,
+        ball_ends: IntArray = _NO_INDEX,
     ) -> None:
         """out[places[r], m] += sum_j weights[m, j] K(rows[r], packed row j)."""
-        loops.evaluate(
-            self._recipe, stream[:], rows, panels[:], weights[:], out, _NO_MATRIX[panels.terms.dtype], places
-        )
+        matrix = _NO_MATRIX[panels.terms.dtype]
+        loops.evaluate(self._recipe, stream[:], rows, panels[:], weights[:], out, matrix, places, ball_ends)
 
     def fill(self, stream: Stream, rows: IntArray, panels: Panels, out: Array, places: IntArray) -> None:
         """out[places[r], j] = K(rows[r], packed row j)."""
-        loops.evaluate(
-            self._recipe, stream[:], rows, panels[:], _NO_WEIGHTS[out.dtype], _NO_SUMS, out, places
-        )
+        _fill(self._recipe, stream, rows, panels, out, places)
+
+    def exponents(self, stream: Stream, rows: IntArray, panels: Panels) -> Array:
+        """The link's argument, as `rows` by packed rows."""
+        out = aligned_empty((rows.size, panels.terms.size), panels.terms.dtype)
+        recipe = loops.Recipe(*self._recipe)._replace(link=Link.IDENTITY.value)
+        _fill(recipe[:], stream, rows, panels, out, np.arange(rows.size))
+        return out
+
+    def points(self, values: Array) -> Panels:
+        """Panels of points that are no rows, from their common columns."""
+        terms = (np.abs(values) ** self._split.power).sum(axis=1).ravel() * (not self._split.subtracts)
+        return Panels(values, terms, np.zeros(2, np.int64), np.empty(0, np.uint32), np.empty(0, values.dtype))
 
     def cost(self, stream: Stream) -> float:
         """Roughly the multiply-adds that one kernel value takes, the link included."""
@@ -104,6 +118,12 @@ class Tiles:
         owners = np.repeat(np.arange(lengths.size), lengths)
         entries = np.bincount(owners, np.abs(stream.values) ** power, lengths.size)
         return float(((np.abs(stream.block) ** power).sum(axis=1) + entries).max(initial=0.0))
+
+
+def _fill(recipe: Any, stream: Stream, rows: IntArray, panels: Panels, out: Array, places: IntArray) -> None:
+    loops.evaluate(
+        recipe, stream[:], rows, panels[:], _NO_WEIGHTS[out.dtype], _NO_SUMS, out, places, _NO_INDEX
+    )
 
 
 def _recipe(form: Form, split: ColumnSplit) -> loops.Recipe:

@@ -1,0 +1,116 @@
+"""Skipping the pairs of rows that a narrow kernel makes negligible.
+
+Packed rows are ordered so that neighbours lie together, and each run of `BALL_ROWS` gets a centre c and a
+radius r. No row of that *ball* is nearer to x than |x - c| - r, so one distance can dismiss them all. Each
+streamed row is judged on its own, so its sums do not depend on the others in its batch.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from svmcore.base.arrays import Array, FloatArray, IntArray
+from svmcore.compute.compiled import compiled, hot
+from svmcore.compute.simd import lane_count, lanes_above, load, lowest_bit
+from svmcore.kernels.loops import BALL_ROWS
+from svmcore.kernels.operands import Panels, Stream, Weights, aligned_empty, lanes_of, padded
+from svmcore.kernels.tiles import Tiles
+from svmcore.kernels.tree import neighbourhoods
+
+_MARGIN = 1.0  # Of the kernel's exponent. Rounding, even in float32, moves the bound by far less.
+_SAMPLED_ROWS, _LEAST_FAR_SHARE, _RADIUS_ALLOWANCE = 64, 0.3, 1.3
+_CHUNK_CELLS, _LEAST_CHUNK_ROWS = 2**17, 768  # A ball's panels come from far away, for many rows at once.
+
+
+class Balls:
+    """Some reference rows, packed so that `add_sums` may leave out kernel values below `cutoff`."""
+
+    def __init__(self, tiles: Tiles, stream: Stream, rows: IntArray, cutoff: float) -> None:
+        """`rows` should be in `ball_order`. Any order gives the same bound, but skips less."""
+        self._tiles, self.panels = tiles, tiles.pack(stream, rows)
+        dtype, power = stream.terms.dtype, tiles.distance_power
+        lanes, width = lanes_of(dtype), padded(-(-rows.size // BALL_ROWS), dtype)
+        centres = aligned_empty((width // lanes, self.panels.values.shape[1], lanes), dtype)
+        radii = _enclose(self.panels.values, rows.size, power, centres)
+        self._centres = tiles.points(centres)
+        reach = ((_MARGIN - math.log(cutoff)) / tiles.gamma) ** (1.0 / power)
+        self._limits = np.full(width, np.inf, dtype)
+        self._limits[: radii.size] = -tiles.gamma * (radii + reach) ** power
+
+    def add_sums(
+        self, stream: Stream, rows: IntArray, weights: Weights, out: FloatArray, places: IntArray
+    ) -> None:
+        """As `Tiles.add_sums`."""
+        step = max(_LEAST_CHUNK_ROWS, _CHUNK_CELLS // self._limits.size)
+        for at in range(0, rows.size, step):
+            some = rows[at : at + step]
+            exponents = self._tiles.exponents(stream, some, self._centres)
+            visitors, ends = _visitors(exponents, self._limits)
+            self._tiles.add_sums(
+                stream, some[visitors], self.panels, weights, out, places[at:][visitors], ends
+            )
+
+
+def ball_order(tiles: Tiles, stream: Stream, rows: IntArray) -> IntArray:
+    """Positions in `rows`."""
+    return np.concatenate(neighbourhoods(stream, rows, tiles.column_count, BALL_ROWS, multiple=BALL_ROWS))
+
+
+def skipping_depth(engine: Any, stream: Any, rows: IntArray) -> float:
+    """Balls pay on these rows if the log of the cutoff is above this. Infinite if they cannot be used."""
+    if not (isinstance(engine, Tiles) and engine.distance_power):
+        return math.inf
+    sample = np.random.default_rng(0).choice(rows, 2 * _SAMPLED_ROWS)
+    exponents = engine.exponents(stream, sample[:_SAMPLED_ROWS], engine.pack(stream, sample[_SAMPLED_ROWS:]))
+    return float(np.quantile(exponents, _LEAST_FAR_SHARE)) / _RADIUS_ALLOWANCE
+
+
+@compiled
+def _enclose(panels: Array, row_count: int, power: int, centres: Array) -> FloatArray:
+    """Write each ball's mean to `centres`, packed as rows are, and return the radii."""
+    lanes, radii = lane_count(panels), np.zeros(-(-row_count // BALL_ROWS))
+    centres.fill(0)
+    values, sums = np.empty(BALL_ROWS), np.empty(BALL_ROWS)
+    for ball in range(radii.size):
+        count, first = min(BALL_ROWS, row_count - ball * BALL_ROWS), ball * BALL_ROWS // lanes
+        sums.fill(0.0)
+        for column in range(panels.shape[1]):
+            for at in range(count):
+                values[at] = panels[first + at // lanes, column, at % lanes]
+            centres[ball // lanes, column, ball % lanes] = _mean(values, count)
+            centre = centres[ball // lanes, column, ball % lanes]  # As it was rounded.
+            for at in range(count):
+                sums[at] += abs(values[at] - centre) if power == 1 else (values[at] - centre) ** 2
+        for at in range(count):
+            radii[ball] = max(radii[ball], sums[at] if power == 1 else math.sqrt(sums[at]))
+    return radii
+
+
+@hot
+def _mean(values: FloatArray, count: int) -> float:
+    total = 0.0
+    for at in range(count):
+        total += values[at]
+    return total / count
+
+
+@compiled
+def _visitors(exponents: Array, limits: Array) -> tuple[IntArray, IntArray]:
+    """The rows whose exponent is above a ball's limit, ball by ball; and where each ball's end."""
+    lanes, ends = lane_count(limits), np.zeros(limits.size + 2, np.int64)
+    visitors = np.empty(0, np.int64)
+    for placing in (False, True):  # First they are counted.
+        for row in range(len(exponents)):
+            for first in range(0, limits.size, lanes):
+                near = lanes_above(load(exponents, row * limits.size + first), load(limits, first))
+                while near:
+                    ball, near = first + lowest_bit(near), near & (near - 1)
+                    if placing:
+                        visitors[ends[ball + 1]] = row
+                    ends[ball + 2 - placing] += 1
+        if not placing:
+            for ball in range(2, ends.size):
+                ends[ball] += ends[ball - 1]
+            visitors = np.empty(ends[-1], np.int64)
+    return visitors, ends[:-1]
