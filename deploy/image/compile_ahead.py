@@ -52,6 +52,7 @@ def use_everything(folder: Path) -> None:
             [["a"] * int(sign) + ["b"] * int(at % 2) for at, sign in enumerate(signs)],
             {"tune_thresholds": True},
         ),
+        (rows, np.arange(300) % 50, {}),  # Enough pairs for thin machines.
         (rows, rows[:, 1], {}),
         (rows, classes == 0, {"C": 30, "gamma": 0.05}),  # Slow enough for Newton steps, in float32
         (rows, classes == 0, {"C": 1e4, "gamma": 0.01, "tol": 1e-6}),  # and in float64.

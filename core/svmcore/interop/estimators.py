@@ -146,7 +146,7 @@ class _Classifier(ClassifierMixin, _Deciding):  # type: ignore[misc]
         order = np.argsort(values, kind="stable")
         self.dual_coef_, self.intercept_ = table[:, order], machines.biases.copy()
         self.n_support_ = np.bincount(values, minlength=count).astype(np.int32)
-        self.n_iter_ = np.array([solution.steps for solution in machines.solutions], np.int32)
+        self.n_iter_ = machines.solved.steps.astype(np.int32)
         return order
 
 

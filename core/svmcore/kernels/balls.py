@@ -14,7 +14,7 @@ from svmcore.base.arrays import Array, FloatArray, IntArray
 from svmcore.compute.compiled import compiled, hot
 from svmcore.compute.simd import lane_count, lanes_above, load, lowest_bit
 from svmcore.kernels.loops import BALL_ROWS
-from svmcore.kernels.operands import Panels, Stream, Weights, aligned_empty, lanes_of, padded
+from svmcore.kernels.operands import Stream, Weights, aligned_empty, lanes_of, padded
 from svmcore.kernels.tiles import Tiles
 from svmcore.kernels.tree import neighbourhoods
 

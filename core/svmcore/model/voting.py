@@ -3,7 +3,7 @@
 import numpy as np
 
 from svmcore.base.arrays import FloatArray, IntArray
-from svmcore.compute.compiled import compiled
+from svmcore.compute.compiled import compiled, hot
 from svmcore.model.probabilities import Curves, Ramps
 from svmcore.model.spec import MEASURES, Voting
 
@@ -74,22 +74,42 @@ class Election:
         return np.ascontiguousarray((won + margins / (3.0 * (np.abs(margins) + 1.0))).T)
 
 
+def margins_over_others(scores: FloatArray, classes: IntArray, class_count: int) -> FloatArray:
+    """Rows by classes: the signed margin of each row's class in `classes`, which is 0 over itself."""
+    own, others = classes[:, None], np.arange(class_count)
+    first, second = np.minimum(own, others), np.maximum(own, others)
+    machines = first * (2 * class_count - first - 1) // 2 + second - first - 1
+    return np.asarray(np.take_along_axis(scores, machines, axis=1) * np.sign(others - own))
+
+
+# In both loops below, a class first meets the later ones as their opponent, which the compiler vectorises.
+
+
 @compiled
 def _pair_measures(scores: FloatArray, class_count: int) -> FloatArray:
     out = np.empty((len(scores), 3, class_count))
     for row in range(len(scores)):
-        lead, second_lead, mean, pair = out[row, 0], out[row, 1], out[row, 2], 0
-        for i in range(class_count):
-            lead[i], second_lead[i], mean[i] = np.inf, np.inf, 0.0
-        for i in range(class_count):
-            for j in range(i + 1, class_count):
-                for own, margin in (i, scores[row, pair]), (j, -scores[row, pair]):
-                    second_lead[own] = min(second_lead[own], max(lead[own], margin))
-                    lead[own] = min(lead[own], margin)
-                    mean[own] += margin
-                pair += 1
-            mean[i] /= class_count - 1
+        _measure_row(scores[row], out[row, 0], out[row, 1], out[row, 2])
     return out
+
+
+@hot
+def _measure_row(scores: FloatArray, leads: FloatArray, second_leads: FloatArray, means: FloatArray) -> None:
+    count, pair = leads.size, 0
+    for i in range(count):
+        leads[i], second_leads[i], means[i] = np.inf, np.inf, 0.0
+    for i in range(count):
+        own, pair = scores[pair : pair + count - i - 1], pair + count - i - 1
+        lows, next_lows, sums = leads[i + 1 :], second_leads[i + 1 :], means[i + 1 :]
+        for j in range(own.size):
+            next_lows[j] = min(next_lows[j], max(lows[j], -own[j]))
+            lows[j], sums[j] = min(lows[j], -own[j]), sums[j] - own[j]
+        lead, second_lead, total = leads[i], second_leads[i], means[i]
+        for j in range(own.size):
+            total += own[j]
+            if own[j] < second_lead:
+                lead, second_lead = min(lead, own[j]), max(lead, own[j])
+        leads[i], second_leads[i], means[i] = lead, second_lead, total / (count - 1)
 
 
 @compiled
@@ -98,25 +118,31 @@ def vote(scores: FloatArray, class_count: int, first_wins: bool = False) -> tupl
     winners, smallest = np.empty(len(scores), np.int64), np.empty((len(scores), class_count))
     votes, sums = np.empty(class_count, np.int64), np.empty(class_count)
     for row in range(len(scores)):
-        for i in range(class_count):
-            votes[i], sums[i], smallest[row, i] = 0, 0.0, np.inf
-        pair = best = 0
-        for i in range(class_count):
-            for j in range(i + 1, class_count):
-                score = scores[row, pair]
-                votes[i if score > 0.0 or (score == 0.0 and not first_wins) else j] += 1
-                sums[i], sums[j] = sums[i] + score, sums[j] - score
-                smallest[row, i], smallest[row, j] = (
-                    min(smallest[row, i], score),
-                    min(smallest[row, j], -score),
-                )
-                pair += 1
-            if votes[i] > votes[best] or (
-                votes[i] == votes[best] and not first_wins and sums[i] > sums[best]
-            ):
-                best = i
-        winners[row] = best
+        winners[row] = _vote_row(scores[row], first_wins, votes, sums, smallest[row])
     return winners, smallest
+
+
+@hot
+def _vote_row(
+    scores: FloatArray, first_wins: bool, votes: IntArray, sums: FloatArray, smallest: FloatArray
+) -> int:
+    count, pair, best = votes.size, 0, 0
+    for i in range(count):
+        votes[i], sums[i], smallest[i] = 0, 0.0, np.inf
+    for i in range(count):
+        own, pair = scores[pair : pair + count - i - 1], pair + count - i - 1
+        later_votes, later_sums, lows, lost = votes[i + 1 :], sums[i + 1 :], smallest[i + 1 :], 0
+        for j in range(own.size):
+            loses = 1 - ((own[j] > 0.0) | ((own[j] == 0.0) & (not first_wins)))
+            later_votes[j], lost = later_votes[j] + loses, lost + loses
+            later_sums[j], lows[j] = later_sums[j] - own[j], min(lows[j], -own[j])
+        total, least = sums[i], smallest[i]
+        for j in range(own.size):
+            total, least = total + own[j], min(least, own[j])
+        votes[i], sums[i], smallest[i] = votes[i] + own.size - lost, total, least
+        if votes[i] > votes[best] or (votes[i] == votes[best] and not first_wins and sums[i] > sums[best]):
+            best = i
+    return best
 
 
 @compiled
@@ -152,12 +178,7 @@ def couple(pair_probabilities: FloatArray, class_count: int) -> FloatArray:
                 system[j, j] += r**2
                 system[i, j] -= r * (1.0 - r)
                 pair += 1
-        for i in range(class_count):  # By symmetry, the upper triangle is enough.
-            for j in range(i + 1, class_count):
-                ratio, source, target = system[i, j] / system[i, i], system[i, j:], system[j, j:]
-                for k in range(target.size):
-                    target[k] -= ratio * source[k]
-                p[j] -= ratio * p[i]
+        _eliminate(system, p)
         total = 0.0
         for i in range(class_count - 1, -1, -1):
             for j in range(i + 1, class_count):
@@ -167,3 +188,15 @@ def couple(pair_probabilities: FloatArray, class_count: int) -> FloatArray:
         for i in range(class_count):
             p[i] = max(p[i] / total, 0.0) * (1.0 - class_count * _LEAST_PROBABILITY) + _LEAST_PROBABILITY
     return out
+
+
+@hot
+def _eliminate(system: FloatArray, right_side: FloatArray) -> None:
+    """By symmetry, the upper triangle is enough. It goes a row at a time, which then stays in the cache."""
+    for j in range(1, len(system)):
+        target = system[j, j:]
+        for i in range(j):
+            ratio, source = system[i, j] / system[i, i], system[i, j:]
+            for k in range(target.size):
+                target[k] -= ratio * source[k]
+            right_side[j] -= ratio * right_side[i]

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from svmcore.base.arrays import FloatArray
+from svmcore.base.arrays import FloatArray, IntArray
+from svmcore.compute.compiled import compiled
 from svmcore.solver.dual import Dual
 
 
@@ -19,11 +20,20 @@ def c_svc(signs: FloatArray, costs: FloatArray) -> Dual:
     )
 
 
-def nu_svc(signs: FloatArray, weights: FloatArray, nu: float) -> Dual:
-    """0 <= alpha <= weight, and each class's alphas sum to nu/2 of all the weight, or to what they can."""
+def nu_svc(signs: FloatArray, weights: FloatArray, nu: float, edges: IntArray | None = None) -> Dual:
+    """0 <= alpha <= weight, and each class's alphas sum to nu/2 of all the weight, or to what they can.
+
+    edges: of several such problems that lie end to end.
+    """
     box, positive = c_svc(signs, weights), signs > 0
-    total = min(nu * weights.sum() / 2.0, weights[positive].sum(), weights[~positive].sum())
-    start = _filled(weights * positive, total) - _filled(weights * ~positive, total)
+    edges = np.array([0, signs.size]) if edges is None else edges.copy()
+    owners, sides = (
+        np.repeat(np.arange(edges.size - 1), np.diff(edges)),
+        (weights * positive, weights * ~positive),
+    )
+    ones, others = (np.bincount(owners, side, edges.size - 1) for side in sides)
+    totals = np.minimum(nu * (ones + others) / 2.0, np.minimum(ones, others))
+    start = _each_filled(sides[0], totals, edges) - _each_filled(sides[1], totals, edges)
     return replace(
         box, target=np.zeros((1, signs.size)), start=start[None], group=(~positive[None]).astype(np.int8)
     )
@@ -57,7 +67,22 @@ def one_class(weights: FloatArray, nu: float) -> Dual:
 
 
 def _filled(room: FloatArray, total: float) -> FloatArray:
-    """`total` poured into `room` from the first row on."""
-    poured = np.clip(total - (np.cumsum(room) - room), 0.0, room)
-    crumb = 1e-12 * total  # What the running sum's rounding leaves must not make a variable free.
-    return np.where(poured < np.minimum(crumb, room), 0.0, np.where(room - poured < crumb, room, poured))
+    return _each_filled(np.array(room, np.float64), np.array([total]), np.array([0, room.size]))
+
+
+@compiled
+def _each_filled(room: FloatArray, totals: FloatArray, edges: IntArray) -> FloatArray:
+    """Each total poured into its stretch of `room`, from the first row on."""
+    poured = np.empty(room.size)
+    for stretch in range(totals.size):
+        before = 0.0
+        crumb = (
+            1e-12 * totals[stretch]
+        )  # What the running sum's rounding leaves must not make a variable free.
+        for at in range(edges[stretch], edges[stretch + 1]):
+            share = min(max(totals[stretch] - before, 0.0), room[at])
+            poured[at] = (
+                0.0 if share < min(crumb, room[at]) else room[at] if room[at] - share < crumb else share
+            )
+            before += room[at]
+    return poured

@@ -11,6 +11,22 @@ from svmcore.base.arrays import Array, FloatArray, IntArray
 from svmcore.compute.compiled import compiled, hot
 from svmcore.solver.selection import Variables
 
+FLOAT32_RIDGE, FLOAT64_RIDGE = 1e-5, 1e-10
+
+
+@compiled
+def spend_on_newton(block: Array, problem: Variables, ridge: float, smo_steps: int, credit: int) -> int:
+    """Newton steps get time in proportion to SMO's. Returns the `credit` that is left, in multiply-adds."""
+    credit += smo_steps * (800 + 6 * block.shape[1])  # About twice the steps' own time.
+    free, count = np.empty(problem.beta.size, np.int64), 0
+    for at in range(free.size):
+        free[count] = at
+        count += problem.lower[at] < problem.beta[at] < problem.upper[at]
+    if not 8 < count**3 <= credit:
+        return credit
+    newton_steps(block, problem, free[:count], ridge, credit // count**2)
+    return 0
+
 
 @compiled
 def newton_steps(block: Array, problem: Variables, free: IntArray, ridge: float, max_steps: int) -> None:
@@ -56,11 +72,11 @@ def newton_steps(block: Array, problem: Variables, free: IntArray, ridge: float,
         direction[blocker], groups[blocker] = 1.0, -1
         _forbid(inverse, direction, image)
     for i in range(count):
-        _add_scaled(problem.target, before[i] - beta[free[i]], block[free[i]])
+        add_scaled(problem.target, before[i] - beta[free[i]], block[free[i]])
 
 
 @hot
-def _add_scaled(total: FloatArray, factor: float, row: Array) -> None:
+def add_scaled(total: FloatArray, factor: float, row: Array) -> None:
     if factor != 0.0:
         for at in range(total.size):
             total[at] += factor * row[at]
@@ -79,7 +95,7 @@ def _multiply(symmetric: FloatArray, vector: FloatArray, out: FloatArray) -> Non
     for at in range(out.size):
         out[at] = 0.0
     for at in range(out.size):
-        _add_scaled(out, vector[at], symmetric[at])
+        add_scaled(out, vector[at], symmetric[at])
 
 
 @hot
@@ -95,7 +111,7 @@ def _invert(matrix: FloatArray, pivot_row: FloatArray) -> bool:
         for i in range(len(matrix)):
             if i != k:
                 factor, matrix[i, k] = matrix[i, k], 0.0
-                _add_scaled(matrix[i], -factor, pivot_row)
+                add_scaled(matrix[i], -factor, pivot_row)
     return True
 
 
@@ -106,7 +122,7 @@ def _forbid(inverse: FloatArray, normal: FloatArray, image: FloatArray) -> None:
     size = _dot(normal, image)
     if size > 0.0:
         for i in range(image.size):
-            _add_scaled(inverse[i], -image[i] / size, image)
+            add_scaled(inverse[i], -image[i] / size, image)
 
 
 @hot

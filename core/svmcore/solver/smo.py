@@ -22,13 +22,12 @@ from svmcore.compute.simd import (
 )
 from svmcore.kernels.operands import aligned_empty, padded
 from svmcore.solver.cache import extend_block
-from svmcore.solver.newton import newton_steps
+from svmcore.solver.newton import FLOAT32_RIDGE, FLOAT64_RIDGE, spend_on_newton
 from svmcore.solver.selection import Variables, Violations
 
 TAU = 1e-12  # Stands in for a curvature that is not positive, so that indefinite kernels end too.
-_LEAST_BUDGET = 400  # Steps between two looks at the whole subproblem.
+LEAST_BUDGET = 400  # Steps between two looks at the whole subproblem.
 _NARROW_WHEN = 0.7
-_RIDGES = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-10}
 _ROUNDING = 1e-12  # A step this close to a bound lands on it.
 
 
@@ -69,20 +68,18 @@ def solve_block(block: Array, problem: Variables, group_count: int, tol: float, 
     problem: q variables, whose targets are their residuals and whose outputs are 0.
 
     A step costs a pass over the block's width, so a long solve drops the variables that are stuck at a bound.
-    The caller's next round sees any that were dropped too soon. Newton steps get time in proportion to SMO's.
+    The caller's next round sees any that were dropped too soon.
     """
     beta, live, steps, credit = problem.beta, np.arange(problem.beta.size), 0, 0
+    ridge = FLOAT32_RIDGE if block.dtype == np.float32 else FLOAT64_RIDGE
     while True:
-        budget = min(max(_LEAST_BUDGET, steps // 8), max_steps - steps)
-        taken = _descend(block, *problem[:5], group_count, tol, budget)
+        budget = min(max(LEAST_BUDGET, steps // 8), max_steps - steps)
+        taken = descend(block, *problem[:5], group_count, tol, budget)
         beta[live], steps = problem.beta, steps + taken
         if taken < budget or steps >= max_steps:
             return steps
-        free = np.flatnonzero((problem.beta > problem.lower) & (problem.beta < problem.upper))
-        credit += taken * (800 + 6 * block.shape[1])  # Multiply-adds: about twice the steps' own time.
-        if 8 < free.size**3 <= credit:
-            newton_steps(block, problem, free, _RIDGES[block.dtype], credit // free.size**2)
-            beta[live], credit = problem.beta, 0
+        credit = spend_on_newton(block, problem, ridge, taken, credit)
+        beta[live] = problem.beta
         kept = np.flatnonzero(Violations(problem, np.arange(live.size), group_count).contested())
         if 0 < (width := padded(kept.size, block.dtype)) <= _NARROW_WHEN * block.shape[1]:
             wide, block = block, aligned_empty((kept.size, width), block.dtype)
@@ -91,7 +88,7 @@ def solve_block(block: Array, problem: Variables, group_count: int, tol: float, 
 
 
 @compiled
-def _descend(
+def descend(
     block: Array,
     residuals: FloatArray,
     lower: FloatArray,

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from svmcore.base.arrays import BoolArray, FloatArray
+from svmcore.base.arrays import BoolArray, FloatArray, IntArray
 from svmcore.compute.compiled import compiled
 from svmcore.model.spec import Isotonic, Sigmoid
 
@@ -50,6 +50,19 @@ def fit_curve(scores: FloatArray, positive: BoolArray, weights: FloatArray, kind
     return Isotonic(scores=tuple(knots.tolist()), probabilities=tuple(levels.tolist()))
 
 
+def fit_sigmoids(
+    scores: FloatArray, positive: BoolArray, weights: FloatArray, edges: IntArray
+) -> list[Sigmoid]:
+    """For many machines, whose rows lie end to end."""
+    lines = _each_platt(scores, weights * positive, weights * ~positive, edges)
+    return [Sigmoid(slope=slope, intercept=intercept) for slope, intercept in lines.tolist()]
+
+
+def may_be_isotonic(kind: str, totals: FloatArray) -> BoolArray:
+    """For machines whose rows have these total weights. `fit_curve` gives the others a sigmoid."""
+    return np.asarray((kind == "isotonic") | ((kind == "auto") & (totals >= 0.999 * _ROWS_TO_CHOOSE)))
+
+
 def _isotonic_validates_better(tally: _Tally, slope: float, intercept: float) -> bool:
     sides = tally.positives.sum(), tally.negatives.sum()
     if (
@@ -84,6 +97,18 @@ def _isotonic(tally: _Tally) -> tuple[FloatArray, FloatArray]:
         centres.clip(scores[edges[:-1]], scores[edges[1:] - 1]),
         pooled.x[starts].clip(_LEAST_PROBABILITY, 1.0 - _LEAST_PROBABILITY),
     )
+
+
+@compiled
+def _each_platt(
+    scores: FloatArray, positives: FloatArray, negatives: FloatArray, edges: IntArray
+) -> FloatArray:
+    lines, flat = np.zeros((edges.size - 1, 2)), np.float64(0.0)
+    for at in range(len(lines)):
+        if edges[at] < edges[at + 1]:
+            own = slice(edges[at], edges[at + 1])
+            lines[at, 0], lines[at, 1] = _platt(scores[own], positives[own], negatives[own], flat, flat)
+    return lines
 
 
 @compiled

@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from svmcore.base.arrays import BoolArray, FloatArray
+from svmcore.base.arrays import BoolArray, FloatArray, IntArray
 from svmcore.base.messages import listed
 from svmcore.model.spec import Calibration, ModelSpec, Sigmoid
-from svmcore.model.voting import pairs
-from svmcore.training.answers.calibration import fit_curve
+from svmcore.training.answers.calibration import fit_curve, fit_sigmoids, may_be_isotonic
 from svmcore.training.examples import Examples
 from svmcore.training.machines.held_out import HeldOut
 
@@ -20,12 +19,18 @@ def fit_curves(
 ) -> tuple[Calibration, ...]:
     """A machine with few rows on either side gets a sigmoid, and one with none keeps any curve it has."""
     curves: list[Calibration] = []
-    for machine, (scores, positive, weights) in enumerate(_samples(spec, examples, held_out)):
-        rarer = min(weights[positive].sum(), weights[~positive].sum())
-        if rarer == 0.0 and spec.calibration:
-            curves.append(spec.calibration[machine])
-        else:
-            curves.append(fit_curve(scores, positive, weights, "sigmoid" if rarer < _FEW_ROWS else kind))
+    for scores, positive, weights, edges in _samples(spec, examples, held_out):
+        owners, first = np.repeat(np.arange(edges.size - 1), np.diff(edges)), len(curves)
+        ones, others = (np.bincount(owners, weights * side, edges.size - 1) for side in (positive, ~positive))
+        rarer = np.minimum(ones, others)
+        singly = may_be_isotonic(kind, ones + others) & (rarer >= _FEW_ROWS)
+        rest, sizes = ~singly[owners], np.diff(edges) * ~singly
+        curves += fit_sigmoids(scores[rest], positive[rest], weights[rest], np.append(0, np.cumsum(sizes)))
+        for at in np.flatnonzero(singly):
+            own = slice(edges[at], edges[at + 1])
+            curves[first + at] = fit_curve(scores[own], positive[own], weights[own], kind)
+        for at in np.flatnonzero(rarer == 0.0) if spec.calibration else ():
+            curves[first + at] = spec.calibration[first + at]
 
     counts = _class_weights(examples)
     if rare := [label for label, count in zip(spec.classes, counts, strict=True) if count < _FEW_ROWS]:
@@ -41,22 +46,32 @@ def fit_curves(
 
 def _samples(
     spec: ModelSpec, examples: Examples, held_out: HeldOut
-) -> Iterator[tuple[FloatArray, BoolArray, FloatArray]]:
-    """For each machine, its rows' scores, sides and weights."""
-    values, margins = examples.targets.values, held_out.margins
+) -> Iterator[tuple[FloatArray, BoolArray, FloatArray, IntArray]]:
+    """For a few machines at a time: their rows' scores, sides and weights end to end, and their edges."""
+    values, margins, whole = examples.targets.values, held_out.margins, np.array([0, len(examples)])
     if margins is None:
         for scores, sides in zip(held_out.scores.T, values.reshape(len(values), -1).T, strict=True):
-            yield scores, sides == 1, examples.weights
+            yield scores, sides == 1, examples.weights, whole
         return
     if spec.one_vs_rest:
         for at, scores in enumerate(margins.T):
-            yield scores, values == at, examples.weights
+            yield scores, values == at, examples.weights, whole
         return
-    members = [np.flatnonzero(values == at) for at in range(margins.shape[1])]
-    for first, second in zip(*pairs(len(members)), strict=True):
-        rows = np.concatenate([members[first], members[second]])
-        scores = np.concatenate([margins[members[first], second], -margins[members[second], first]])
-        yield scores, values[rows] == first, examples.weights[rows]
+    count, by_class = margins.shape[1], np.argsort(values, kind="stable")
+    starts = np.searchsorted(values[by_class], np.arange(count + 1))
+    for first in range(count - 1):
+        own, later = by_class[starts[first] : starts[first + 1]], by_class[starts[first + 1] :]
+        seconds = np.append(np.repeat(np.arange(first + 1, count), own.size), values[later])
+        order = np.argsort(seconds, kind="stable")
+        rows, seconds = np.append(np.tile(own, count - first - 1), later)[order], seconds[order]
+        positive = values[rows] == first
+        scores = np.where(positive, margins[rows, seconds], -margins[rows, first])
+        yield (
+            scores,
+            positive,
+            examples.weights[rows],
+            np.searchsorted(seconds, np.arange(first + 1, count + 1)),
+        )
 
 
 def _class_weights(examples: Examples) -> FloatArray:

@@ -13,6 +13,7 @@ from scipy import sparse
 from svmcore.base.arrays import BoolArray, Csr, FloatArray, IntArray, Rows, compact
 from svmcore.compute.workers import Shared, Workers
 from svmcore.errors import InvalidFieldError
+from svmcore.kernels.operands import padded
 from svmcore.kernels.spec import Kernel, Precomputed
 from svmcore.model.scoring import make_scorer
 from svmcore.solver.dual import Solution
@@ -24,13 +25,18 @@ from svmcore.training.examples import Examples
 from svmcore.training.features.fitting import fit_features
 from svmcore.training.machines.held_out import HeldOut, sample_whole_rows
 from svmcore.training.machines.problems import (
+    Pairs,
     Problem,
+    Problems,
     Setting,
     check_nu,
     class_costs,
     classification_problems,
     voting_of,
 )
+from svmcore.training.machines.small_pairs import SmallPairs, has_small_pairs
+from svmcore.training.machines.solved import Solved
+from svmcore.training.machines.thin_scores import ThinScorer, are_thin
 from svmcore.training.options import TrainOptions
 
 LINEAR_SOLVER_ROWS = 5000
@@ -41,7 +47,9 @@ _ROUGH_TOL = 0.05
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Machines:
-    solutions: list[Solution]
+    solved: Solved
+    solutions: dict[int, Solution]
+    """Of the machines that were solved one by one: all but small pairs."""
     gains: FloatArray
     """What turns each solution's coefficients and outputs into the model's."""
     biases: FloatArray
@@ -50,7 +58,7 @@ class Machines:
 
     @property
     def converged(self) -> bool:
-        return all(solution.converged for solution in self.solutions)
+        return bool(self.solved.converged.all())
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -114,7 +122,7 @@ class Fitter:
                 self._unit = self._deviation if self._deviation > 1e-12 * abs(mean) else 1.0
             elif self.linear:  # It would penalise the large b that an uncentred target needs.
                 self._centre = mean
-            self._problems = [
+            self._problems: Problems = [
                 Problem(name="", rows=None, values=(targets.values - self._centre) / self._unit)
             ]
         else:
@@ -122,6 +130,7 @@ class Fitter:
         self._whole: Gram | LinearRows | None = None
         self._kept_by_thread, self._lock = threading.local(), threading.Lock()
         self._gram: Gram | None = None
+        self._small_pairs: SmallPairs | None = None
 
     def check(self, setting: Setting) -> None:
         """Refuse a setting that has no solution. Folds skip this, and take the nearest nu that has one."""
@@ -144,12 +153,51 @@ class Fitter:
         rough: stop once the scores are right to a few hundredths of their spread, as calibration needs.
         """
         epsilon = 0.1 * self._deviation if setting.epsilon is None else setting.epsilon
+        count, solved = len(self._problems), list[int]()
+
+        def report(share: float = 0.0) -> None:
+            if on_progress is not None:
+                on_progress((sum(solved) + share * (count - sum(solved))) / count)
+
+        def count_solved(more: int) -> None:
+            solved.append(more)
+            report()
+
+        parts, waiting = [], np.ones(count, np.bool_)
+        if small := self._small(setting):
+            weights = self._weights if included is None else self._weights * included
+            parts = small.fit(setting, weights, self._options.tol, max_steps, self._workers, count_solved)
+        for part in parts:
+            waiting[part.machines] = False
         jobs = [
-            _Job(at, setting, epsilon, included, start, verify, max_steps, rough)
-            for at, start in enumerate(near.solutions if near else [None] * len(self._problems))
+            _Job(
+                at,
+                setting,
+                epsilon,
+                included,
+                near.solutions.get(at) if near else None,
+                verify,
+                max_steps,
+                rough,
+            )
+            for at in np.flatnonzero(waiting).tolist()
         ]
         run = self._fit_on_cluster if self._workers.remote and len(jobs) > 1 else self._fit_here
-        return self._read_off(setting, run(jobs, on_progress or (lambda _: None)), epsilon, strict=verify)
+        solutions = {
+            job.machine: one for job, one in zip(jobs, run(jobs, report) if jobs else (), strict=True)
+        }
+        parts += [Solved.of(at, one, self._problems[at].rows) for at, one in solutions.items()]
+        return self._read_off(setting, Solved.joined(parts), solutions, epsilon, strict=verify)
+
+    def _small(self, setting: Setting) -> SmallPairs | None:
+        pairs = self._problems
+        if not isinstance(pairs, Pairs) or self.linear or setting.formulation == "hard-margin":
+            return None
+        if self._small_pairs is None and has_small_pairs(pairs):
+            wide, room = self._shared_gram(self._workers).wide, self._options.cache_mib << 20
+            numbers = self._examples.numbers
+            self._small_pairs = SmallPairs(pairs, self._kernel, self._rows, numbers, room, wide)
+        return self._small_pairs
 
     def _fit_here(self, jobs: list[_Job], on_progress: Callable[[float], None]) -> list[Solution]:
         shared, workers = self._problems[0].rows is None, self._workers
@@ -240,17 +288,20 @@ class Fitter:
         with self._lock:
             if self._gram is None:
                 self._gram = Gram(self._kernel, self._rows, workers, 0, self._examples.numbers)
-                if self._voting is not None and not self._one_vs_rest:
-                    classes = self._examples.targets.values
-                    self._gram = self._gram.for_pairs(classes, self._options.cache_mib << 20)
             return self._gram
 
     def _read_off(
-        self, setting: Setting, solutions: list[Solution], epsilon: float, *, strict: bool
+        self,
+        setting: Setting,
+        solved: Solved,
+        solutions: dict[int, Solution],
+        epsilon: float,
+        *,
+        strict: bool,
     ) -> Machines:
-        gains = np.full(len(solutions), self._unit)
-        half_spans = np.array([(solution.levels[0] - solution.levels[-1]) / 2.0 for solution in solutions])
-        objective = solutions[0].objective if len(solutions) == 1 else None
+        gains = np.full(solved.machines.size, self._unit)
+        half_spans = (solved.levels[:, 0] - solved.levels[:, 1]) / 2.0
+        objective = solutions[0].objective if gains.size == 1 else None
         if setting.formulation == "nu-svc":
             # The free rows' outputs lie at +-r about -b. Dividing by r puts the margin at 1, as for C.
             if strict and (half_spans > -1e-9).any():
@@ -261,30 +312,27 @@ class Fitter:
             objective = None if objective is None else objective * float(gains[0]) ** 2
         found = {"epsilon-svr": epsilon, "nu-svr": max(float(half_spans[0]), 0.0) * self._unit}
         return Machines(
+            solved=solved,
             solutions=solutions,
             gains=gains,
-            biases=self._centre + gains * np.array([solution.levels.mean() for solution in solutions]),
+            biases=self._centre + gains * solved.levels.mean(axis=1),
             objective=objective,
             epsilon=found.get(setting.formulation),
         )
 
     def support(self, machines: Machines) -> Support:
-        targets, owners, rows, values, bounded, scores = self._examples.targets, [], [], [], [], []
-        for at, (problem, solution) in enumerate(zip(self._problems, machines.solutions, strict=True)):
-            used = np.flatnonzero(coefficients := solution.coefficients)
-            owners.append(np.full(used.size, at))
-            own = solution.rows if problem.rows is None else problem.rows
-            rows.append(used if own is None else own[used])
-            values.append(coefficients[used] * machines.gains[at])
-            scores.append(solution.output[used] * machines.gains[at] + machines.biases[at])
-            bounded.append(solution.bounded[:, used].any(axis=0))
-        owner = np.concatenate(owners)
-        support, places = np.unique(np.concatenate(rows), return_inverse=True)
+        targets, solved = self._examples.targets, machines.solved
+        support = np.flatnonzero(np.bincount(solved.rows))
         if targets.task == "multiclass":
-            by_class = np.argsort(targets.values[support], kind="stable")
-            support, places = support[by_class], np.argsort(by_class)[places]
-        order, shape = np.lexsort((places, owner)), (len(owners), support.size)
-        starts = np.searchsorted(owner, np.arange(shape[0] + 1))
+            support = support[np.argsort(targets.values[support], kind="stable")]
+        places = np.empty(len(self._examples), np.int64)
+        places[support] = np.arange(support.size)
+        cells = solved.owners, places[solved.rows]
+        order = np.argsort(
+            cells[0] * support.size + cells[1], kind="stable"
+        )  # Quick on runs that are sorted.
+        owners, shape = solved.owners[order], (machines.gains.size, support.size)
+        starts, gains = np.searchsorted(owners, np.arange(shape[0] + 1)), machines.gains[owners]
         if isinstance(self._kernel, Precomputed):
             units = np.ones(support.size), self._examples.numbers[support], np.arange(support.size + 1)
             vectors = sparse.csr_array(units, shape=(support.size, self._rows.shape[1]))
@@ -294,21 +342,22 @@ class Fitter:
             rows=support,
             vectors=vectors,
             coefficients=sparse.csr_array(
-                (np.concatenate(values)[order], places[order], starts), shape=shape
+                (solved.coefficients[order] * gains, cells[1][order], starts), shape=shape
             ),
-            bounded=np.concatenate(bounded)[order],
-            scores=np.concatenate(scores)[order],
+            bounded=solved.bounded[order],
+            scores=solved.outputs[order] * gains + machines.biases[owners],
         )
 
     def held_out(self, machines: Machines, rows: IntArray) -> HeldOut:
         """What `machines` say about `rows`."""
         targets = self._examples.targets.take(rows)
         if targets.task != "multiclass":  # The solver kept every row's output up to date.
-            outputs = np.stack([solution.output[rows] for solution in machines.solutions], axis=1)
+            outputs = np.stack([solution.output[rows] for solution in machines.solutions.values()], axis=1)
             return HeldOut(outputs * machines.gains + machines.biases)
         support = self.support(machines)
-        scorer = make_scorer(self._kernel, support.vectors, support.coefficients, machines.biases)
-        step = max(1, min(256, _SCORED_CELLS // machines.biases.size))
+        make = ThinScorer if are_thin(support.coefficients) else make_scorer
+        scorer = make(self._kernel, support.vectors, support.coefficients, machines.biases)
+        step = min(256, padded(_SCORED_CELLS // machines.biases.size, np.float64))
         sampled = sample_whole_rows(len(self._examples), machines.biases.size)
 
         def score(at: int) -> HeldOut:

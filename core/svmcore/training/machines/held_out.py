@@ -8,7 +8,7 @@ import numpy as np
 
 from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray
 from svmcore.model.spec import MAX_PAIRED_CLASSES, Voting
-from svmcore.model.voting import Election, pairs
+from svmcore.model.voting import Election, margins_over_others
 from svmcore.training.machines.contenders import pick_contenders
 from svmcore.training.targets import Targets
 
@@ -52,17 +52,12 @@ class HeldOut:
         count, parts, at = len(targets.classes), [], 0
         voting = voting or Voting()
         elect, paired = Election(voting, count), voting.strategy == "one-vs-one"
-        if paired:
-            machine, sign = np.zeros((count, count), np.int64), np.zeros((count, count))
-            first, second = pairs(count)
-            machine[first, second] = machine[second, first] = np.arange(first.size)
-            sign[first, second], sign[second, first] = 1.0, -1.0
         for scores in score_chunks:
             if sampled is None:
                 sampled = sample_whole_rows(len(targets.values), scores.shape[1])
             some, at = slice(at, at + len(scores)), at + len(scores)
             truth, (winners, class_scores) = targets.values[some], elect(scores)
-            margins = np.take_along_axis(scores, machine[truth], axis=1) * sign[truth] if paired else scores
+            margins = margins_over_others(scores, truth, count) if paired else scores
             contenders, whole_rows = pick_contenders(class_scores, truth), np.full(len(scores), None)
             for row, own in zip(np.flatnonzero(sampled[some]), scores[sampled[some]], strict=True):
                 whole_rows[row] = own

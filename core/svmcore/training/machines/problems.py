@@ -85,6 +85,34 @@ class Problem:
         return float(2.0 * min(own[positive].sum(), own[~positive].sum()) / own.sum())
 
 
+class Pairs:
+    """The problems of one-vs-one, each made when it is asked for."""
+
+    def __init__(self, targets: Targets, costs: FloatArray) -> None:
+        self._targets, self._costs, self.row_costs = targets, costs, costs[targets.values]
+        self.first, self.second = pairs(costs.size)
+        self.class_sizes = np.bincount(targets.values, minlength=costs.size)
+        self.members = np.split(np.argsort(targets.values, kind="stable"), np.cumsum(self.class_sizes)[:-1])
+        self.sizes = self.class_sizes[self.first] + self.class_sizes[self.second]
+
+    def __len__(self) -> int:
+        return self.first.size
+
+    def __getitem__(self, machine: int) -> Problem:
+        first, second, targets = self.first[machine], self.second[machine], self._targets
+        rows = np.concatenate([self.members[first], self.members[second]])
+        name = f"{targets.classes[first]!r} against {targets.classes[second]!r}"
+        return Problem(name=name, rows=rows, values=targets.values[rows], positive=first, costs=self._costs)
+
+    def most_lopsided(self, weights: FloatArray) -> Problem:
+        totals = np.bincount(self._targets.values, weights * self.row_costs, self._costs.size)
+        ones, others = totals[self.first], totals[self.second]
+        return self[int((np.minimum(ones, others) / (ones + others)).argmin())]
+
+
+Problems: TypeAlias = list[Problem] | Pairs
+
+
 def class_costs(targets: Targets, weights: FloatArray, options: TrainOptions) -> FloatArray:
     """Of each class. For a topic, that of its rows relative to the others'."""
     costs = np.ones(len(targets.classes))
@@ -105,7 +133,7 @@ def class_costs(targets: Targets, weights: FloatArray, options: TrainOptions) ->
     return costs
 
 
-def classification_problems(targets: Targets, costs: FloatArray, voting: Voting | None) -> list[Problem]:
+def classification_problems(targets: Targets, costs: FloatArray, voting: Voting | None) -> Problems:
     values, classes = targets.values, targets.classes
     if targets.task == "multilabel":
         return [
@@ -121,16 +149,13 @@ def classification_problems(targets: Targets, costs: FloatArray, voting: Voting 
             Problem(name=f"{label!r} against the rest", rows=None, values=values, positive=at, costs=costs)
             for at, label in enumerate(classes)
         ]
-    members, problems = [np.flatnonzero(values == at) for at in range(len(classes))], []
-    for first, second in zip(*pairs(len(classes)), strict=True):
-        rows = np.concatenate([members[first], members[second]])
-        name = f"{classes[first]!r} against {classes[second]!r}"
-        problems.append(Problem(name=name, rows=rows, values=values[rows], positive=first, costs=costs))
-    return problems
+    return Pairs(targets, costs)
 
 
-def check_nu(problems: list[Problem], weights: FloatArray, nu: float) -> None:
+def check_nu(problems: Problems, weights: FloatArray, nu: float) -> None:
     """Each class must be able to carry nu/2 of its machine's weight."""
+    if isinstance(problems, Pairs):
+        problems = [problems.most_lopsided(weights)]
     tightest = min(problems, key=lambda problem: problem.largest_nu(weights))
     if nu > (most := tightest.largest_nu(weights)) * (1.0 + 1e-12):
         where = f" for {tightest.name}" if tightest.name else ""

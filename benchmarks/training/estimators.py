@@ -1,0 +1,104 @@
+"""Fits in which Python counts more than the solver: our `SVC` and scikit-learn's, taking turns."""
+
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn import svm
+from sklearn.metrics import log_loss
+
+from benchmarks.bench import Bench, Findings, Ratio
+from benchmarks.training.fit import LIBSVM
+from svmcore.api import train
+from svmcore.base.arrays import FloatArray, IntArray
+from svmcore.interop.estimators import SVC
+
+_CLASSES, _ROWS_PER_CLASS, _COLUMNS = 300, 10, 10
+_WARM_UP_CLASSES = 50
+_SMALL_ROWS, _SMALL_COLUMNS, _SMALL_REPEATS = 200, 20, 101
+_TEST_ROWS = 300
+
+
+def estimators(bench: Bench) -> Findings:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return Findings(ratios=[*_many_classes(bench), _few_rows(bench)])
+
+
+def _many_classes(bench: Bench) -> list[Ratio]:
+    count = max(3, min(_CLASSES, (bench.rows or 2**31) // _ROWS_PER_CLASS))
+    rows, labels, test_rows, test_labels = _blobs(count * _ROWS_PER_CLASS, _COLUMNS, count, 2.0)
+    gamma = 1.0 / (_COLUMNS * rows.var())
+    fits: dict[str, Callable[[Any, Any], Any]] = {
+        LIBSVM: svm.SVC(gamma=gamma, probability=True, random_state=0).fit,
+        "SVC": SVC(gamma=gamma, probability=True, random_state=0).fit,
+        "train": lambda rows, labels: train(rows, labels, gamma=gamma, scale="none"),
+    }
+    for fit in fits.values():
+        fit(rows[labels < _WARM_UP_CLASSES], labels[labels < _WARM_UP_CLASSES])
+    seconds, fitted = _in_turns(fits, rows, labels, bench.repeats, bench.patience)
+    said = fitted["train"].predict(test_rows)
+    answers = {
+        name: (fitted[name].predict(test_rows), fitted[name].predict_proba(test_rows))
+        for name in (LIBSVM, "SVC")
+    }
+    answers["train"] = said.labels.astype(int), said.class_probabilities
+    losses = {name: log_loss(test_labels, one[1], labels=range(count)) for name, one in answers.items()}
+    return [
+        Ratio(
+            work=f"`{name}`, {count} classes, {labels.size:,} rows, with probabilities",
+            against=LIBSVM,
+            target=1.0,
+            ours=seconds[name],
+            theirs=seconds[LIBSVM],
+            check=f"{np.mean(answers[name][0] == answers[LIBSVM][0]):.2%} of labels equal; "
+            f"log loss {losses[name]:.2f} against {losses[LIBSVM]:.2f}",
+        )
+        for name in ("SVC", "train")
+    ]
+
+
+def _few_rows(bench: Bench) -> Ratio:
+    rows, labels, test_rows, _ = _blobs(_SMALL_ROWS, _SMALL_COLUMNS, 2, 0.3)
+    fits = {LIBSVM: svm.SVC().fit, "SVC": SVC().fit}
+    for fit in fits.values():
+        fit(rows, labels)
+    seconds, fitted = _in_turns(fits, rows, labels, _SMALL_REPEATS, bench.patience)
+    apart = np.abs(fitted["SVC"].decision_function(test_rows) - fitted[LIBSVM].decision_function(test_rows))
+    return Ratio(
+        work=f"`SVC`, {_SMALL_ROWS} rows",
+        against=LIBSVM,
+        target=1.0,
+        ours=seconds["SVC"],
+        theirs=seconds[LIBSVM],
+        check=f"scores within {apart.max():.0e}",
+    )
+
+
+def _blobs(
+    count: int, width: int, classes: int, spread: float
+) -> tuple[FloatArray, IntArray, FloatArray, IntArray]:
+    """Training rows and labels, then test ones. A class is a unit Gaussian about a random centre."""
+    rng, labels = np.random.default_rng(0), np.arange(count + _TEST_ROWS) % classes
+    rows = rng.normal(scale=spread, size=(classes, width))[labels] + rng.normal(size=(labels.size, width))
+    return rows[:count], labels[:count], rows[count:], labels[count:]
+
+
+def _in_turns(
+    fits: dict[str, Callable[[Any, Any], Any]],
+    rows: FloatArray,
+    labels: IntArray,
+    repeats: int,
+    patience: float,
+) -> tuple[dict[str, list[float]], dict[str, Any]]:
+    """Each one's times, and what it fitted."""
+    seconds, fitted = {name: list[float]() for name in fits}, {}
+    for _ in range(repeats):
+        for name, fit in fits.items():
+            if sum(seconds[name]) < patience:
+                began = time.perf_counter()
+                fitted[name] = fit(rows, labels)
+                seconds[name].append(time.perf_counter() - began)
+    return seconds, fitted
