@@ -37,7 +37,7 @@ class Scaling:
     def apply(self, rows: Rows) -> Rows:
         """Dense rows must have the fitted width. Sparse ones may have any, and stay sparse."""
         if isinstance(rows, np.ndarray):
-            return _scale_dense(writable(rows), self.origin, self.factor)
+            return scale_dense(writable(rows), self.origin, self.factor)
         parts = _scale_csr(*csr_parts(rows), self._shifted, self.origin, self.factor)
         return sparse.csr_array(parts, shape=(rows.shape[0], self.factor.size))
 
@@ -50,7 +50,7 @@ class Scaling:
 
 
 @compiled
-def _scale_dense(rows: FloatArray, origin: FloatArray, factor: FloatArray) -> FloatArray:
+def scale_dense(rows: FloatArray, origin: FloatArray, factor: FloatArray) -> FloatArray:
     out = np.empty(rows.shape)
     for row in range(rows.shape[0]):
         for column in range(factor.size):

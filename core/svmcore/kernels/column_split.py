@@ -40,6 +40,11 @@ class ColumnSplit:
     def dense(self) -> bool:
         return self.centre.size > 0
 
+    @property
+    def operands(self) -> tuple[Array, int, FloatArray, int, bool]:
+        """The last arguments of `arrange`."""
+        return self.slots, self.common_count, self.centre, self.power, self.subtracts
+
     def stream(self, rows: Rows) -> Stream:
         """Columns beyond the reference rows' count as zero in those."""
         parts: tuple[Array, Array, Array]
@@ -47,9 +52,8 @@ class ColumnSplit:
             parts = _NO_STARTS, _NO_INDICES, writable(rows).ravel()
         else:
             parts = csr_parts(rows)
-        settings = (self.slots, self.common_count, self.centre, self.power, self.subtracts)
         count, width = rows.shape
-        return Stream(*_arrange(parts[0], parts[1], parts[2], count, width, *settings))
+        return Stream(*arrange(parts[0], parts[1], parts[2], count, width, *self.operands))
 
 
 def fit_split(rows: Rows, form: Form) -> tuple[ColumnSplit, Stream]:
@@ -96,7 +100,7 @@ def _split(
 
 
 @compiled
-def _arrange(
+def arrange(
     indptr: IntArray,
     indices: Array,
     data: FloatArray,

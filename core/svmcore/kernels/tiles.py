@@ -23,7 +23,7 @@ class Tiles:
 
     def __init__(self, form: Form, split: ColumnSplit) -> None:
         self._form, self._split = form, split
-        self._recipe = tuple(_recipe(form, split))
+        self._recipe: tuple[Any, ...] = tuple(_recipe(form, split))
         self.column_count, self.gamma = split.common_count, -form.scale
         self.distance_power = split.power if form.link == Link.EXP and not split.rare_count else 0
         """p, if K = exp(-gamma distance^p) and the panels hold every column. Otherwise 0."""
@@ -33,6 +33,11 @@ class Tiles:
         """Tiles that suit these rows, and the rows as a stream. Only reference rows can be packed."""
         split, stream = fit_split(reference, form)
         return cls(form, split), stream
+
+    @property
+    def operands(self) -> tuple[Any, ...]:
+        """For compiled callers: those of `arrange`, and the recipe of `evaluate`."""
+        return self._split.operands, self._recipe
 
     def stream(self, rows: Rows) -> Stream:
         return self._split.stream(rows)

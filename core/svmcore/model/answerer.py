@@ -3,22 +3,28 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from svmcore.answers.decisions import Bounds, Decision, Override, decide, is_positive
 from svmcore.answers.prediction import Prediction
+from svmcore.answers.tasks import HAS_POSITIVE_LABEL
 from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray, writable
 from svmcore.compute.compiled import brief, hot
 from svmcore.errors import InvalidFieldError
-from svmcore.model.probabilities import Curves
+from svmcore.model.probabilities import Curves, apply_curves
 from svmcore.model.spec import Intervals, ModelSpec, Voting
 from svmcore.model.voting import Election
 
 OUT_OF_SCOPE_REASON = "out_of_scope"
 
+TwoSided: TypeAlias = tuple[IntArray, Array, FloatArray]
+"""For one machine: each row's class, decision and probability."""
+
+_INT64, _UINT8 = np.dtype(np.int64), np.dtype(np.uint8)
 _decide, _is_positive = hot(decide), hot(is_positive)
 
 
@@ -34,6 +40,10 @@ class Answerer:
         self._certified = spec.guarantee is not None and spec.guarantee.covers_decisions
         self._curves = Curves(spec.calibration) if spec.calibration and not spec.softmax else None
         self._positive_label = spec.positive_label
+        self.is_two_sided = spec.task in HAS_POSITIVE_LABEL
+        first = self._bounds[0] if self._bounds else Bounds()
+        self._limits = float(first.yes_above), float(first.no_below)
+        self._only_yes = replace(first, no_below=-math.inf)
         self._election = Election(spec.voting or Voting(), len(spec.classes))
         self.answer: Callable[[FloatArray, Override | None, Array | None], Prediction] = {
             "binary": self._binary,
@@ -43,6 +53,19 @@ class Answerer:
             "regression": self._regression,
         }[spec.task]
         """From scores, as rows by machines. The last argument is passed on as `reasons`."""
+
+    @cached_property
+    def operands(self) -> tuple[bool, tuple[Array, ...]]:
+        """Those of `two_sided_numbers` that never change."""
+        curves = self._curves if self.is_two_sided and self._curves else Curves(())
+        return self._spec.zero_is_positive, curves.operands
+
+    def limits(self, override: Override | None) -> tuple[float, float]:
+        """The bounds of `TwoSided`'s decisions."""
+        if override is None or not self.is_two_sided:
+            return self._limits
+        bounds = override.apply(self._bounds[0])
+        return float(bounds.yes_above), float(bounds.no_below)
 
     def _applied(self, override: Override | None) -> tuple[tuple[Bounds, ...], bool]:
         """The bounds in force, and whether they carry the guarantee."""
@@ -76,16 +99,23 @@ class Answerer:
         return self._class_yes_above[winners], self._by_class
 
     def _binary(self, scores: FloatArray, override: Override | None, reasons: Array | None) -> Prediction:
+        if scores.shape[1] != 1:
+            raise ValueError("there is one column of scores")
+        numbers = two_sided_room(len(scores))
+        two_sided_numbers(writable(scores), self.limits(override), *self.operands, numbers)
+        return self.two_sided(scores, override, reasons, numbers)
+
+    def two_sided(
+        self, scores: FloatArray, override: Override | None, reasons: Array | None, numbers: TwoSided
+    ) -> Prediction:
+        """As `answer`, from numbers that are at hand."""
         (bounds,), certified = self._applied(override)
-        own = scores[:, 0]
-        sides, decisions = _sides_and_decisions(
-            writable(scores), self._spec.zero_is_positive, float(bounds.yes_above), float(bounds.no_below)
-        )
+        sides, decisions, chances = numbers
         return Prediction(
             labels=self._labels[sides],
             decisions=decisions,
-            scores=own,
-            probabilities=self._curves(scores)[:, 0] if self._curves else None,
+            scores=scores[:, 0],
+            probabilities=chances if self._curves else None,
             positive_label=self._positive_label,
             bounds=bounds,
             reasons=reasons,
@@ -107,7 +137,7 @@ class Answerer:
             decisions=decisions,
             scores=best,
             probabilities=None if chances is None else chances[chosen],
-            bounds=replace(bounds, no_below=-math.inf),
+            bounds=self._only_yes if override is None else replace(bounds, no_below=-math.inf),
             reasons=reasons,
             certified=certified,
             classes=self._spec.classes,
@@ -153,16 +183,23 @@ class Answerer:
         return Prediction(reasons=reasons, values=values, lower=values - half, upper=values + half)
 
 
+def two_sided_room(count: int) -> TwoSided:
+    return np.empty(count, _INT64), np.empty(count, _UINT8), np.empty(count)
+
+
 @brief
-def _sides_and_decisions(
-    scores: FloatArray, zero_is_positive: bool, yes_above: float, no_below: float
-) -> tuple[IntArray, Array]:
-    """For one machine: `is_positive` and `decide` in a single call, which costs one row far less."""
-    sides, decisions = np.empty(len(scores), np.int64), np.empty(len(scores), np.uint8)
-    for row in range(len(scores)):
+def two_sided_numbers(
+    scores: FloatArray, limits: tuple[float, float], zero_is_positive: bool, curves: Any, out: TwoSided
+) -> None:
+    """`is_positive`, `decide` and the curve, if there is one, for as many rows as `out` has."""
+    sides, decisions, chances = out
+    for row in range(sides.size):
         sides[row] = _is_positive(scores[row, 0], zero_is_positive)
-        decisions[row] = _decide(scores[row, 0], yes_above, no_below)
-    return sides, decisions
+        decisions[row] = _decide(scores[row, 0], *limits)
+    if sides.size and len(curves[0]):
+        column = apply_curves(scores, *curves)
+        for row in range(sides.size):
+            chances[row] = column[row, 0]
 
 
 def half_widths(intervals: Intervals, scores: FloatArray) -> FloatArray:

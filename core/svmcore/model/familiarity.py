@@ -22,14 +22,14 @@ class Ranges:
         limits = read_array(arrays, "familiar.limits", np.float64, columns.size, 2)
         if (np.diff(columns, prepend=-1, append=width) <= 0).any():
             raise DamagedModelError(f"the array familiar.columns must rise from 0 to {width - 1}")
-        self._columns, self._limits = columns.copy(), limits.copy()
+        self.operands = columns.copy(), limits.copy()
         self._zero_is_outside = columns[(limits[:, 0] > 0.0) | (limits[:, 1] < 0.0)]
 
     def outside(self, rows: Rows) -> IntArray:
         """Pairs of a row and its first column that is out of range."""
         if isinstance(rows, np.ndarray):
-            return _outside_dense(writable(rows), self._columns, self._limits)
-        return _outside_csr(*csr_parts(rows), self._columns, self._limits, self._zero_is_outside)
+            return outside_dense(writable(rows), *self.operands)
+        return _outside_csr(*csr_parts(rows), *self.operands, self._zero_is_outside)
 
 
 class Subspaces:
@@ -73,7 +73,7 @@ def share_outside(vectors: FloatArray, directions: FloatArray) -> FloatArray:
 
 
 @brief
-def _outside_dense(rows: FloatArray, columns: IntArray, limits: FloatArray) -> IntArray:
+def outside_dense(rows: FloatArray, columns: IntArray, limits: FloatArray) -> IntArray:
     found, count = np.empty((len(rows), 2), np.int64), 0
     for row in range(len(rows)):
         for at in range(columns.size):

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from svmcore.answers.decisions import Decision, Override
 from svmcore.answers.prediction import Prediction
-from svmcore.base.arrays import Array, BoolArray, Csr, FloatArray, Rows, checked_rows
+from svmcore.base.arrays import Array, BoolArray, Csr, FloatArray, Rows, checked_rows, writable
 from svmcore.base.messages import listed
 from svmcore.base.stored import read_matrix
 from svmcore.errors import DamagedModelError, InvalidFieldError, InvalidRowError
@@ -19,10 +19,11 @@ from svmcore.features.pipeline import Pipeline, sample_table
 from svmcore.features.scaling import Scaling
 from svmcore.features.schema import Schema
 from svmcore.features.sentences import SentenceEncoder
-from svmcore.model.answerer import Answerer
+from svmcore.model import few_rows
+from svmcore.model.answerer import Answerer, TwoSided, two_sided_room
 from svmcore.model.familiarity import DIRECTIONS, Ranges, Subspaces
-from svmcore.model.scoring import KernelScorer, LinearScorer, make_scorer
-from svmcore.model.soundness import is_sound, split_scores
+from svmcore.model.scoring import LEAST_ROUGH_ROWS, KernelScorer, LinearScorer, make_scorer
+from svmcore.model.soundness import is_matrix, is_sound, split_scores
 from svmcore.model.spec import ModelSpec
 from svmcore.rows.frames import as_rows, by_position, is_frame
 from svmcore.rows.table import Table
@@ -66,7 +67,10 @@ class Model:
         self._least_nearness = (watching and watching.least_nearness) or 0.0
         filled = self.support_vectors.size // max(count, 1)
         self._chunk_rows = max(1, _CHUNK_CELLS // max(4 * filled, min(width, 2048), machine_count))
-        self._answerer = Answerer(spec)
+        self._answerer, self._column_count = Answerer(spec), spec.input.column_count
+        self._machine_count = machine_count
+        self._gives_reasons = self._policy != "ignore" or spec.gate is not None
+        self._few = min(self._chunk_rows, LEAST_ROUGH_ROWS - 1 if float32 else few_rows.MOST_ROWS)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.spec, dict(self.arrays), self.float32)
@@ -90,6 +94,16 @@ class Model:
         )
 
     @cached_property
+    def _at_once(self) -> Callable[..., Any] | None:
+        """`few_rows`, with this model's arrays, if its kernel is a single compiled one."""
+        if (kernel := self._scorer.operands) is None:
+            return None
+        scaling = (self.scaling.origin, self.scaling.factor) if self.scaling else few_rows.NO_SCALING
+        ranges = self._ranges.operands if self._ranges else few_rows.NO_RANGES
+        operands = few_rows.Operands(scaling, kernel, self._least_nearness, ranges, *self._answerer.operands)
+        return few_rows.bound_to(operands)
+
+    @cached_property
     def cost_per_row(self) -> int:
         """Roughly the multiply-adds that one row takes."""
         spec = self.spec
@@ -100,11 +114,38 @@ class Model:
     def predict(self, rows: Any, override: Override | None = None, *, t: float | None = None) -> Prediction:
         """Answer raw rows, under the model's own bounds unless `t` or else `override` gives others."""
         override = override if t is None else Override.of(t=t)
+        plain = self._pipeline is None and is_matrix(rows, self._column_count)
+        if plain and len(rows) <= self._few and self._at_once:
+            return self._predict_at_once(self._at_once, rows, {}, override)
         rows = self.checked(rows)
+        if rows.shape[0] <= self._few:
+            return self._predict_few(rows, override)
         score = partial(self._score_roughly, override) if self.float32 else self._score
         if rows.shape[0] <= self._chunk_rows:
             return self._answer(*score(rows), override)
         return Prediction.concatenate([self._answer(*chunk, override) for chunk in self._chunks(rows, score)])
+
+    def _predict_few(self, inputs: Table | Rows, override: Override | None) -> Prediction:
+        rows, reasons = self._unscaled(inputs)
+        if self._at_once and is_matrix(rows, self.spec.input.feature_count):
+            return self._predict_at_once(self._at_once, rows, reasons if self._ranges else {}, override)
+        features = self._scaled(rows)
+        return self._answer(*self._judged(features, self._scorer.scores(features), reasons), override)
+
+    def _predict_at_once(
+        self, call: Callable[..., Any], rows: FloatArray, reasons: dict[int, str], override: Override | None
+    ) -> Prediction:
+        answerer, count = self._answerer, len(rows)
+        scores = np.empty((count, self._machine_count))
+        numbers = two_sided_room(count) if answerer.is_two_sided else None
+        sums = call(writable(rows), answerer.limits(override), scores, numbers or few_rows.NO_NUMBERS)
+        if sums is not None:
+            if self._pipeline is None:
+                self.checked(rows)  # Until now, nothing has refused NaN.
+            self._judged(self._scaled(rows), sums, reasons)
+        elif self._subspaces:
+            self._judge_texts(self._scaled(rows), reasons)
+        return self._answer(scores, reasons, override, numbers)
 
     def scores(self, rows: Any) -> FloatArray:
         """Each machine's score: (rows, machines)."""
@@ -143,9 +184,9 @@ class Model:
 
     def checked(self, rows: Any) -> Table | Rows:
         """`rows`, if they have a form that this model takes."""
-        schema, width = self.spec.input.table, self.spec.input.column_count
-        if self._takes_matrices and is_sound(rows, width):
+        if self._takes_matrices and is_sound(rows, self._column_count):
             return rows
+        schema, width = self.spec.input.table, self._column_count
         if schema is None and is_frame(rows):
             rows = by_position(as_rows(rows))
         elif not isinstance(rows, Table):
@@ -177,9 +218,15 @@ class Model:
         return self._pipeline.embedded(rows, self.encoder, embed)
 
     def _encoded(self, inputs: Table | Rows) -> tuple[Rows, dict[int, str]]:
+        rows, reasons = self._unscaled(inputs)
+        return self._scaled(rows), reasons
+
+    def _unscaled(self, inputs: Table | Rows) -> tuple[Rows, dict[int, str]]:
         inputs = inputs if self.encoder is None else self.embedded(inputs)
-        rows, reasons = (inputs, {}) if self._pipeline is None else self._pipeline.encode(inputs)
-        return rows if self.scaling is None else self.scaling.apply(rows), reasons
+        return (inputs, {}) if self._pipeline is None else self._pipeline.encode(inputs)
+
+    def _scaled(self, rows: Rows) -> Rows:
+        return rows if self.scaling is None else self.scaling.apply(rows)
 
     def _chunks(self, rows: Table | Rows, score: Callable[[Table | Rows], _Scored]) -> Iterator[_Scored]:
         step = self._chunk_rows
@@ -207,7 +254,8 @@ class Model:
 
     def _judged(self, features: Rows, sums: FloatArray, reasons: dict[int, str]) -> _Scored:
         """`sums` are the scores, and then the nearness if that is watched."""
-        scores, overflowing, any_far = split_scores(sums, self._least_nearness)
+        scores = np.empty((len(sums), self._machine_count))
+        overflowing, any_far = split_scores(sums, self._least_nearness, scores)
         if overflowing >= 0:
             cure = "send values like the training data's"
             raise InvalidRowError(overflowing, "values", "the score overflows", cure)
@@ -217,9 +265,12 @@ class Model:
             reasons.setdefault(row, f"out_of_range: {self._column_name(column)}")
         for row in np.flatnonzero(sums[:, -1] < self._least_nearness).tolist() if any_far else ():
             reasons.setdefault(row, "far_from_support")
+        self._judge_texts(features, reasons)
+        return scores, reasons
+
+    def _judge_texts(self, features: Rows, reasons: dict[int, str]) -> None:
         for row, name in self._subspaces.far(features) if self._subspaces else ():
             reasons.setdefault(row, f"far_from_support: {name}")
-        return scores, reasons
 
     def _column_name(self, column: int) -> str:
         return self._field_at.get(column) or f"feature {column + self.spec.input.index_base}"
@@ -229,13 +280,22 @@ class Model:
         spans = self.spec.input.table.spans() if self.spec.input.table else {}
         return {first: name for name, (first, end) in spans.items() if first < end}
 
-    def _answer(self, scores: FloatArray, reasons: dict[int, str], override: Override | None) -> Prediction:
-        if self._policy == "ignore" and self.spec.gate is None:
-            return self._answerer.answer(scores, override, None)
-        texts = np.empty(len(scores), object)
-        texts.fill("")  # Not `repeat`, which on objects can crash older NumPys under threads.
-        prediction = self._answerer.answer(scores, override, texts)
-        if reasons:
+    def _answer(
+        self,
+        scores: FloatArray,
+        reasons: dict[int, str],
+        override: Override | None,
+        numbers: TwoSided | None = None,
+    ) -> Prediction:
+        texts = None
+        if self._gives_reasons:
+            texts = np.empty(len(scores), object)
+            texts.fill("")  # Not `repeat`, which on objects can crash older NumPys under threads.
+        if numbers is None:
+            prediction = self._answerer.answer(scores, override, texts)
+        else:
+            prediction = self._answerer.two_sided(scores, override, texts, numbers)
+        if reasons and texts is not None:
             texts[rows := list(reasons)] = list(reasons.values())
             for decisions in (prediction.decisions, prediction.class_decisions):
                 if self._policy == "abstain" and decisions is not None:

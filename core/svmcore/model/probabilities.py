@@ -27,11 +27,16 @@ class Curves:
         self._knots = np.array([score for curve in steps for score in curve.scores], dtype=np.float64)
         self._levels = np.array([level for curve in steps for level in curve.probabilities], dtype=np.float64)
 
+    @property
+    def operands(self) -> tuple[FloatArray, IntArray, FloatArray, FloatArray]:
+        """The last arguments of `apply_curves`."""
+        return self._lines.reshape(-1, 2), self._starts, self._knots, self._levels
+
     def __call__(self, scores: FloatArray) -> FloatArray:
         """Both are (rows, machines)."""
         if scores.shape[1] != len(self._lines):
             raise ValueError("there is one curve per column of scores")
-        return _apply(writable(scores), self._lines, self._starts, self._knots, self._levels)
+        return apply_curves(writable(scores), self._lines, self._starts, self._knots, self._levels)
 
 
 class Ramps:
@@ -79,7 +84,7 @@ def _softmax(
 
 
 @brief
-def _apply(
+def apply_curves(
     scores: FloatArray, lines: FloatArray, starts: IntArray, knots: FloatArray, levels: FloatArray
 ) -> FloatArray:
     out = np.empty(scores.shape)

@@ -10,12 +10,12 @@ from svmcore.base.arrays import Csr, FloatArray, Rows, with_width
 from svmcore.kernels.engine import fit_engine
 from svmcore.kernels.operands import Weights, many_machines, padded
 from svmcore.kernels.spec import Kernel, Linear, Precomputed
-from svmcore.kernels.tiles import FLOAT32_ROUNDING
+from svmcore.kernels.tiles import FLOAT32_ROUNDING, Tiles
 
 _SUM_ROUNDINGS = 8  # Of a weight, its product, and the sum across a vector's lanes.
 _MOST_ERROR = 1.0  # A margin's width. Past it, most rows would have to be scored again.
 _MOST_DENSE_WEIGHTS = 2**24
-_LEAST_ROUGH_ROWS = 8  # For fewer, judging float32's error takes longer than float64 does.
+LEAST_ROUGH_ROWS = 8  # For fewer, judging float32's error takes longer than float64 does.
 
 
 class KernelScorer:
@@ -44,13 +44,21 @@ class KernelScorer:
             panels = self._engine.pack(self._engine.in_float32(stream), everyone)
             self._rough = panels, many_machines(coefficients, np.float32)
 
+    @property
+    def operands(self) -> tuple[Any, ...] | None:
+        """What compiled code needs to do the work of `scores`, if it can."""
+        if not isinstance(self._engine, Tiles):
+            return None
+        panels, weights = self._exact
+        return *self._engine.operands, panels[:], weights[:], self._biases[0]
+
     def scores(self, rows: Rows) -> FloatArray:
         return self._sums(self._engine.stream(rows), rows.shape[0], *self._exact)
 
     def rough_scores(self, rows: Rows) -> tuple[FloatArray, FloatArray | None]:
         """From float32 tiles, with how far each machine's may be off; or else exact, with None."""
         stream, count = self._engine.stream(rows), rows.shape[0]
-        if count >= _LEAST_ROUGH_ROWS and self._error < math.inf:
+        if count >= LEAST_ROUGH_ROWS and self._error < math.inf:
             errors = max(self._error, self._float32_error(stream)) * self._sizes
             if (errors < _MOST_ERROR).all():
                 return self._sums(self._engine.in_float32(stream), count, *self._rough), errors
@@ -74,6 +82,8 @@ class KernelScorer:
 
 class LinearScorer:
     """A linear machine collapses to w = sum_j coefficients[m, j] x_j."""
+
+    operands = None
 
     def __init__(self, support_vectors: Rows, coefficients: Csr, biases: FloatArray) -> None:
         self._support_vectors, self._biases = support_vectors, biases
