@@ -31,6 +31,14 @@ from svmcore.training.targets import Targets
 from svmcore.training.train import cross_validate
 
 
+def _plainly_classes(y: Array) -> bool:
+    """Whole numbers that repeat, of which scikit-learn's slower check would have nothing to say."""
+    if y.dtype.kind not in "biuf":
+        return False
+    distinct = np.unique(y).astype(np.float64)
+    return bool(2 * distinct.size <= y.size and (distinct == distinct.clip(-(2**31), 2**31).round()).all())
+
+
 class _Deciding(BaseSvm):
     def decide(self, X: Any, t: float = 0.0) -> NDArray[np.uint8]:
         """Each row's `Decision`: yes above the score `t`, no below `-t`, and don't know between.
@@ -102,9 +110,12 @@ class _Classifier(ClassifierMixin, _Deciding):  # type: ignore[misc]
         if self.decision_function_shape not in ("ovr", "ovo"):
             problem = f"got {self.decision_function_shape!r}"
             raise InvalidFieldError("decision_function_shape", problem, "use ovr or ovo")
-        check_classification_targets(y)
+        if not _plainly_classes(y):
+            check_classification_targets(y)
         self.classes_, places = np.unique(y, return_inverse=True)
-        self.class_weight_ = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
+        self.class_weight_ = np.ones(self.classes_.size)
+        if self.class_weight is not None:
+            self.class_weight_ = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
         if not ((self.class_weight_ >= 0.0) & (self.class_weight_ < math.inf)).all():
             raise InvalidFieldError("class_weight", f"got {self.class_weight}", "use numbers of 0 or more")
         if not isinstance(self, NuSVC):
@@ -112,7 +123,7 @@ class _Classifier(ClassifierMixin, _Deciding):  # type: ignore[misc]
         elif self.class_weight is not None:
             message = "class_weight has no effect on NuSVC, as in scikit-learn; use sample_weight"
             warnings.warn(message, SvmWarning, stacklevel=3)
-        self._present = np.unique(places[weights > 0.0])
+        self._present = np.flatnonzero(np.bincount(places[weights > 0.0]))
         if (count := self._present.size) < 2:
             cure = "give rows of two classes or more, with weights above 0"
             raise InvalidFieldError("y", f"got {count} class", cure)
@@ -139,10 +150,10 @@ class _Classifier(ClassifierMixin, _Deciding):  # type: ignore[misc]
 
     def _describe(self, values: Array, machines: Machines) -> IntArray:
         """LIBSVM's layout: a support vector's column holds its coefficient against each other class."""
-        count, cells = self._present.size, self.model_.coefficients.tocoo()
-        first, second = (side[cells.row] for side in pairs(count))
+        count, cells = self._present.size, self.model_.coefficients
+        first, second = (np.repeat(side, np.diff(cells.indptr)) for side in pairs(count))
         table = np.zeros((count - 1, values.size))
-        table[np.where(values[cells.col] == first, second - 1, first), cells.col] = cells.data
+        table[np.where(values[cells.indices] == first, second - 1, first), cells.indices] = cells.data
         order = np.argsort(values, kind="stable")
         self.dual_coef_, self.intercept_ = table[:, order], machines.biases.copy()
         self.n_support_ = np.bincount(values, minlength=count).astype(np.int32)

@@ -149,6 +149,10 @@ class BaseSvm(BaseEstimator):  # type: ignore[misc]
         return np.arange(values.size)
 
     def _validated(self, X: Any, y: Any) -> tuple[Any, Any]:
+        if _need_no_conversion(X, y):  # scikit-learn's checks take longer than a small fit.
+            self.n_features_in_ = X.shape[1]
+            self.__dict__.pop("feature_names_in_", None)
+            return X, y
         form = {"accept_sparse": self.kernel != "precomputed" and "csr", "dtype": np.float64, "order": "C"}
         if not self.__sklearn_tags__().target_tags.required:
             return validate_data(self, X, **form), None
@@ -168,7 +172,7 @@ class BaseSvm(BaseEstimator):  # type: ignore[misc]
         return self.model_.scores(rows)
 
     def _options(self) -> TrainOptions:
-        given = self.get_params(deep=False)
+        given = {name: value for name, value in vars(self).items() if name in self.__dataclass_fields__}
         for name in ("C", "nu", "epsilon", "tol", "coef0", "cache_size", "degree", "max_iter"):
             kind, wanted = (Integral, "whole number") if name in ("degree", "max_iter") else (Real, "number")
             if not isinstance(given.get(name, 0), kind):
@@ -222,6 +226,13 @@ class BaseSvm(BaseEstimator):  # type: ignore[misc]
                 NumericField(name=name, fill=fill) for name, fill in zip(names, medians, strict=True)
             )
         )
+
+
+def _need_no_conversion(X: Any, y: Any) -> bool:
+    if type(X) is not np.ndarray or type(y) is not np.ndarray or X.dtype != np.float64:
+        return False
+    shaped = X.ndim == 2 and X.size > 0 and X.flags.c_contiguous and y.shape == X.shape[:1]
+    return bool(shaped and y.dtype.kind in "biuf" and np.isfinite(X).all() and np.isfinite(y).all())
 
 
 def _threads(row_count: int) -> int:

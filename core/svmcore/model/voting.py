@@ -13,7 +13,8 @@ _LEAST_PROBABILITY = 1e-12
 
 def pairs(class_count: int) -> tuple[IntArray, IntArray]:
     """The first and the second class of each machine."""
-    first, second = np.triu_indices(class_count, 1)
+    classes = np.arange(class_count)
+    first, second = np.nonzero(classes[:, None] < classes)
     return first, second
 
 

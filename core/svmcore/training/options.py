@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
 from svmcore.answers.tasks import ANSWERS_NO, LEARNS_CLASSES
@@ -317,12 +318,7 @@ class TrainOptions(AnswerOptions):
 
     def kernel_shape(self) -> "Kernel":
         """The kernel's structure, with stand-ins for the gammas and columns that depend on the data."""
-        from svmcore.kernels.text import Context, parse_kernel
-
-        context = Context(
-            given=self.kernel_parameters(), default_gamma=lambda _: 1.0, locate=lambda *_: ((0, 1),)
-        )
-        return parse_kernel(self.kernel_text, context)
+        return _kernel_shape(self.kernel_text, **self.kernel_parameters())
 
     def _check_combinations(self) -> None:
         from svmcore.kernels.spec import leaves
@@ -352,3 +348,10 @@ class TrainOptions(AnswerOptions):
     def suits_linear_solver(self) -> bool:
         plain = self.nu is None and self.c != math.inf and self.task != "one-class"
         return plain and self.kernel_shape().kind == "linear"
+
+
+@lru_cache(maxsize=64)
+def _kernel_shape(text: str, **given: float) -> "Kernel":
+    from svmcore.kernels.text import Context, parse_kernel
+
+    return parse_kernel(text, Context(given=given, default_gamma=lambda _: 1.0, locate=lambda *_: ((0, 1),)))

@@ -15,6 +15,7 @@ from svmcore.model.spec import MAX_CLASSES, MAX_PAIRED_CLASSES, MAX_TOPICS
 from svmcore.rows.labels import (
     LISTS,
     LabelReader,
+    cell_text,
     class_named,
     find_class,
     holds_lists,
@@ -71,16 +72,19 @@ def encode_targets(
     rows = range(len(labels)) if kept is None else kept.tolist()
     if task == "one-class":
         return Targets("one-class", ("-1", "1"), np.ones(len(rows), np.int64))
-    own = [labels[row] for row in rows]
+    own = labels if len(rows) == len(labels) else [labels[row] for row in rows]
     kinds = set(map(type, own))
     if task not in (None, "multilabel") and any(issubclass(kind, LISTS) for kind in kinds):
         problem = f"{task} takes one label per row, but some have lists"
         raise InvalidFieldError("task", problem, "use multilabel")
     if task == "regress" or (task is None and kinds == {float} and len(set(own)) > _MOST_NUMBERED_CLASSES):
         return _values(own, rows)
-    multilabel = task == "multilabel" or (task is None and holds_lists(own))
+    numbers = own is labels and kinds in ({bool}, {int}, {float})
+    multilabel = task == "multilabel" or (task is None and not numbers and holds_lists(own))
+    if numbers and not multilabel:  # Spelling each row's number anew would take longer than a linear fit.
+        labels = list(map({number: cell_text(number) for number in set(own)}.__getitem__, own))
     read = LabelReader(multilabel=multilabel).read_all(labels, rows)
-    texts = [read[row] for row in rows]
+    texts = read if len(rows) == len(read) else [read[row] for row in rows]
     if not multilabel and task is None and _looks_continuous(Counter(texts)):
         return _values(texts, rows)
     if remark := weightless(read, texts):

@@ -1,5 +1,6 @@
 """Training: search, scale, fit, score held-out folds, then calibrate and certify."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -45,6 +46,8 @@ from svmcore.training.splits import folds_of
 from svmcore.training.stopwatch import stopwatch
 from svmcore.training.suitability import check_examples
 from svmcore.training.targets import encode_targets
+
+_LEAST_THREADED_ROWS = 1000
 
 
 def train(
@@ -111,8 +114,15 @@ def train(
         if held_out is None and options.promises:
             cure = "give more independent rows" + ", other than learning rows" * bool(examples.learning.any())
             raise InvalidFieldError("rows", "they are too few to test a promise", cure)
-        familiarity, limits = fit_familiarity(kernel, features, support, examples, options)
-        geometry = measure_geometry(kernel, scaled, examples, workers)
+        judging = examples.judging()
+        usual = None if isinstance(kernel, Precomputed) else aside.traffic or judging
+        descriptions: list[Callable[[], Any]] = [
+            lambda: feature_reference(features.input, usual, options.seed) if usual else {},
+            lambda: fit_familiarity(kernel, features, support, examples, options),
+            lambda: measure_geometry(kernel, scaled, examples, workers),
+        ]
+        helpers = workers if len(examples) >= _LEAST_THREADED_ROWS else workers.alone()
+        reference, (familiarity, limits), geometry = helpers.map(operator.call, descriptions)
     costs = dict(zip(targets.classes, fitter.class_costs.tolist(), strict=True))
     bound_count = {"multilabel": len(targets.classes), "regression": 0}.get(targets.task, 1)
     spec = ModelSpec(
@@ -156,13 +166,11 @@ def train(
         arrays["support_vectors.targets"] = targets.values[support.rows]
     if encoder_files and targets.task in ("binary", "multiclass"):
         arrays[explanation.CLASSES] = targets.values[support.rows].astype(np.int64)
-    judging = examples.judging()
     if isinstance(kernel, Precomputed):  # Without the features, nobody could compute these again.
         arrays["coefficients.scores"] = support.scores
-    elif usual := aside.traffic or judging:
-        arrays |= feature_reference(features.input, usual, options.seed)
     model = Model(
-        spec, arrays | encoder_files | limits | (features.scaling.arrays() if features.scaling else {})
+        spec,
+        arrays | reference | encoder_files | limits | (features.scaling.arrays() if features.scaling else {}),
     )
     return model if held_out is None else fit_answers(model, judging, held_out, aside, options)
 

@@ -1,12 +1,13 @@
 """The training distribution that a model stores, against which a server measures drift."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from svmcore.base.arrays import Array, FloatArray, IntArray, Rows, nonzeros_per_column
+from svmcore.base.arrays import Array, Csr, FloatArray, IntArray, Rows, csr_parts, nonzeros_per_column
 from svmcore.base.stored import matrix_arrays
 from svmcore.compute.compiled import compiled
 from svmcore.features.pipeline import Pipeline
@@ -47,8 +48,8 @@ def feature_reference(spec: InputSpec, examples: Examples, seed: int) -> dict[st
         signals = [_Signal([column]) for column in some.tolist()]
     else:
         signals = list(_field_signals(spec.table, filled, len(examples)))
-        rows = np.array([filled[list(signal.columns)].sum() + 1 for signal in signals])
-        signals = [signals[at] for at in _commonest(rows, MAX_SIGNALS)]
+        entries = np.array([filled[list(signal.columns)].sum() + 1 for signal in signals])
+        signals = [signals[at] for at in _commonest(entries, MAX_SIGNALS)]
         for first, end in spec.table.embedding_spans().values():
             signals += _embedding_signals(encoded, first, end)
     if not signals:
@@ -56,18 +57,36 @@ def feature_reference(spec: InputSpec, examples: Examples, seed: int) -> dict[st
     starts = np.cumsum([0, *(len(signal.columns) for signal in signals)])
     columns, factors = (np.concatenate(parts) for parts in list(zip(*signals, strict=True))[:2])
     weights = sparse.csr_array((factors, columns, starts), shape=(len(signals), spec.feature_count))
-    values = np.ascontiguousarray(FeatureSignals(spec, weights).values(encoded).T)
+    starts, rows, values = _by_signal(spec, weights, encoded)
     edges = _padded(
         [
-            _quantile_edges(ordered) if signal.edges is None else signal.edges
-            for signal, ordered in zip(signals, np.sort(values), strict=True)
+            _quantile_edges(np.sort(values[start:end]), len(examples))
+            if signal.edges is None
+            else signal.edges
+            for signal, (start, end) in zip(signals, pairwise(starts.tolist()), strict=True)
         ]
     )
     shares = examples.weights / examples.weights.sum()
     histograms = Histograms(
-        edges, np.zeros(len(signals)), _shares_above(values, shares, edges), 1.0 / float((shares**2).sum())
+        edges,
+        np.zeros(len(signals)),
+        _shares_above(starts, rows, values, shares, edges),
+        1.0 / float((shares**2).sum()),
     )
     return histograms.arrays(drift.FEATURES) | matrix_arrays(drift.WEIGHTS, weights)
+
+
+def _by_signal(spec: InputSpec, weights: Csr, encoded: Rows) -> tuple[IntArray, Array, FloatArray]:
+    """The signals' values, as the parts of a CSR matrix of signals by rows."""
+    if spec.table is None and not isinstance(encoded, np.ndarray) and encoded.shape[1] <= encoded.nnz:
+        return csr_parts(encoded[:, weights.indices].T.tocsr())  # Each signal is a column, and mostly 0.
+    values = np.ascontiguousarray(FeatureSignals(spec, weights).values(encoded).T)
+    count, row_count = values.shape
+    return (
+        np.arange(count + 1) * row_count,
+        np.tile(np.arange(row_count, dtype=np.int32), count),
+        values.ravel(),
+    )
 
 
 def score_reference(model: Model, examples: Examples, held_out: HeldOut) -> dict[str, Array]:
@@ -146,9 +165,14 @@ def _bin_edges(bins: FloatArray) -> FloatArray:
 
 
 @compiled
-def _quantile_edges(ordered: FloatArray) -> FloatArray:
-    """Between the sorted values, never on one, so that a value rounded to float32 stays in its bin."""
-    size, bins = ordered.size, min(max(ordered.size // _ROWS_PER_BIN, 3), _MOST_BINS)
+def _quantile_edges(stored: FloatArray, size: int) -> FloatArray:
+    """Between the values, never on one, so that a value rounded to float32 stays in its bin.
+
+    stored: sorted. The rest of the `size` values are 0.
+    """
+    ordered, bins = np.zeros(size), min(max(size // _ROWS_PER_BIN, 3), _MOST_BINS)
+    for at in range(stored.size):
+        ordered[at if stored[at] < 0.0 else at + size - stored.size] = stored[at]
     reach = ordered[-1] / 2 - ordered[0] / 2
     reach = 1e-3 * (reach if reach else abs(ordered[0]) if ordered[0] else 1.0)
     edges, count, end, last_cut = np.empty(2 * bins), 0, 0, -1
@@ -171,17 +195,22 @@ def _quantile_edges(ordered: FloatArray) -> FloatArray:
 
 
 @compiled
-def _shares_above(values: FloatArray, shares: FloatArray, edges: FloatArray) -> FloatArray:
-    """As `Histograms.of`, for hundreds of sharp signals: the rows of `values`, often mostly 0."""
-    above = np.zeros(edges.shape)
-    for signal in range(len(values)):
-        at_zero = 0.0
-        for row in range(shares.size):
-            if values[signal, row] == 0.0:
-                at_zero += shares[row]
-                continue
-            for edge in range(edges.shape[1]):
-                above[signal, edge] += shares[row] * (values[signal, row] > edges[signal, edge])
+def _shares_above(
+    starts: IntArray, rows: Array, values: FloatArray, shares: FloatArray, edges: FloatArray
+) -> FloatArray:
+    """As `Histograms.of`, for hundreds of sharp signals, as `_by_signal` gives them."""
+    above, total = np.zeros(edges.shape), 0.0
+    for share in shares:
+        total += share
+    for signal in range(len(edges)):
+        elsewhere = 0.0
+        for at in range(starts[signal], starts[signal + 1]):
+            if values[at] != 0.0:
+                share, value = shares[rows[at]], values[at]
+                elsewhere += share
+                for edge in range(edges.shape[1]):
+                    above[signal, edge] += share * (value > edges[signal, edge])
+        at_zero = max(total - elsewhere, 0.0)
         for edge in range(edges.shape[1]):
             above[signal, edge] += at_zero * (edges[signal, edge] < 0.0)
     return above

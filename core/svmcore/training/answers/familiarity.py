@@ -5,7 +5,7 @@ Each limit is judged by leaving a row out: how many training rows would the othe
 
 import numpy as np
 
-from svmcore.base.arrays import Array, FloatArray, IntArray, Rows
+from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray, Rows
 from svmcore.kernels.engine import fit_engine
 from svmcore.kernels.operands import padded
 from svmcore.kernels.spec import Kernel, Link, Precomputed, leaves
@@ -13,7 +13,7 @@ from svmcore.model.familiarity import DIRECTIONS, MOST_OUTSIDE, share_outside, u
 from svmcore.model.model import Model
 from svmcore.model.spec import Familiarity
 from svmcore.training.examples import Examples
-from svmcore.training.features.column_facts import column_facts
+from svmcore.training.features.column_facts import column_extremes
 from svmcore.training.features.fitting import Features
 from svmcore.training.machines.fitter import Support
 from svmcore.training.options import AnswerOptions
@@ -36,7 +36,7 @@ def fit_familiarity(
         return None, {}
     summary, scaled = features.summary, features.rows
     columns = summary.columns[summary.scalable & summary.varies & (summary.counts >= _LEAST_VALUES)]
-    columns, limits = _limits(scaled if examples.counted is None else scaled[examples.counted], columns)
+    columns, limits = _limits(scaled, columns, examples.counted)
     fades = all(leaf.form().link == Link.EXP for leaf in leaves(kernel)) and support.rows.size > 1
     units = np.arange(len(examples)) if examples.units is None else examples.units
     nearness = _least_nearness(kernel, scaled, support, units, options.seed) if fades else None
@@ -57,9 +57,9 @@ def with_policy(model: Model, options: AnswerOptions) -> Model:
     return Model(model.spec.model_copy(update={"unfamiliar": record}), model.arrays)
 
 
-def _limits(scaled: Rows, columns: IntArray) -> tuple[IntArray, FloatArray]:
-    count = scaled.shape[0]
-    lowest, next_lowest, next_highest, highest = column_facts(scaled, columns, np.zeros(count)).extremes.T
+def _limits(scaled: Rows, columns: IntArray, counted: BoolArray | None) -> tuple[IntArray, FloatArray]:
+    count = scaled.shape[0] if counted is None else np.count_nonzero(counted)
+    lowest, next_lowest, next_highest, highest = column_extremes(scaled, columns, counted).T
     with np.errstate(divide="ignore", invalid="ignore"):
         above = (highest - next_highest) / (next_highest - lowest)
         below = (next_lowest - lowest) / (highest - next_lowest)

@@ -7,17 +7,18 @@ from scipy import sparse
 
 from svmcore.base.arrays import FloatArray, IntArray, Rows
 from svmcore.compute.workers import Workers
-from svmcore.kernels.spec import Kernel, Polynomial, Precomputed, leaves
+from svmcore.kernels.operands import aligned_empty, padded
+from svmcore.kernels.spec import Kernel, Polynomial, leaves
 from svmcore.model.geometry import Geometry, MercerCheck
-from svmcore.solver.dual import Dual
 from svmcore.solver.gram import Gram
-from svmcore.solver.solve import solve
+from svmcore.solver.selection import Variables
+from svmcore.solver.smo import solve_block
 from svmcore.training.examples import Examples
 
 SPHERE_ROWS = 256
 MERCER_ROWS = 64  # On a larger matrix BLAS starts threads, which on a busy machine take 20 times as long.
 _EIGENVALUE_ROUNDING = 1e-6  # Of the largest: precomputed values often come from text with six digits.
-_SPHERE_TOL = 1e-5
+_SPHERE_TOL, _SPHERE_ROUNDS, _SPHERE_STEPS = 5e-6, 20, 100_000
 
 
 def measure_geometry(kernel: Kernel, scaled: Rows, examples: Examples, workers: Workers) -> Geometry:
@@ -32,11 +33,11 @@ def measure_geometry(kernel: Kernel, scaled: Rows, examples: Examples, workers: 
         part.definite == "no" or (isinstance(part, Polynomial) and part.coef0 < 0.0) for part in parts
     )
     return Geometry(
-        mercer=mercer, radius=enclosing_radius(matrix, alone) if definite else None, radius_rows=chosen.size
+        mercer=mercer, radius=enclosing_radius(matrix) if definite else None, radius_rows=chosen.size
     )
 
 
-def enclosing_radius(matrix: FloatArray, workers: Workers) -> float:
+def enclosing_radius(matrix: FloatArray) -> float:
     """Of the smallest sphere around the points whose Gram matrix this is (Burges 1998, section 7.3).
 
     Its centre is sum beta_i phi(x_i), where beta >= 0 sums to 1 and minimises beta'K beta - diag(K)'beta.
@@ -46,19 +47,18 @@ def enclosing_radius(matrix: FloatArray, workers: Workers) -> float:
     )  # Neither moving nor resizing the points changes beta, and tol is then relative.
     if not (size := float(matrix.diagonal().max())) > 0.0:
         return 0.0
-    matrix /= size
-    norms = matrix.diagonal().copy()
-    start = np.zeros((1, norms.size))
-    start[0, norms.argmax()] = 1.0
-    dual = Dual(
-        target=norms[None] / 2.0,
-        lower=np.zeros_like(start),
-        upper=np.ones_like(start),
-        start=start,
-        group=np.zeros(start.shape, np.int8),
-    )
-    solution = solve(Gram(Precomputed(), matrix, workers, 0), dual, _SPHERE_TOL)
-    squared_distances = norms - 2.0 * solution.output + (solution.coefficients * solution.output).sum()
+    count = len(matrix)
+    block = aligned_empty((count, padded(count, np.float64)), np.float64)
+    block[:, count:], matrix = 0.0, np.divide(matrix, size, out=block[:, :count])
+    norms, (beta, zeros) = matrix.diagonal(), np.zeros((2, count))
+    beta[norms.argmax()] = 1.0
+    output = matrix[norms.argmax()]
+    for _ in range(_SPHERE_ROUNDS):  # Any beta gives a sphere that holds every point.
+        problem = Variables(norms / 2.0 - output, zeros, zeros + 1.0, np.zeros(count, np.int8), beta, zeros)
+        if not solve_block(block, problem, 1, _SPHERE_TOL, _SPHERE_STEPS):
+            break
+        output = np.einsum("r,rc->c", beta, matrix)
+    squared_distances = norms - 2.0 * output + (beta * output).sum()
     return math.sqrt(size * max(float(squared_distances.max()), 0.0))
 
 
