@@ -14,7 +14,7 @@ from svmcore.base.arrays import Array, FloatArray, IntArray
 from svmcore.compute.compiled import compiled, hot
 from svmcore.compute.simd import lane_count, lanes_above, load, lowest_bit
 from svmcore.kernels.loops import BALL_ROWS
-from svmcore.kernels.operands import Stream, Weights, aligned_empty, lanes_of, padded
+from svmcore.kernels.operands import Panels, Stream, Weights, aligned_empty, lanes_of, padded
 from svmcore.kernels.tiles import Tiles
 from svmcore.kernels.tree import neighbourhoods
 
@@ -28,15 +28,35 @@ class Balls:
 
     def __init__(self, tiles: Tiles, stream: Stream, rows: IntArray, cutoff: float) -> None:
         """`rows` should be in `ball_order`. Any order gives the same bound, but skips less."""
-        self._tiles, self.panels = tiles, tiles.pack(stream, rows)
-        dtype, power = stream.terms.dtype, tiles.distance_power
-        lanes, width = lanes_of(dtype), padded(-(-rows.size // BALL_ROWS), dtype)
+        self._surround(tiles, tiles.pack(stream, rows), rows.size, cutoff)
+
+    @classmethod
+    def around(cls, tiles: Tiles, panels: Panels, row_count: int, cutoff: float) -> "Balls":
+        """For rows that are packed already."""
+        balls = cls.__new__(cls)
+        balls._surround(tiles, panels, row_count, cutoff)
+        return balls
+
+    def _surround(self, tiles: Tiles, panels: Panels, row_count: int, cutoff: float) -> None:
+        self._tiles, self.panels, self._count = tiles, panels, -(-row_count // BALL_ROWS)
+        dtype, power = panels.terms.dtype, tiles.distance_power
+        lanes, width = lanes_of(dtype), padded(self._count, dtype)
         centres = aligned_empty((width // lanes, self.panels.values.shape[1], lanes), dtype)
-        radii = _enclose(self.panels.values, rows.size, power, centres)
+        radii = _enclose(self.panels.values, row_count, power, centres)
         self._centres = tiles.points(centres)
         reach = ((_MARGIN - math.log(cutoff)) / tiles.gamma) ** (1.0 / power)
         self._limits = np.full(width, np.inf, dtype)
         self._limits[: radii.size] = -tiles.gamma * (radii + reach) ** power
+
+    @property
+    def operands(self) -> tuple[Any, ...]:
+        """For compiled callers: the recipe and the panels that give exponents, and the limits on those."""
+        return self._tiles.exponent_recipe, self._centres[:], self._limits
+
+    def visited_share(self, stream: Stream, rows: IntArray) -> float:
+        """Of the balls, on average over these rows."""
+        visits = np.count_nonzero(self._tiles.exponents(stream, rows, self._centres) > self._limits)
+        return float(visits / (rows.size * self._count))
 
     def add_sums(
         self, stream: Stream, rows: IntArray, weights: Weights, out: FloatArray, places: IntArray
@@ -46,7 +66,7 @@ class Balls:
         for at in range(0, rows.size, step):
             some = rows[at : at + step]
             exponents = self._tiles.exponents(stream, some, self._centres)
-            visitors, ends = _visitors(exponents, self._limits)
+            visitors, ends = find_visitors(exponents, self._limits)
             self._tiles.add_sums(
                 stream, some[visitors], self.panels, weights, out, places[at:][visitors], ends
             )
@@ -96,7 +116,7 @@ def _mean(values: FloatArray, count: int) -> float:
 
 
 @compiled
-def _visitors(exponents: Array, limits: Array) -> tuple[IntArray, IntArray]:
+def find_visitors(exponents: Array, limits: Array) -> tuple[IntArray, IntArray]:
     """The rows whose exponent is above a ball's limit, ball by ball; and where each ball's end."""
     lanes, ends = lane_count(limits), np.zeros(limits.size + 2, np.int64)
     visitors = np.empty(0, np.int64)

@@ -4,15 +4,18 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from svmcore.base.arrays import Array, FloatArray, IntArray, Rows
+from svmcore.base.pages import releasable_empty
 from svmcore.kernels import loops
 from svmcore.kernels.column_split import ColumnSplit, fit_split
-from svmcore.kernels.operands import Panels, Stream, Weights, aligned_empty, pack
+from svmcore.kernels.operands import Panels, Stream, Weights, aligned_empty, lanes_of, pack, padded
 from svmcore.kernels.spec import Form, Link, Measure
 
 FLOAT32_ROUNDING = 2.0**-24
 
+_PIECE_CELLS = 2**15
 _NO_INDEX, _NO_SUMS = np.empty(0, np.int64), np.empty((0, 0))
 _NO_MATRIX = {np.dtype(dtype): np.empty((0, 0), dtype) for dtype in (np.float32, np.float64)}
 _NO_WEIGHTS = {dtype: (_NO_INDEX, _NO_INDEX, np.empty(0, dtype)) for dtype in _NO_MATRIX}
@@ -24,6 +27,8 @@ class Tiles:
     def __init__(self, form: Form, split: ColumnSplit) -> None:
         self._form, self._split = form, split
         self._recipe: tuple[Any, ...] = tuple(_recipe(form, split))
+        self.exponent_recipe = loops.Recipe(*self._recipe)._replace(link=Link.IDENTITY.value)[:]
+        self.has_rare_columns = split.rare_count > 0
         self.column_count, self.gamma = split.common_count, -form.scale
         self.distance_power = split.power if form.link == Link.EXP and not split.rare_count else 0
         """p, if K = exp(-gamma distance^p) and the panels hold every column. Otherwise 0."""
@@ -51,6 +56,21 @@ class Tiles:
     def pack(self, stream: Stream, rows: IntArray) -> Panels:
         return pack(stream, rows, self._split.common_count, self._split.rare_count)
 
+    def pack_in_pieces(self, reference: Rows, order: IntArray, dtype: DTypeLike) -> Panels:
+        """As `pack`, without a stream of them all, which is as large as they are. No column may be rare."""
+        lanes, width = lanes_of(dtype), self.column_count
+        terms, step = (
+            np.empty(padded(order.size, dtype), dtype),
+            padded(1 + _PIECE_CELLS // (width + 1), dtype),
+        )
+        values = releasable_empty((terms.size // lanes, width, lanes), dtype)
+        for at in range(0, order.size, step):
+            stream = self.stream(reference[order[at : at + step]])
+            stream = self.in_float32(stream) if dtype == np.float32 else stream
+            piece = self.pack(stream, np.arange(stream.terms.size))
+            values[at // lanes : (at + step) // lanes], terms[at : at + step] = piece.values, piece.terms
+        return piece._replace(values=values, terms=terms)
+
     def add_sums(
         self,
         stream: Stream,
@@ -72,8 +92,7 @@ class Tiles:
     def exponents(self, stream: Stream, rows: IntArray, panels: Panels) -> Array:
         """The link's argument, as `rows` by packed rows."""
         out = aligned_empty((rows.size, panels.terms.size), panels.terms.dtype)
-        recipe = loops.Recipe(*self._recipe)._replace(link=Link.IDENTITY.value)
-        _fill(recipe[:], stream, rows, panels, out, np.arange(rows.size))
+        _fill(self.exponent_recipe, stream, rows, panels, out, np.arange(rows.size))
         return out
 
     def points(self, values: Array) -> Panels:

@@ -13,6 +13,7 @@ from svmcore.base.arrays import Array, FloatArray, IntArray
 from svmcore.compute.binding import bind, unpacked
 from svmcore.compute.compiled import compiled
 from svmcore.features.scaling import scale_dense
+from svmcore.kernels.balls import find_visitors
 from svmcore.kernels.column_split import arrange
 from svmcore.kernels.loops import evaluate
 from svmcore.model.answerer import TwoSided, two_sided_numbers, two_sided_room
@@ -58,7 +59,7 @@ def _answer(
     """
     model = unpacked(table, layout)
     features = scale_dense(rows, *model.scaling) if model.scaling[0].size else rows
-    split, recipe, panels, weights, biases = model.kernel
+    split, recipe, panels, weights, biases, (exponent_recipe, centres, ball_limits) = model.kernel
     count, width = rows.shape
     none, everyone, sums = np.empty(0, np.int64), np.empty(count, np.int64), np.empty((count, biases.size))
     for row in range(count):
@@ -66,7 +67,12 @@ def _answer(
         for machine in range(biases.size):
             sums[row, machine] = biases[machine]
     stream = arrange(none, np.empty(0, np.int32), features.reshape(-1), count, width, *split)
-    evaluate(recipe, stream, everyone, panels, weights, sums, np.empty((0, 0)), everyone, none)
+    visitors, ball_ends, unused = everyone, none, np.empty((0, 0))
+    if ball_limits.size:
+        exponents = np.empty((count, ball_limits.size))
+        evaluate(exponent_recipe, stream, everyone, centres, weights, unused, exponents, everyone, none)
+        visitors, ball_ends = find_visitors(exponents, ball_limits)
+    evaluate(recipe, stream, visitors, panels, weights, sums, unused, visitors, ball_ends)
     overflowing, any_far = split_scores(sums, model.least_nearness, scores)
     two_sided_numbers(scores, limits, model.zero_is_positive, model.curves, numbers)
     if overflowing >= 0 or any_far or not all_finite(rows) or len(outside_dense(features, *model.ranges)):

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from svmcore.answers.decisions import Decision, Override
 from svmcore.answers.prediction import Prediction
-from svmcore.base.arrays import Array, BoolArray, Csr, FloatArray, Rows, checked_rows, writable
+from svmcore.base.arrays import Array, BoolArray, Csr, FloatArray, IntArray, Rows, checked_rows, writable
 from svmcore.base.messages import listed
 from svmcore.base.stored import read_matrix
 from svmcore.errors import DamagedModelError, InvalidFieldError, InvalidRowError
@@ -25,6 +25,7 @@ from svmcore.model.familiarity import DIRECTIONS, Ranges, Subspaces
 from svmcore.model.scoring import LEAST_ROUGH_ROWS, KernelScorer, LinearScorer, make_scorer
 from svmcore.model.soundness import is_matrix, is_sound, split_scores
 from svmcore.model.spec import ModelSpec
+from svmcore.model.voting import pairs
 from svmcore.rows.frames import as_rows, by_position, is_frame
 from svmcore.rows.table import Table
 
@@ -90,8 +91,23 @@ class Model:
             ones = sparse.csr_array((np.ones(count), np.arange(count), [0, count]), shape=(1, count))
             coefficients, biases = sparse.vstack([coefficients, ones], format="csr"), (*biases, 0.0)
         return make_scorer(
-            self.spec.kernel, self.support_vectors, coefficients, np.array(biases), self.float32
+            self.spec.kernel,
+            self.support_vectors,
+            coefficients,
+            np.array(biases),
+            self.float32,
+            classes=self._vector_classes(),
+            least_nearness=self._least_nearness,
         )
+
+    def _vector_classes(self) -> IntArray | None:
+        """One-vs-one: a support vector's coefficients are positive where its class is the pair's first."""
+        if self.spec.task != "multiclass" or self.spec.one_vs_rest:
+            return None
+        (first, second), entries = pairs(len(self.spec.classes)), self.coefficients.tocoo()
+        classes = np.zeros(self.support_vector_count, np.int64)
+        classes[entries.col] = np.where(entries.data > 0.0, first[entries.row], second[entries.row])
+        return classes
 
     @cached_property
     def _at_once(self) -> Callable[..., Any] | None:

@@ -1,17 +1,20 @@
 """The one scoring path: s_m(x) = sum_j coefficients[m, j] K(support vector j, x) + b_m."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from svmcore.base.arrays import Csr, FloatArray, Rows, with_width
+from svmcore.base.arrays import Csr, FloatArray, IntArray, Rows, with_width
 from svmcore.kernels.engine import fit_engine
-from svmcore.kernels.operands import Weights, many_machines, padded
+from svmcore.kernels.operands import padded
 from svmcore.kernels.spec import Kernel, Linear, Precomputed
 from svmcore.kernels.tiles import FLOAT32_ROUNDING, Tiles
+from svmcore.model.packing import Packed, cost_of, pack_model, plan_skipping, skipping_pays
 
+_LARGE = 2**19  # Multiply-adds for a row: some megabytes of support vectors.
 _SUM_ROUNDINGS = 8  # Of a weight, its product, and the sum across a vector's lanes.
 _MOST_ERROR = 1.0  # A margin's width. Past it, most rows would have to be scored again.
 _MOST_DENSE_WEIGHTS = 2**24
@@ -28,56 +31,76 @@ class KernelScorer:
         coefficients: Csr,
         biases: FloatArray,
         float32: bool = False,
+        *,
+        classes: IntArray | None = None,
+        least_nearness: float = 0.0,
     ) -> None:
-        """`float32` prepares for `rough_scores`."""
+        """`float32` prepares for `rough_scores`.
+
+        classes: one-vs-one, each support vector's. Those of a class are kept together.
+        least_nearness: unless 0, the last machine's score is compared with this, however small it is.
+        """
         self._count, self._biases = support_vectors.shape[0], biases[None]
-        self._engine, stream = fit_engine(kernel, support_vectors)
-        everyone = np.arange(self._count)
-        self._exact = self._engine.pack(stream, everyone), many_machines(coefficients, np.float64)
-        self.cost_per_row = int(self._count * self._engine.cost(stream)) + 4 * self._exact[1].values.size
+        engine, stream = fit_engine(kernel, support_vectors)
+        self._engine, value_cost = engine, engine.cost(stream)
         self._error = self._float32_error(stream) if float32 else math.inf
+        skipping = plan_skipping(engine, stream, coefficients, classes, least_nearness)
+        if isinstance(engine, Tiles) and not engine.has_rare_columns and self._count * value_cost > _LARGE:
+            stream = None  # It would be a third copy, beside the support vectors and their panels.
+        pack = partial(pack_model, engine, stream, support_vectors, coefficients)
+        exact = pack(skipping, np.float64)
+        cost = cost_of(engine, exact, support_vectors, value_cost)
+        if skipping and not skipping_pays(cost, coefficients, value_cost):
+            del exact
+            exact = pack(skipping := None, np.float64)
+            cost = cost_of(engine, exact, support_vectors, value_cost)
+        self._exact, self.cost_per_row = exact, int(cost)
+        self._places = np.argsort(skipping.order) if skipping else None
         if self._error < math.inf:
             # The values' errors are all but independent, so eight deviations cover their sum.
-            self._sizes = np.minimum(
-                abs(coefficients).sum(axis=1), 8.0 * np.sqrt(coefficients.power(2).sum(axis=1))
-            )
-            panels = self._engine.pack(self._engine.in_float32(stream), everyone)
-            self._rough = panels, many_machines(coefficients, np.float32)
+            totals = abs(coefficients).sum(axis=1)
+            self._sizes = np.minimum(totals, 8.0 * np.sqrt(coefficients.power(2).sum(axis=1)))
+            self._skipped = totals * (skipping.cutoff if skipping else 0.0)
+            self._rough = pack(skipping, np.float32)
 
     @property
     def operands(self) -> tuple[Any, ...] | None:
         """What compiled code needs to do the work of `scores`, if it can."""
         if not isinstance(self._engine, Tiles):
             return None
-        panels, weights = self._exact
-        return *self._engine.operands, panels[:], weights[:], self._biases[0]
+        (panels, weights, balls), (split, recipe) = self._exact, self._engine.operands
+        near = balls.operands if balls else (recipe, panels[:], np.empty(0))  # No limits, but the same types.
+        return split, recipe, panels[:], weights[:], self._biases[0], near
 
     def scores(self, rows: Rows) -> FloatArray:
-        return self._sums(self._engine.stream(rows), rows.shape[0], *self._exact)
+        return self._sums(self._engine.stream(rows), rows.shape[0], self._exact)
 
     def rough_scores(self, rows: Rows) -> tuple[FloatArray, FloatArray | None]:
         """From float32 tiles, with how far each machine's may be off; or else exact, with None."""
         stream, count = self._engine.stream(rows), rows.shape[0]
         if count >= LEAST_ROUGH_ROWS and self._error < math.inf:
-            errors = max(self._error, self._float32_error(stream)) * self._sizes
+            errors = max(self._error, self._float32_error(stream)) * self._sizes + self._skipped
             if (errors < _MOST_ERROR).all():
-                return self._sums(self._engine.in_float32(stream), count, *self._rough), errors
-        return self._sums(stream, count, *self._exact), None
+                return self._sums(self._engine.in_float32(stream), count, self._rough), errors
+        return self._sums(stream, count, self._exact), None
 
     def _float32_error(self, stream: Any) -> float:
         engine = self._engine
         return engine.float32_error(stream) + _SUM_ROUNDINGS * FLOAT32_ROUNDING * engine.largest_value(stream)
 
-    def _sums(self, stream: Any, count: int, panels: Any, weights: Weights) -> FloatArray:
+    def _sums(self, stream: Any, count: int, packed: Packed) -> FloatArray:
         out, everyone = self._biases.repeat(count, 0), np.arange(count)
-        self._engine.add_sums(stream, everyone, panels, weights, out, everyone)
+        if packed.balls:
+            packed.balls.add_sums(stream, everyone, packed.weights, out, everyone)
+        else:
+            self._engine.add_sums(stream, everyone, packed.panels, packed.weights, out, everyone)
         return out
 
     def kernel_values(self, rows: Rows) -> FloatArray:
-        """(rows, support vectors)"""
+        """(rows, support vectors), with nothing skipped."""
         out, everyone = np.empty((rows.shape[0], padded(self._count, np.float64))), np.arange(rows.shape[0])
-        self._engine.fill(self._engine.stream(rows), everyone, self._exact[0], out, everyone)
-        return out[:, : self._count]
+        self._engine.fill(self._engine.stream(rows), everyone, self._exact.panels, out, everyone)
+        return out[:, : self._count] if self._places is None else out.take(self._places, axis=1)
 
 
 class LinearScorer:
@@ -117,8 +140,14 @@ class LinearScorer:
 
 
 def make_scorer(
-    kernel: Kernel, support_vectors: Rows, coefficients: Csr, biases: FloatArray, float32: bool = False
+    kernel: Kernel,
+    support_vectors: Rows,
+    coefficients: Csr,
+    biases: FloatArray,
+    float32: bool = False,
+    **hints: Any,
 ) -> KernelScorer | LinearScorer:
+    """`hints` are the keywords of `KernelScorer`."""
     if isinstance(kernel, Linear | Precomputed):
         return LinearScorer(support_vectors, coefficients, biases)
-    return KernelScorer(kernel, support_vectors, coefficients, biases, float32)
+    return KernelScorer(kernel, support_vectors, coefficients, biases, float32, **hints)

@@ -1,0 +1,97 @@
+"""A model's support vectors as the kernel's loops read them: in balls, if that lets most be skipped."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from svmcore.base.arrays import Csr, FloatArray, IntArray, Rows
+from svmcore.kernels.balls import Balls, ball_order, skipping_depth
+from svmcore.kernels.engine import Engine
+from svmcore.kernels.loops import BALL_ROWS
+from svmcore.kernels.operands import Weights, many_machines
+from svmcore.kernels.tiles import Tiles
+
+SKIPPING_ERROR = 1e-9
+"""The most that skipping changes a score. It shrinks with a machine's coefficients, if all are below 1."""
+
+_LEAST_SKIPPING_VECTORS = 4096
+_MOST_SKIPPING_COST = 0.7  # Of the cost without: a ball's few visitors share its loads less well.
+_SAMPLED_VECTORS = 64
+_WEIGHT_COST = 4
+
+
+class Packed(NamedTuple):
+    panels: Any
+    weights: Weights
+    balls: Balls | None
+
+
+class Skipping(NamedTuple):
+    order: IntArray
+    """The support vector at each packed place."""
+    cutoff: float
+
+
+def plan_skipping(
+    engine: Engine, stream: Any, coefficients: Csr, classes: IntArray | None, least_nearness: float
+) -> Skipping | None:
+    """None if the model is small, or its kernel too wide. The last two arguments are `KernelScorer`'s."""
+    if coefficients.shape[1] < _LEAST_SKIPPING_VECTORS or not isinstance(engine, Tiles):
+        return None
+    everyone, cutoff = np.arange(coefficients.shape[1]), _cutoff(coefficients, least_nearness)
+    if not (0.0 < cutoff < 1.0 and math.log(cutoff) > skipping_depth(engine, stream, everyone)):
+        return None
+    if classes is None:
+        return Skipping(ball_order(engine, stream, everyone), cutoff)
+    # A ball of one class meets only that class's machines. What fills no ball goes last.
+    whole, rest = [], []
+    for own in (np.flatnonzero(classes == one) for one in np.unique(classes)):
+        ordered, end = own[ball_order(engine, stream, own)], own.size - own.size % BALL_ROWS
+        whole.append(ordered[:end])
+        rest.append(ordered[end:])
+    return Skipping(np.concatenate(whole + rest), cutoff)
+
+
+def _cutoff(coefficients: Csr, least_nearness: float) -> float:
+    """Leaving out every kernel value below this keeps each machine within its error."""
+    sizes = abs(coefficients)
+    scales: FloatArray = np.minimum(sizes.max(axis=1).toarray().ravel(), 1.0)
+    if least_nearness:
+        scales[-1] = min(least_nearness, 1.0)
+    totals = sizes.sum(axis=1)
+    return SKIPPING_ERROR * float((scales[totals > 0.0] / totals[totals > 0.0]).min(initial=math.inf))
+
+
+def pack_model(
+    engine: Engine, stream: Any, vectors: Rows, coefficients: Csr, skipping: Skipping | None, dtype: DTypeLike
+) -> Packed:
+    """`stream` is that of the `vectors`. Without one, the engine is `Tiles`, which packs them in pieces."""
+    order = np.arange(vectors.shape[0]) if skipping is None else skipping.order
+    weights = many_machines(coefficients if skipping is None else coefficients[:, order], dtype)
+    if stream is None and isinstance(engine, Tiles):
+        panels = engine.pack_in_pieces(vectors, order, dtype)
+    else:
+        panels = engine.pack(engine.in_float32(stream) if dtype == np.float32 else stream, order)
+    if skipping is None or not isinstance(engine, Tiles):
+        return Packed(panels, weights, None)
+    return Packed(panels, weights, Balls.around(engine, panels, order.size, skipping.cutoff))
+
+
+def cost_of(engine: Engine, packed: Packed, vectors: Rows, value_cost: float) -> float:
+    """Roughly the multiply-adds for a row that is like the support vectors."""
+    count = vectors.shape[0]
+    whole = count * value_cost + _WEIGHT_COST * packed.weights.values.size
+    if packed.balls is None:
+        return float(whole)
+    sample = vectors[np.random.default_rng(0).choice(count, _SAMPLED_VECTORS)]
+    share = packed.balls.visited_share(engine.stream(sample), np.arange(_SAMPLED_VECTORS))
+    return float(share * whole + count / BALL_ROWS * value_cost)
+
+
+def skipping_pays(cost: float, coefficients: Csr, value_cost: float) -> bool:
+    """Against the least that the stored order can cost."""
+    return bool(
+        cost < _MOST_SKIPPING_COST * (coefficients.shape[1] * value_cost + _WEIGHT_COST * coefficients.nnz)
+    )
