@@ -10,6 +10,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
 from svmcore.errors import InputError
+from svmcore.features.pipeline import Pipeline
+from svmcore.features.schema import CategoricalField, NumericField, Schema
 from svmcore.features.words import words
 from svmcore.rows.cells import CellError
 from svmcore.rows.dates import to_days
@@ -241,3 +243,27 @@ def test_the_text_fields_of_a_row_share_one_length():
     weigh = TfidfVectorizer(sublinear_tf=True, norm=None).fit_transform
     rows = np.hstack([weigh(titles).toarray(), weigh(NOTE).toarray()])
     assert_allclose(dense(model.features(inputs)), rows / np.linalg.norm(rows, axis=1)[:, None], atol=1e-6)
+
+
+@pytest.mark.parametrize("count", [1, 5, 40])
+@pytest.mark.parametrize("categories", [0, 2, 100])  # Only numbers; dense rows; sparse rows.
+def test_bare_numbers_are_encoded_as_their_spellings_are(count, categories):
+    rng = np.random.default_rng(count)
+    fields = [NumericField(name=name, fill=0.5, flags_missing=bool(categories)) for name in "abcd"]
+    if categories:
+        fields.insert(1, CategoricalField(name="job", categories=tuple(f"j{at}" for at in range(categories))))
+    pipeline = Pipeline(Schema(fields=tuple(fields), missing=("-999",)))
+    for last in (2.5, -999.0, None):
+        columns = {
+            "a": rng.normal(size=count).astype(np.float32),
+            "b": rng.integers(0, 9, count).tolist(),
+            "c": [*rng.normal(size=count - 1).tolist(), last],
+            "d": rng.integers(0, 9, count),
+            "job": ["j1"] * count,
+        }
+        spelled = {name: [str(cell) for cell in np.array(own, object)] for name, own in columns.items()}
+
+        (typed, reasons), (read, same_reasons) = map(pipeline.encode, (table(**columns), table(**spelled)))
+
+        assert_array_equal(dense(typed), dense(read))
+        assert reasons == same_reasons

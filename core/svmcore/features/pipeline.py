@@ -1,7 +1,7 @@
 """The one feature pipeline: a table of raw fields in, sparse rows of numbers out.
 
 Cells are read by plain Python, since a request is often one row, and NumPy costs more per call than a
-row's cells do. Long columns of numbers skip that.
+row's cells do. Bare numbers skip that, and so do long columns of numbers.
 """
 
 import math
@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from svmcore.base.arrays import Rows, with_width
+from svmcore.base.arrays import Array, Rows, with_width
 from svmcore.features.category import category_encoder
 from svmcore.features.date import date_encoder
 from svmcore.features.embedding import Embed, Texts, texts_of, with_embeddings
 from svmcore.features.encoding import MISSING_VALUE, NO_KNOWN_WORD, UNSEEN_CATEGORY
-from svmcore.features.number import NumberEncoder
+from svmcore.features.number import NumberEncoder, bare_numbers
 from svmcore.features.schema import AnyField, CategoricalField, DateField, NumericField, Schema, TextField
 from svmcore.features.sentences import SentenceEncoder
 from svmcore.features.words import text_encoder
@@ -44,6 +44,10 @@ class Pipeline:
             (field.name, field.kind, _ENCODERS[field.kind](field, start, schema.missing))
             for field, (start, _) in zip(schema.fields, schema.spans().values(), strict=True)
         ]
+        numeric = [(name, encoder) for name, kind, encoder in self._encoders if kind == "numeric"]
+        self._numeric_names, spans = [name for name, _ in numeric], schema.spans()
+        self._numeric_starts = np.array([spans[name][0] for name in self._numeric_names], np.int64)
+        self._marked = list({number for _, encoder in numeric for number in encoder.marks.numbers})
         self._embedded = [(field, schema.spans()[field.name][0]) for field in schema.embedded_fields]
         sparse_width = self._width - sum(field.embedding_width for field, _ in self._embedded)
         self._dense = sparse_width <= _DENSE_WIDTH_PER_FIELD * len(schema.fields)
@@ -57,12 +61,18 @@ class Pipeline:
                 return inputs, {}
             inputs = self._table_of(inputs)
         count, given, parts = inputs.row_count, self._by_field(inputs), []
+        bare, numbers = bare_numbers([given[name] for name in self._numeric_names], self._marked)
+        if len(bare) == len(self._encoders) == self._width:
+            return np.ascontiguousarray(numbers.T), {}
+        done = {self._numeric_names[at] for at in bare}
         rows: list[int] = []
         columns: list[int] = []
         values: list[float] = []
         words: dict[int, tuple[list[int], list[float]]] = {}
         faults: list[tuple[int, str, str]] = []
         for name, kind, encoder in self._encoders:
+            if name in done:
+                continue
             cells = given[name]
             if kind == "numeric" and count >= _BULK_ROWS:
                 entries, blanks = encoder.at_once(cells)
@@ -87,7 +97,9 @@ class Pipeline:
             columns += word_columns
             values += [value / length for value in word_values]
         reasons = self._reasons(faults, words) if faults else {}
-        encoded = self._assemble(count, [(rows, columns, values), *parts])
+        encoded = self._assemble(
+            count, [(rows, columns, values), *parts], self._numeric_starts[bare], numbers
+        )
         return self._with_vectors(encoded, inputs) if self._embedded else encoded, reasons
 
     def embedded(self, table: Table, encoder: SentenceEncoder, embed: Embed | None = None) -> Table:
@@ -144,12 +156,17 @@ class Pipeline:
                 reasons.setdefault(row, f"{code}: {name}")
         return reasons
 
-    def _assemble(self, count: int, parts: list[tuple[Any, Any, Any]]) -> Rows:
+    def _assemble(self, count: int, parts: list[tuple[Any, Any, Any]], filled: Array, numbers: Array) -> Rows:
+        """`parts` are rows, columns and values. The columns `filled` each take a row of `numbers`."""
         if self._dense:
             out = np.zeros((count, self._width))
+            if filled.size:
+                out[:, filled] = numbers.T
             for rows, columns, values in parts:
                 out[rows, columns] = values
             return out
+        if filled.size:
+            parts = [*parts, (np.arange(numbers.size) % count, filled.repeat(count), numbers.ravel())]
         rows, columns, values = (
             np.concatenate([np.asarray(part[at], dtype) for part in parts])
             for at, dtype in enumerate((np.int64, np.int64, np.float64))
