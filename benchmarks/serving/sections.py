@@ -46,15 +46,16 @@ def _records(repeats: int) -> list[Ratio]:
     rows, targets = noisy_rows(FIELDS)
     records = as_records(rows)
     with served_model(train(records, targets)) as served:
+        dense = {count: predict_load(served, rows[:count]).seconds_each(repeats) for count in (1, 100)}
         return [
             Ratio(
-                work=f"{count}-row records of {FIELDS} fields",
+                work=f"{count}-row records of {FIELDS} fields" + ", by columns" * by_columns,
                 against="dense rows",
                 target=0.5,
-                ours=predict_load(served, list(records[:count])).seconds_each(repeats),
-                theirs=predict_load(served, rows[:count]).seconds_each(repeats),
+                ours=predict_load(served, list(records[:count]), by_columns=by_columns).seconds_each(repeats),
+                theirs=dense[count],
             )
-            for count in (1, 100)
+            for count, by_columns in ((1, False), (100, False), (100, True))
         ]
 
 
@@ -89,5 +90,7 @@ def as_records(rows: Array) -> list[dict[str, float]]:
     return [{f"field{at}": cell for at, cell in enumerate(row)} for row in rows.tolist()]
 
 
-def predict_load(served: Served, rows: Sendable) -> Load:
-    return Load(served.address, PREDICT, encode_request(NAME, rows).SerializeToString())
+def predict_load(served: Served, rows: Sendable, *, by_columns: bool = False) -> Load:
+    return Load(
+        served.address, PREDICT, encode_request(NAME, rows, by_columns=by_columns).SerializeToString()
+    )

@@ -3,9 +3,10 @@
 import math
 import numbers
 import reprlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date, time
 from decimal import Decimal
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,7 +20,7 @@ SCALAR_CURE = "send a number, text, a boolean or null"
 SHORT_TEXT = 50_000
 """Up to this length a text is cheap, however it grows when it is normalised."""
 _LONGEST_MARK = 200
-_LARGEST_EXACT_INTEGER = 2**53
+LARGEST_EXACT_INTEGER = 2**53
 _MAY_BE_CATEGORIES = frozenset({"na", "nat", "none", "-", "--", "."})  # Such as North America, or a grade.
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _Value = TypeVar("_Value")
@@ -100,10 +101,26 @@ def sent_cell(cell: Any, max_text_length: int) -> Any:
     elif isinstance(cell, float) and math.isinf(cell):
         raise CellError(f"got {cell}", "send a finite number, or null")
     elif type(cell) is int:
-        return float(cell) if abs(cell) <= _LARGEST_EXACT_INTEGER else str(cell)
+        return float(cell) if abs(cell) <= LARGEST_EXACT_INTEGER else str(cell)
     elif isinstance(cell, list | dict):
         raise CellError(f"got a {'list' if isinstance(cell, list) else 'struct'}", SCALAR_CURE)
     return cell
+
+
+def sent_columns(columns: Mapping[str, Cells], max_text_length: int) -> dict[str, Cells]:
+    """`sent_cell` of each, where an array holds floats. The fault that is raised is in the earliest row."""
+    read, checked, faults = partial(sent_cell, max_text_length=max_text_length), dict(columns), []
+    arrays = [cells for cells in columns.values() if isinstance(cells, np.ndarray)]
+    finite = not (arrays and np.isinf(np.concatenate(arrays)).any())
+    for name, cells in columns.items():
+        if not (finite and isinstance(cells, np.ndarray)):
+            try:
+                checked[name] = read_column(name, cells, read)
+            except InvalidRowError as fault:
+                faults.append(fault)
+    if faults:
+        raise min(faults, key=lambda fault: fault.row)
+    return checked
 
 
 def is_unicode(text: str) -> bool:

@@ -94,10 +94,7 @@ class Table:
         """Tables with the same columns, one under another. If all have embeddings, so does the whole."""
         if len(parts) == 1:
             return parts[0]
-        columns = {
-            name: list(chain.from_iterable(as_list(one.columns[name]) for one in parts))
-            for name in parts[0].columns
-        }
+        columns = {name: _joined([one.columns[name] for one in parts]) for name in parts[0].columns}
         embedded = [one.embeddings for one in parts if one.embeddings]
         embeddings = Embeddings.concatenate(embedded) if len(embedded) == len(parts) else None
         return Table(columns, sum(one.row_count for one in parts), parts[0].dialect, embeddings)
@@ -142,6 +139,12 @@ class Table:
 
 def as_list(cells: Cells) -> Sequence[Any]:
     return cells.tolist() if isinstance(cells, np.ndarray) else cells
+
+
+def _joined(parts: Sequence[Cells]) -> Cells:
+    if all(isinstance(one, np.ndarray) and one.dtype == np.float64 for one in parts):
+        return np.concatenate(parts)
+    return list(chain.from_iterable(map(as_list, parts)))
 
 
 def matching_names(names: Sequence[str], keys: Iterable[str]) -> list[str | None]:

@@ -9,7 +9,14 @@ from typing import Any, TypedDict, cast
 from svmcore.answers.decisions import Override
 from svmcore.answers.explanation import DEFAULT_COUNT, Explanation, check_count
 from svmcore.answers.prediction import Prediction
-from svmcore.errors import InputError, InvalidFieldError, InvalidRowError, ModelNotFoundError, TooLargeError
+from svmcore.errors import (
+    InputError,
+    InvalidFieldError,
+    InvalidRowError,
+    ModelNotFoundError,
+    SvmError,
+    TooLargeError,
+)
 from svmcore.rows.frames import by_position, is_frame
 from svmcore.rows.table import Table
 from svmserve.client.rows import PART_ROWS, count_rows, rows_that_fit, sendable
@@ -18,6 +25,8 @@ from svmserve.v1 import prediction_pb2 as pb
 from svmserve.wire.answers import MAX_RESPONSE_CELLS, ServedPrediction, decode_response
 from svmserve.wire.explanations import MAX_RESPONSE_PARTS, decode_explanation, encode_explain_request
 from svmserve.wire.requests import MAX_KEY_LENGTH, RowsRequest, Sendable, checked_key, encode_request
+
+_LEAST_COLUMN_ROWS = 4  # Fewer cost less as records.
 
 
 class RowsOptions(TypedDict, total=False):
@@ -53,12 +62,20 @@ def suffixed_id(request_id: str, suffix: str) -> str:
     return request_id[: MAX_KEY_LENGTH - len(suffix)] + suffix
 
 
+@dataclass(slots=True)
+class _Server:
+    """What a client has learnt of it."""
+
+    takes_columns: bool = True
+
+
 @dataclass(frozen=True, slots=True)
 class _Job:
     """All of a call on rows, but for the model and the rows."""
 
+    server: _Server
     method: str
-    encode: Callable[[str, Sendable], RowsRequest]
+    encode: Callable[..., RowsRequest]
     most_rows: int
     budget: Budget
     routing_key: str
@@ -72,7 +89,8 @@ class _Job:
 
     def request(self, model: str, rows: Sendable, start: int) -> RowsRequest:
         """A log counts rows within a request, so two parts of one input must not share an id."""
-        request, row = self.encode(model, rows), self.first_row + start
+        by_columns = self.server.takes_columns and count_rows(rows) >= _LEAST_COLUMN_ROWS
+        request, row = self.encode(model, rows, by_columns=by_columns), self.first_row + start
         request.routing_key = self.routing_key
         request.request_id = (
             suffixed_id(self.request_id, f"+{row}") if self.request_id and row else self.request_id
@@ -87,6 +105,7 @@ class Calls:
         if not (isinstance(retries, int) and retries >= 0):
             raise InvalidFieldError("retries", f"got {retries!r}", "use a whole number, 0 or more")
         self._address, self._timeout, self._retries = address, checked_timeout(timeout), retries
+        self._server = _Server()
         self._nameless: set[str] = set()  # The models that had no named fields when last asked.
 
     def predict(
@@ -103,7 +122,16 @@ class Calls:
         first_row: int = 0,
     ) -> Plan[ServedPrediction]:
         encode = partial(encode_request, override=Override.of(t=t, yes_above=yes_above, no_below=no_below))
-        job = _Job("Predict", encode, PART_ROWS, self._budget(timeout), routing_key, request_id, first_row)
+        job = _Job(
+            self._server,
+            "Predict",
+            encode,
+            PART_ROWS,
+            self._budget(timeout),
+            routing_key,
+            request_id,
+            first_row,
+        )
         responses = yield from self._responses(job, model, rows)
         whole = cast(ServedPrediction, Prediction.concatenate([decode_response(one) for one in responses]))
         whole.request_id = request_id or whole.request_id
@@ -123,7 +151,7 @@ class Calls:
         check_count(count)
         encode = partial(encode_explain_request, count=count, label=label)
         most_rows = min(PART_ROWS, MAX_RESPONSE_PARTS // count)
-        job = _Job("Explain", encode, most_rows, self._budget(timeout), routing_key, request_id)
+        job = _Job(self._server, "Explain", encode, most_rows, self._budget(timeout), routing_key, request_id)
         responses = yield from self._responses(job, model, rows)
         return [decode_explanation(one) for response in responses for one in response.explanations]
 
@@ -175,6 +203,20 @@ def _version_of(response: pb.PredictResponse | pb.ExplainResponse) -> str:
     return f"{response.model}@{response.version}"
 
 
+def _send(
+    job: _Job, model: str, rows: Sendable, start: int, passing: tuple[type[SvmError], ...]
+) -> Plan[Any]:
+    """A server that predates columns finds no rows in them, and gets records from then on."""
+    request = job.request(model, rows, start)
+    try:
+        return (yield from job.budget.send(job.method, request, passing))
+    except InvalidFieldError as error:
+        if error.field != "rows" or not request.HasField("columns"):
+            raise
+    job.server.takes_columns = False
+    return (yield from job.budget.send(job.method, job.request(model, rows, start), passing))
+
+
 def _in_parts(job: _Job, model: str, rows: Sendable) -> Plan[list[Any]]:
     """The responses to consecutive parts, pinned to the version that gave the first."""
     responses, passing = [], PASSING
@@ -183,7 +225,7 @@ def _in_parts(job: _Job, model: str, rows: Sendable) -> Plan[list[Any]]:
         count = rows_that_fit(rows, start, most_rows)
         part = rows if count == row_count else rows[start : start + count]
         try:
-            response = yield from job.budget.send(job.method, job.request(model, part, start), passing)
+            response = yield from _send(job, model, part, start, passing)
         except InvalidRowError as error:
             raise error.shifted(start) from None
         except TooLargeError:

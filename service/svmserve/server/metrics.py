@@ -30,7 +30,7 @@ PREDICT_METHOD = "Predict"
 
 _VERSION = ("model", "version")
 _MOST_LABELS, _LONGEST_LABEL = 20, 100
-_MOST_PENDING_ROWS = 512
+_MOST_PENDING_ROWS, _MOST_PENDING_REQUESTS = 512, 64
 _VERSIONS_PER_TURN = 20
 _MOST_IDLE_SHOWN = 20  # A version has some fifty series, which for a thousand would be megabytes of zeros.
 _LINGER_SECONDS = 600.0  # An unloaded version's series stay this long, so that their last counts are scraped.
@@ -118,7 +118,10 @@ class AnswerCounts:
 
 
 class VersionMetrics:
-    """The series of one version, each looked up once."""
+    """The series of one version, each looked up once.
+
+    Durations wait in a list too: the library's locks and loops cost far less in a run than once a request.
+    """
 
     def __init__(self, requests: Counter, durations: Histogram, model: str, version: str) -> None:
         self.labels = {"model": model, "version": version}
@@ -128,6 +131,7 @@ class VersionMetrics:
         self.used = False
         self._requests, self._durations = requests, durations
         self._bound: dict[tuple[str, str], tuple[Counter, Histogram]] = {}
+        self._pending: dict[tuple[str, str], list[float]] = {}
 
     @property
     def shown(self) -> bool:
@@ -135,17 +139,31 @@ class VersionMetrics:
         return bool(self._bound)
 
     def count_request(self, method: str, code: str, seconds: float) -> None:
-        self.used = True
-        requests, durations = self._bound.get((method, code)) or self.bind(method, code)
-        requests.inc()
-        durations.observe(seconds)
+        if (pending := self._pending.get((method, code))) is None:
+            self.used, pending = True, self._pending.setdefault((method, code), [])
+            self.bind(method, code)
+        pending.append(seconds)
+        if len(pending) >= _MOST_PENDING_REQUESTS:
+            self._settle_requests()
 
-    def bind(self, method: str, code: str) -> tuple[Counter, Histogram]:
-        self._bound[method, code] = series = (
+    def settle(self) -> None:
+        """Bring the series up to date."""
+        self.answers.settle()
+        self._settle_requests()
+
+    def _settle_requests(self) -> None:
+        for key, pending in self._pending.items():
+            requests, durations = self._bound[key]
+            requests.inc(len(pending))
+            for seconds in pending:
+                durations.observe(seconds)
+            pending.clear()
+
+    def bind(self, method: str, code: str) -> None:
+        self._bound[method, code] = (
             self._requests.labels(**self.labels, method=method, code=code),
             self._durations.labels(**self.labels, method=method),
         )
-        return series
 
 
 class Metrics:
@@ -259,8 +277,8 @@ class Metrics:
         return await asyncio.to_thread(lambda: list(self.registry.collect()))
 
     async def _settle(self) -> None:
-        for at, version in enumerate(list(self._versions.values()), 1):
-            version.answers.settle()
+        for at, version in enumerate([self.unresolved, *self._versions.values()], 1):
+            version.settle()
             if at % _VERSIONS_PER_TURN == 0:
                 await asyncio.sleep(0)
 

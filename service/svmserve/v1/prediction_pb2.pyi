@@ -114,11 +114,12 @@ VERSION_STATE_FAILED: VersionState
 VERSION_STATE_NOT_LOADED: VersionState
 
 class PredictRequest(_message.Message):
-    __slots__ = ("model", "dense", "sparse", "records", "t", "yes_above", "no_below", "request_id", "routing_key")
+    __slots__ = ("model", "dense", "sparse", "records", "columns", "t", "yes_above", "no_below", "request_id", "routing_key")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DENSE_FIELD_NUMBER: _ClassVar[int]
     SPARSE_FIELD_NUMBER: _ClassVar[int]
     RECORDS_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
     T_FIELD_NUMBER: _ClassVar[int]
     YES_ABOVE_FIELD_NUMBER: _ClassVar[int]
     NO_BELOW_FIELD_NUMBER: _ClassVar[int]
@@ -128,12 +129,13 @@ class PredictRequest(_message.Message):
     dense: DenseRows
     sparse: SparseRows
     records: Records
+    columns: Columns
     t: float
     yes_above: float
     no_below: float
     request_id: str
     routing_key: str
-    def __init__(self, model: _Optional[str] = ..., dense: _Optional[_Union[DenseRows, _Mapping]] = ..., sparse: _Optional[_Union[SparseRows, _Mapping]] = ..., records: _Optional[_Union[Records, _Mapping]] = ..., t: _Optional[float] = ..., yes_above: _Optional[float] = ..., no_below: _Optional[float] = ..., request_id: _Optional[str] = ..., routing_key: _Optional[str] = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., dense: _Optional[_Union[DenseRows, _Mapping]] = ..., sparse: _Optional[_Union[SparseRows, _Mapping]] = ..., records: _Optional[_Union[Records, _Mapping]] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., t: _Optional[float] = ..., yes_above: _Optional[float] = ..., no_below: _Optional[float] = ..., request_id: _Optional[str] = ..., routing_key: _Optional[str] = ...) -> None: ...
 
 class DenseRows(_message.Message):
     __slots__ = ("column_count", "values", "float64_bytes", "float32_bytes")
@@ -162,6 +164,30 @@ class Records(_message.Message):
     ROWS_FIELD_NUMBER: _ClassVar[int]
     rows: _containers.RepeatedCompositeFieldContainer[_struct_pb2.Struct]
     def __init__(self, rows: _Optional[_Iterable[_Union[_struct_pb2.Struct, _Mapping]]] = ...) -> None: ...
+
+class Columns(_message.Message):
+    __slots__ = ("row_count", "columns")
+    ROW_COUNT_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    row_count: int
+    columns: _containers.RepeatedCompositeFieldContainer[Column]
+    def __init__(self, row_count: _Optional[int] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ...) -> None: ...
+
+class Column(_message.Message):
+    __slots__ = ("name", "numbers", "float64_bytes", "texts", "booleans", "null_rows")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    FLOAT64_BYTES_FIELD_NUMBER: _ClassVar[int]
+    TEXTS_FIELD_NUMBER: _ClassVar[int]
+    BOOLEANS_FIELD_NUMBER: _ClassVar[int]
+    NULL_ROWS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    numbers: _containers.RepeatedScalarFieldContainer[float]
+    float64_bytes: bytes
+    texts: _containers.RepeatedScalarFieldContainer[str]
+    booleans: _containers.RepeatedScalarFieldContainer[bool]
+    null_rows: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, name: _Optional[str] = ..., numbers: _Optional[_Iterable[float]] = ..., float64_bytes: _Optional[bytes] = ..., texts: _Optional[_Iterable[str]] = ..., booleans: _Optional[_Iterable[bool]] = ..., null_rows: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class PredictResponse(_message.Message):
     __slots__ = ("model", "version", "positive_label", "labels", "decisions", "scores", "probabilities", "yes_above", "no_below", "request_id", "certified", "classes", "class_scores", "class_probabilities", "class_selected", "class_decisions", "class_yes_above", "class_no_below", "values", "lower", "upper", "reasons", "candidates")
@@ -255,11 +281,12 @@ class Error(_message.Message):
     def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., reason: _Optional[str] = ..., metadata: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class ExplainRequest(_message.Message):
-    __slots__ = ("model", "dense", "sparse", "records", "part_count", "label", "request_id", "routing_key")
+    __slots__ = ("model", "dense", "sparse", "records", "columns", "part_count", "label", "request_id", "routing_key")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DENSE_FIELD_NUMBER: _ClassVar[int]
     SPARSE_FIELD_NUMBER: _ClassVar[int]
     RECORDS_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
     PART_COUNT_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
@@ -268,11 +295,12 @@ class ExplainRequest(_message.Message):
     dense: DenseRows
     sparse: SparseRows
     records: Records
+    columns: Columns
     part_count: int
     label: str
     request_id: str
     routing_key: str
-    def __init__(self, model: _Optional[str] = ..., dense: _Optional[_Union[DenseRows, _Mapping]] = ..., sparse: _Optional[_Union[SparseRows, _Mapping]] = ..., records: _Optional[_Union[Records, _Mapping]] = ..., part_count: _Optional[int] = ..., label: _Optional[str] = ..., request_id: _Optional[str] = ..., routing_key: _Optional[str] = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., dense: _Optional[_Union[DenseRows, _Mapping]] = ..., sparse: _Optional[_Union[SparseRows, _Mapping]] = ..., records: _Optional[_Union[Records, _Mapping]] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., part_count: _Optional[int] = ..., label: _Optional[str] = ..., request_id: _Optional[str] = ..., routing_key: _Optional[str] = ...) -> None: ...
 
 class ExplainResponse(_message.Message):
     __slots__ = ("model", "version", "explanations", "request_id")

@@ -15,9 +15,11 @@ _FIELDS = {
 }
 
 
-def encode_explain_request(model: str, rows: Sendable, count: int, label: str | None) -> pb.ExplainRequest:
+def encode_explain_request(
+    model: str, rows: Sendable, count: int, label: str | None, *, by_columns: bool = False
+) -> pb.ExplainRequest:
     request = pb.ExplainRequest(model=model, part_count=count, label=label)
-    encode_rows(request, rows)
+    encode_rows(request, rows, by_columns=by_columns)
     return request
 
 

@@ -13,17 +13,15 @@ from google.protobuf.struct_pb2 import NULL_VALUE, Value
 
 from svmcore.base.arrays import Rows
 from svmcore.errors import InvalidRowError
-from svmcore.rows.cells import SCALAR_CURE, SHORT_TEXT, CellError, sent_cell
+from svmcore.rows.cells import LARGEST_EXACT_INTEGER, SCALAR_CURE, SHORT_TEXT, CellError, sent_cell
 from svmcore.rows.table import Table, field_keys
 from svmserve.v1 import prediction_pb2 as pb
 
-_ARRAY_ROWS = 64
-_LARGEST_EXACT_INTEGER = 2**53
 _EMPTY: dict[str, Any] = {"null_value": None, "list_value": [], "struct_value": {}}
 
 
 class Batch(NamedTuple):
-    """A request's rows. Only records can have extra fields."""
+    """A request's rows. Only named ones can have extra fields."""
 
     rows: Rows | Table
     extra_field_count: int = 0
@@ -50,10 +48,7 @@ def decode_records(records: pb.Records, names: Sequence[str], max_text_length: i
             raise InvalidRowError(row, f"field {names[len(cells)]!r}", *error.args) from None
         rows.append(cells)
         field_count += len(fields)
-    columns: Iterable[Any] = zip(*rows, strict=True)
-    if len(rows) >= _ARRAY_ROWS:  # The pipeline takes an array of numbers at once.
-        columns = (np.array(own) if set(map(type, own)) == {float} else own for own in columns)
-    table = Table(dict(zip(names, columns, strict=True)), len(rows))
+    table = Table(dict(zip(names, zip(*rows, strict=True), strict=True)), len(rows))
     return Batch(table, field_count - table.size)
 
 
@@ -74,30 +69,40 @@ def encode_records(message: pb.Records, records: Iterable[Mapping[str, Any]]) ->
         fields = message.rows.add().fields
         try:
             for name, cell in record.items():
-                _encode_cell(fields[str(name)], cell)
+                _set_value(fields[str(name)], wire_cell(cell))
         except (TypeError, ValueError):  # The second: text that is not Unicode.
             raise InvalidRowError(row, f"field {name!r}", f"got {reprlib.repr(cell)}", SCALAR_CURE) from None
 
 
-def _encode_cell(value: Value, cell: Any) -> None:
-    """So that the server reads what offline prediction would. NaN means missing there, so it goes as null."""
+def _set_value(value: Value, cell: Any) -> None:
     if isinstance(cell, str):
         value.string_value = cell
-    elif cell is None or (isinstance(cell, float | np.floating) and math.isnan(cell)):
+    elif isinstance(cell, float):
+        value.number_value = cell
+    elif cell is None:
         value.null_value = NULL_VALUE
-    elif isinstance(cell, float | np.floating):
-        value.number_value = float(cell)
-    elif isinstance(cell, bool | np.bool_):
-        value.bool_value = bool(cell)
-    elif isinstance(cell, numbers.Integral) and abs(int(cell)) <= _LARGEST_EXACT_INTEGER:
-        value.number_value = int(cell)
-    elif isinstance(cell, Decimal) and abs(float(cell)) < _LARGEST_EXACT_INTEGER:
-        value.number_value = float(cell)  # As text, 8.669 would be read by the training file's spelling.
-    elif isinstance(cell, numbers.Integral | Decimal | date | time | np.datetime64):
-        value.string_value = str(cell)  # Every digit, or ISO 8601.
-    elif isinstance(cell, Mapping):  # No model reads inside these two, but an extra field may hold them.
-        value.struct_value.SetInParent()
-    elif isinstance(cell, list | tuple | set | np.ndarray):
-        value.list_value.SetInParent()
+    elif isinstance(cell, bool):
+        value.bool_value = cell
     else:
-        raise TypeError(type(cell))
+        (value.struct_value if isinstance(cell, dict) else value.list_value).SetInParent()
+
+
+def wire_cell(cell: Any) -> str | float | bool | list[Any] | dict[str, Any] | None:
+    """So that the server reads what offline prediction would. NaN means missing there, so it goes as null."""
+    if cell is None or isinstance(cell, str):
+        return cell
+    if isinstance(cell, float | np.floating):
+        return None if math.isnan(cell) else float(cell)
+    if isinstance(cell, bool | np.bool_):
+        return bool(cell)
+    if isinstance(cell, numbers.Integral) and abs(int(cell)) <= LARGEST_EXACT_INTEGER:
+        return float(cell)
+    if isinstance(cell, Decimal) and abs(float(cell)) < LARGEST_EXACT_INTEGER:
+        return float(cell)  # As text, 8.669 would be read by the training file's spelling.
+    if isinstance(cell, numbers.Integral | Decimal | date | time | np.datetime64):
+        return str(cell)  # Every digit, or ISO 8601.
+    if isinstance(cell, Mapping):  # No model reads inside these two, but an extra field may hold them.
+        return {}
+    if isinstance(cell, list | tuple | set | np.ndarray):
+        return []
+    raise TypeError(type(cell))

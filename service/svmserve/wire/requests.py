@@ -10,6 +10,7 @@ from svmcore.base.arrays import Array, Csr, FloatArray, Rows, checked_csr
 from svmcore.errors import InvalidFieldError
 from svmcore.rows.table import Table
 from svmserve.v1 import prediction_pb2 as pb
+from svmserve.wire.columns import decode_columns, encode_columns
 from svmserve.wire.records import Batch, decode_records, encode_records, records_of
 
 MAX_KEY_LENGTH = 256
@@ -21,8 +22,12 @@ RowsRequest: TypeAlias = pb.PredictRequest | pb.ExplainRequest
 Sendable: TypeAlias = Rows | Table | list[Mapping[str, Any]]
 
 
-def encode_rows(request: RowsRequest, rows: Sendable) -> None:
+def encode_rows(request: RowsRequest, rows: Sendable, *, by_columns: bool = False) -> None:
+    """Named fields go as records, unless they may go `by_columns` and fit that form."""
     if isinstance(rows, Table | list):
+        if by_columns and (table := _as_table(rows)) and encode_columns(request.columns, table):
+            return
+        request.ClearField("columns")
         encode_records(request.records, records_of(rows) if isinstance(rows, Table) else rows)
     elif isinstance(rows, np.ndarray):
         request.dense.column_count = rows.shape[1]
@@ -33,10 +38,20 @@ def encode_rows(request: RowsRequest, rows: Sendable) -> None:
         request.sparse.values.extend(rows.data.tolist())
 
 
-def encode_request(model: str, rows: Sendable, override: Override | None = None) -> pb.PredictRequest:
+def _as_table(rows: Table | list[Mapping[str, Any]]) -> Table | None:
+    """None if the records differ in their fields."""
+    if isinstance(rows, Table):
+        return rows
+    keys = rows[0].keys()
+    return Table.of_records(rows, keys) if all(one.keys() == keys for one in rows) else None
+
+
+def encode_request(
+    model: str, rows: Sendable, override: Override | None = None, *, by_columns: bool = False
+) -> pb.PredictRequest:
     above, below = (override.yes_above, override.no_below) if override else (None, None)
     request = pb.PredictRequest(model=model, yes_above=above, no_below=below)
-    encode_rows(request, rows)
+    encode_rows(request, rows, by_columns=by_columns)
     return request
 
 
@@ -59,6 +74,8 @@ def decode_override(request: pb.PredictRequest) -> Override | None:
 def count_rows(request: RowsRequest) -> int:
     """At least the rows that `decode_rows` would give, found without decoding them."""
     form = request.WhichOneof("rows")
+    if form == "columns":
+        return max(request.columns.row_count, 0)
     if form != "dense":
         return len(request.records.rows) if form == "records" else max(len(request.sparse.indptr) - 1, 0)
     dense = request.dense
@@ -74,9 +91,11 @@ def decode_rows(request: RowsRequest, names: Sequence[str] = (), max_text_length
     if form == "sparse":
         return Batch(_decode_sparse(request.sparse))
     if form is None:
-        raise InvalidFieldError("rows", "there are none", "set dense, sparse or records")
+        raise InvalidFieldError("rows", "there are none", "set dense, sparse, records or columns")
     if not names:
         raise InvalidFieldError("records", "this model's features have no names", "send dense or sparse rows")
+    if form == "columns":
+        return decode_columns(request.columns, names, max_text_length)
     records = request.records
     if not records.rows:
         raise InvalidFieldError("records.rows", "there are none", "send at least one")

@@ -25,7 +25,9 @@ from svmcore.model.explanation import explain, most_values
 from svmcore.model.model import Model
 from svmcore.rows.table import Table
 from svmcore.store.repository import StoredModel
+from svmserve.server.engine.asks import Ask, Payload, answer_small
 from svmserve.server.engine.costs import Costs, chunks
+from svmserve.server.engine.gathering import Gathering
 from svmserve.server.engine.scheduler import Job, Scheduler, Ticket
 from svmserve.server.engine.together import Answer, Question, answer_together
 from svmserve.server.metrics import Metrics
@@ -47,6 +49,7 @@ INLINE_WORK = 2_000_000
 """Below this, the hand-over to a thread would cost more than a fair part of the scoring."""
 CHUNK_WORK = 200_000_000
 """Above this, a request is bulk, and goes through in chunks of this size."""
+_GATHERED_WORK = 4 * INLINE_WORK  # Rows that are scored together take far less than their estimates.
 _WORK_PER_PART = 50_000  # The Python objects of an explanation.
 _QUEUED_MESSAGES = 8  # Waiting requests may hold this many times the largest message.
 LOADING = "loading models"
@@ -55,17 +58,6 @@ Part = TypeVar("Part")
 Result = TypeVar("Result")
 
 _OK, _CANCELLED = StatusCode.OK.name, StatusCode.CANCELLED.name
-
-
-@dataclass(slots=True)
-class Payload:
-    """A request's rows, not yet decoded, so that refusing them costs little."""
-
-    row_count: int
-    byte_count: int
-    parsed: bool
-    """Whether Python must read each value, as with records."""
-    decode: Callable[[], Batch]
 
 
 class Predictor:
@@ -81,6 +73,7 @@ class Predictor:
             settings.max_bulk_queue_seconds,
             _QUEUED_MESSAGES * settings.max_message_bytes,
         )
+        self.gathering = Gathering(partial(answer_small, self.watch), _GATHERED_WORK)
         metrics.queued_seconds.set_function(lambda: self.scheduler.queued_seconds)
         self.tracing = start_tracing()
         self.phase: str | None = LOADING
@@ -152,36 +145,34 @@ class Call:
         self, payload: Payload, override: Override | None, encode: Callable[[Prediction], Result]
     ) -> Result:
         """Answer with the resolved version. A large request is decoded and encoded off the event loop too."""
-        model = self._route.served.stored.model
-        size, kept = self._size(model, payload), None
+        predictor, model = self._predictor, self._route.served.stored.model
+        size = self._size(model, payload)
         check_response_size(payload.row_count, len(model.spec.classes))
-
-        def at_once() -> tuple[Batch, Prediction, Result]:
-            batch = payload.decode()
-            prediction = model.predict(batch.rows, override)
-            return batch, prediction, encode(prediction)
-
-        if model.encoder is None and size.work <= INLINE_WORK:
-            batch, prediction, result = at_once()
+        ask, work = Ask(self._route, self.request_id, payload, override, encode), size.work
+        small = model.encoder is None and work <= INLINE_WORK
+        result: Result
+        if small and predictor.gathering.expects_company():
+            prediction, result = await predictor.gathering.join(ask, work, self._deadline)
         else:
-            with self._admit(payload, size) as ticket:
-                if model.encoder is None and size.work <= CHUNK_WORK:
-                    batch, prediction, result = await ticket.run(at_once, 1.0)
-                else:
-                    steps = _Steps(ticket, model, size)
-                    batch = await steps.decode(payload)
-                    prediction, kept = await steps.predict(batch.rows, override)
-                    result = await steps.handle(partial(encode, prediction))
-        if kept:
-            self._metrics.truncated_row_count += kept.cut_count
-        self._metrics.extra_field_count += batch.extra_field_count
-        self._metrics.answers.add(prediction)
+            batch, prediction, result, kept = (
+                (*ask.answer(), None) if small else await self._queued(ask, size)
+            )
+            ask.account(predictor.watch, batch, prediction, payload.byte_count, kept)
         if self._span:
             self._facts |= decision_counts(prediction)
-        self._predictor.watch.observe(
-            self._route, self.request_id, batch.rows, override, prediction, payload.byte_count, kept
-        )
         return result
+
+    async def _queued(
+        self, ask: Ask[Result], size: "_Size"
+    ) -> tuple[Batch, Prediction, Result, KeptEmbeddings | None]:
+        model = self._route.served.stored.model
+        with self._admit(ask.payload, size) as ticket:
+            if model.encoder is None and size.work <= CHUNK_WORK:
+                return *await ticket.run(ask.answer, 1.0), None
+            steps = _Steps(ticket, model, size)
+            batch = await steps.decode(ask.payload)
+            prediction, kept = await steps.predict(batch.rows, ask.override)
+            return batch, prediction, await steps.handle(partial(ask.encode, prediction)), kept
 
     async def explain(
         self,

@@ -11,6 +11,7 @@ from svmcore.model.model import Model
 from svmcore.rows.table import Embeddings, Table
 from svmserve.server.watch.observations import answers_at, spans
 
+Part = TypeVar("Part")
 Result = TypeVar("Result")
 
 
@@ -28,13 +29,13 @@ def answer_together(model: Model, questions: Sequence[Question]) -> list[Answer 
     """Embedding comes first and apart, so that a request which fails later costs no text a second one."""
     outcomes: dict[int, Answer | Exception] = {}
     by_override: defaultdict[Override | None, dict[int, Table]] = defaultdict(dict)
-    for at, rows in enumerate(_failing_alone(partial(_embed, model), [one.rows for one in questions])):
+    for at, rows in enumerate(failing_alone(partial(_embed, model), [one.rows for one in questions])):
         if isinstance(rows, Exception):
             outcomes[at] = rows
         else:
             by_override[questions[at].override][at] = rows
     for override, tables in by_override.items():
-        answers = _failing_alone(partial(_score, model, override), list(tables.values()))
+        answers = failing_alone(partial(_score, model, override), list(tables.values()))
         outcomes.update(zip(tables, answers, strict=True))
     return [outcomes[at] for at in range(len(questions))]
 
@@ -52,14 +53,12 @@ def _score(model: Model, override: Override | None, tables: list[Table]) -> list
     ]
 
 
-def _failing_alone(
-    job: Callable[[list[Table]], list[Result]], tables: list[Table]
-) -> list[Result | Exception]:
+def failing_alone(job: Callable[[list[Part]], list[Result]], parts: list[Part]) -> list[Result | Exception]:
     """Halve what fails, until the error is one request's and counts that request's rows."""
     try:
-        return list(job(tables))
+        return list(job(parts))
     except Exception as error:
-        if len(tables) == 1:
+        if len(parts) == 1:
             return [error]
-    half = len(tables) // 2
-    return _failing_alone(job, tables[:half]) + _failing_alone(job, tables[half:])
+    half = len(parts) // 2
+    return failing_alone(job, parts[:half]) + failing_alone(job, parts[half:])

@@ -19,7 +19,7 @@ from svmserve.server.process.ports import address_text, bind_grpc, listen
 from svmserve.server.settings import Settings
 from svmserve.server.transport.access import Access
 from svmserve.server.transport.connections import GRPC_HEADROOM, connection_limit
-from svmserve.server.transport.grpc import health, parsing
+from svmserve.server.transport.grpc import health, parsing, structs
 from svmserve.server.transport.grpc.calls import GrpcCalls
 from svmserve.server.transport.grpc.exchanges import Exchanges
 from svmserve.server.transport.grpc.service import SERVICE_NAME, PredictionService
@@ -77,6 +77,7 @@ class Server:
 
             await predictor.models.load()
             await asyncio.to_thread(parsing.warm_up)
+            await asyncio.to_thread(structs.warm_up)
             # Our threads are the parallelism. This comes after loading, which is what brings BLAS in.
             stack.enter_context(threadpool_limits(1, "blas"))
             predictor.phase = None

@@ -66,6 +66,7 @@ class Watch:
         self._drift_rows, self._registry, self._log = settings.drift_rows, registry, None
         if settings.decision_log is not None:
             self._log = DecisionLog(settings.decision_log, settings)
+        self.keeps_log = self._log is not None
         self._queue: deque[Observation] = deque()
         # The event loop alone counts what goes in, and the thread what comes out, so neither needs a lock.
         self._rows_in = self._rows_out = self._bytes_in = self._bytes_out = 0

@@ -132,7 +132,7 @@ def _varint(data: Array, at: int, end: int) -> tuple[int, int]:
 
 
 @hot
-def _field(data: Array, at: int, end: int) -> tuple[int, int, int]:
+def next_field(data: Array, at: int, end: int) -> tuple[int, int, int]:
     """Its number, or 0 if it has no size; its body's start; and its end, past `end` if it is malformed."""
     tag, at = _varint(data, at, end)
     if tag & 7 == _SIZED:
@@ -151,7 +151,7 @@ def _weigh(data: Array, layout: Array) -> int:
     while at < data.size:
         while at == ends[depth]:
             depth -= 1
-        number, body, at = _field(data, at, ends[depth])
+        number, body, at = next_field(data, at, ends[depth])
         if at > ends[depth]:
             return -1
         if not 0 < number < layout.shape[1]:
@@ -179,7 +179,7 @@ def _next_piece(data: Array) -> tuple[int, int, int]:
     """Of a sound message: the end of one large field, its number and its body's start; or of small ones."""
     at = 0
     while at < min(data.size, _PIECE_BYTES):
-        number, body, end = _field(data, at, data.size)
+        number, body, end = next_field(data, at, data.size)
         if end - at > _PIECE_BYTES:
             return (at, 0, 0) if at else (end, number, body)
         at = end

@@ -1,16 +1,20 @@
 """`svmserve.v1.PredictionService` on the predictor: decode, call, encode."""
 
+from collections.abc import Sequence
 from functools import partial
 from time import monotonic
 
 import grpc
 
 from svmcore.answers.explanation import DEFAULT_COUNT, Explanation
-from svmcore.errors import SvmError
+from svmcore.errors import SvmError, TooLargeError
+from svmcore.features.schema import MAX_FIELDS
 from svmcore.store.repository import StoredModel
+from svmserve.server.engine.asks import Payload
 from svmserve.server.engine.descriptions import Descriptions, Listings
-from svmserve.server.engine.predictor import Call, Payload, Predictor
+from svmserve.server.engine.predictor import Call, Predictor
 from svmserve.server.metrics import PREDICT_METHOD
+from svmserve.server.transport.grpc import structs
 from svmserve.server.transport.grpc.calls import GrpcCalls
 from svmserve.server.transport.grpc.exchanges import Context, Exchange
 from svmserve.v1 import prediction_pb2 as pb
@@ -21,6 +25,7 @@ from svmserve.wire.requests import RowsRequest, checked_key, count_rows, decode_
 
 SERVICE_NAME: str = pb.DESCRIPTOR.services_by_name["PredictionService"].full_name
 _STREAM_METHOD = "PredictStream"
+_MOST_COLUMNS_SEEN = 500  # By the event loop, before the request is let in.
 
 
 class PredictionService:
@@ -103,12 +108,21 @@ class PredictionService:
         )
 
     def _payload(self, request: RowsRequest, size: int, stored: StoredModel) -> Payload:
-        schema, parsed = stored.model.spec.input.table, request.HasField("records")
-        names = schema.names if schema and parsed else ()
-        if schema and parsed and request.records.rows:
+        schema, form = stored.model.spec.input.table, request.WhichOneof("rows")
+        count, most_text = count_rows(request), self._predictor.settings.max_text_length
+        if schema is None or form not in ("records", "columns"):
+            return Payload(count, size, False, partial(decode_rows, request))
+        decode = partial(decode_rows, request, schema.names, most_text)
+        if form == "columns":
+            if len(columns := request.columns.columns) > MAX_FIELDS:
+                raise TooLargeError(f"columns: got {len(columns)}; send at most {MAX_FIELDS}")
+            schema.check_keys(one.name for one in columns)
+            return Payload(count, size, not (schema.takes_matrices and _are_numbers(columns)), decode)
+        if count:
             schema.check_keys(request.records.rows[0].fields)
-        decode = partial(decode_rows, request, names, self._predictor.settings.max_text_length)
-        return Payload(count_rows(request), size, parsed, decode)
+        if count >= structs.LEAST_ROWS:
+            decode = partial(structs.decode_structs, request.records, size, schema.names, most_text)
+        return Payload(count, size, True, decode)
 
     async def _get_model(self, call: Call, request: pb.GetModelRequest, size: int) -> pb.GetModelResponse:
         stored = await call.resolve(request.model, request.routing_key, routed=bool(request.routing_key))
@@ -120,3 +134,8 @@ class PredictionService:
         response = pb.ListModelsResponse()
         await self._listings.each(response.models.append)
         return response
+
+
+def _are_numbers(columns: Sequence[pb.Column]) -> bool:
+    """Whether they are known to need no Python for each value."""
+    return len(columns) <= _MOST_COLUMNS_SEEN and not any(one.texts or one.booleans for one in columns)

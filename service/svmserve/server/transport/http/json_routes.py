@@ -11,18 +11,22 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from svmcore.answers.prediction import Prediction
+from svmcore.base.messages import shown
 from svmcore.errors import InvalidFieldError, InvalidRowError
 from svmcore.model.spec import InputSpec
-from svmcore.rows.table import Table
+from svmcore.rows.cells import sent_columns
+from svmcore.rows.table import Table, field_keys
+from svmserve.server.engine.asks import Payload
 from svmserve.server.engine.descriptions import Descriptions, Listings
-from svmserve.server.engine.predictor import Call, Payload, Predictor
+from svmserve.server.engine.predictor import Call, Predictor
 from svmserve.server.transport import values as cells
 from svmserve.server.transport.http.bodies import Body
 from svmserve.server.transport.http.calls import HttpCalls, with_list
 from svmserve.wire.json_answers import answer_fields, answer_lines
 from svmserve.wire.records import Batch
 
-_KEYS = ("rows", "records", *cells.BOUNDS, "routing_key", "request_id")
+_FORMS = "rows", "records", "columns"
+_KEYS = (*_FORMS, *cells.BOUNDS, "routing_key", "request_id")
 
 
 class JsonRoutes:
@@ -54,7 +58,7 @@ class JsonRoutes:
             if (unknown := next((key for key in body.json if key not in _KEYS), None)) is not None:
                 problem = f"it has the key {reprlib.repr(unknown)}"
                 cure = f"use only {', '.join(_KEYS)}"
-                if body.json.keys().isdisjoint(("rows", "records")):
+                if body.json.keys().isdisjoint(_FORMS):
                     cure += ', and send fields as {"records": [{...}]}'
                 raise InvalidFieldError("body", problem, cure)
             call.identify(cells.request_id_of(body.json.get("request_id"), "request_id"))
@@ -73,10 +77,12 @@ def _as_json(message: Message) -> dict[str, Any]:
 
 
 def _payload(body: Body, spec: InputSpec, max_text_length: int) -> Payload:
-    forms = [key for key in ("rows", "records") if body.json.get(key) is not None]
+    forms = [key for key in _FORMS if body.json.get(key) is not None]
     if len(forms) != 1:
-        problem = "it has both rows and records" if forms else "it has neither rows nor records"
+        problem = f"it has both {forms[0]} and {forms[1]}" if forms else "it has neither rows nor records"
         raise InvalidFieldError("body", problem, 'send {"rows": [[1, 2]]} or {"records": [{"age": 41}]}')
+    if forms == ["columns"]:
+        return _columns_payload(body, spec, max_text_length)
     if not (isinstance(rows := body.json[forms[0]], list) and rows):
         raise cells.wrong(forms[0], rows, "send a list of one or more")
     if forms == ["rows"]:
@@ -90,6 +96,31 @@ def _payload(body: Body, spec: InputSpec, max_text_length: int) -> Payload:
     return Payload(len(rows), body.byte_count, True, decode)
 
 
+def _columns_payload(body: Body, spec: InputSpec, max_text_length: int) -> Payload:
+    columns = body.json["columns"]
+    if not (
+        isinstance(columns, dict) and isinstance(first := next(iter(columns.values()), None), list) and first
+    ):
+        raise cells.wrong(
+            "columns", columns, 'send a list of one or more for each field, as {"age": [41, 39]}'
+        )
+    if spec.table is None:
+        raise InvalidFieldError("columns", "this model's features have no names", "send rows")
+    spec.table.check_keys(columns)
+    decode = partial(_decode_columns, columns, len(first), spec.table.names, max_text_length)
+    return Payload(len(first), body.byte_count, True, decode)
+
+
+def _decode_columns(columns: dict[str, Any], count: int, names: Sequence[str], max_text_length: int) -> Batch:
+    for key, column in columns.items():
+        if not isinstance(column, list) or len(column) != count:
+            raise cells.wrong(
+                f"column {shown(key)}", column, f"send a list of {count}, as for the first column"
+            )
+    sent = {name: columns[key] for name, key in zip(names, field_keys(names, columns, 0), strict=True)}
+    return Batch(Table(sent_columns(sent, max_text_length), count), count * (len(columns) - len(names)))
+
+
 def _decode_rows(rows: list[Any], spec: InputSpec) -> Batch:
     width = spec.column_count
     values = cells.flattened(rows, width, "rows")
@@ -101,10 +132,7 @@ def _decode_records(records: list[Any], names: Sequence[str], max_text_length: i
     for row, record in enumerate(records):
         if not isinstance(record, dict):
             raise InvalidRowError(row, "records", f"got {reprlib.repr(record)}", "send an object of fields")
-    sent = Table.of_records(records, names).columns
-    table = Table(
-        {name: cells.field_cells(list(sent[name]), name, max_text_length) for name in names}, len(records)
-    )
+    table = Table(sent_columns(Table.of_records(records, names).columns, max_text_length), len(records))
     return Batch(table, sum(map(len, records)) - table.size)
 
 
