@@ -13,6 +13,7 @@ is at most 0, and accepted when it is below `tol`, as in LIBSVM.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,6 +31,16 @@ class Dual:
     """Feasible. Its sum within each group is the sum that stays fixed."""
     group: Array
     """int8. All 0, unless a nu form fixes the sums of two groups apart."""
+
+
+class Round(NamedTuple):
+    """Where a solve stands."""
+
+    share: float
+    """An estimate of the share done."""
+    gap: float
+    beta: FloatArray
+    """A view of the solver's own, shaped as `Dual.start`. It is within the box, but its sums may be off."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

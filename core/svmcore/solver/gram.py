@@ -1,17 +1,21 @@
 """The kernel matrix of the training rows, as the solver sees it: blocks and products, seldom the whole."""
 
+import math
 from copy import copy
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from svmcore.base.arrays import Array, FloatArray, IntArray, Rows
 from svmcore.compute.workers import Workers
 from svmcore.errors import InvalidFieldError
+from svmcore.kernels.balls import Balls, ball_order, skipping_depth
 from svmcore.kernels.engine import fit_engine
 from svmcore.kernels.operands import Weights, aligned_empty, one_machine, padded
 from svmcore.kernels.spec import Kernel, Precomputed
+from svmcore.kernels.tiles import Tiles
+from svmcore.kernels.tree import neighbourhoods
 from svmcore.solver.cache import RowCache, add_rows, extend_block
 
 _MAX_VALUE = 1e100  # The solver squares sums of kernel values.
@@ -19,7 +23,11 @@ _MAX_FLOAT32_ERROR = 1e-3
 _CACHED_COST = 120.0  # Multiply-adds per value above which memory is the faster source.
 _MIN_TASK_COST, _MAX_TASK_COST = 4e6, 1e9  # Worth waking a thread for; short enough to notice Ctrl-C.
 _TASKS_PER_THREAD, _TASK_ITEMS = 4, 384
-_SMALL_SUBSET = 512
+_SMALL_SUBSET, _SAMPLED_ROWS = 512, 384
+_LEAST_SKIPPING_ROWS, _MAX_BALLED_ROWS = (
+    4096,
+    16_384,
+)  # With fewer rows, making balls costs more than it saves.
 _MAX_PACKED_ROWS = 2048  # Keeps the panels near the second-level cache.
 
 
@@ -68,6 +76,33 @@ class Gram:
         self._dtype = np.dtype(np.float32 if self.error else np.float64)
         self._cache: tuple[RowCache, Any] | None = None
         self._last_block: tuple[IntArray, Array] | None = None
+        self._depth: float | None = None
+
+    def alone(self) -> "Gram":
+        """For blocks inside a task of the workers."""
+        own = copy(self)
+        own.workers = self.workers.alone()
+        return own
+
+    @property
+    def local(self) -> bool:
+        """Whether its values fall with distance, and are quick enough to compute for each neighbourhood."""
+        return isinstance(self._engine, Tiles) and self._engine.distance_power > 0 and not self.wide
+
+    def neighbourhoods(self, rows: IntArray, most: int, seed: int) -> list[IntArray]:
+        """Positions in `rows`, in sets of at most `most`."""
+        column_count = cast(Tiles, self._engine).column_count
+        return neighbourhoods(self._stream, self._members[rows], column_count, most, seed=seed)
+
+    def mean_value(self, rows: IntArray) -> float:
+        """Of K[rows, rows], from a sample. For a `local` kernel, whose diagonal is 1."""
+        count = min(rows.size, 2 * _SAMPLED_ROWS)
+        sample = np.random.default_rng(0).choice(rows, count, replace=False)
+        return 1.0 / rows.size + float(self.between(sample[: (count + 1) // 2], sample[count // 2 :]).mean())
+
+    def between(self, rows: IntArray, columns: IntArray) -> Array:
+        """K[rows, columns], unpadded."""
+        return self._matrix(self._stream, rows, columns)[:, : columns.size]
 
     def use_float64(self) -> None:
         self.error, self._stream = 0.0, self._exact
@@ -107,8 +142,13 @@ class Gram:
             self._shares(rows.size, self.cost * out.shape[1]),
         )
 
-    def add(self, output: FloatArray, rows: IntArray, sources: IntArray, weights: FloatArray) -> None:
-        """output[rows] += K[rows, sources] weights, each value within `error`. `rows` rise."""
+    def add(
+        self, output: FloatArray, rows: IntArray, sources: IntArray, weights: FloatArray, negligible: float
+    ) -> float:
+        """output[rows] += K[rows, sources] weights, each value within `error`. `rows` rise.
+
+        Terms that come to less than `negligible` in a row may be skipped. Returns that, or 0 if none was.
+        """
         if self._cache_bytes:
             cache = self._cached(sources, admit=2 * rows.size > self.size)
             held = cache.slots[sources] >= 0
@@ -118,26 +158,54 @@ class Gram:
                 self._shares(rows.size if slots.size else 0, 15.0 * slots.size),
             )
             sources, weights = sources[~held], weights[~held]
-        self._add_computed(self._stream, output, rows, sources, weights)
+        return self._add_computed(self._stream, output, rows, sources, weights, negligible)
 
-    def add_exactly(self, output: FloatArray, rows: IntArray, sources: IntArray, weights: FloatArray) -> None:
+    def add_exactly(
+        self, output: FloatArray, rows: IntArray, sources: IntArray, weights: FloatArray, negligible: float
+    ) -> float:
         """As `add`, in float64."""
-        self._add_computed(self._exact, output, rows, sources, weights)
+        return self._add_computed(self._exact, output, rows, sources, weights, negligible)
 
     def _add_computed(
-        self, stream: Any, output: FloatArray, rows: IntArray, sources: IntArray, weights: FloatArray
-    ) -> None:
-        streamed, sums = self._members[rows], output.reshape(-1, 1)
+        self,
+        stream: Any,
+        output: FloatArray,
+        rows: IntArray,
+        sources: IntArray,
+        weights: FloatArray,
+        negligible: float,
+    ) -> float:
+        streamed, packed, sums = self._members[rows], self._members[sources], output.reshape(-1, 1)
+        tiles, step, cost = cast(Tiles, self._engine), _MAX_PACKED_ROWS, self.cost
+        if cutoff := self._cutoff(rows.size, weights, negligible):
+            order = ball_order(tiles, stream, packed)
+            packed, weights, step, cost = packed[order], weights[order], _MAX_BALLED_ROWS, 0.2 * cost
 
         def add_some(panels: Any, machine: Weights, some: slice) -> None:
-            self._engine.add_sums(stream, streamed[some], panels, machine, sums, rows[some])
+            if cutoff:
+                panels.add_sums(stream, streamed[some], machine, sums, rows[some])
+            else:
+                self._engine.add_sums(stream, streamed[some], panels, machine, sums, rows[some])
 
-        for at in range(0, sources.size if rows.size else 0, _MAX_PACKED_ROWS):
-            part = slice(at, at + _MAX_PACKED_ROWS)
-            panels = self._engine.pack(stream, self._members[sources[part]])
-            machine = one_machine(weights[part], np.float64 if stream is self._exact else np.float32)
-            shares = self._shares(rows.size, self.cost * machine.values.size)
-            self.workers.map(partial(add_some, panels, machine), shares)
+        for at in range(0, sources.size if rows.size else 0, step):
+            some = packed[at : at + step]
+            panels = Balls(tiles, stream, some, cutoff) if cutoff else self._engine.pack(stream, some)
+            machine = one_machine(
+                weights[at : at + step], np.float64 if stream is self._exact else np.float32
+            )
+            self.workers.map(
+                partial(add_some, panels, machine), self._shares(rows.size, cost * machine.values.size)
+            )
+        return negligible if cutoff else 0.0
+
+    def _cutoff(self, row_count: int, weights: FloatArray, negligible: float) -> float:
+        """The kernel value below which terms are negligible; or 0 if skipping them would not pay."""
+        if row_count < _LEAST_SKIPPING_ROWS or not weights.any():
+            return 0.0
+        if self._depth is None:
+            self._depth = skipping_depth(self._engine, self._exact, self._members)
+        cutoff = min(1.0, negligible / float(np.abs(weights).sum()))
+        return cutoff if cutoff and math.log(cutoff) > self._depth else 0.0
 
     def _cached(self, sources: IntArray, *, admit: bool) -> RowCache:
         """The cache, holding as many of `sources` as it can if whole rows are worth computing."""

@@ -25,6 +25,27 @@ class Variables(NamedTuple):
     beta: FloatArray
     output: FloatArray
 
+    @property
+    def free(self) -> BoolArray:
+        return (self.beta > self.lower) & (self.beta < self.upper)
+
+    def sums(self, group_count: int) -> FloatArray:
+        if group_count == 1:
+            return self.beta.sum(keepdims=True)
+        return np.asarray(np.bincount(self.group, self.beta, group_count), np.float64)
+
+    def balanced(self, sums: FloatArray) -> FloatArray:
+        """`beta`, with each group's sum brought to `sums` evenly: by the free variables, if they have room."""
+        beta, free = self.beta.copy(), self.free
+        for group, excess in enumerate(self.sums(sums.size) - sums):
+            room = (beta - self.lower if excess > 0.0 else self.upper - beta).clip(max=abs(excess))
+            room *= self.group == group
+            if room[free].sum() >= abs(excess):
+                room *= free
+            if room.any():
+                beta -= excess / room.sum() * room
+        return np.asarray(beta.clip(self.lower, self.upper))
+
 
 class Violations:
     """The variables of some rows, at one moment.

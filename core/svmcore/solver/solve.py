@@ -3,26 +3,29 @@
 Each round picks a working set of the worst violators, solves it with its kernel block in cache, and updates
 the other rows' outputs for just the variables that moved. Rows stuck at a bound are set aside (*shrunk*)
 and caught up later. Tiles may be float32; before stopping, every row that their error leaves in doubt is
-computed again in float64, and the verdict rests on those values.
+computed again in float64, and the verdict rests on those values. What a narrow kernel lets an update skip
+counts towards that error. With many free variables, the working sets are neighbourhoods; see `sweeps`.
 """
 
 import itertools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from svmcore.base.arrays import FloatArray, IntArray
 from svmcore.kernels.loops import weigh
 from svmcore.kernels.operands import one_machine, padded
-from svmcore.solver.dual import Dual, Solution
+from svmcore.solver.dual import Dual, Round, Solution
 from svmcore.solver.gram import Gram
 from svmcore.solver.selection import Variables, Violations
 from svmcore.solver.smo import solve_block
+from svmcore.solver.sweeps import Sweeps, suits_sweeps
 from svmcore.solver.warm_start import started_near
 
 # Free variables pull against each other, so they stay in the working set and are solved together.
-_MAX_KEPT = 1536
+_MAX_KEPT, _MANY_VECTORS = 1536, 6144
 _LEAST_NEW, _MOST_NEW, _ROWS_PER_NEW = 192, 512, 16  # With few rows, a large block would be most of the work.
 _WHOLE = 384  # This few variables are one working set;
 _WHOLE_COST = 6e7  # and so, at a cold start, are those whose block takes so few multiply-adds.
@@ -33,6 +36,8 @@ _AIM = 0.9  # Of tol: leaves room for float32's error, so that the check in floa
 _MAX_CHECKS = 6  # After this many failed checks, float32 is given up.
 _SAMPLED_ROWS, _UNVERIFIED_ERROR = 24, 2.0  # The second is of tol.
 _LEAST_MAX_STEPS = 20_000_000
+_NO_ROWS = np.empty(0)
+_NEGLIGIBLE, _NEGLIGIBLE_OF_GAP = 1e-3, 1e-4  # What one update of a row may skip. The first is of tol.
 
 
 def solve(
@@ -41,27 +46,41 @@ def solve(
     tol: float,
     *,
     near: Solution | None = None,
+    resume: FloatArray | None = None,
     verify: bool = True,
     max_steps: int | None = None,
-    on_progress: Callable[[float], None] | None = None,
+    on_progress: Callable[[Round], None] | None = None,
 ) -> Solution:
     """Minimise `dual`.
 
     near: an earlier solution on the same rows and kernel, to start from.
+    resume: a `Round`'s beta, to start from instead.
     verify: False checks only a sample of the rows in float64, for fits that score held-out rows.
     max_steps: when to give up, if sooner than usual.
-    on_progress: gets an estimate of the share done.
+    on_progress: is called between rounds.
     """
-    if near is not None:
+    if resume is not None:
+        parts = dual.target, dual.lower, dual.upper, dual.group, resume.clip(dual.lower, dual.upper), _NO_ROWS
+        sums = np.bincount(dual.group.ravel(), dual.start.ravel())
+        start = Variables(*(part.ravel() for part in parts)).balanced(sums)
+        dual = replace(dual, start=start.reshape(dual.start.shape))
+        near = near if near is None or near.rows is None else None
+    elif near is not None:
         dual, near = started_near(dual, near)
-    return _Solver(gram, dual, tol, near, max_steps).run(verify, on_progress)
+    return _Solver(gram, dual, tol, near, max_steps, on_progress).run(verify)
 
 
 class _Solver:
     def __init__(
-        self, gram: Gram, dual: Dual, tol: float, near: Solution | None, max_steps: int | None
+        self,
+        gram: Gram,
+        dual: Dual,
+        tol: float,
+        near: Solution | None,
+        max_steps: int | None,
+        on_progress: Callable[[Round], None] | None,
     ) -> None:
-        self.gram, self.tol, self.shape = gram, tol, dual.start.shape
+        self.gram, self.tol, self.shape, self.on_progress = gram, tol, dual.start.shape, on_progress
         self.group_count = int(dual.group.max()) + 1
         output = np.zeros(gram.size) if near is None else near.output.copy()
         self.state = Variables(
@@ -85,13 +104,18 @@ class _Solver:
         """The free variables of the last working set, newest first."""
         self.steps, self.max_steps = 0, max_steps or max(_LEAST_MAX_STEPS, 500 * dual.start.size)
         self.widest_gap = 0.0
+        self.skipped, self.negligible = 0.0, _NEGLIGIBLE * tol
+        """What updates since the last `restore` may have skipped in a row, and what the next one may."""
+        self.sums = self.state.sums(self.group_count)
+        self.sweeps: Sweeps | None = None
+        self.may_sweep = dual.start.size > _MAX_KEPT
         self.catch_up(self.everyone, self.restored)
 
-    def run(self, verify: bool, on_progress: Callable[[float], None] | None) -> Solution:
+    def run(self, verify: bool) -> Solution:
         if self.tol < min(1e-4, 100.0 * self.gram.error):
             self.use_float64()
         for check in itertools.count(1):
-            arrived = self.descend(on_progress)
+            arrived = self.descend()
             self.restore()
             if arrived and (violations := self.settled(verify)):
                 return self.solution(violations, converged=True)
@@ -101,20 +125,61 @@ class _Solver:
                 self.use_float64()
         return self.solution(self.violations(), converged=False)
 
-    def descend(self, on_progress: Callable[[float], None] | None) -> bool:
+    def descend(self) -> bool:
         """Close the gap among the active rows. False if the steps ran out or nothing could move."""
         while True:
-            self.gram.workers.check()
             violations = Violations(self.state, self.active, self.group_count)
-            gap = violations.gap
-            if not gap >= self.tol * (_AIM if self.gram.error else 1.0):
+            if not violations.gap >= self.tol * (_AIM if self.gram.error or self.skipped else 1.0):
                 return True
-            self.widest_gap = max(self.widest_gap, gap)
-            if on_progress is not None and self.widest_gap > self.tol:
-                on_progress(min(1.0, math.log(self.widest_gap / gap) / math.log(self.widest_gap / self.tol)))
-            self.shrink(violations)
-            if self.steps >= self.max_steps or not self.improve(violations):
+            if not self.begin_round(violations):
                 return False
+            if sweeps := self.chosen_sweeps(violations):
+                self.sweep(sweeps)
+            elif not self.improve(violations):
+                return False
+
+    def begin_round(self, violations: Violations) -> bool:
+        """False if the steps ran out."""
+        self.gram.workers.check()
+        gap = max(violations.gap, self.tol)
+        self.widest_gap = max(self.widest_gap, gap)
+        if self.on_progress is not None and self.widest_gap > self.tol:
+            share = math.log(self.widest_gap / gap) / math.log(self.widest_gap / self.tol)
+            self.on_progress(Round(share, gap, self.state.beta.reshape(self.shape)))
+        # In float32, the rows that matter will be computed again in any case.
+        self.negligible = max(_NEGLIGIBLE * self.tol, _NEGLIGIBLE_OF_GAP * gap if self.gram.error else 0.0)
+        self.shrink(violations)
+        return self.steps < self.max_steps
+
+    def chosen_sweeps(self, violations: Violations) -> Sweeps | None:
+        """From when the solution outgrows a working set, if the kernel suits them, until they stall."""
+        if self.may_sweep and (
+            self.fresh.size > _MAX_KEPT or np.count_nonzero(self.coefficients) > _MANY_VECTORS
+        ):
+            self.may_sweep = False
+            if suits_sweeps(self.gram):
+                self.sweeps = Sweeps(self.gram, self.state, self.sums, violations.levels(), self.tol)
+        return None if self.sweeps is None or self.sweeps.stalled else self.sweeps
+
+    def sweep(self, sweeps: Sweeps) -> None:
+        """Until the gap is closed, or for as long as sweeps narrow it."""
+        while True:
+            for phase in sweeps.plan(self.active_variables()):
+                variables, beta, steps = sweeps.solve(phase, self.max_steps - self.steps)
+                self.move(variables, beta)
+                self.steps += steps
+                if self.steps >= self.max_steps:
+                    break
+            violations = Violations(self.state, self.active, self.group_count)
+            if not (sweeps.go_on(violations.gap) and self.begin_round(violations)):
+                break
+        beta = self.state.balanced(self.sums)
+        moved = np.flatnonzero(beta != self.state.beta)
+        self.move(moved, beta[moved])
+        self.steps += 1  # So that even sweeps that move nothing come to an end.
+
+    def active_variables(self) -> IntArray:
+        return (self.active + self.gram.size * np.arange(self.shape[0])[:, None]).ravel()
 
     def violations(self) -> Violations:
         return Violations(self.state, self.everyone, self.group_count)
@@ -130,7 +195,7 @@ class _Solver:
             not self.coefficients.any() and count**2 * self.gram.cost <= _WHOLE_COST
         )
         if whole:
-            chosen, tol = (self.active + self.gram.size * np.arange(self.shape[0])[:, None]).ravel(), 0.0
+            chosen, tol = self.active_variables(), 0.0
         else:
             chosen, tol = violations.working_set(kept, size, self.steps), _INNER_GAP * violations.gap
         rows, group, before = chosen % self.gram.size, state.group[chosen], state.beta[chosen]
@@ -142,25 +207,29 @@ class _Solver:
         steps = min(_STEPS_PER_VARIABLE * size, self.max_steps - self.steps)
         self.steps += solve_block(block, problem, self.group_count, tol, steps)
         change = beta - before
-        moved = np.flatnonzero(change)
-        if not moved.size:
+        if not change.any():
             return False
-        state.beta[chosen] = beta
         if whole:
             weigh(block, one_machine(change, block.dtype), state.output.reshape(-1, 1), self.active)
-        sources, change = rows[moved], change[moved]
+        self.fresh = chosen[problem.free][::-1].copy()
+        self.move(chosen, beta, update=not whole)
+        return True
+
+    def move(self, variables: IntArray, beta: FloatArray, *, update: bool = True) -> None:
+        """Set these variables. With `update`, the active rows' outputs follow."""
+        change = beta - self.state.beta[variables]
+        self.state.beta[variables], moved = beta, np.flatnonzero(change)
+        sources, change = variables[moved] % self.gram.size, change[moved]
         if self.shape[0] > 1:
             sources, owners = np.unique(sources, return_inverse=True)
             change = np.bincount(owners, change)
         self.coefficients[sources] += change
         self.path_length += float(np.abs(change).sum())
-        if not whole:
-            self.gram.add(state.output, self.active, sources, change)
-        self.fresh = chosen[(beta > lower) & (beta < upper)][::-1].copy()
+        if update:
+            self.skipped += self.gram.add(self.state.output, self.active, sources, change, self.negligible)
         # One coefficient this large carries more of float32's error than the checks can work off.
-        if self.gram.error * np.abs(beta).max() > max(0.02, 20.0 * self.tol):
+        if self.gram.error * np.abs(beta).max(initial=0.0) > max(0.02, 20.0 * self.tol):
             self.use_float64()
-        return True
 
     def shrink(self, violations: Violations) -> None:
         if self.active.size <= _WHOLE:
@@ -179,17 +248,22 @@ class _Solver:
             # A value errs alike each time it is used, so only net changes carry its error; sums round anew.
             net = np.abs(self.coefficients - self.restored).sum()
             self.error_bound += self.gram.error * (net + 0.1 * self.path_length)
+        self.error_bound += self.skipped
+        self.skipped = 0.0
         self.restored, self.path_length = self.coefficients.copy(), 0.0
 
     def catch_up(self, rows: IntArray, reflected: FloatArray) -> None:
         sources = np.flatnonzero(self.coefficients != reflected)
         if sources.size:
-            self.gram.add(self.state.output, rows, sources, self.coefficients[sources] - reflected[sources])
+            change = self.coefficients[sources] - reflected[sources]
+            self.skipped += self.gram.add(self.state.output, rows, sources, change, self.negligible)
 
     def recompute(self, rows: IntArray) -> None:
         sources = np.flatnonzero(self.coefficients)
-        self.state.output[rows], self.error_bound[rows] = 0.0, 0.0
-        self.gram.add_exactly(self.state.output, rows, sources, self.coefficients[sources])
+        self.state.output[rows], weights = 0.0, self.coefficients[sources]
+        self.error_bound[rows] = self.gram.add_exactly(
+            self.state.output, rows, sources, weights, _NEGLIGIBLE * self.tol
+        )
 
     def settled(self, verify: bool) -> Violations | None:
         """The violations, if their gap is below `tol`. With `verify`, borderline rows are made exact."""
@@ -205,7 +279,11 @@ class _Solver:
                 worst := Violations(self.state, self.everyone, self.group_count, self.error_bound)
             ).gap < self.tol:
                 return violations
-            self.recompute(np.flatnonzero(worst.contested(violations) & (self.error_bound > 0)))
+            doubtful = worst.contested(violations) & (self.error_bound > _NEGLIGIBLE * self.tol)
+            if not doubtful.any():  # What even float64 skipped leaves doubt, so the gap must narrow further.
+                self.skipped = _NEGLIGIBLE * self.tol
+                break
+            self.recompute(np.flatnonzero(doubtful))
         return None
 
     def sampled_error(self) -> float:
@@ -214,20 +292,19 @@ class _Solver:
         rows = np.arange(0, self.gram.size, max(1, self.gram.size // _SAMPLED_ROWS))
         sources = np.flatnonzero(self.coefficients)
         exact = np.zeros(self.gram.size)
-        self.gram.add_exactly(exact, rows, sources, self.coefficients[sources])
+        self.gram.add_exactly(exact, rows, sources, self.coefficients[sources], 0.0)
         return float(np.abs(exact - self.state.output)[rows].max())
 
     def use_float64(self) -> None:
         if self.gram.error or self.error_bound.any():
             self.gram.use_float64()
-            self.shrunk, self.active = [], self.everyone
+            self.shrunk, self.active, self.skipped = [], self.everyone, 0.0
             self.recompute(self.everyone)
 
     def solution(self, violations: Violations, *, converged: bool) -> Solution:
         state = self.state
         output = np.concatenate([state.output] * self.shape[0])
-        levels = violations.levels()
-        free = (state.beta > state.lower) & (state.beta < state.upper)
+        levels, free = violations.levels(), state.free
         for group in range(self.group_count):
             if (residuals := (state.target - output)[free & (state.group == group)]).size:
                 levels[group] = residuals.sum() / residuals.size

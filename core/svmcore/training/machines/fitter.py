@@ -266,7 +266,7 @@ class Fitter:
                     near=job.near,
                     verify=job.verify,
                     max_steps=job.max_steps,
-                    on_progress=report,
+                    on_progress=None if report is None else lambda at: report(at.share),
                 )
             seed = self._options.seed
             return solve_linear(
