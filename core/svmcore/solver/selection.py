@@ -35,7 +35,7 @@ class Variables(NamedTuple):
         return np.asarray(np.bincount(self.group, self.beta, group_count), np.float64)
 
     def balanced(self, sums: FloatArray) -> FloatArray:
-        """`beta`, with each group's sum brought to `sums` evenly: by the free variables, if they have room."""
+        """`beta`, with each group's sum brought evenly to `sums`, by the free variables if they have room."""
         beta, free = self.beta.copy(), self.free
         for group, excess in enumerate(self.sums(sums.size) - sums):
             room = (beta - self.lower if excess > 0.0 else self.upper - beta).clip(max=abs(excess))
