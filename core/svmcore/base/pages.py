@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from svmcore.base.arrays import Array
 
-_PIECE_BYTES = 2**20
+_PIECE_BYTES = 2**21  # A huge page.
 
 
 class _Pages(mmap.mmap):

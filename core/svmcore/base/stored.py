@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy import sparse
 
-from svmcore.base.arrays import Array, Rows, checked_csr
+from svmcore.base.arrays import Array, Csr, Rows, checked_csr
 from svmcore.errors import DamagedModelError, InputError
 
 
@@ -28,7 +29,7 @@ def read_array(arrays: Mapping[str, Array], name: str, dtype: DTypeLike, *shape:
     if array.dtype != dtype or not fits:
         wanted = f"{np.dtype(dtype)} {shape}".replace("None", "any")
         raise DamagedModelError(f"the array {name} is {array.dtype} {array.shape}, not {wanted}")
-    if not np.isfinite(array).all():
+    if not np.isfinite([array.min(initial=0), array.max(initial=0)]).all():  # They pass NaN on.
         raise DamagedModelError(f"the array {name} holds NaN or infinity")
     return array
 
@@ -42,7 +43,19 @@ def read_matrix(arrays: Mapping[str, Array], name: str, height: int | None, widt
     values = read_array(arrays, f"{name}.values", np.float64, None)
     if indices.max(initial=-1) >= width:
         raise DamagedModelError(f"the matrix {name} has more than {width} columns")
+    if (matrix := _as_they_lie(indptr, indices, values, width)) is not None:
+        return matrix
     try:
         return checked_csr(indptr, indices, values, width)[:, :width]
     except InputError as error:
         raise DamagedModelError(f"the matrix {name} is broken ({error})") from None
+
+
+def _as_they_lie(indptr: Array, indices: Array, values: Array, width: int) -> Csr | None:
+    """Sound parts as CSR, with no copy of the large two, which workers may share."""
+    if not (indptr.size and indptr[0] == 0 and indices.size == values.size == indptr[-1] < 2**31):
+        return None
+    if (indptr[1:] < indptr[:-1]).any() or indices.min(initial=0) < 0:
+        return None
+    matrix = sparse.csr_array((values, indices, indptr.astype(np.int32)), shape=(indptr.size - 1, width))
+    return matrix if matrix.has_canonical_format else None

@@ -83,9 +83,16 @@ class Model:
         """
         return Model(self.spec, self.arrays, float32=True)
 
+    def pack_with(self, keep: Callable[[Callable[[], Any], Rows], Any]) -> None:
+        """Before the first use: let `keep` make or find the scorer, which may hold the support vectors."""
+        self._scorer = keep(self._make_scorer, self.support_vectors)
+
     @cached_property
     def _scorer(self) -> KernelScorer | LinearScorer:
         """Made on first use, since training goes through several models that score nothing."""
+        return self._make_scorer()
+
+    def _make_scorer(self) -> KernelScorer | LinearScorer:
         coefficients, biases, count = self.coefficients, self.spec.biases, self.support_vector_count
         if self._least_nearness:  # One more machine, with every coefficient 1, sums the kernel values.
             ones = sparse.csr_array((np.ones(count), np.arange(count), [0, count]), shape=(1, count))

@@ -19,6 +19,7 @@ CHANGED_FILE = ".changed"
 
 _RELIST_SECONDS = 60.0  # Other tools, and a writer killed at the wrong moment, do not announce a change.
 _BUSY_SECONDS = 3.0  # After a change, every look lists for this long, to follow a copy to its end.
+_LEAST_PIECE_BYTES, _MOST_PIECES = 2**21, 64  # Each is a request.
 _IMPOSSIBLE_TAG = '"00000000000000000000000000000000"'
 _NO_CONDITIONS = "The store ignores conditional writes, so writers could undo each other; upgrade it"
 _NOT_IMPLEMENTED = "The store does not implement conditional writes (501), which writers need; upgrade it"
@@ -113,10 +114,23 @@ class BucketFolder(Folder):
         return None
 
     def read(self, file: str, limit: int) -> bytes:
+        self._size_within(file, limit)
+        return self._get(file)  # In one request, so that it is all of one write.
+
+    def pieces(self, file: str, limit: int) -> Iterator[bytes]:
+        size = self._size_within(file, limit)
+        step = max(_LEAST_PIECE_BYTES, -(-size // _MOST_PIECES))
+        for at in range(0, size, step):
+            yield self._get(file, start=at, end=min(at + step, size)) if size > step else self._get(file)
+
+    def _size_within(self, file: str, limit: int) -> int:
         if (size := self._head(file).size) > limit:
             raise OSError(errno.EFBIG, f"It has {size:,} bytes, more than {limit:,}", self.locate(file))
-        with os_errors(self.locate(file)):  # In one request, so that it is all of one write.
-            return bytes(self.system.cat_file(f"{self.path}/{file}", max_concurrency=1))
+        return size
+
+    def _get(self, file: str, **span: int) -> bytes:
+        with os_errors(self.locate(file)):
+            return bytes(self.system.cat_file(f"{self.path}/{file}", max_concurrency=1, **span))
 
     @contextmanager
     def claim(self, file: str, *, unused: Callable[[], bool]) -> Iterator[bool]:

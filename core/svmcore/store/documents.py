@@ -2,6 +2,8 @@
 
 import json
 import reprlib
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic import ValidationError
@@ -17,8 +19,19 @@ def damaged(folder: Folder, file: str, problem: str) -> DamagedModelError:
 
 
 def read_file(folder: Folder, file: str, limit: int) -> bytes:
-    try:
+    with _reading(folder, file):
         return folder.read(file, limit)
+
+
+def read_pieces(folder: Folder, file: str, limit: int) -> Generator[bytes, None, None]:
+    with _reading(folder, file):
+        yield from folder.pieces(file, limit)
+
+
+@contextmanager
+def _reading(folder: Folder, file: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         if not folder.blames_file(error):
             raise folder.unreadable(file, error) from None

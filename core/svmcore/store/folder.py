@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import NamedTuple, TypeAlias
 
@@ -97,6 +97,10 @@ class Folder(ABC):
     @abstractmethod
     def read(self, file: str, limit: int) -> bytes:
         """The content of a regular file of at most `limit` bytes."""
+
+    @abstractmethod
+    def pieces(self, file: str, limit: int) -> Iterator[bytes]:
+        """As `read`, a little at a time. A file that is written meanwhile may come as a mixture."""
 
     @abstractmethod
     def claim(self, file: str, *, unused: Callable[[], bool]) -> AbstractContextManager[bool]:

@@ -5,11 +5,11 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import safetensors.numpy
-from pydantic import AwareDatetime, Field, ValidationError
-from safetensors import SafetensorError
+from pydantic import AwareDatetime, ValidationError
 
 from svmcore import __version__
 from svmcore.base.extras import MissingPackageError
@@ -17,8 +17,11 @@ from svmcore.base.messages import listed
 from svmcore.base.record import Record
 from svmcore.errors import DamagedModelError, ModelNotFoundError, NewerFormatError, SvmError, TooLargeError
 from svmcore.model.spec import ModelSpec
-from svmcore.store.documents import MAX_DOCUMENT_BYTES, damaged, first_fault, read_document, read_file
+from svmcore.store.arrays_file import ARRAYS_FILE as ARRAYS_FILE
+from svmcore.store.arrays_file import MAX_ARRAYS_BYTES, ArrayLayout, ArraysFile, read_arrays
+from svmcore.store.documents import MAX_DOCUMENT_BYTES, damaged, first_fault, read_document
 from svmcore.store.folder import MANIFEST_FILE, Folder, Location
+from svmcore.store.memory import OWN_MEMORY, Memory
 from svmcore.store.opening import open_folder
 from svmcore.store.self_test import SelfTest
 
@@ -26,9 +29,8 @@ if TYPE_CHECKING:
     from svmcore.base.arrays import Array
     from svmcore.model.model import Model
 
-ARRAYS_FILE = "arrays.safetensors"
 FORMAT_VERSION = 1
-MAX_ARRAYS_BYTES = 32 * 2**30
+_LEAST_SHARED_BYTES = 2**20  # A smaller model is not worth the open files.
 
 _READABLE_ARRAY = re.compile(
     r"(support_vectors|coefficients)(\.(indptr|indices|values))?"
@@ -37,19 +39,6 @@ _READABLE_ARRAY = re.compile(
     r"|encoder\.(graph|tokenizer)"
     r"|(drift|info)\..+"  # These change no answer, so unknown ones can be skipped.
 )
-
-
-class ArrayLayout(Record):
-    dtype: str
-    shape: tuple[int, ...]
-
-
-class ArraysFile(Record):
-    """What arrays.safetensors must be."""
-
-    size_bytes: int = Field(ge=0, le=MAX_ARRAYS_BYTES)
-    sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
-    layout: dict[str, ArrayLayout]
 
 
 class Manifest(Record):
@@ -114,13 +103,21 @@ def read_manifest(folder: Folder) -> Manifest:
     return manifest
 
 
-def load_model(folder: Folder, manifest: Manifest) -> "Model":
+def load_model(
+    folder: Folder, manifest: Manifest, memory: Memory = OWN_MEMORY, float32: bool = False
+) -> "Model":
     """The model that `manifest` describes, once its checksum, shapes and self-test hold."""
     from svmcore.model.model import Model  # Here, so that listing a repository does not wait for Numba.
 
-    arrays = _read_arrays(folder, manifest.arrays)
+    memory = memory if manifest.arrays.size_bytes >= _LEAST_SHARED_BYTES else OWN_MEMORY
+    arrays = read_arrays(folder, manifest.arrays, memory)
     try:
-        model = Model(manifest.model, arrays)
+        model = Model(manifest.model, arrays, float32)
+        if memory is not OWN_MEMORY:
+            key = hashlib.sha256(
+                f"{manifest.arrays.sha256} {float32} {manifest.model.model_dump_json()}".encode()
+            )
+            model.pack_with(partial(memory.keep, f"packed-{key.hexdigest()}"))
         manifest.self_test.check(model)
     except MissingPackageError:
         raise
@@ -130,22 +127,6 @@ def load_model(folder: Folder, manifest: Manifest) -> "Model":
             "train it again"
         ) from None
     return model
-
-
-def _read_arrays(folder: Folder, expected: ArraysFile) -> dict[str, "Array"]:
-    # Read once, not mapped: the bytes that were checked are the ones used, whatever befalls the file.
-    content = read_file(folder, ARRAYS_FILE, expected.size_bytes)
-    if len(content) != expected.size_bytes:
-        raise damaged(folder, ARRAYS_FILE, f"it has {len(content):,} of its {expected.size_bytes:,} bytes")
-    if hashlib.sha256(content).hexdigest() != expected.sha256:
-        raise damaged(folder, ARRAYS_FILE, "its content does not match the manifest's checksum")
-    try:
-        arrays = safetensors.numpy.load(content)
-    except (SafetensorError, KeyError, ValueError) as error:  # The last two: what NumPy cannot hold.
-        raise damaged(folder, ARRAYS_FILE, f"it cannot be decoded ({str(error)[:200]!r})") from None
-    if _layout(arrays) != expected.layout:
-        raise damaged(folder, ARRAYS_FILE, "its arrays' names, types or shapes are not the manifest's")
-    return arrays
 
 
 def _layout(arrays: Mapping[str, "Array"]) -> dict[str, ArrayLayout]:

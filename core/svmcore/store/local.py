@@ -11,11 +11,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from svmcore.base.files import read_whole
+from svmcore.base.files import read_in_pieces, read_whole
 from svmcore.errors import RepositoryError, may_pass
 from svmcore.store.folder import ABANDONED_AFTER_SECONDS, PRIVATE_MODE, FileInfo, Folder, NotSyncedError
 
 _LOCK_WAIT_SECONDS = 30
+_PIECE_BYTES = 2**16
 _LEFTOVER = re.compile(r"\..+\.[0-9a-f]{12}\.(partial|removed)")
 
 
@@ -78,6 +79,9 @@ class LocalFolder(Folder):
 
     def read(self, file: str, limit: int) -> bytes:
         return read_whole(self.path / file, limit)
+
+    def pieces(self, file: str, limit: int) -> Iterator[bytes]:
+        return read_in_pieces(self.path / file, limit, _PIECE_BYTES)
 
     @contextmanager
     def claim(self, file: str, *, unused: Callable[[], bool]) -> Iterator[bool]:

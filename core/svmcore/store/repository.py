@@ -13,6 +13,7 @@ from svmcore.errors import InvalidFieldError, ModelNotFoundError, RepositoryErro
 from svmcore.store.aliases import ALIASES_FILE, AliasFile, encode_aliases, read_aliases
 from svmcore.store.folder import MANIFEST_FILE, Folder, Location, NotSyncedError, UnconfirmedError
 from svmcore.store.format import Manifest, encode_model, load_model, read_manifest
+from svmcore.store.memory import OWN_MEMORY, Memory
 from svmcore.store.opening import open_folder
 from svmcore.store.reference import (
     DEFAULT_ALIAS,
@@ -97,10 +98,13 @@ class Repository:
             raise self.not_found(name, version)
         return read_manifest(folder)
 
-    def load(self, name: str, version: int) -> StoredModel:
+    def load(
+        self, name: str, version: int, memory: Memory = OWN_MEMORY, float32: bool = False
+    ) -> StoredModel:
         """A version whose checksums, shapes and self-test hold."""
         manifest = self.manifest(name, version)
-        return StoredModel(name, version, load_model(self._folder(name) / version, manifest), manifest)
+        model = load_model(self._folder(name) / version, manifest, memory, float32)
+        return StoredModel(name, version, model, manifest)
 
     def check_publishable(self, name: str) -> None:
         """Refuse now what `publish` would refuse after a long fit. It adds no model and spends no number."""

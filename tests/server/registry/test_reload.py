@@ -75,11 +75,11 @@ def loads(monkeypatch):
     """The versions that were read from disk. Reading a name called `slow` hangs until the test ends."""
     read, load, finished = [], RepositorySource.load, threading.Event()
 
-    def recorded(source, name, version):
+    def recorded(source, name, version, *how):
         read.append((name, version))
         if name == "slow":
             finished.wait()
-        return load(source, name, version)
+        return load(source, name, version, *how)
 
     monkeypatch.setattr(RepositorySource, "load", recorded)
     yield read

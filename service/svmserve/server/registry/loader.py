@@ -1,8 +1,11 @@
 """Load, verify and warm one version. It blocks, so it runs on a thread."""
 
+import ctypes
 import logging
+import multiprocessing
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -13,6 +16,7 @@ from svmcore.features.sentences import SentenceEncoder
 from svmcore.model.explanation import explain
 from svmcore.model.model import Model
 from svmcore.rows.table import Table
+from svmcore.store.memory import OWN_MEMORY, Memory
 from svmcore.store.repository import StoredModel
 from svmserve.server.registry.sources import ModelSource, Stamp
 from svmserve.server.settings import Settings
@@ -43,7 +47,7 @@ class Attempt:
 
 class Loader:
     def __init__(self, source: ModelSource, settings: Settings) -> None:
-        self._source, self._settings = source, settings
+        self._source, self._settings, self._memory = source, settings, _memory_for(settings)
         # The scheduler's threads are the parallelism. More would escape a worker's share, and a shadow's.
         SentenceEncoder.threads = 1
 
@@ -62,15 +66,14 @@ class Loader:
 
     def _load_and_warm(self, name: str, version: int) -> StoredModel:
         """Take the path of a request, so that no caller waits for Numba to compile or load a kernel."""
-        stored = self._source.load(name, version)
-        if self._settings.float32:
-            stored = replace(stored, model=stored.model.in_float32())
+        stored = self._source.load(name, version, self._memory, self._settings.float32)
         schema = stored.model.spec.input.table
         names = schema.names if schema else ()
         for rows in self._warming_rows(stored.model):
             decoded = stored.model.embedded(decode_rows(encode_request(name, rows), names).rows)
             encode_response(stored.model.predict(decoded), name, version, "")
             explain(stored.model, decoded[:1], values=self._settings.explain_values)
+        _return_free_memory()
         return stored
 
     def _warming_rows(self, model: Model) -> Iterator[Rows | Table]:
@@ -87,3 +90,18 @@ class Loader:
             yield batch.sorted_indices()
             if dense_can_arrive:
                 yield batch[: max(1, _WARM_DENSE_VALUES // width)].toarray()
+
+
+def _return_free_memory() -> None:
+    """glibc would keep what packing and warming used, which can be tens of megabytes."""
+    with suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def _memory_for(settings: Settings) -> Memory:
+    supervisor = multiprocessing.parent_process()
+    if settings.workers == 1 or supervisor is None or supervisor.pid is None:
+        return OWN_MEMORY
+    from svmserve.server.registry.shared_memory import SharedMemory  # Here, since it needs Linux.
+
+    return SharedMemory(supervisor.pid)

@@ -12,6 +12,7 @@ from svmcore.errors import DamagedModelError, ModelNotFoundError, RepositoryErro
 from svmcore.store.aliases import ALIASES_FILE
 from svmcore.store.folder import MANIFEST_FILE, Folder, Location
 from svmcore.store.format import ARRAYS_FILE, load_model, read_manifest
+from svmcore.store.memory import Memory
 from svmcore.store.opening import open_folder
 from svmcore.store.reference import check_name, is_name, parse_version
 from svmcore.store.repository import Repository, StoredModel
@@ -73,7 +74,7 @@ class ModelSource(ABC):
     def stamp(self, name: str, version: int) -> Stamp: ...
 
     @abstractmethod
-    def load(self, name: str, version: int) -> StoredModel: ...
+    def load(self, name: str, version: int, memory: Memory, float32: bool) -> StoredModel: ...
 
     def without_path(self, message: str) -> str:
         """`message` as callers may see it."""
@@ -169,8 +170,8 @@ class RepositorySource(ModelSource):
     def stamp(self, name: str, version: int) -> Stamp:
         return _version_stamp(self._folder / name / version)
 
-    def load(self, name: str, version: int) -> StoredModel:
-        return self._repository.load(name, version)
+    def load(self, name: str, version: int, memory: Memory, float32: bool) -> StoredModel:
+        return self._repository.load(name, version, memory, float32)
 
 
 class VersionFolder(ModelSource):
@@ -192,9 +193,9 @@ class VersionFolder(ModelSource):
     def stamp(self, name: str, version: int) -> Stamp:
         return _version_stamp(self._folder)
 
-    def load(self, name: str, version: int) -> StoredModel:
+    def load(self, name: str, version: int, memory: Memory, float32: bool) -> StoredModel:
         manifest = read_manifest(self._folder)
-        return StoredModel(name, version, load_model(self._folder, manifest), manifest)
+        return StoredModel(name, version, load_model(self._folder, manifest, memory, float32), manifest)
 
 
 def source_of(settings: Settings) -> ModelSource:
