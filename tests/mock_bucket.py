@@ -62,6 +62,9 @@ class Bucket:
         if method == "DELETE":
             self.objects.pop(key, None)
             return 204, b""
+        if held is not None and method == "GET" and "Range" in headers:
+            first, last = map(int, headers["Range"].removeprefix("bytes=").split("-"))
+            return 206, held[first : last + 1]
         if method != "PUT":
             return (404, b"") if held is None else (200, held)
         status = 412 if "If-None-Match" in headers and held is not None else 200

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from benchmarks.drills.harness import seconds_until
+from benchmarks.drills.harness import marked_model, seconds_until
 from svmcore.errors import ModelNotFoundError, RepositoryError
 from svmcore.store.repository import Repository
 from svmcore.store.rollouts import Rollouts
@@ -30,6 +30,17 @@ def bucket(running, repo, monkeypatch):
     running.reset()
     running.add_folder("models", repo)
     return running
+
+
+def test_a_large_model_comes_from_a_bucket_in_pieces(bucket):
+    model, repository = marked_model(1, 10_000), Repository(URL)
+    version = repository.publish("large", model)
+    asked = len(bucket.requests)
+
+    loaded = repository.load("large", version).model
+
+    assert (loaded.support_vectors == model.support_vectors).all()
+    assert bucket.requests[asked:].count(("GET", "models/large/1/arrays.safetensors")) == 3
 
 
 @pytest.mark.parametrize(
