@@ -1,7 +1,6 @@
 """A numeric field: its value, and a flag where training met blanks."""
 
 from collections.abc import Sequence
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from svmcore.rows.numerals import parse_numeral, plain_floats, to_number
 from svmcore.rows.table import Cells
 
 _TYPED = frozenset({float, int})
+_FEW_ROWS = 4  # Up to here, a call for each column would cost more than its cells.
 
 
 class NumberEncoder:
@@ -63,16 +63,20 @@ def bare_numbers(columns: Sequence[Cells], marked: Sequence[float]) -> tuple[lis
 
     Also their values, a row for each. One look at them all costs less than reading one field does.
     """
-    typed = [at for at, cells in enumerate(columns) if _is_typed(cells)]
+    few = [cell for cells in columns for cell in cells] if columns and len(columns[0]) <= _FEW_ROWS else []
     try:
-        values = np.array([columns[at] for at in typed], np.float64)
+        if few and _TYPED.issuperset(map(type, few)):
+            typed, values = list(range(len(columns))), np.array(few, np.float64).reshape(len(columns), -1)
+        else:
+            typed = [at for at, cells in enumerate(columns) if _is_typed(cells)]
+            values = np.array([columns[at] for at in typed], np.float64)
     except OverflowError:
         return [], np.empty(0)
     sound = np.isfinite(values) & ~np.isin(values, marked) if marked else np.isfinite(values)
     if sound.all():
         return typed, values
-    kept = sound.all(axis=1)
-    return list(compress(typed, kept.tolist())), values[kept]
+    kept = np.flatnonzero(sound.all(axis=1))
+    return [typed[at] for at in kept.tolist()], values[kept]
 
 
 def _is_typed(cells: Cells) -> bool:

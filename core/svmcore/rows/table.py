@@ -142,6 +142,8 @@ def as_list(cells: Cells) -> Sequence[Any]:
 
 
 def _joined(parts: Sequence[Cells]) -> Cells:
+    if set(map(type, parts)) <= {list, tuple}:
+        return list(chain.from_iterable(parts))
     if all(isinstance(one, np.ndarray) and one.dtype == np.float64 for one in parts):
         return np.concatenate(parts)
     return list(chain.from_iterable(map(as_list, parts)))

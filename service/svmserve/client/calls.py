@@ -26,7 +26,7 @@ from svmserve.wire.answers import MAX_RESPONSE_CELLS, ServedPrediction, decode_r
 from svmserve.wire.explanations import MAX_RESPONSE_PARTS, decode_explanation, encode_explain_request
 from svmserve.wire.requests import MAX_KEY_LENGTH, RowsRequest, Sendable, checked_key, encode_request
 
-_LEAST_COLUMN_ROWS = 4  # Fewer cost less as records.
+_LEAST_COLUMN_ROWS = 12  # Fewer cost less as records.
 
 
 class RowsOptions(TypedDict, total=False):

@@ -33,26 +33,26 @@ def decode_columns(message: pb.Columns, names: Sequence[str], max_text_length: i
 
 
 def _cells(column: pb.Column, count: int) -> Cells:
-    sent = {field.name: value for field, value in column.ListFields()}
-    name, nulls = sent.pop("name", ""), sent.pop("null_rows", ())
-    if len(sent) != 1:
-        problem = "it holds values in more than one form" if sent else "it holds no values"
-        raise _bad_column(name, problem, "set one of numbers, float64_bytes, texts and booleans")
-    form, values = sent.popitem()
-    packed = form == "float64_bytes"
-    if len(values) != (8 * count if packed else count):
-        problem = f"got {len(values)} {'bytes' if packed else form}, and row_count is {count}"
-        raise _bad_column(name, problem, "send a value for each row, also for those in null_rows")
-    if len(nulls) > count or (nulls and not 0 <= min(nulls) <= max(nulls) < count):
-        raise _bad_column(name, f"its null_rows do not fit {count} rows", "name each once, counting from 0")
-    cells: Any = np.frombuffer(values, _DOUBLE).astype(np.float64) if packed else values[:]
-    for row in nulls:
-        cells[row] = None
-    return np.array(cells, np.float64) if form == "numbers" else cells
+    packed, numbers, texts, booleans = column.float64_bytes, column.numbers, column.texts, column.booleans
+    if (filled := bool(packed) + bool(numbers) + bool(texts) + bool(booleans)) != 1:
+        problem = "it holds values in more than one form" if filled else "it holds no values"
+        raise _bad_column(column, problem, "set one of numbers, float64_bytes, texts and booleans")
+    if (size := len(values := packed or numbers or texts or booleans)) != (8 * count if packed else count):
+        problem = f"got {size} {'bytes' if packed else 'values'}, and row_count is {count}"
+        raise _bad_column(column, problem, "send a value for each row, also for those in null_rows")
+    cells: Any = np.frombuffer(packed, _DOUBLE).astype(np.float64) if packed else values[:]
+    if nulls := column.null_rows:
+        if len(nulls) > count or not 0 <= min(nulls) <= max(nulls) < count:
+            raise _bad_column(
+                column, f"its null_rows do not fit {count} rows", "name each once, counting from 0"
+            )
+        for row in nulls:
+            cells[row] = None
+    return np.array(cells, np.float64) if numbers else cells
 
 
-def _bad_column(name: str, problem: str, cure: str) -> InvalidFieldError:
-    return InvalidFieldError(f"column {shown(name)}", problem, cure)
+def _bad_column(column: pb.Column, problem: str, cure: str) -> InvalidFieldError:
+    return InvalidFieldError(f"column {shown(column.name)}", problem, cure)
 
 
 def encode_columns(message: pb.Columns, table: Table) -> bool:

@@ -68,7 +68,7 @@ def test_a_lone_caller_seldom_waits(monkeypatch):
                 waits += await own.join(at, 1, inf) == at
         return waits
 
-    assert asyncio.run(main()) == 10
+    assert asyncio.run(main()) == 18
 
 
 @pytest.mark.parametrize("logged", [False, True])
@@ -77,6 +77,7 @@ def test_a_crowd_gets_its_own_answers_and_errors_and_is_counted_exactly(
 ):
     # Only a full gathering ends, so each is certain to mix the requests.
     monkeypatch.setattr(gathering, "_QUIET_TURNS", inf)
+    monkeypatch.setattr(gathering, "_QUIET_SECONDS", inf)
     monkeypatch.setattr(gathering, "_MOST_SECONDS", 60.0)
     rng, asked = np.random.default_rng(0), []
     for at in range(3 * MOST_ITEMS):

@@ -120,7 +120,7 @@ def test_every_form_of_a_column_gets_the_offline_answers(server, table_models):
         (_numbers(0), "columns.row_count: got 0"),
         (_numbers(-1), "columns.row_count: got -1"),
         (_numbers(2**31 - 1), "send at most 700"),
-        (_numbers(3), "column 'a': got 2 numbers, and row_count is 3"),
+        (_numbers(3), "column 'a': got 2 values, and row_count is 3"),
         (_numbers(b={"float64_bytes": bytes(15)}), "column 'b': got 15 bytes"),
         (_numbers(b={}), "column 'b': it holds no values"),
         (_numbers(b={"numbers": [1, 2], "texts": ["1", "2"]}), "more than one form"),

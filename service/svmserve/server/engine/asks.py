@@ -10,7 +10,7 @@ from svmcore.answers.decisions import Override
 from svmcore.answers.prediction import Prediction
 from svmserve.server.engine.together import failing_alone
 from svmserve.server.registry.catalog import Route
-from svmserve.server.watch.observations import KeptEmbeddings, answers_at, joined_rows, spans
+from svmserve.server.watch.observations import KeptEmbeddings, answers_of_each, joined_rows
 from svmserve.server.watch.watcher import Watch
 from svmserve.wire.records import Batch
 
@@ -81,7 +81,7 @@ def _answer(watch: Watch, group: list[tuple[Ask[Any], Batch]]) -> list[Answered[
     first, parts = group[0][0], [batch.rows for _, batch in group]
     rows = joined_rows(parts)
     whole = first.route.served.stored.model.predict(rows, first.override)
-    predictions = [answers_at(whole, span) for span in spans(parts)]
+    predictions = answers_of_each(whole, parts)
     answers = [(own, ask.encode(own)) for (ask, _), own in zip(group, predictions, strict=True)]
     if watch.keeps_log or first.route.shadow:  # Only these tell one request from another.
         for (ask, batch), own in zip(group, predictions, strict=True):

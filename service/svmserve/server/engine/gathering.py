@@ -18,9 +18,10 @@ Result = TypeVar("Result")
 
 MOST_ITEMS = 32
 _QUIET_TURNS = 12  # gRPC takes about half as many to bring in a call that was waiting.
-_MOST_SECONDS = 0.005
+_QUIET_SECONDS = 0.002  # Turns are slow while a thread runs Python.
+_MOST_SECONDS = 0.01
 _DEADLINE_SHARE = 0.1  # Of a caller's time.
-_ALONE_BETWEEN_TRIES = 8
+_ALONE_BETWEEN_TRIES = 4
 
 
 class Gathering(Generic[Item, Result]):
@@ -30,7 +31,7 @@ class Gathering(Generic[Item, Result]):
         self._run, self._most_work = run, most_work
         self._waiting: list[tuple[Item, float, asyncio.Future[Result]]] = []
         self._work = self._quiet_turns = self._alone_left = 0
-        self._due = inf
+        self._due = self._joined_at = inf
 
     def expects_company(self) -> bool:
         """For each request. After one has waited in vain, the next few had better not."""
@@ -45,18 +46,19 @@ class Gathering(Generic[Item, Result]):
             loop.call_soon(self._look, loop)
         self._due = min(self._due, now + _MOST_SECONDS, now + _DEADLINE_SHARE * (deadline - now))
         self._waiting.append((item, deadline, future := loop.create_future()))
-        self._work, self._quiet_turns = self._work + work, 0
+        self._work, self._quiet_turns, self._joined_at = self._work + work, 0, now
         if len(self._waiting) >= MOST_ITEMS or self._work >= self._most_work:
             self._answer()
         return future
 
     def _look(self, loop: asyncio.AbstractEventLoop) -> None:
         """Once in each turn of the loop."""
-        self._quiet_turns += 1
-        if self._waiting and self._quiet_turns <= _QUIET_TURNS and monotonic() < self._due:
+        self._quiet_turns, now = self._quiet_turns + 1, monotonic()
+        quiet = self._quiet_turns > _QUIET_TURNS or now - self._joined_at > _QUIET_SECONDS
+        if self._waiting and not quiet and now < self._due:
             loop.call_soon(self._look, loop)
             return
-        if len(self._waiting) == 1 and self._quiet_turns > _QUIET_TURNS:
+        if quiet and len(self._waiting) == 1:
             self._alone_left = _ALONE_BETWEEN_TRIES
         self._due = inf
         self._answer()

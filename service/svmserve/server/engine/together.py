@@ -9,7 +9,7 @@ from svmcore.answers.decisions import Override
 from svmcore.answers.prediction import Prediction
 from svmcore.model.model import Model
 from svmcore.rows.table import Embeddings, Table
-from svmserve.server.watch.observations import answers_at, spans
+from svmserve.server.watch.observations import answers_of_each, spans
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
@@ -47,10 +47,7 @@ def _embed(model: Model, tables: list[Table]) -> list[Table]:
 
 def _score(model: Model, override: Override | None, tables: list[Table]) -> list[Answer]:
     whole = model.predict(Table.concatenate(tables), override)
-    return [
-        Answer(answers_at(whole, span), own.embeddings)
-        for span, own in zip(spans(tables), tables, strict=True)
-    ]
+    return list(map(Answer, answers_of_each(whole, tables), (own.embeddings for own in tables)))
 
 
 def failing_alone(job: Callable[[list[Part]], list[Result]], parts: list[Part]) -> list[Result | Exception]:

@@ -4,13 +4,14 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
 
+from svmcore.answers.columns import COLUMNS
 from svmcore.answers.decisions import Override
 from svmcore.answers.prediction import Prediction
 from svmcore.base.arrays import Array, Csr, Rows, with_width
@@ -24,6 +25,7 @@ _LEAST_ROWS, _MOST_ROWS = 8, 512
 _BURST_SECONDS = 0.5
 _KEPT_BYTES = 8 * 2**20
 _BYTES_PER_REQUEST, _BYTES_PER_CLASS = 2000, 20
+_SHARED = [field.name for field in fields(Prediction) if field.name not in COLUMNS]
 
 
 class KeptEmbeddings:
@@ -92,6 +94,15 @@ def answer_bytes(prediction: Prediction, row_count: int) -> int:
 def answers_at(prediction: Prediction, rows: slice | Array) -> Prediction:
     columns: dict[str, Any] = {name: one[rows] for name, one in prediction.columns().items()}
     return replace(prediction, **columns)
+
+
+def answers_of_each(prediction: Prediction, parts: Sequence[Table | Rows]) -> list[Prediction]:
+    """`answers_at` each part's span, for a fraction of the cost."""
+    columns: dict[str, Any] = prediction.columns()
+    shared = {name: getattr(prediction, name) for name in _SHARED}
+    return [
+        Prediction(**shared, **{name: one[span] for name, one in columns.items()}) for span in spans(parts)
+    ]
 
 
 def spans(parts: Sequence[Table | Rows]) -> list[slice]:

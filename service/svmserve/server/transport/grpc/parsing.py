@@ -122,6 +122,8 @@ def _is_entry(kind: Any) -> bool:
 @hot
 def _varint(data: Array, at: int, end: int) -> tuple[int, int]:
     """Its value, or one past any size if it is huge; and where it ends, or past `end` if it does not."""
+    if at < end and data[at] < 128:  # Most tags and sizes.
+        return np.int64(data[at]), at + 1  # type: ignore[return-value]
     value = 0
     for place in range(min(10, end - at)):
         byte: Any = np.int64(data[at + place])

@@ -4,7 +4,8 @@ It only finds cells. A request with anything amiss is left to `decode_records`, 
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from itertools import accumulate
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,13 +17,16 @@ from svmserve.server.transport.grpc.parsing import next_field
 from svmserve.v1 import prediction_pb2 as pb
 from svmserve.wire.records import Batch, decode_records
 
-LEAST_ROWS = 4
+LEAST_ROWS = 12
 """Fewer are read faster one by one."""
 _LEAST_CELL_BYTES = 8
 _PIECE_BYTES = 2**18  # Of records. Between two pieces, the event loop can have the GIL.
 _ABSENT, _NUMBER, _TEXT, _NULL, _FALSE, _TRUE = range(6)
 _CONSTANTS = None, None, None, None, False, True
 _NULL_TAG, _NUMBER_TAG, _TEXT_TAG, _BOOL_TAG = 0x08, 0x11, 0x1A, 0x20  # Of a `Value`.
+_NAN_BITS = 0x7FF8 << 48
+
+_Keys: TypeAlias = tuple[Array, Array, Array]
 
 
 def decode_structs(records: pb.Records, byte_count: int, names: Sequence[str], max_text_length: int) -> Batch:
@@ -34,8 +38,8 @@ def decode_structs(records: pb.Records, byte_count: int, names: Sequence[str], m
     kinds, numbers = np.zeros((len(names), count), np.uint8), np.empty((len(names), count))
     row, field_count, texts = 0, 0, {}
     for contents in _pieces(records):
-        piece, ends = b"".join(contents), np.cumsum(list(map(len, contents)))
-        found, spans = _read(np.frombuffer(piece, np.uint8), ends, *keys, row, kinds, numbers)
+        piece, ends = b"".join(contents), np.array([*accumulate(map(len, contents))])
+        found, spans = _read(np.frombuffer(piece, np.uint8), ends, keys, row, kinds, numbers)
         if found < 0:
             return decode_records(records, names, max_text_length)
         row, field_count = row + len(contents), field_count + found
@@ -72,10 +76,13 @@ def _pieces(records: pb.Records) -> Iterator[list[bytes]]:
     yield contents
 
 
-def _key_table(keys: Sequence[str]) -> tuple[Array, Array, Array]:
+def _key_table(keys: Sequence[str]) -> _Keys:
     """The keys' bytes, where each starts, and an open hash table of their numbers."""
     encoded = [key.encode() for key in keys]
-    spelled, starts = np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)])
+    spelled, starts = (
+        np.frombuffer(b"".join(encoded), np.uint8),
+        np.array([0, *accumulate(map(len, encoded))]),
+    )
     slots = np.full(2 << len(keys).bit_length(), -1)
     _fill_slots(spelled, starts, slots)
     return spelled, starts, slots
@@ -107,47 +114,47 @@ def _slot(data: Array, start: int, end: int, spelled: Array, starts: Array, slot
 
 
 @brief
-def _read(
-    data: Array,
-    ends: Array,
-    spelled: Array,
-    starts: Array,
-    slots: Array,
-    row: int,
-    kinds: Array,
-    numbers: Array,
-) -> tuple[int, Array]:
+def _read(data: Array, ends: Array, keys: _Keys, row: int, kinds: Array, numbers: Array) -> tuple[int, Array]:
     """Fill `kinds` and `numbers`, which are fields by rows, from `row` on. A record ends at each of `ends`.
 
     Returns the number of fields that were met, or -1 if the bytes are unusual; and for each text its flat
     place in `kinds`, its start and its end.
     """
-    spans, bits = np.empty((len(kinds) * ends.size, 3), np.int64), numbers.view(np.int64)
+    spans = np.empty((len(kinds) * ends.size, 3), np.int64)
+    field_count, text_count = _scan(data, ends, keys, row, kinds, numbers.view(np.int64), spans)
+    return field_count, spans[:text_count]
+
+
+@hot
+def _scan(
+    data: Array, ends: Array, keys: _Keys, row: int, kinds: Array, bits: Array, spans: Array
+) -> tuple[int, int]:
+    spelled, starts, slots = keys
     at = field_count = text_count = 0
     for end in ends:
         while at < end:
             number, entry, at = next_field(data, at, end)
             if number != 1 or at > end:
-                return -1, spans
+                return -1, 0
             first, key, key_end = next_field(data, entry, at)
             second, value, value_end = next_field(data, key_end, at)
             if first != 1 or second != 2 or value_end != at:
-                return -1, spans
+                return -1, 0
             field_count += 1
             field = slots[_slot(data, key, key_end, spelled, starts, slots)]
             if field < 0:
                 continue
             kind, body = _value(data, value, at)
             if kinds[field, row] != _ABSENT:
-                return -1, spans
-            kinds[field, row], numbers[field, row] = kind, np.nan
-            if kind == _NUMBER:
-                bits[field, row] = _eight_bytes(data, body)
-            elif kind == _TEXT:
-                spans[text_count] = field * kinds.shape[1] + row, body, at
+                return -1, 0
+            kinds[field, row] = kind
+            bits[field, row] = _eight_bytes(data, body) if kind == _NUMBER else _NAN_BITS
+            if kind == _TEXT:
+                spans[text_count, 0] = field * kinds.shape[1] + row
+                spans[text_count, 1], spans[text_count, 2] = body, at
                 text_count += 1
         row += 1
-    return field_count, spans[:text_count]
+    return field_count, text_count
 
 
 @hot
