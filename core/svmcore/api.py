@@ -130,12 +130,13 @@ def train(
                 warn=report,
             )
             from svmcore.model.freshness import about_lost_groups
+            from svmcore.training.checkpoints import open_checkpoints
             from svmcore.training.inheritance import inherited_encoder
             from svmcore.training.train import train as fit
 
             if earlier and given.groups is None and (remark := about_lost_groups(earlier.model.spec)):
                 report(remark)
-            with given.locating_errors():
+            with given.locating_errors(), open_checkpoints(fitting.checkpoint, report) as checkpoints:
                 model = fit(
                     given.rows,
                     given.labels,
@@ -151,6 +152,7 @@ def train(
                     reviews=given.reviews,
                     inherited=f"{earlier.name}@{earlier.version}: {as_flags(inherited)}" if earlier else "",
                     progress=progress,
+                    checkpoints=checkpoints,
                 )
         for warning in model.spec.training.warnings if model.spec.training else ():
             report(warning)

@@ -1,10 +1,12 @@
 import io
+import re
 import subprocess
 import sys
 from importlib.metadata import version
 
 import pytest
 
+from svmcore.base.progress import Gap
 from svmserve.cli.printing import print_table, progress_bar
 
 
@@ -50,8 +52,8 @@ def test_progress_is_drawn_on_a_terminal_only(monkeypatch):
         stream.isatty = lambda answer=is_terminal: answer
         monkeypatch.setattr(sys, "stderr", stream)
         with progress_bar() as progress:
-            progress("fitting", 0.5)
-        assert ("fitting" in stream.getvalue()) == is_terminal
+            progress("fitting", 0.5, Gap(0.25, 1e-3))
+        assert ("fitting" in stream.getvalue()) == ("gap 0.25" in stream.getvalue()) == is_terminal
 
 
 def test_a_long_fit_writes_its_progress_to_a_log(run, rows_file, tmp_path, monkeypatch):
@@ -61,3 +63,6 @@ def test_a_long_fit_writes_its_progress_to_a_log(run, rows_file, tmp_path, monke
 
     assert outcome.json()["converged"]
     assert {"fitting", "cross-validating"} <= {line.partition(":")[0] for line in outcome.err.splitlines()}
+    assert re.search(
+        r"^fitting: 0% after \d+ s, gap 2 against a tolerance of 0.001$", outcome.err, re.MULTILINE
+    )

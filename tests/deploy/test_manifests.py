@@ -4,6 +4,7 @@ import json
 import os
 import ssl
 import sys
+import time
 from http.client import HTTPSConnection
 
 import grpc
@@ -37,7 +38,7 @@ EVERYTHING = SECURED | {
         "dashboard": True,
         "tlsConfig": {"serverName": "f"},
     },
-    "training": TRAINING | {"trainArgs": ["-C", 4], "labels": "/data/labels"},
+    "training": TRAINING | {"trainArgs": ["-C", 4], "labels": "/data/labels", "checkpoint": {"size": "1Gi"}},
     "decisionLog": {"enabled": True, "keepDays": 30, "inputs": {"enabled": True, "omit": ["k"]}},
     "gate": {"enabled": True, "labels": {"blobs": "/data/labels"}},
     "env": [{"name": "G", "value": "h"}],
@@ -187,6 +188,35 @@ def test_with_its_secrets_it_needs_a_token_and_still_lets_probes_in(model, blobs
             client.predict("blobs", blobs[0][:2])
 
 
+@pytest.mark.parametrize(
+    ("url", "checkpoint", "claim", "made"),
+    [
+        ("", {}, "svmserve-models", {"svmserve-models"}),
+        ("", {"enabled": False, "size": "1Gi"}, None, {"svmserve-models"}),
+        ("", None, None, {"svmserve-models"}),  # As after `helm upgrade --reuse-values`.
+        ("s3://bucket/models", {}, None, set()),
+        ("s3://bucket/models", {"size": "1Gi"}, "svmserve-checkpoints", {"svmserve-checkpoints"}),
+        ("s3://bucket/models", {"existingClaim": "mine"}, "mine", set()),
+    ],
+)
+def test_checkpoints_go_to_a_volume_that_outlives_the_pod(url, checkpoint, claim, made):
+    documents = rendered({"repository": {"url": url}, "training": TRAINING | {"checkpoint": checkpoint}})
+
+    pod = only("CronJob", documents)["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    (container,), volumes = pod["containers"], {one["name"]: one for one in pod["volumes"]}
+    folder = {one["name"]: one["value"] for one in container["env"]}.get("SVMSERVE_CHECKPOINT", "")
+    holding = [
+        one
+        for one in container["volumeMounts"]
+        if folder.startswith(one["mountPath"]) and not one.get("readOnly")
+    ]
+    assert bool(folder) == bool(claim)
+    assert [volumes[one["name"]]["persistentVolumeClaim"]["claimName"] for one in holding] == [claim] * bool(
+        claim
+    )
+    assert {one["metadata"]["name"] for one in documents if one["kind"] == "PersistentVolumeClaim"} == made
+
+
 @pytest.mark.parametrize("unpinned", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_the_cron_job_promotes_only_what_passes(unpinned, model, files, tmp_path):
     training = {
@@ -207,7 +237,13 @@ def test_the_cron_job_promotes_only_what_passes(unpinned, model, files, tmp_path
 
     if unpinned:
         repository.publish("blobs", model)
+        (folder := tmp_path / "models/.checkpoints").mkdir()
+        for name, days in {"svmserve-old.checkpoint": 9, "svmserve-new.checkpoint": 1, "other": 9}.items():
+            (folder / name).touch()
+            os.utime(folder / name, (time.time() - days * 86400,) * 2)
         assert job("swapped.txt", 3) == (2, 1)
+        assert {path.name for path in folder.iterdir()} == {"svmserve-new.checkpoint", "other"}
+        assert repository.names() == ["blobs"]
         return
     assert [job("train.txt", 0), job("swapped.txt", 3), job("train.txt", 0)] == [(1, 1), (2, 1), (3, 3)]
     assert repository.manifest("blobs", 3).model.training.c == 2

@@ -24,8 +24,9 @@ from svmcore.model.spec import MAX_PAIRED_CLASSES, ModelSpec, Voting
 from svmcore.model.voting import pairs
 from svmcore.training.answers.probabilities import fit_probabilities
 from svmcore.training.examples import Examples
-from svmcore.training.machines.fitter import Fitter, Machines
+from svmcore.training.machines.fitter import Fitter
 from svmcore.training.machines.problems import Setting
+from svmcore.training.machines.solved import Machines
 from svmcore.training.options import TrainOptions
 from svmcore.training.targets import Targets
 from svmcore.training.train import cross_validate

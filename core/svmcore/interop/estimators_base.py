@@ -26,8 +26,9 @@ from svmcore.kernels.spec import Kernel, Linear, Precomputed
 from svmcore.model.model import Model
 from svmcore.model.spec import InputSpec, ModelSpec, StoredBounds, Voting
 from svmcore.training.examples import Examples, checked_weights
-from svmcore.training.machines.fitter import Fitter, Machines
+from svmcore.training.machines.fitter import Fitter
 from svmcore.training.machines.problems import Setting
+from svmcore.training.machines.solved import Machines
 from svmcore.training.options import TrainOptions
 from svmcore.training.targets import Targets
 

@@ -79,7 +79,7 @@ def _solve_each(
         _gather(blocks, places[start:middle], places[middle:end], block)
         residual = residuals[own]
         problem = Variables(residual, lower[own], upper[own], group[own], beta[own], output[own])
-        steps = credit = np.int64(0)
+        steps = credit = int(out.steps[at])  # Both 0. For a literal, Numba would compile the steps again.
         while True:
             _refresh(block, target[own], problem)
             out.converged[at] = _gap_and_levels(problem, out.levels[at]) < tol

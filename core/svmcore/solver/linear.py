@@ -13,7 +13,7 @@ import numpy as np
 from svmcore.base.arrays import FloatArray, Rows, csr_parts, writable
 from svmcore.compute.workers import Workers
 from svmcore.solver.coordinates import check_gap, descend
-from svmcore.solver.dual import Dual, Solution
+from svmcore.solver.dual import Dual, Round, Solution
 
 # Work is counted in passes: as many steps as there are rows, or as `_LEAST_PASS` if that is more.
 _LEAST_PASS = 5000
@@ -52,19 +52,25 @@ def solve_linear(
     *,
     seed: int,
     near: Solution | None = None,
+    resume: FloatArray | None = None,
     polish: bool = True,
-    on_progress: Callable[[float], None] | None = None,
+    on_progress: Callable[[Round], None] | None = None,
 ) -> Solution:
     """Minimise `dual`. It has converged if the duality gap is at most `tol` times the primal objective.
 
     near: an earlier solution on the same rows, to start from.
+    resume: a beta within the box, to start from instead.
     polish: False aims at `tol` from the start, for fits that only serve to score held-out rows.
+    on_progress: its gap is a share of the primal objective, as `tol` is.
     """
     first_aim = _POLISH if polish else 1.0
     (count, width), shape = source.rows.shape, dual.start.shape
     w, output, start = np.zeros(width + 1), np.empty(count), dual.start
-    if near is not None:
+    if resume is not None:
+        start = resume
+    elif near is not None:
         start = _started_near(dual, near)
+    if start.any():
         w[:-1], w[-1] = source.rows.T @ start.sum(axis=0), start.sum()
     # A variable's numbers lie side by side, since visits come in random order.
     fields = dual.target, dual.lower, dual.upper, start, np.broadcast_to(source.step_sizes, shape)
@@ -78,7 +84,8 @@ def solve_linear(
         if not gap > aim or passes >= _MAX_PASSES:
             break
         if on_progress is not None and tol < 1.0 and primal > 0.0:
-            on_progress(min(1.0, max(passes / _MAX_PASSES, math.log(gap / primal, tol * first_aim))))
+            share = min(1.0, max(passes / _MAX_PASSES, math.log(gap / primal, tol * first_aim)))
+            on_progress(Round(share=share, gap=gap / primal, beta=variables[:, 3].reshape(shape)))
         limits = 0.3 * aim, _INNER_GAP * gap, _ROUND_PASSES * one_pass
         taken = descend(*source.parts, w, variables, active, *limits, int(rng.integers(2**63)))
         steps, passes = steps + taken, passes + taken / one_pass + 1.0

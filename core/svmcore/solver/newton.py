@@ -17,7 +17,7 @@ FLOAT32_RIDGE, FLOAT64_RIDGE = 1e-5, 1e-10
 @compiled
 def spend_on_newton(block: Array, problem: Variables, ridge: float, smo_steps: int, credit: int) -> int:
     """Newton steps get time in proportion to SMO's. Returns the `credit` that is left, in multiply-adds."""
-    credit += smo_steps * (800 + 6 * block.shape[1])  # About twice the steps' own time.
+    credit += smo_steps * (800 + 6 * int(block.shape[1]))  # About twice the steps' own time.
     free, count = np.empty(problem.beta.size, np.int64), 0
     for at in range(free.size):
         free[count] = at

@@ -1,6 +1,7 @@
 """What a caller can ask of training. `--help` imports this, so it loads no NumPy or pydantic."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -30,6 +31,15 @@ _Finite: TypeAlias = Annotated[float, Rule("a finite number", math.isfinite)]
 _NotNegative: TypeAlias = Annotated[float, Rule("a finite number of 0 or more", lambda x: 0.0 <= x < 1e100)]
 _Cost: TypeAlias = Annotated[float, Rule("a number above 0", lambda c: 0.0 < c < 1e100 or c == math.inf)]
 _Nu: TypeAlias = Annotated[float, Rule("a number above 0, up to 1", lambda nu: 0.0 < nu <= 1.0)]
+_Folder: TypeAlias = Annotated[
+    str,
+    Rule(
+        "a local folder",
+        lambda path: path and "://" not in path and "\0" not in path,
+        convert=lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path,
+        metavar="DIR",
+    ),
+]
 
 COLUMN_KINDS = ("numeric", "categorical", "date", "text")
 DECISION_PROMISES = (
@@ -286,6 +296,12 @@ class TrainOptions(AnswerOptions):
 
     threads: Annotated[int, within(1, 1024)] | None = option(None, "The default is every core.", "Run")
     cache_mib: Annotated[int, within(0, 2**24)] = option(768, "Memory for kernel values, in MiB.", "Run")
+    checkpoint: _Folder | None = option(
+        None,
+        "Save the work in this folder now and then, and resume from it after a kill.",
+        "Run",
+        variable="SVMSERVE_CHECKPOINT",
+    )
     scheduler: str | None = option(
         None, "Spread the work over a Dask cluster.", "Run", metavar="ADDRESS", variable="SVMSERVE_SCHEDULER"
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from svmcore.base.arrays import Array, IntArray, checked_rows, compact
 from svmcore.base.messages import listed
-from svmcore.base.progress import Progress, silent
+from svmcore.base.progress import Gap, Progress, silent, tell
 from svmcore.base.stored import matrix_arrays
 from svmcore.compute.opening import open_workers
 from svmcore.errors import InvalidFieldError, InvalidRowError, TooLargeError
@@ -28,6 +28,7 @@ from svmcore.training.answers.familiarity import fit_familiarity
 from svmcore.training.answers.fitting import fit_answers
 from svmcore.training.answers.thresholds import tunes_thresholds
 from svmcore.training.aside import divide
+from svmcore.training.checkpoints import Checkpoints
 from svmcore.training.draws import with_draws
 from svmcore.training.examples import Column, Examples, checked_weights
 from svmcore.training.features.columns import settle_columns
@@ -35,10 +36,11 @@ from svmcore.training.features.fitting import Features, fit_features
 from svmcore.training.features.near_copies import warn_of_near_copies
 from svmcore.training.features.suspects import warn_of_suspects
 from svmcore.training.features.text import with_embedded_texts, with_text_defaults
-from svmcore.training.machines.fitter import Fitter, Machines
+from svmcore.training.machines.fitter import Fitter
 from svmcore.training.machines.geometry import measure_geometry
 from svmcore.training.machines.held_out import HeldOut
 from svmcore.training.machines.problems import Setting, voting_of
+from svmcore.training.machines.solved import Machines
 from svmcore.training.options import TrainOptions
 from svmcore.training.scope import out_of_scope_rows, scope_label, with_out_of_scope
 from svmcore.training.search.tuning import tune
@@ -64,6 +66,7 @@ def train(
     reviews: Sequence[str] = (),
     inherited: str = "",
     progress: Progress = silent,
+    checkpoints: Checkpoints | None = None,
 ) -> Model:
     """Train on raw rows: a dense or sparse matrix, or a `Table`.
 
@@ -74,6 +77,7 @@ def train(
     preferred_positive: the positive class if `options` name none and the labels hold it.
     encoder: the one that `options` name, if it is open already.
     reviews, inherited: for the `TrainingRecord`.
+    checkpoints: those of `options.checkpoint`, which the caller opens.
     """
     warnings: list[str] = []
     examples = _examples(rows, labels, weights, options, preferred_positive, warnings.append)
@@ -94,15 +98,15 @@ def train(
     with open_workers(options.threads, options.scheduler) as workers:
         if options.tune:
             test_rows = len(aside.testing) if aside.audit and aside.testing else None
-            options, search = tune(searched, options, workers, progress, test_rows)
+            options, search = tune(searched, options, workers, progress, test_rows, checkpoints)
         features, setting = fit_features(examples, options), Setting.of(options, targets.task)
         kernel, scaled = features.kernel(options), features.rows
         if options.promises or search is not None:
             warn_of_near_copies(examples, scaled, options.seed, warnings.append)
         with stopwatch() as elapsed:
-            fitter = Fitter(examples, scaled, kernel, options, workers)
+            fitter = Fitter(examples, scaled, kernel, options, workers, checkpoints=checkpoints)
             fitter.check(setting)
-            machines = fitter.fit(setting, on_progress=partial(progress, "fitting"))
+            machines = fitter.fit(setting, on_progress=partial(tell, progress, "fitting"))
             support = fitter.support(machines)
         held_out = None
         if targets.task != "one-class" and (options.probabilities or options.certifies or thresholded):
@@ -239,8 +243,8 @@ def cross_validate(
         setting = replace(setting, c=setting.c * (count + always) / (count + always - 1))
     for fold in range(count):
 
-        def report(share: float, done: int = fold) -> None:
-            progress("cross-validating", (done + share) / count)
+        def report(share: float, gap: Gap | None, done: int = fold) -> None:
+            tell(progress, "cross-validating", (done + share) / count, gap)
 
         machines = fitter.fit(
             setting, included=folds != fold, near=full, verify=False, rough=rough, on_progress=report

@@ -114,6 +114,14 @@ training:
   margin: 0.01  # The new version must be surely less than this much worse.
   keep: 10  # Versions that pruning keeps, beside those in use; 0 prunes nothing.
   deadlineSeconds: 21600
+  # A pod that is killed leaves its work to the next: on a claim named here, or else on the repository's volume.
+  # With a repository in a bucket, that takes `existingClaim` or `size`.
+  checkpoint:
+    enabled: true
+    existingClaim: ""
+    size: ""  # Such as 1Gi: the chart makes a claim.
+    storageClass: ""
+    accessMode: ReadWriteOnce
   credentialsSecret: ""  # One that may write, if the servers' may only read.
   serviceAccountName: ""  # The same, for a workload identity.
   resources:

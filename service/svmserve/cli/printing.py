@@ -3,13 +3,14 @@
 import json
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING
 
 from svmcore.base.messages import printable
-from svmcore.base.progress import Progress, silent
+from svmcore.base.progress import Gap, GapProgress, Progress, silent
 
 if TYPE_CHECKING:
     from svmcore.model.model import Model
@@ -63,23 +64,34 @@ def timestamp(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def _progress_lines() -> Progress:
-    began = last = time.monotonic()
+def _about(gap: Gap | None) -> str:
+    return "" if gap is None else f"gap {gap.size:.3g} against a tolerance of {gap.tol:.3g}"
 
-    def report(stage: str, share: float) -> None:
-        nonlocal last
-        if (now := time.monotonic()) - last >= PROGRESS_LINE_SECONDS:
-            last = now
-            note(f"{stage}: {share:.0%} after {now - began:.0f} s")
 
-    return report
+class _ProgressLines(GapProgress):
+    def __init__(self) -> None:
+        self._began = self._last = time.monotonic()
+
+    def __call__(self, stage: str, share: float, gap: Gap | None = None) -> None:
+        if (now := time.monotonic()) - self._last >= PROGRESS_LINE_SECONDS:
+            self._last = now
+            note(f"{stage}: {share:.0%} after {now - self._began:.0f} s{', ' * bool(gap)}{_about(gap)}")
+
+
+class _ProgressBar(GapProgress):
+    def __init__(self, update: Callable[..., None]) -> None:
+        self._update = update
+
+    def __call__(self, stage: str, share: float, gap: Gap | None = None) -> None:
+        # A task that reaches its total stops its clock for good, and another stage may follow.
+        self._update(description=printable(stage), completed=min(share, 0.999), gap=_about(gap))
 
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
     """A `Progress` that draws a bar on standard error, which leaves no trace; or lines, if that is a log."""
     if not sys.stderr.isatty():
-        yield _progress_lines()
+        yield _ProgressLines()
         return
     from rich import progress
     from rich.console import Console
@@ -89,18 +101,17 @@ def progress_bar() -> Iterator[Progress]:
         progress.BarColumn(),
         progress.TaskProgressColumn(),
         progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.fields[gap]}", markup=False),
         console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,
         refresh_per_second=4,
     ) as bar:
-        task = bar.add_task("starting", total=1.0)
-        # A task that reaches its total stops its clock for good, and another stage may follow.
-        yield lambda stage, share: bar.update(task, description=printable(stage), completed=min(share, 0.999))
+        yield _ProgressBar(partial(bar.update, bar.add_task("starting", total=1.0, gap="")))
 
 
 def embedding_progress(*models: "Model", printing: bool = False) -> AbstractContextManager[Progress]:
     """Silent unless a model has an encoder. `printing`: results appear meanwhile, which a bar would spoil."""
     if not any(model.encoder for model in models):
         return nullcontext(silent)
-    return nullcontext(_progress_lines()) if printing and sys.stdout.isatty() else progress_bar()
+    return nullcontext(_ProgressLines()) if printing and sys.stdout.isatty() else progress_bar()

@@ -15,7 +15,7 @@ from svmcore.model.spec import Familiarity
 from svmcore.training.examples import Examples
 from svmcore.training.features.column_facts import column_extremes
 from svmcore.training.features.fitting import Features
-from svmcore.training.machines.fitter import Support
+from svmcore.training.machines.solved import Support
 from svmcore.training.options import AnswerOptions
 
 FALSE_ALARM_SHARE = 0.002

@@ -23,7 +23,7 @@ def fit_curves(
         owners, first = np.repeat(np.arange(edges.size - 1), np.diff(edges)), len(curves)
         ones, others = (np.bincount(owners, weights * side, edges.size - 1) for side in (positive, ~positive))
         rarer = np.minimum(ones, others)
-        singly = may_be_isotonic(kind, ones + others) & (rarer >= _FEW_ROWS)
+        singly = may_be_isotonic(kind, np.add(ones, others, dtype=np.float64)) & (rarer >= _FEW_ROWS)
         rest, sizes = ~singly[owners], np.diff(edges) * ~singly
         curves += fit_sigmoids(scores[rest], positive[rest], weights[rest], np.append(0, np.cumsum(sizes)))
         for at in np.flatnonzero(singly):

@@ -3,14 +3,15 @@
 import math
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from svmcore.base.arrays import BoolArray, Csr, FloatArray, IntArray, Rows, compact
+from svmcore.base.arrays import Array, BoolArray, IntArray, Rows, compact
+from svmcore.base.progress import Gap
 from svmcore.compute.workers import Shared, Workers
 from svmcore.errors import InvalidFieldError
 from svmcore.kernels.operands import padded
@@ -21,6 +22,8 @@ from svmcore.solver.gram import Gram
 from svmcore.solver.hard_margin import solve_hard_margin
 from svmcore.solver.linear import LinearRows, solve_linear
 from svmcore.solver.solve import solve
+from svmcore.training.checkpoints import Checkpoints
+from svmcore.training.digests import digest
 from svmcore.training.examples import Examples
 from svmcore.training.features.fitting import fit_features
 from svmcore.training.machines.held_out import HeldOut, sample_whole_rows
@@ -35,43 +38,15 @@ from svmcore.training.machines.problems import (
     voting_of,
 )
 from svmcore.training.machines.small_pairs import SmallPairs, has_small_pairs
-from svmcore.training.machines.solved import Solved
+from svmcore.training.machines.solved import Machines, Solved, Support
 from svmcore.training.machines.thin_scores import ThinScorer, are_thin
+from svmcore.training.machines.watcher import Watcher, resumed
 from svmcore.training.options import TrainOptions
 
 LINEAR_SOLVER_ROWS = 5000
 """From this many rows, `auto` gives a linear kernel to the linear solver."""
 _SCORED_CELLS = 2**20
 _ROUGH_TOL = 0.05
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Machines:
-    solved: Solved
-    solutions: dict[int, Solution]
-    """Of the machines that were solved one by one: all but small pairs."""
-    gains: FloatArray
-    """What turns each solution's coefficients and outputs into the model's."""
-    biases: FloatArray
-    objective: float | None
-    epsilon: float | None
-
-    @property
-    def converged(self) -> bool:
-        return bool(self.solved.converged.all())
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Support:
-    rows: IntArray
-    """Grouped by class, so that a panel of support vectors serves few machines."""
-    vectors: Rows
-    coefficients: Csr
-    """Machines by support vectors."""
-    bounded: BoolArray
-    """For each stored coefficient: whether it is at its bound."""
-    scores: FloatArray
-    """For each stored coefficient: its machine's score of its support vector."""
 
 
 class _Job(NamedTuple):
@@ -82,6 +57,7 @@ class _Job(NamedTuple):
     epsilon: float
     included: BoolArray | None
     near: Solution | None
+    saved: Array | None
     verify: bool
     max_steps: int | None
     rough: bool
@@ -98,6 +74,7 @@ class Fitter:
         options: TrainOptions,
         workers: Workers,
         included: BoolArray | None = None,
+        checkpoints: Checkpoints | None = None,
     ) -> None:
         """Only `included` rows shape the target's scaling and the class weights, or are ever fitted."""
         self._examples = examples
@@ -131,6 +108,10 @@ class Fitter:
         self._kept_by_thread, self._lock = threading.local(), threading.Lock()
         self._gram: Gram | None = None
         self._small_pairs: SmallPairs | None = None
+        self._checkpoints, self._digest = checkpoints, ""
+        if checkpoints:
+            shape = kernel, self._voting, self.linear, self._centre, self._unit
+            self._digest = digest(rows, examples.numbers, targets, self._weights, self.class_costs, shape)
 
     def check(self, setting: Setting) -> None:
         """Refuse a setting that has no solution. Folds skip this, and take the nearest nu that has one."""
@@ -146,45 +127,31 @@ class Fitter:
         verify: bool = True,
         max_steps: int | None = None,
         rough: bool = False,
-        on_progress: Callable[[float], None] | None = None,
+        on_progress: Callable[[float, Gap | None], None] | None = None,
     ) -> Machines:
         """`near` is an earlier fit of this fitter. It, `verify` and `max_steps` are as in `solve`.
 
         rough: stop once the scores are right to a few hundredths of their spread, as calibration needs.
         """
         epsilon = 0.1 * self._deviation if setting.epsilon is None else setting.epsilon
-        count, solved = len(self._problems), list[int]()
-
-        def report(share: float = 0.0) -> None:
-            if on_progress is not None:
-                on_progress((sum(solved) + share * (count - sum(solved))) / count)
-
-        def count_solved(more: int) -> None:
-            solved.append(more)
-            report()
-
-        parts, waiting = [], np.ones(count, np.bool_)
+        checkpoint = self._checkpoints.open(self._digest, setting, included) if self._checkpoints else None
+        watcher = Watcher(len(self._problems), on_progress, checkpoint)
+        parts, waiting = [], np.ones(len(self._problems), np.bool_)
         if small := self._small(setting):
             weights = self._weights if included is None else self._weights * included
-            parts = small.fit(setting, weights, self._options.tol, max_steps, self._workers, count_solved)
+            parts = small.fit(
+                setting, weights, self._options.tol, max_steps, self._workers, watcher.on_solved
+            )
         for part in parts:
             waiting[part.machines] = False
+        starts = near.solutions if near else {}
         jobs = [
-            _Job(
-                at,
-                setting,
-                epsilon,
-                included,
-                near.solutions.get(at) if near else None,
-                verify,
-                max_steps,
-                rough,
-            )
+            _Job(at, setting, epsilon, included, starts.get(at), watcher.saved(at), verify, max_steps, rough)
             for at in np.flatnonzero(waiting).tolist()
         ]
         run = self._fit_on_cluster if self._workers.remote and len(jobs) > 1 else self._fit_here
         solutions = {
-            job.machine: one for job, one in zip(jobs, run(jobs, report) if jobs else (), strict=True)
+            job.machine: one for job, one in zip(jobs, run(jobs, watcher) if jobs else (), strict=True)
         }
         parts += [Solved.of(at, one, self._problems[at].rows) for at, one in solutions.items()]
         return self._read_off(setting, Solved.joined(parts), solutions, epsilon, strict=verify)
@@ -199,7 +166,7 @@ class Fitter:
             self._small_pairs = SmallPairs(pairs, self._kernel, self._rows, numbers, room, wide)
         return self._small_pairs
 
-    def _fit_here(self, jobs: list[_Job], on_progress: Callable[[float], None]) -> list[Solution]:
+    def _fit_here(self, jobs: list[_Job], watcher: Watcher) -> list[Solution]:
         shared, workers = self._problems[0].rows is None, self._workers
         if not self.linear:
             gram = self._shared_gram(workers)  # While every thread is free to help.
@@ -209,24 +176,20 @@ class Fitter:
         # Machines that share a Gram take turns, and its threads; many that do not each take a thread.
         side_by_side = self.linear or (not shared and len(jobs) >= 2 * workers.threads)
         outer, inner = (workers, workers.alone()) if side_by_side else (workers.alone(), workers)
-        finished: list[int] = []
 
         def fit_one(job: _Job) -> Solution:
             source = self._whole or self._source(self._problems[job.machine].rows, inner, outer.threads)
-            solution = self._solve(
-                job, source, inner, lambda done: on_progress((len(finished) + done) / len(jobs))
-            )
-            finished.append(job.machine)
+            watcher.on_solution(job.machine, solution := self._solve(job, source, inner, watcher))
             return solution
 
         return outer.map(fit_one, jobs)
 
-    def _fit_on_cluster(self, jobs: list[_Job], on_progress: Callable[[float], None]) -> list[Solution]:
+    def _fit_on_cluster(self, jobs: list[_Job], watcher: Watcher) -> list[Solution]:
         shared = Shared(self, self._examples, partial(_fitter_for_tasks, self._options))
         solutions = []
-        for solution in self._workers.spread(Fitter._fit_as_task, shared, jobs):
+        for job, solution in zip(jobs, self._workers.spread(Fitter._fit_as_task, shared, jobs), strict=True):
             solutions.append(solution)
-            on_progress(len(solutions) / len(jobs))
+            watcher.on_solution(job.machine, solution)
         return solutions
 
     def _fit_as_task(self, job: _Job, workers: Workers) -> Solution:
@@ -238,9 +201,9 @@ class Fitter:
         return self._solve(job, source, workers, None)
 
     def _solve(
-        self, job: _Job, source: Gram | LinearRows, workers: Workers, report: Callable[[float], None] | None
+        self, job: _Job, source: Gram | LinearRows, workers: Workers, watcher: Watcher | None
     ) -> Solution:
-        solution = self._solve_whole(job, source, workers, report)
+        solution = self._solve_whole(job, source, workers, watcher)
         if not self._one_vs_rest:
             return solution
         if not (solution.beta > 0.0).any():  # A fold that holds out the whole class must not let it win.
@@ -248,7 +211,7 @@ class Fitter:
         return solution.trimmed()
 
     def _solve_whole(
-        self, job: _Job, source: Gram | LinearRows, workers: Workers, report: Callable[[float], None] | None
+        self, job: _Job, source: Gram | LinearRows, workers: Workers, watcher: Watcher | None
     ) -> Solution:
         problem, tol = self._problems[job.machine], self._options.tol
         weights = self._weights if job.included is None else self._weights * job.included
@@ -256,22 +219,18 @@ class Fitter:
             if job.setting.formulation == "hard-margin" and isinstance(source, Gram):
                 return solve_hard_margin(source, problem.goals, problem.weighted(weights) > 0, tol, job.near)
             dual = problem.dual(job.setting, weights, job.epsilon / self._unit)
+            if job.rough and job.near is not None and isinstance(source, Gram):
+                tol = max(tol, _ROUGH_TOL * min(1.0, job.near.spread))
+            resume = resumed(job.saved, dual)
+            shared: dict[str, Any] = {
+                "near": job.near if resume is None else None,
+                "resume": resume,
+                "on_progress": watcher and partial(watcher.on_round, job.machine, tol),
+            }
             if isinstance(source, Gram):
-                if job.rough and job.near is not None:
-                    tol = max(tol, _ROUGH_TOL * min(1.0, job.near.spread))
-                return solve(
-                    source,
-                    dual,
-                    tol,
-                    near=job.near,
-                    verify=job.verify,
-                    max_steps=job.max_steps,
-                    on_progress=None if report is None else lambda at: report(at.share),
-                )
-            seed = self._options.seed
-            return solve_linear(
-                source, dual, tol, workers, seed=seed, polish=job.verify, near=job.near, on_progress=report
-            )
+                return solve(source, dual, tol, verify=job.verify, max_steps=job.max_steps, **shared)
+            polish = job.verify and resume is None  # Which would spend its whole allowance of work again.
+            return solve_linear(source, dual, tol, workers, seed=self._options.seed, polish=polish, **shared)
         except InvalidFieldError as error:
             where = f"for {problem.name}, " if problem.name else ""
             raise InvalidFieldError(error.field, where + error.problem, error.cure) from None

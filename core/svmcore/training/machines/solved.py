@@ -1,11 +1,12 @@
 """What fitting leaves of some machines, in arrays, since they can be tens of thousands."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from svmcore.base.arrays import BoolArray, FloatArray, IntArray
+from svmcore.base.arrays import BoolArray, Csr, FloatArray, IntArray, Rows
 from svmcore.solver.dual import Solution
 
 
@@ -38,7 +39,7 @@ class Solved(NamedTuple):
             rows=used if own is None else own[used],
             coefficients=coefficients[used],
             outputs=solution.output[used],
-            bounded=solution.bounded[:, used].any(axis=0),
+            bounded=np.asarray(solution.bounded[:, used].any(axis=0)),
         )
 
     @classmethod
@@ -47,3 +48,32 @@ class Solved(NamedTuple):
         columns = [np.concatenate(own) for own in zip(*parts, strict=True)]
         order = np.argsort(columns[0])
         return cls._make([*(column[order] for column in columns[:4]), *columns[4:]])
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Machines:
+    solved: Solved
+    solutions: dict[int, Solution]
+    """Of the machines that were solved one by one: all but small pairs."""
+    gains: FloatArray
+    """What turns each solution's coefficients and outputs into the model's."""
+    biases: FloatArray
+    objective: float | None
+    epsilon: float | None
+
+    @property
+    def converged(self) -> bool:
+        return bool(self.solved.converged.all())
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Support:
+    rows: IntArray
+    """Grouped by class, so that a panel of support vectors serves few machines."""
+    vectors: Rows
+    coefficients: Csr
+    """Machines by support vectors."""
+    bounded: BoolArray
+    """For each stored coefficient: whether it is at its bound."""
+    scores: FloatArray
+    """For each stored coefficient: its machine's score of its support vector."""

@@ -4,18 +4,24 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from svmcore.compute.workers import Shared, Workers
 from svmcore.errors import InputError
 from svmcore.model.search import ERROR_METRICS, Cell, Metric
+from svmcore.training.checkpoints import Checkpoints
 from svmcore.training.examples import Examples
 from svmcore.training.machines.held_out import HeldOut
 from svmcore.training.search.fold import make_folds
 from svmcore.training.search.metrics import coverage, measure
 from svmcore.training.search.space import KERNEL_AXES, Point, Space
 from svmcore.training.search.trial import Outcome, OutOfTime, Trial, run_trial
+
+_CHANGE_NO_SCORE: dict[str, Any] = dict.fromkeys(
+    ("threads", "cache_mib", "scheduler", "checkpoint", "tune_seconds")
+)
 
 
 class Results:
@@ -27,6 +33,7 @@ class Results:
         workers: Workers,
         deadline: float,
         test_rows: float,
+        checkpoints: Checkpoints | None = None,
     ) -> None:
         """`deadline` is as in `Trial`. Promises will be tested on `test_rows` rows."""
         self._test_rows = test_rows
@@ -38,6 +45,9 @@ class Results:
         self._held = np.concatenate([fold.scored for fold in self._folds.value])
         self.cells: dict[Point, Cell] = {}
         self.first_error: InputError | None = None
+        self._checkpoint = checkpoints and checkpoints.open(
+            examples, replace(self._options, **_CHANGE_NO_SCORE), space.axes, metric, test_rows
+        )
 
     def loss(self, point: Point) -> float:
         """Lower is better. Rounded, so that the order of a sum cannot break a tie."""
@@ -58,10 +68,14 @@ class Results:
 
     def fill(self, points: Iterable[Point], on_progress: Callable[[float], None]) -> None:
         """If time runs out, the cells that have all their folds are kept."""
+        points = set(points) - self.cells.keys()
+        for point in points:
+            if self._checkpoint and (cell := self._checkpoint.get(str(point), Cell.model_validate_json)):
+                self.cells[point] = cell
         names = [axis.name for axis in self._space.axes]
         shared, paths = sum(name in KERNEL_AXES for name in names), dict[Point, list[Point]]()
         # Kernel axes come first in a point. Reversed, the rest put C last, so that it rises along a path.
-        for point in sorted(set(points) - self.cells.keys(), key=lambda p: (p[:shared], p[shared:][::-1])):
+        for point in sorted(points - self.cells.keys(), key=lambda p: (p[:shared], p[shared:][::-1])):
             paths.setdefault(point[:shared], []).append(point)
         waiting, slots = list(paths.values()), self._workers.slots
         # A few kernels at a time: enough to keep every thread busy, while few answers wait to be scored.
@@ -99,3 +113,5 @@ class Results:
             else measure(self._metric, said, self._examples, self._options),
             converged=all(outcome.converged for outcome in fitted),
         )
+        if self._checkpoint:
+            self._checkpoint.put(str(point), self.cells[point].model_dump_json().encode())

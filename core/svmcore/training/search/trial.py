@@ -9,9 +9,10 @@ from svmcore.compute.workers import Workers
 from svmcore.errors import InputError
 from svmcore.model.scoring import make_scorer
 from svmcore.training.answers.scored import scores_of
-from svmcore.training.machines.fitter import Fitter, Machines
+from svmcore.training.machines.fitter import Fitter
 from svmcore.training.machines.held_out import HeldOut
 from svmcore.training.machines.problems import Setting, voting_of
+from svmcore.training.machines.solved import Machines
 from svmcore.training.options import TrainOptions
 from svmcore.training.search.fold import Fold
 

@@ -14,6 +14,7 @@ from svmcore.base.progress import Progress
 from svmcore.compute.workers import Workers
 from svmcore.errors import InputError, InvalidFieldError
 from svmcore.model.search import Metric, Search
+from svmcore.training.checkpoints import Checkpoints
 from svmcore.training.examples import Examples
 from svmcore.training.machines.problems import check_nu, class_costs, classification_problems, voting_of
 from svmcore.training.options import TrainOptions
@@ -36,6 +37,7 @@ def tune(
     workers: Workers,
     progress: Progress,
     test_rows: int | None = None,
+    checkpoints: Checkpoints | None = None,
 ) -> tuple[TrainOptions, Search]:
     """`options` with the winners filled in, and the record of the search.
 
@@ -46,7 +48,7 @@ def tune(
         raise InvalidFieldError("tune", "one row cannot be cross-validated", "give more rows")
     if (judging := int(np.count_nonzero(~examples.learning))) < 2:
         raise InvalidFieldError("tune", "learning rows cannot judge a setting", "give other rows too")
-    return _Tuner(examples, options, metric, workers, progress, test_rows or judging / 4).run()
+    return _Tuner(examples, options, metric, workers, progress, test_rows or judging / 4, checkpoints).run()
 
 
 class _Tuner:
@@ -58,8 +60,9 @@ class _Tuner:
         workers: Workers,
         progress: Progress,
         test_rows: float,
+        checkpoints: Checkpoints | None,
     ) -> None:
-        self.test_rows = test_rows
+        self.test_rows, self.checkpoints = test_rows, checkpoints
         self.examples, self.options, self.metric = examples, options, metric
         self.workers, self.progress, self.began = workers, progress, time.monotonic()
         self.deadline = time.time() + (options.tune_seconds or math.inf)
@@ -101,7 +104,15 @@ class _Tuner:
 
     def new_results(self, examples: Examples) -> Results:
         self.all_results.append(
-            Results(examples, self.space, self.metric, self.workers, self.deadline, self.test_rows)
+            Results(
+                examples,
+                self.space,
+                self.metric,
+                self.workers,
+                self.deadline,
+                self.test_rows,
+                self.checkpoints,
+            )
         )
         return self.all_results[-1]
 

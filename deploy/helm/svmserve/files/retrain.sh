@@ -2,6 +2,7 @@
 # Publish a version of MODEL, and make it stable only if it is not worse than the one in use.
 #   MODEL=NAME DATA=FILE HOLDOUT=FILE [MARGIN=0.01] [KEEP=10] retrain.sh [TRAIN FLAGS] [-- COMPARE FLAGS]
 # With LABELS=FOLDER and LOG=DECISION_LOG, the labelled files in that folder train too.
+# With SVMSERVE_CHECKPOINT=FOLDER, a run that was killed is resumed.
 # Exit status 3 means that the version was published, and failed the gate.
 set -eu
 : "${MODEL:?}" "${DATA:?}" "${HOLDOUT:?}"
@@ -41,6 +42,10 @@ case "$unpinned" in
     "" | no) ;;
     *) svmserve alias "$MODEL" stable "$unpinned" --reason "pinned before retraining" ;;
 esac
+
+if [ -d "${SVMSERVE_CHECKPOINT:-}" ]; then  # A run that never ended, on data that has changed since, leaves these.
+    find "$SVMSERVE_CHECKPOINT" -maxdepth 1 -type f -name 'svmserve-*.checkpoint*' -mtime +7 -delete || true
+fi
 
 summary=$(train "$@")
 printf '%s\n' "$summary"

@@ -92,6 +92,13 @@ template:
 {{- with .Values.decisionLog }}{{ if .enabled }}{{ .url | default "/decision-log" }}{{ end }}{{ end }}
 {{- end }}
 
+{{/* The claim that holds training's checkpoints; empty if they have none of their own. */}}
+{{- define "svmserve.checkpointClaim" -}}
+{{- with .Values.training.checkpoint }}{{ if and .enabled $.Values.training.enabled (or .existingClaim .size) }}
+{{- .existingClaim | default (printf "%s-checkpoints" (include "svmserve.name" $)) }}
+{{- end }}{{ end }}
+{{- end }}
+
 {{- define "svmserve.volumes" -}}
 - {name: tmp, emptyDir: {}}
 {{- if not .Values.repository.url }}

@@ -2,6 +2,9 @@
 {{- if include "svmserve.log" . }}
 {{- $claimed = set $claimed "log" .Values.decisionLog }}
 {{- end }}
+{{- if include "svmserve.checkpointClaim" . }}
+{{- $claimed = set $claimed "checkpoints" .Values.training.checkpoint }}
+{{- end }}
 {{- range $suffix, $store := $claimed }}
 {{- if not (or .url .existingClaim) }}
 ---
@@ -10,8 +13,10 @@ kind: PersistentVolumeClaim
 metadata:
   name: {{ include "svmserve.name" $ }}-{{ $suffix }}
   labels: {{- include "svmserve.labels" $ | nindent 4 }}
+  {{- if ne $suffix "checkpoints" }}
   annotations:
     helm.sh/resource-policy: keep
+  {{- end }}
 spec:
   accessModes: [{{ .accessMode }}]
   {{- with .storageClass }}

@@ -1,6 +1,7 @@
 {{- with .Values.training }}
 {{- if .enabled }}
 {{- $name := printf "%s-training" (include "svmserve.name" $) }}
+{{- $claim := include "svmserve.checkpointClaim" $ }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -41,6 +42,11 @@ spec:
                 {{- end }}
                 - {name: MARGIN, value: {{ quote .margin }}}
                 - {name: KEEP, value: {{ int .keep | quote }}}
+                {{- if $claim }}
+                - {name: SVMSERVE_CHECKPOINT, value: /checkpoints}
+                {{- else if and (.checkpoint).enabled (not $.Values.repository.url) }}
+                - {name: SVMSERVE_CHECKPOINT, value: /models/.checkpoints}
+                {{- end }}
                 - {name: SVMSERVE_BY, value: {{ quote $name }}}
               {{- with .credentialsSecret | default $.Values.repository.credentialsSecret }}
               envFrom:
@@ -50,9 +56,16 @@ spec:
               volumeMounts:
                 {{- include "svmserve.mounts" (list $ false) | nindent 16 }}
                 - {name: scripts, mountPath: /scripts, readOnly: true}
+                {{- if $claim }}
+                - {name: checkpoints, mountPath: /checkpoints}
+                {{- end }}
           volumes:
             {{- include "svmserve.volumes" $ | nindent 12 }}
             - name: scripts
               configMap: {name: {{ $name }}}
+            {{- with $claim }}
+            - name: checkpoints
+              persistentVolumeClaim: {claimName: {{ quote . }}}
+            {{- end }}
 {{- end }}
 {{- end }}
