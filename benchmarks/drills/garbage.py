@@ -105,6 +105,9 @@ def _bad_requests(models: dict[str, Model], count: int) -> Iterator[tuple[str, b
         rows = model.probe_rows()
         forms = [rows] if isinstance(rows, Table) else [rows.sorted_indices(), rows.toarray()]
         sound += [encode_request(name, form) for form in forms]
+        if isinstance(rows, Table):  # Enough rows for the compiled reader of records.
+            many = Table.concatenate([rows] * 4)
+            sound += [encode_request(name, many, by_columns=by_columns) for by_columns in (False, True)]
     for _ in range(count):
         request = type(sound[0]).FromString(rng.choice(sound).SerializeToString())
         for _ in range(rng.randint(1, 3)):

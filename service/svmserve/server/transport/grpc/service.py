@@ -87,6 +87,7 @@ class PredictionService:
                 reply = pb.PredictStreamResponse(response=response, request_id=call.request_id)
                 return exchange.sending(reply.SerializeToString())
         except Exception as error:
+            error.__traceback__ = None  # Its frames hold it, and the rows, until the garbage collector runs.
             reply = pb.PredictStreamResponse(error=Failure.of(error).as_message(), request_id=call.request_id)
             return exchange.sending(reply.SerializeToString())
 
