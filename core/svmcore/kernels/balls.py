@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from svmcore.base.arrays import Array, FloatArray, IntArray
+from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray
 from svmcore.compute.compiled import compiled, hot
 from svmcore.compute.simd import lane_count, lanes_above, load, lowest_bit
 from svmcore.kernels.loops import BALL_ROWS
@@ -27,7 +27,7 @@ class Balls:
     """Some reference rows, packed so that `add_sums` may leave out kernel values below `cutoff`."""
 
     def __init__(self, tiles: Tiles, stream: Stream, rows: IntArray, cutoff: float) -> None:
-        """`rows` should be in `ball_order`. Any order gives the same bound, but skips less."""
+        """`rows` should follow `ball_layout`. Any order gives the same bound, but skips less."""
         self._surround(tiles, tiles.pack(stream, rows), rows.size, cutoff)
 
     @classmethod
@@ -72,9 +72,12 @@ class Balls:
             )
 
 
-def ball_order(tiles: Tiles, stream: Stream, rows: IntArray) -> IntArray:
-    """Positions in `rows`."""
-    return np.concatenate(neighbourhoods(stream, rows, tiles.column_count, BALL_ROWS, multiple=BALL_ROWS))
+def ball_layout(tiles: Tiles, stream: Stream, rows: IntArray) -> tuple[IntArray, BoolArray]:
+    """Positions in `rows`, ball by ball; and which count, since a ball short of rows repeats some."""
+    sets = neighbourhoods(stream, rows, tiles.column_count, BALL_ROWS, full=True)
+    sizes, places = np.array([[one.size] for one in sets]), np.arange(BALL_ROWS)
+    firsts = sizes.cumsum(axis=0) - sizes
+    return np.concatenate(sets)[(firsts + places % sizes).ravel()], (places < sizes).ravel()
 
 
 def skipping_depth(engine: Any, stream: Any, rows: IntArray) -> float:

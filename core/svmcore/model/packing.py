@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy import sparse
 
-from svmcore.base.arrays import Csr, FloatArray, IntArray, Rows
-from svmcore.kernels.balls import Balls, ball_order, skipping_depth
+from svmcore.base.arrays import BoolArray, Csr, FloatArray, IntArray, Rows
+from svmcore.kernels.balls import Balls, ball_layout, skipping_depth
 from svmcore.kernels.engine import Engine
 from svmcore.kernels.loops import BALL_ROWS
 from svmcore.kernels.operands import Weights, many_machines
@@ -16,7 +17,7 @@ from svmcore.kernels.tiles import Tiles
 SKIPPING_ERROR = 1e-9
 """The most that skipping changes a score. It shrinks with a machine's coefficients, if all are below 1."""
 
-_LEAST_SKIPPING_VECTORS = 4096
+_LEAST_SKIPPING_VECTORS, _LEAST_CLASS_VECTORS = 4096, 2 * BALL_ROWS
 _MOST_SKIPPING_COST = 0.7  # Of the cost without: a ball's few visitors share its loads less well.
 _SAMPLED_VECTORS = 64
 _WEIGHT_COST = 4
@@ -31,7 +32,14 @@ class Packed(NamedTuple):
 class Skipping(NamedTuple):
     order: IntArray
     """The support vector at each packed place."""
+    counts: BoolArray
+    """False where it is a repeat, which only fills its ball."""
     cutoff: float
+
+    @property
+    def places(self) -> IntArray:
+        """Of each support vector."""
+        return np.flatnonzero(self.counts)[np.argsort(self.order[self.counts])]
 
 
 def plan_skipping(
@@ -43,15 +51,19 @@ def plan_skipping(
     everyone, cutoff = np.arange(coefficients.shape[1]), _cutoff(coefficients, least_nearness)
     if not (0.0 < cutoff < 1.0 and math.log(cutoff) > skipping_depth(engine, stream, everyone)):
         return None
-    if classes is None:
-        return Skipping(ball_order(engine, stream, everyone), cutoff)
-    # A ball of one class meets only that class's machines. What fills no ball goes last.
-    whole, rest = [], []
-    for own in (np.flatnonzero(classes == one) for one in np.unique(classes)):
-        ordered, end = own[ball_order(engine, stream, own)], own.size - own.size % BALL_ROWS
-        whole.append(ordered[:end])
-        rest.append(ordered[end:])
-    return Skipping(np.concatenate(whole + rest), cutoff)
+    # A ball of one class meets only that class's machines. Classes too small for balls go last.
+    members = (
+        [everyone] if classes is None else [np.flatnonzero(classes == one) for one in np.unique(classes)]
+    )
+    parts = []
+    for own in sorted(members, key=len, reverse=True):
+        order, counts = (
+            ball_layout(engine, stream, own) if own.size >= _LEAST_CLASS_VECTORS else (slice(None), own >= 0)
+        )
+        parts.append((own[order], counts))
+    return Skipping(
+        np.concatenate([one for one, _ in parts]), np.concatenate([one for _, one in parts]), cutoff
+    )
 
 
 def _cutoff(coefficients: Csr, least_nearness: float) -> float:
@@ -69,7 +81,10 @@ def pack_model(
 ) -> Packed:
     """`stream` is that of the `vectors`. Without one, the engine is `Tiles`, which packs them in pieces."""
     order = np.arange(vectors.shape[0]) if skipping is None else skipping.order
-    weights = many_machines(coefficients if skipping is None else coefficients[:, order], dtype)
+    if skipping is not None:
+        moved = coefficients.data, skipping.places[coefficients.indices], coefficients.indptr
+        coefficients = sparse.csr_array(moved, shape=(coefficients.shape[0], order.size))
+    weights = many_machines(coefficients, dtype)
     if stream is None and isinstance(engine, Tiles):
         panels = engine.pack_in_pieces(vectors, order, dtype)
     else:
@@ -82,7 +97,9 @@ def pack_model(
 def cost_of(engine: Engine, packed: Packed, vectors: Rows, value_cost: float) -> float:
     """Roughly the multiply-adds for a row that is like the support vectors."""
     count = vectors.shape[0]
-    whole = count * value_cost + _WEIGHT_COST * packed.weights.values.size
+    whole = (
+        packed.panels.terms.size if packed.balls else count
+    ) * value_cost + _WEIGHT_COST * packed.weights.values.size
     if packed.balls is None:
         return float(whole)
     sample = vectors[np.random.default_rng(0).choice(count, _SAMPLED_VECTORS)]

@@ -55,7 +55,8 @@ class KernelScorer:
             exact = pack(skipping := None, np.float64)
             cost = cost_of(engine, exact, support_vectors, value_cost)
         self._exact, self.cost_per_row = exact, int(cost)
-        self._places = np.argsort(skipping.order) if skipping else None
+        self._places = skipping.places if skipping else None
+        self._width = padded(skipping.order.size if skipping else self._count, np.float64)
         if self._error < math.inf:
             # The values' errors are all but independent, so eight deviations cover their sum.
             totals = abs(coefficients).sum(axis=1)
@@ -98,7 +99,7 @@ class KernelScorer:
 
     def kernel_values(self, rows: Rows) -> FloatArray:
         """(rows, support vectors), with nothing skipped."""
-        out, everyone = np.empty((rows.shape[0], padded(self._count, np.float64))), np.arange(rows.shape[0])
+        out, everyone = np.empty((rows.shape[0], self._width)), np.arange(rows.shape[0])
         self._engine.fill(self._engine.stream(rows), everyone, self._exact.panels, out, everyone)
         return out[:, : self._count] if self._places is None else out.take(self._places, axis=1)
 

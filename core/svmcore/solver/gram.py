@@ -10,10 +10,10 @@ import numpy as np
 from svmcore.base.arrays import Array, FloatArray, IntArray, Rows
 from svmcore.compute.workers import Workers
 from svmcore.errors import InvalidFieldError
-from svmcore.kernels.balls import Balls, ball_order, skipping_depth
+from svmcore.kernels.balls import Balls, ball_layout, skipping_depth
 from svmcore.kernels.engine import fit_engine
 from svmcore.kernels.operands import Weights, aligned_empty, one_machine, padded
-from svmcore.kernels.spec import Kernel, Precomputed
+from svmcore.kernels.spec import Kernel
 from svmcore.kernels.tiles import Tiles
 from svmcore.kernels.tree import neighbourhoods
 from svmcore.solver.cache import RowCache, add_rows, extend_block
@@ -23,7 +23,7 @@ _MAX_FLOAT32_ERROR = 1e-3
 _CACHED_COST = 120.0  # Multiply-adds per value above which memory is the faster source.
 _MIN_TASK_COST, _MAX_TASK_COST = 4e6, 1e9  # Worth waking a thread for; short enough to notice Ctrl-C.
 _TASKS_PER_THREAD, _TASK_ITEMS = 4, 384
-_SMALL_SUBSET, _SAMPLED_ROWS = 512, 384
+_SAMPLED_ROWS = 384
 _LEAST_SKIPPING_ROWS, _MAX_BALLED_ROWS = (
     4096,
     16_384,
@@ -59,15 +59,6 @@ class Gram:
         part = copy(self)
         part._start(self._members[rows], workers, cache_bytes)
         return part
-
-    def for_pairs(self, classes: IntArray, most_bytes: int) -> "Gram":
-        """The best source of each pair's subset. Small pairs of wide rows are quicker to look up."""
-        small = 2 * self.size <= _SMALL_SUBSET * (classes.max() + 1)
-        if not (small and self.wide and 8 * self.size**2 <= most_bytes):
-            return self
-        by_class = np.argsort(classes, kind="stable")  # So that a pair's values lie together.
-        table = Gram(Precomputed(), self.sample(by_class), self.workers, 0)
-        return table.subset(np.argsort(by_class), self.workers, 0)
 
     def _start(self, members: IntArray, workers: Workers, cache_bytes: int) -> None:
         self._members, self.size, self.workers = members, members.size, workers
@@ -178,8 +169,8 @@ class Gram:
         streamed, packed, sums = self._members[rows], self._members[sources], output.reshape(-1, 1)
         tiles, step, cost = cast(Tiles, self._engine), _MAX_PACKED_ROWS, self.cost
         if cutoff := self._cutoff(rows.size, weights, negligible):
-            order = ball_order(tiles, stream, packed)
-            packed, weights, step, cost = packed[order], weights[order], _MAX_BALLED_ROWS, 0.2 * cost
+            order, real = ball_layout(tiles, stream, packed)
+            packed, weights, step, cost = packed[order], weights[order] * real, _MAX_BALLED_ROWS, 0.2 * cost
 
         def add_some(panels: Any, machine: Weights, some: slice) -> None:
             if cutoff:
@@ -187,7 +178,7 @@ class Gram:
             else:
                 self._engine.add_sums(stream, streamed[some], panels, machine, sums, rows[some])
 
-        for at in range(0, sources.size if rows.size else 0, step):
+        for at in range(0, packed.size if rows.size else 0, step):
             some = packed[at : at + step]
             panels = Balls(tiles, stream, some, cutoff) if cutoff else self._engine.pack(stream, some)
             machine = one_machine(

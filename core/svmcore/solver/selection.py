@@ -31,7 +31,7 @@ class Variables(NamedTuple):
 
     def sums(self, group_count: int) -> FloatArray:
         if group_count == 1:
-            return self.beta.sum(keepdims=True)
+            return np.array([self.beta.sum()])
         return np.asarray(np.bincount(self.group, self.beta, group_count), np.float64)
 
     def balanced(self, sums: FloatArray) -> FloatArray:

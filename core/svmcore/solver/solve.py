@@ -10,7 +10,6 @@ counts towards that error. With many free variables, the working sets are neighb
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from svmcore.solver.gram import Gram
 from svmcore.solver.selection import Variables, Violations
 from svmcore.solver.smo import solve_block
 from svmcore.solver.sweeps import Sweeps, suits_sweeps
-from svmcore.solver.warm_start import started_near
+from svmcore.solver.warm_start import resumed, started_near
 
 # Free variables pull against each other, so they stay in the working set and are solved together.
 _MAX_KEPT, _MANY_VECTORS = 1536, 6144
@@ -36,7 +35,6 @@ _AIM = 0.9  # Of tol: leaves room for float32's error, so that the check in floa
 _MAX_CHECKS = 6  # After this many failed checks, float32 is given up.
 _SAMPLED_ROWS, _UNVERIFIED_ERROR = 24, 2.0  # The second is of tol.
 _LEAST_MAX_STEPS = 20_000_000
-_NO_ROWS = np.empty(0)
 _NEGLIGIBLE, _NEGLIGIBLE_OF_GAP = 1e-3, 1e-4  # What one update of a row may skip. The first is of tol.
 
 
@@ -60,11 +58,7 @@ def solve(
     on_progress: is called between rounds.
     """
     if resume is not None:
-        parts = dual.target, dual.lower, dual.upper, dual.group, resume.clip(dual.lower, dual.upper), _NO_ROWS
-        sums = np.bincount(dual.group.ravel(), dual.start.ravel())
-        start = Variables(*(part.ravel() for part in parts)).balanced(sums)
-        dual = replace(dual, start=start.reshape(dual.start.shape))
-        near = near if near is None or near.rows is None else None
+        dual, near = resumed(dual, resume), near if near is None or near.rows is None else None
     elif near is not None:
         dual, near = started_near(dual, near)
     return _Solver(gram, dual, tol, near, max_steps, on_progress).run(verify)
@@ -116,7 +110,7 @@ class _Solver:
             self.use_float64()
         for check in itertools.count(1):
             arrived = self.descend()
-            self.restore()
+            self.restore(verify and arrived)
             if arrived and (violations := self.settled(verify)):
                 return self.solution(violations, converged=True)
             if self.steps >= self.max_steps or not (arrived or self.gram.error):
@@ -222,7 +216,7 @@ class _Solver:
         sources, change = variables[moved] % self.gram.size, change[moved]
         if self.shape[0] > 1:
             sources, owners = np.unique(sources, return_inverse=True)
-            change = np.bincount(owners, change)
+            change = np.asarray(np.bincount(owners, change), np.float64)
         self.coefficients[sources] += change
         self.path_length += float(np.abs(change).sum())
         if update:
@@ -239,18 +233,20 @@ class _Solver:
             self.shrunk.append((self.active[~keep], self.coefficients.copy()))
             self.active = self.active[keep]
 
-    def restore(self) -> None:
+    def restore(self, verifying: bool) -> None:
         """Bring every row's output, and its error bound, up to date."""
-        for rows, reflected in self.shrunk:
-            self.catch_up(rows, reflected)
-        self.shrunk, self.active = [], self.everyone
         if self.gram.error:
             # A value errs alike each time it is used, so only net changes carry its error; sums round anew.
             net = np.abs(self.coefficients - self.restored).sum()
             self.error_bound += self.gram.error * (net + 0.1 * self.path_length)
-        self.error_bound += self.skipped
-        self.skipped = 0.0
-        self.restored, self.path_length = self.coefficients.copy(), 0.0
+        if verifying and self.shrunk and self.error_bound.min() > self.state.output.std():
+            self.recompute(self.everyone)  # Most rows would be in doubt even once they had caught up.
+        else:
+            for rows, reflected in self.shrunk:
+                self.catch_up(rows, reflected)
+            self.error_bound += self.skipped
+        self.shrunk, self.active = [], self.everyone
+        self.restored, self.path_length, self.skipped = self.coefficients.copy(), 0.0, 0.0
 
     def catch_up(self, rows: IntArray, reflected: FloatArray) -> None:
         sources = np.flatnonzero(self.coefficients != reflected)

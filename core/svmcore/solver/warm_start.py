@@ -6,6 +6,7 @@ import numpy as np
 
 from svmcore.base.arrays import FloatArray
 from svmcore.solver.dual import Dual, Solution
+from svmcore.solver.selection import Variables
 
 
 def started_near(dual: Dual, near: Solution) -> tuple[Dual, Solution | None]:
@@ -31,6 +32,15 @@ def started_near(dual: Dual, near: Solution) -> tuple[Dual, Solution | None]:
             whole, dual.start.flat[order], start.flat[order] - np.sign(excess) * taken
         )
     return replace(dual, start=start), _grown(near, start) if near.rows is None else None
+
+
+def resumed(dual: Dual, beta: FloatArray) -> Dual:
+    """`dual`, started from the beta of a `Round`."""
+    box = dual.target.ravel(), dual.lower.ravel(), dual.upper.ravel(), dual.group.ravel()
+    cold, warm = (
+        Variables(*box, one.ravel(), np.empty(0)) for one in (dual.start, beta.clip(dual.lower, dual.upper))
+    )
+    return replace(dual, start=warm.balanced(cold.sums(int(dual.group.max()) + 1)).reshape(beta.shape))
 
 
 def _grown(near: Solution, start: FloatArray) -> Solution:

@@ -22,8 +22,8 @@ class ThinScorer:
     """Weighs a scorer's kernel values with a row in each lane, rather than a support vector."""
 
     def __init__(self, kernel: Kernel, support_vectors: Rows, coefficients: Csr, biases: FloatArray) -> None:
-        one = sparse.csr_array(np.ones((1, coefficients.shape[1])))
-        self._values = make_scorer(kernel, support_vectors, one, np.zeros(1)).kernel_values
+        unused = sparse.csr_array((1, coefficients.shape[1]))
+        self._values = make_scorer(kernel, support_vectors, unused, np.zeros(1)).kernel_values
         self._coefficients, self._biases = csr_parts(coefficients), biases
 
     def scores(self, rows: Rows) -> FloatArray:
