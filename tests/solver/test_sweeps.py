@@ -99,7 +99,7 @@ def test_an_update_skips_something_but_no_more_than_it_may(negligible):
     exact = kernel_matrix(kernel, rows, rows) @ weights
     assert stated == negligible
     assert np.abs(exact - output).max() <= negligible
-    assert (output[exact > 1e-200] == 0.0).any()
+    assert (output < 0.9 * exact)[exact > 1e-200].any()
 
 
 def test_a_large_fit_is_libsvms_on_any_number_of_threads_and_any_axes():

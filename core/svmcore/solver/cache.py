@@ -8,15 +8,24 @@ from svmcore.kernels.operands import aligned_empty, padded
 
 
 class RowCache:
-    """Evicts the rows used longest ago. Memory is touched only as it fills."""
+    """Evicts the rows used longest ago. Memory is touched only as it fills.
 
-    def __init__(self, row_count: int, dtype: np.dtype[np.generic], max_bytes: int) -> None:
-        width = padded(row_count, dtype)
-        capacity = min(row_count, max_bytes // (width * dtype.itemsize))
-        self.values = aligned_empty((capacity, width), dtype)
+    The columns are held in strips, so that each thread fills and reads its own.
+    """
+
+    def __init__(self, row_count: int, strip_count: int, dtype: np.dtype[np.generic], max_bytes: int) -> None:
+        self.width = padded(-(-row_count // strip_count), dtype)
+        self.firsts = range(0, row_count, self.width)
+        """Each strip's first column."""
+        capacity = min(row_count, max_bytes // (len(self.firsts) * self.width * dtype.itemsize))
+        self.values = aligned_empty((len(self.firsts), capacity, self.width), dtype)
         self.slots = np.full(row_count, -1)
         """Where each row is held, or -1."""
         self._owners, self._last_used, self._clock = np.full(capacity, -1), np.zeros(capacity, np.int64), 0
+
+    @property
+    def has_room(self) -> bool:
+        return bool((self._owners < 0).any())
 
     def touch(self, rows: IntArray) -> None:
         """Protect those of `rows` that are held from the next `admit`."""

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from svmcore.base.arrays import Array, FloatArray, IntArray, Rows
+from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray, Rows
 from svmcore.compute.workers import Workers
 from svmcore.errors import InvalidFieldError
 from svmcore.kernels.balls import Balls, ball_layout, skipping_depth
@@ -23,7 +23,7 @@ _MAX_FLOAT32_ERROR = 1e-3
 _CACHED_COST = 120.0  # Multiply-adds per value above which memory is the faster source.
 _MIN_TASK_COST, _MAX_TASK_COST = 4e6, 1e9  # Worth waking a thread for; short enough to notice Ctrl-C.
 _TASKS_PER_THREAD, _TASK_ITEMS = 4, 384
-_SAMPLED_ROWS = 384
+_SAMPLED_ROWS, _STRIP_ROWS = 384, 3072
 _LEAST_SKIPPING_ROWS, _MAX_BALLED_ROWS = (
     4096,
     16_384,
@@ -141,13 +141,7 @@ class Gram:
         Terms that come to less than `negligible` in a row may be skipped. Returns that, or 0 if none was.
         """
         if self._cache_bytes:
-            cache = self._cached(sources, admit=2 * rows.size > self.size)
-            held = cache.slots[sources] >= 0
-            slots, held_weights = cache.slots[sources[held]], weights[held]
-            self.workers.map(
-                lambda some: add_rows(cache.values, slots, held_weights, rows[some], output),
-                self._shares(rows.size if slots.size else 0, 15.0 * slots.size),
-            )
+            held = self._add_cached(output, rows, sources, weights)
             sources, weights = sources[~held], weights[~held]
         return self._add_computed(self._stream, output, rows, sources, weights, negligible)
 
@@ -198,17 +192,35 @@ class Gram:
         cutoff = min(1.0, negligible / float(np.abs(weights).sum()))
         return cutoff if cutoff and math.log(cutoff) > self._depth else 0.0
 
-    def _cached(self, sources: IntArray, *, admit: bool) -> RowCache:
-        """The cache, holding as many of `sources` as it can if whole rows are worth computing."""
+    def _add_cached(
+        self, output: FloatArray, rows: IntArray, sources: IntArray, weights: FloatArray
+    ) -> BoolArray:
+        """As `add`, for the sources whose whole rows are held or worth computing. Returns which those are."""
         if self._cache is None:
-            cache = RowCache(self.size, self._dtype, self._cache_bytes)
-            self._cache = cache, self._engine.pack(self._stream, self._members)
-        cache, everyone = self._cache
+            threads = self.workers.threads
+            cache = RowCache(
+                self.size, threads * -(-self.size // (threads * _STRIP_ROWS)), self._dtype, self._cache_bytes
+            )
+            strips = [self._members[first : first + cache.width] for first in cache.firsts]
+            self._cache = cache, self.workers.map(partial(self._engine.pack, self._stream), strips)
+        cache, panels = self._cache
         cache.touch(sources)
-        if admit:
-            rows, slots = cache.admit(sources[cache.slots[sources] < 0])
-            self._fill(self._stream, rows, everyone, cache.values, slots)
-        return cache
+        # Rows that are set aside will need their values too, so only a full cache is choosy.
+        wanted = (cache.slots[sources] < 0) & (cache.has_room or 2 * rows.size > self.size)
+        new, new_slots = cache.admit(sources[wanted])
+        held = cache.slots[sources] >= 0
+        streamed, slots, weights = self._members[new], cache.slots[sources[held]], weights[held]
+        ends = rows.searchsorted([*cache.firsts, self.size])
+
+        def add_strip(strip: int) -> None:
+            first, own = cache.firsts[strip], rows[ends[strip] : ends[strip + 1]]
+            if new.size:
+                self._engine.fill(self._stream, streamed, panels[strip], cache.values[strip], new_slots)
+            if own.size and slots.size:
+                add_rows(cache.values[strip], slots, weights, own - first, output[first:])
+
+        self.workers.map(add_strip, range(len(panels)))
+        return held
 
     def _shares(self, count: int, cost_each: float) -> list[slice]:
         """So many items, cut into tasks. No sum spans two tasks, so results do not depend on the cut."""

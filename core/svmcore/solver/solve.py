@@ -25,6 +25,7 @@ from svmcore.solver.warm_start import resumed, started_near
 
 # Free variables pull against each other, so they stay in the working set and are solved together.
 _MAX_KEPT, _MANY_VECTORS = 1536, 6144
+_FEW_KEPT, _EASY_STEPS = 256, 1.0  # Unless they pull so little that a step for each settles them.
 _LEAST_NEW, _MOST_NEW, _ROWS_PER_NEW = 192, 512, 16  # With few rows, a large block would be most of the work.
 _WHOLE = 384  # This few variables are one working set;
 _WHOLE_COST = 6e7  # and so, at a cold start, are those whose block takes so few multiply-adds.
@@ -98,6 +99,8 @@ class _Solver:
         """The free variables of the last working set, newest first."""
         self.steps, self.max_steps = 0, max_steps or max(_LEAST_MAX_STEPS, 500 * dual.start.size)
         self.widest_gap = 0.0
+        self.easy = False
+        """Whether the last block cost far more to compute than to solve."""
         self.skipped, self.negligible = 0.0, _NEGLIGIBLE * tol
         """What updates since the last `restore` may have skipped in a row, and what the next one may."""
         self.sums = self.state.sums(self.group_count)
@@ -180,7 +183,7 @@ class _Solver:
 
     def improve(self, violations: Violations) -> bool:
         """One round. False if nothing could move."""
-        state, kept = self.state, self.fresh[:_MAX_KEPT]
+        state, kept = self.state, self.fresh[: _FEW_KEPT if self.easy else _MAX_KEPT]
         size = padded(
             kept.size + min(_MOST_NEW, max(_LEAST_NEW, self.active.size // _ROWS_PER_NEW)), np.float32
         )
@@ -199,7 +202,8 @@ class _Solver:
         block, tol = self.gram.block(rows), max(tol, 0.5 * self.tol)
         problem = Variables(residual, lower, upper, group, beta, np.zeros(beta.size))
         steps = min(_STEPS_PER_VARIABLE * size, self.max_steps - self.steps)
-        self.steps += solve_block(block, problem, self.group_count, tol, steps)
+        taken = solve_block(block, problem, self.group_count, tol, steps)
+        self.steps, self.easy = self.steps + taken, self.gram.wide and taken < _EASY_STEPS * chosen.size
         change = beta - before
         if not change.any():
             return False

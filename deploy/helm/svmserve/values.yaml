@@ -35,7 +35,7 @@ decisionLog:
     omit: []  # Fields that are never logged.
 
 replicas: 2  # Unless autoscaling is on.
-workers: 1  # Processes in each pod. Give each a core, and memory for its own copy of the models.
+workers: 1  # Processes in each pod. Give each a core. They share the memory of large models.
 drainSeconds: 5  # After SIGTERM: still serving, while endpoints and load balancers catch up.
 graceSeconds: 20  # Then: for the calls in flight.
 # Other flags of `svmserve serve`, without the dashes in front.
