@@ -8,24 +8,30 @@ from pathlib import Path
 from benchmarks.bench import Bench, Findings, Ratio
 from benchmarks.machine import describe_machine
 from benchmarks.peers import CHECKOUT
-from benchmarks.plot import plot
+from benchmarks.plot import plot_ratios
 from benchmarks.scoring.sections import scoring
 from benchmarks.serving.decision_log import decision_log
+from benchmarks.serving.memory import memory
 from benchmarks.serving.sections import capacity, serving
 from benchmarks.serving.texts import texts
 from benchmarks.training import sections as training
+from benchmarks.training.estimators import estimators
+from benchmarks.training.large import large
 from benchmarks.training.suite import PROBLEMS
 from svmcore.errors import SvmError
 
 SECTIONS: dict[str, Callable[[Bench], Findings]] = {
     "suite": training.suite,
+    "libsvm": training.libsvm,
     "others": training.others,
     "costs": training.costs,
-    "growth": training.growth,
+    "large": large,
+    "estimators": estimators,
     "scoring": scoring,
     "serving": serving,
     "texts": texts,
     "capacity": capacity,
+    "memory": memory,
     "log": decision_log,
 }
 
@@ -52,21 +58,21 @@ def _parse() -> argparse.Namespace:
         help="has libsvm/, reuters21578/, intents/",
     )
     add("--peer-env", type=Path, help="a virtual environment that has the peers; default: make .venv-peers")
-    add("--plot", type=Path, help="draw the ratios in this .svg or .png file")
+    add("--plots", type=Path, help="draw performance.svg and growth.svg in this folder")
     return parser.parse_args()
 
 
 def main() -> None:
     settings = vars(_parse())
-    sections, picture = settings.pop("sections"), settings.pop("plot")
+    sections = settings.pop("sections")
     bench, ratios = Bench(**settings), list[Ratio]()
     print(describe_machine() + (f"; samples of {bench.rows:,} rows, not the full sets" if bench.rows else ""))
     for name in sections:
         findings = SECTIONS[name](bench)
         print(f"\n## {name}\n\n{findings.render()}", flush=True)
         ratios += findings.ratios
-    if picture:
-        plot(ratios, picture)
+    if bench.plots and ratios:
+        plot_ratios(ratios, bench.plots / "performance.svg")
 
 
 if __name__ == "__main__":

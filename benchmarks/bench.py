@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import signal
 import subprocess
 import sys
@@ -12,7 +13,8 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
 
-from benchmarks.peers import CHECKOUT, peer_python
+from benchmarks.peers import CHECKOUT, peer_python, release_path
+from benchmarks.training.fit import OURS, RELEASE
 
 
 @dataclass(kw_only=True)
@@ -27,6 +29,7 @@ class Bench:
     sets: Sequence[str]
     """Empty for all."""
     peer_env: Path | None
+    plots: Path | None
 
     @cached_property
     def peers(self) -> Path:
@@ -35,6 +38,18 @@ class Bench:
     def chosen(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if not self.sets or name in self.sets]
 
+    def run(self, tool: str, module: str, job: dict[str, Any]) -> bool:
+        """In a process of the tool's own, whose output is progress. False if its own alarm ended it."""
+        python = sys.executable if tool in (OURS, RELEASE) else str(self.peers)
+        environment = {**os.environ, "PYTHONPATH": str(release_path())} if tool == RELEASE else None
+        command = [python, "-m", module, json.dumps(job)]
+        status = subprocess.run(
+            command, cwd=CHECKOUT, env=environment, stdout=sys.stderr, check=False
+        ).returncode
+        if status not in (0, -signal.SIGALRM):
+            sys.exit(f"{module} failed; see its message above")
+        return status == 0
+
 
 @dataclass(frozen=True, kw_only=True)
 class Ratio:
@@ -42,7 +57,6 @@ class Ratio:
 
     work: str
     against: str
-    target: float | None
     ours: Sequence[float]
     theirs: Sequence[float]
     check: str = ""
@@ -58,14 +72,14 @@ class Ratio:
         return min(self.theirs) / max(self.ours), max(self.theirs) / min(self.ours)
 
     @classmethod
-    def mean_of(cls, ratios: Sequence["Ratio"], work: str, target: float) -> "Ratio":
+    def mean_of(cls, ratios: Sequence["Ratio"], work: str) -> "Ratio":
         """The geometric mean, and that of the ends."""
 
         def mean(runs: list[Sequence[float]]) -> list[float]:
             return [geometric_mean(map(pick, runs)) for pick in (min, median, max)]
 
         ours, theirs = mean([one.ours for one in ratios]), mean([one.theirs for one in ratios])
-        return cls(work=work, against=ratios[0].against, target=target, ours=ours, theirs=theirs)
+        return cls(work=work, against=ratios[0].against, ours=ours, theirs=theirs)
 
 
 @dataclass(kw_only=True)
@@ -84,15 +98,6 @@ def duration(seconds: float) -> str:
     return f"{_three_digits(seconds / size)} {unit}"
 
 
-def run_module(python: Path | str, module: str, job: dict[str, Any]) -> bool:
-    """In a process of its own, whose output is progress. False if its own alarm ended it."""
-    command = [str(python), "-m", module, json.dumps(job)]
-    status = subprocess.run(command, cwd=CHECKOUT, stdout=sys.stderr, check=False).returncode
-    if status not in (0, -signal.SIGALRM):
-        sys.exit(f"{module} failed; see its message above")
-    return status == 0
-
-
 def _three_digits(number: float) -> str:
     return f"{number:,.{max(0, 2 - math.floor(math.log10(number)))}f}"
 
@@ -105,7 +110,6 @@ def _cells(one: Ratio) -> dict[str, str]:
         "Theirs": duration(median(one.theirs)),
         "Ratio": _three_digits(one.value),
         "Spread": " to ".join(map(_three_digits, one.spread)),
-        "Target": "" if one.target is None else f"{one.target:.2g}" + ", missed" * (one.value < one.target),
         "Answers": one.check,
     }
 

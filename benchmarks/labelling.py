@@ -12,9 +12,11 @@ from tempfile import TemporaryDirectory
 from typing import cast
 
 import numpy as np
+from matplotlib.figure import Figure
 
 import svmcore
 from benchmarks.peers import CHECKOUT
+from benchmarks.plot import save
 from benchmarks.routing import ENCODER, read_intents
 from svmcore.base.arrays import Array, FloatArray, IntArray
 from svmcore.feedback.drawing import Wanted, draw_review
@@ -84,9 +86,7 @@ def _labels_to_reach(accuracy: float, curve: FloatArray, counts: IntArray) -> fl
 
 
 def _plot(curves: dict[str, FloatArray], counts: IntArray, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    axes = Figure((6.4, 3.6), layout="constrained").subplots()
+    axes = (figure := Figure((6.4, 3.6), layout="constrained")).subplots()
     for name, runs in curves.items():
         axes.plot(counts, 100 * runs.mean(axis=0), marker="o", markersize=3, label=name)
         axes.fill_between(counts, 100 * runs.min(axis=0), 100 * runs.max(axis=0), alpha=0.2)
@@ -94,7 +94,7 @@ def _plot(curves: dict[str, FloatArray], counts: IntArray, path: Path) -> None:
         xlabel="labelled rows", ylabel="test accuracy, %", title="Banking77: the mean and range of the seeds"
     )
     axes.legend()
-    axes.figure.savefig(path, metadata={"Date": None})  # type: ignore[union-attr]
+    save(figure, path)
 
 
 def main() -> None:

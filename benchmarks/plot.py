@@ -1,4 +1,4 @@
-"""The ratios that have a target, as bars."""
+"""The pictures of docs/performance.md."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,19 +8,36 @@ from matplotlib.figure import Figure
 
 from benchmarks.bench import Ratio
 
+_BLUE, _ORANGE = "#2a7ab0", "#d9822b"
 
-def plot(ratios: Sequence[Ratio], path: Path) -> None:
-    shown = [(one, one.target) for one in reversed(ratios) if one.target is not None]
+
+def plot_ratios(ratios: Sequence[Ratio], path: Path) -> None:
+    shown = ratios[::-1]
     figure = Figure(figsize=(9, 1.0 + 0.22 * len(shown)), layout="constrained")
     axes = figure.subplots()
-    for at, (one, target) in enumerate(shown):
-        colour = "#2a7ab0" if one.value >= target else "#d9822b"
-        axes.barh(at, one.value - 1.0, 0.7, left=1.0, color=colour)
+    for at, one in enumerate(shown):
+        axes.barh(at, one.value - 1.0, 0.7, left=1.0, color=_BLUE if one.value >= 1.0 else _ORANGE)
         axes.plot(one.spread, (at, at), color="#555555", linewidth=1)
-        axes.plot(target, at, "k|", markersize=11, markeredgewidth=2)
-    axes.set_yticks(range(len(shown)), [f"{one.work} / {one.against}" for one, _ in shown], fontsize=8)
-    axes.set(xscale="log", ylim=(-1, len(shown)))
-    axes.set_xlabel("Their time over ours. A tick is the target; orange misses it.")
+    axes.set_yticks(
+        range(len(shown)), [f"{one.work} / {one.against}".replace("`", "") for one in shown], fontsize=8
+    )
+    axes.set(xscale="log", ylim=(-1, len(shown)), xlabel="Their time over ours")
     axes.xaxis.set_major_formatter("{x:g}")
+    save(figure, path)
+
+
+def plot_growth(
+    rows: Sequence[int], seconds: Sequence[float], mebibytes: Sequence[float], path: Path
+) -> None:
+    figure = Figure(figsize=(8, 3), layout="constrained")
+    for at, (values, name) in enumerate(((seconds, "seconds to fit"), (mebibytes, "MiB beyond the data"))):
+        axes = figure.add_subplot(1, 2, at + 1)
+        axes.plot(rows, values, marker="o", color=_BLUE)
+        axes.set(xlabel="rows of covtype", ylabel=name, xlim=(0, None), ylim=(0, None))
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+    save(figure, path)
+
+
+def save(figure: Figure, path: Path) -> None:
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "svmserve"}):
-        figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
+        figure.savefig(path, metadata={"Date": None})

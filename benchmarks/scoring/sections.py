@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from benchmarks.bench import Bench, Findings, Ratio, run_module
+from benchmarks.bench import Bench, Findings, Ratio
 from benchmarks.scoring.timing import seconds_per_row, singly
 from benchmarks.training.measure import Stage, staged
 from benchmarks.training.suite import SUITE
@@ -30,7 +30,7 @@ def _ratios(stage: Stage) -> list[Ratio]:
     """Ours is a default model, so it also gives probabilities and looks for unfamiliar rows."""
     (rows, targets, test, _), machine, repeats = stage.data, stage.machine, stage.bench.repeats
     job = {"folder": str(stage.folder), "c": machine.c, "gamma": machine.gamma, "repeats": repeats}
-    run_module(stage.bench.peers, "benchmarks.scoring.peer", job)
+    stage.bench.run("ONNX Runtime", "benchmarks.scoring.peer", job)
     with np.load(stage.folder / "result.npz") as saved:
         peer = {name: array.tolist() for name, array in saved.items()}
     model = train(rows, targets, c=machine.c, gamma=machine.gamma, scale="none", t=0.5)
@@ -44,21 +44,18 @@ def _ratios(stage: Stage) -> list[Ratio]:
         Ratio(
             work=f"{name}, one row",
             against="ONNX Runtime",
-            target=4.0,
             ours=seconds_per_row(model.predict, singly(test), repeats),
             theirs=peer["onnx_row"],
         ),
         in_batches(
             against="scikit-learn",
-            target=10.0,
             theirs=peer["libsvm_batch"],
             check=f"scores within {np.abs(exact.scores - np.array(peer['scores'])).max():.0e}",
         ),
-        in_batches(against="bare GEMM", target=0.7, theirs=_gemm(test, vectors, repeats)),
+        in_batches(against="bare GEMM", theirs=_gemm(test, vectors, repeats)),
         Ratio(
             work=f"{name}, batch in float32",
             against="ONNX Runtime",
-            target=8.0,
             ours=seconds_per_row(rounded.predict, [test], repeats),
             theirs=peer["onnx_batch"],
             check=f"{equal:.2%} of decisions as in float64",

@@ -30,15 +30,13 @@ def serving(bench: Bench) -> Findings:
         one = predict_load(served, rows[:1])
         one_row = partial(Ratio, work="one-row requests", ours=one.seconds_each(repeats))
         ratios = [
-            one_row(
-                against="MLServer", target=4.0, theirs=peer_row, check=f"{model.support_vector_count:,} by 64"
-            ),
-            one_row(against="an empty handler", target=0.6, theirs=empty.seconds_each(repeats)),
+            one_row(against="MLServer", theirs=peer_row, check=f"{model.support_vector_count:,} by 64"),
+            one_row(against="an empty handler", theirs=empty.seconds_each(repeats)),
         ]
         p99, batch = one.p99(rate, repeats), predict_load(served, rows[:BATCH]).seconds_each(repeats, 1)
     beside = partial(Ratio, against="MLServer")
-    ratios.append(beside(work=f"p99 at {rate:.0f} requests a second", target=2.0, ours=p99, theirs=peer_p99))
-    ratios.append(beside(work=f"{BATCH}-row requests", target=10.0, ours=batch, theirs=peer_batch))
+    ratios.append(beside(work=f"p99 at {rate:.0f} requests a second", ours=p99, theirs=peer_p99))
+    ratios.append(beside(work=f"{BATCH}-row requests", ours=batch, theirs=peer_batch))
     return Findings(ratios=[*ratios, *_records(repeats)])
 
 
@@ -51,7 +49,6 @@ def _records(repeats: int) -> list[Ratio]:
             Ratio(
                 work=f"{count}-row records of {FIELDS} fields" + ", by columns" * by_columns,
                 against="dense rows",
-                target=0.5,
                 ours=predict_load(served, list(records[:count]), by_columns=by_columns).seconds_each(repeats),
                 theirs=dense[count],
             )

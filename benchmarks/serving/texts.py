@@ -27,7 +27,7 @@ from svmserve.wire.requests import encode_request
 
 _ENCODER, _CALLERS, _REQUESTS = "Xenova/all-MiniLM-L6-v2", 16, 800
 _PEERS = {
-    "MLServer": (2.0, {}),
+    "MLServer": {},
     "MLServer, batching for 5 ms": (None, {"max_batch_size": _CALLERS, "max_batch_time": 0.005}),
 }
 
@@ -44,7 +44,7 @@ def texts(bench: Bench) -> Findings:
         ours, replies = _seconds_each(served.address, PREDICT, requests, bench.repeats)
     our_labels = [pb.PredictResponse.FromString(one).labels[0] for one in replies]
     ratios, response = [], message_class("ModelInferResponse")
-    for against, (target, settings) in _PEERS.items():
+    for against, settings in _PEERS.items():
         with mlserver_for_texts(bench.peers, model.encoder, vectors, np.array(labels), settings) as address:
             theirs, replies = _seconds_each(address, INFER, list(map(text_request, asked)), bench.repeats)
         their_labels = [
@@ -55,7 +55,6 @@ def texts(bench: Bench) -> Findings:
             Ratio(
                 work=f"one-text requests, {_CALLERS} at a time",
                 against=against,
-                target=target,
                 ours=ours,
                 theirs=theirs,
                 check=f"{right[0]:.1%} right, against {right[1]:.1%}",

@@ -50,7 +50,6 @@ def _many_classes(bench: Bench) -> list[Ratio]:
         Ratio(
             work=f"`{name}`, {count} classes, {labels.size:,} rows, with probabilities",
             against=LIBSVM,
-            target=1.0,
             ours=seconds[name],
             theirs=seconds[LIBSVM],
             check=f"{np.mean(answers[name][0] == answers[LIBSVM][0]):.2%} of labels equal; "
@@ -70,7 +69,6 @@ def _few_rows(bench: Bench) -> Ratio:
     return Ratio(
         work=f"`SVC`, {_SMALL_ROWS} rows",
         against=LIBSVM,
-        target=1.0,
         ours=seconds["SVC"],
         theirs=seconds[LIBSVM],
         check=f"scores within {apart.max():.0e}",

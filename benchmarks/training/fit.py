@@ -18,7 +18,7 @@ from scipy import sparse
 
 from benchmarks.machine import peak_mib
 
-OURS, LIBSVM = "svmserve", "scikit-learn"
+OURS, LIBSVM, RELEASE = "svmserve", "scikit-learn", "svmserve b901643"
 TOLERANCE, CACHE_MIB = 1e-3, 1024
 _WARM_UP_ROWS = 60
 
@@ -46,6 +46,8 @@ class Job:
     patience: float
     limit: float
     """Seconds for one fit; 0 is no limit."""
+    publishes: bool = False
+    """Whether our model goes to the folder, as `fitted`."""
     options: dict[str, Any] = field(default_factory=dict)
     """More of `svmcore.train`'s. A peer knows only `grid`."""
 
@@ -62,7 +64,7 @@ def load_rows(path: Path) -> Any:
 
 
 def _ours(job: Job) -> Fit:
-    from svmcore.api import train
+    from svmcore.api import publish, train
 
     machine = job.machine
     options: dict[str, Any] = {"scale": "none", "probabilities": False, "tol": TOLERANCE, **vars(machine)}
@@ -70,9 +72,12 @@ def _ours(job: Job) -> Fit:
     options["solver"] = "linear" if machine.kernel == "linear" else "exact"
 
     def answers(model: Any, test_rows: Any) -> dict[str, Any]:
+        if job.publishes:
+            publish(model, "fitted", job.folder, warn=lambda _: None)
         said, record = model.predict(test_rows), model.spec.training
         found = {"predicted": said.labels.astype(int) if said.values is None else said.values}
-        found["solver_seconds"] = record.fit_seconds
+        if record.objective is not None:
+            found["objective"] = record.objective
         if not record.converged:
             sys.exit("svmserve did not converge")
         if said.probabilities is not None:
@@ -154,6 +159,7 @@ def _grid_search(job: Job) -> Fit:
 
 TOOLS: dict[str, Callable[[Job], Fit]] = {
     OURS: _ours,
+    RELEASE: _ours,
     LIBSVM: partial(_libsvm, package="sklearn"),
     "sklearnex-f32": partial(_libsvm, package="sklearnex"),
     "sklearnex-f64": partial(_libsvm, package="sklearnex"),

@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.bench import Bench, duration, run_module
-from benchmarks.training.fit import OURS, Job, Machine, save_rows
+from benchmarks.bench import Bench, Ratio, duration
+from benchmarks.training.fit import OURS, RELEASE, Job, Machine, save_rows
 from benchmarks.training.objective import objective
 from benchmarks.training.suite import Data
 from svmcore.base.arrays import Array
 from svmcore.training.splits import assign_folds
 
 Result = dict[str, Array]
+INTEL = ("sklearnex-f32", "sklearnex-f64")
 
 
 @dataclass(frozen=True)
@@ -31,23 +32,35 @@ class Stage:
     data: Data
     folder: Path
 
-    def run(self, tool: str, **options: Any) -> Result:
+    def run(self, tool: str, *, publishes: bool = False, **options: Any) -> Result:
         job = Job(
             tool=tool,
             folder=str(self.folder),
             machine=self.machine,
             repeats=self.bench.repeats,
             patience=self.bench.patience,
-            limit=0 if tool == OURS else self.bench.limit,
+            limit=0 if tool in (OURS, RELEASE) else self.bench.limit,
+            publishes=publishes,
             options=options,
         )
-        python = sys.executable if tool == OURS else self.bench.peers
-        if not run_module(python, "benchmarks.training.fit", asdict(job)):
+        if not self.bench.run(tool, "benchmarks.training.fit", asdict(job)):
             return {"seconds": np.array([job.limit])}
         with np.load(self.folder / "result.npz") as saved:
             result = dict(saved)
         print(f"{self.name}, {tool}: {duration(median(result['seconds']))}", file=sys.stderr)
         return result
+
+    def fastest(self, tools: tuple[str, ...]) -> tuple[str, Result]:
+        return min(((tool, self.run(tool)) for tool in tools), key=lambda pair: median(pair[1]["seconds"]))
+
+    def ratio(self, ours: Result, against: str, theirs: Result) -> Ratio:
+        return Ratio(
+            work=self.name,
+            against=against,
+            ours=ours["seconds"].tolist(),
+            theirs=theirs["seconds"].tolist(),
+            check=self.compared(ours, theirs),
+        )
 
     def compared(self, ours: Result, theirs: Result) -> str:
         """A negative difference of objectives is a better minimum of ours."""
@@ -61,7 +74,8 @@ class Stage:
         if self.machine.epsilon is not None:
             check = f"values within {np.abs(said - other).max():.0e}"
         own, peer = (
-            objective(self.machine, self.data.rows, self.data.targets, one) for one in (ours, theirs)
+            float(one["objective"]) if "objective" in theirs else objective(self.machine, *self.data[:2], one)
+            for one in (ours, theirs)
         )
         return check if own is None or peer is None else f"objective {(own - peer) / abs(peer):+.0e}; {check}"
 

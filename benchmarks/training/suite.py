@@ -27,9 +27,11 @@ class Problem:
     """Training and test. Without a test file, answers are compared on the training rows."""
     machine: Machine
     divisor: float = 1.0
-    unit_range: bool = False
-    """Whether to scale each column to [-1, 1], and a regression's target to unit variance."""
+    scaled_from: float | None = None
+    """Each column is scaled to between this and 1."""
     row_limit: int | None = None
+    test_limit: int | None = 1000
+    """LIBSVM would take longer to score a whole test file than we take to train."""
     positives: tuple[str, ...] | None = None
     """These classes against the rest. None keeps every class."""
 
@@ -39,12 +41,12 @@ class Problem:
         width = max(rows.shape[1], test_rows.shape[1])
         targets = self._targets(np.concatenate([labels, test_labels]))
         kept = _sample(min(len(labels), self.row_limit or len(labels)), sample)
-        tested = _sample(len(test_labels), min(sample or _TEST_ROWS, _TEST_ROWS))
+        tested = _sample(len(test_labels), min(filter(None, (sample, self.test_limit)), default=None))
         parts = [with_width(rows[kept], width), with_width(test_rows[tested], width)]
         parts = [part.toarray() / self.divisor if width <= _NARROW else _for_peers(part) for part in parts]
-        if self.unit_range:
+        if (least := self.scaled_from) is not None:
             low, span = parts[0].min(axis=0), np.ptp(parts[0], axis=0)
-            parts = [2.0 * (part - low) / span - 1.0 for part in parts]
+            parts = [least + (1.0 - least) * (part - low) / span for part in parts]
         return Data(parts[0], targets[kept], parts[1], targets[len(labels) + tested])
 
     def _targets(self, labels: Array) -> Array:
@@ -86,22 +88,24 @@ def _libsvm(name: str, test: str = "") -> tuple[str, str]:
 
 
 _NARROW = 1000
-_TEST_ROWS = 1000  # LIBSVM would take longer to score a whole test file than we take to train.
 _MNIST = Problem(files=_libsvm("mnist20k", "mnist"), machine=Machine(c=10, gamma=0.02), divisor=255)
 _REUTERS = Problem(files=("reuters21578/train.jsonl.xz",), machine=Machine(c=4, gamma=1), positives=("acq",))
-COVTYPE = Problem(files=_libsvm("covtype100k", "covtype20k"), machine=Machine(c=32, gamma=32))
+_COVTYPE = Problem(
+    files=_libsvm("covtype100k", "covtype20k"), machine=Machine(c=32, gamma=32), positives=("2",)
+)
+WHOLE_COVTYPE = replace(_COVTYPE, files=_libsvm("covtype"), scaled_from=0.0, test_limit=None)
 SUITE = {
     "a9a": Problem(files=_libsvm("a9a"), machine=Machine(c=1, gamma=0.05)),
     "ijcnn1": Problem(files=_libsvm("ijcnn1"), machine=Machine(c=32, gamma=2)),
     "w8a": Problem(files=_libsvm("w8a"), machine=Machine(c=8, gamma=0.05)),
     "mnist-odd": replace(_MNIST, positives=("1", "3", "5", "7", "9")),
-    "covtype": replace(COVTYPE, row_limit=50_000, positives=("2",)),
+    "covtype": replace(_COVTYPE, row_limit=50_000),
     "letter": Problem(files=_libsvm("letter"), machine=Machine(c=16, gamma=4)),
     "mnist": _MNIST,
 }
 KERNELS = {
     "cadata-svr": Problem(
-        files=("libsvm/cadata.xz",), machine=Machine(c=8, gamma=1, epsilon=0.1), unit_range=True
+        files=("libsvm/cadata.xz",), machine=Machine(c=8, gamma=1, epsilon=0.1), scaled_from=-1.0
     ),
     "reuters-rbf": _REUTERS,
     "sector-rbf": Problem(files=_libsvm("sector"), machine=Machine(c=8, gamma=0.5)),
@@ -112,7 +116,7 @@ KERNELS = {
 _LINEAR = Machine(kernel="linear", c=1)
 LINEAR = {
     "reuters-linear": replace(_REUTERS, machine=_LINEAR),
-    "covtype-linear": replace(COVTYPE, machine=_LINEAR, positives=("2",)),
+    "covtype-linear": replace(_COVTYPE, machine=_LINEAR),
 }
-GRID = {"svmguide1-grid": Problem(files=("libsvm/svmguide1",), machine=Machine(), unit_range=True)}
+GRID = {"svmguide1-grid": Problem(files=("libsvm/svmguide1",), machine=Machine(), scaled_from=-1.0)}
 PROBLEMS = SUITE | KERNELS | LINEAR | GRID

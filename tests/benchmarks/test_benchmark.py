@@ -25,18 +25,18 @@ def test_the_objective_matches_dense_algebra_across_blocks():
     assert regression == pytest.approx(quadratic - c @ values[100:] + 0.1 * size)
 
 
-def test_ratios_use_medians_and_show_a_missed_target():
+def test_ratios_use_medians_and_show_their_spread():
     ratios = [
-        Ratio(work="a", against="peer", target=3.0, ours=[1, 1, 50], theirs=[2]),
-        Ratio(work="b", against="peer", target=3.0, ours=[2], theirs=[16, 18, 8]),
+        Ratio(work="a", against="peer", ours=[1, 1, 50], theirs=[2]),
+        Ratio(work="b", against="peer", ours=[2], theirs=[16, 18, 8]),
     ]
 
-    lines = Findings(ratios=[*ratios, Ratio.mean_of(ratios, "mean", 3.9)]).render().splitlines()
+    lines = Findings(ratios=[*ratios, Ratio.mean_of(ratios, "mean")]).render().splitlines()
 
-    assert [line.split(" | ")[4:7] for line in lines[2:]] == [
-        ["2.00", "0.0400 to 2.00", "3, missed"],
-        ["8.00", "4.00 to 9.00", "3"],
-        ["4.00", "0.400 to 4.24", "3.9"],
+    assert [line.split(" | ")[4:6] for line in lines[2:]] == [
+        ["2.00", "0.0400 to 2.00"],
+        ["8.00", "4.00 to 9.00"],
+        ["4.00", "0.400 to 4.24"],
     ]
 
 
@@ -53,9 +53,9 @@ def test_the_command_compares_our_solution_with_libsvm(tmp_path):
         f"--peer-env={sys.prefix}",
         f"--data={tmp_path}",
     ]
-    options.append(f"--plot={tmp_path}/ratios.svg")
+    options.append(f"--plots={tmp_path}")
 
     printed = subprocess.check_output([sys.executable, "-m", "benchmarks", *options], cwd=CHECKOUT, text=True)
 
     assert abs(float(re.search(r"objective (\S+); 100.00% of labels equal", printed)[1])) < 1e-4
-    assert "ijcnn1-laplacian / scikit-learn" in (tmp_path / "ratios.svg").read_text()
+    assert "ijcnn1-laplacian / scikit-learn" in (tmp_path / "performance.svg").read_text()

@@ -1,0 +1,28 @@
+"""A stored model on a whole test file: `python -m benchmarks.scoring.stored JOB_JSON`."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from svmcore.api import load
+
+
+def run(folder: str) -> None:
+    model, rows = load("fitted", folder), np.load(Path(folder, "test_rows.npy"))
+    model.predict(rows[:100])
+    began = time.perf_counter()
+    said = model.predict(rows)
+    seconds = time.perf_counter() - began
+    np.savez(
+        Path(folder, "scored.npz"),
+        seconds=seconds,
+        scores=np.asarray(said.scores),
+        labels=np.asarray(said.labels, str),
+    )
+
+
+if __name__ == "__main__":
+    run(**json.loads(sys.argv[1]))
