@@ -28,7 +28,7 @@ from svmserve.wire.requests import encode_request
 _ENCODER, _CALLERS, _REQUESTS = "Xenova/all-MiniLM-L6-v2", 16, 800
 _PEERS = {
     "MLServer": {},
-    "MLServer, batching for 5 ms": (None, {"max_batch_size": _CALLERS, "max_batch_time": 0.005}),
+    "MLServer, batching for 5 ms": {"max_batch_size": _CALLERS, "max_batch_time": 0.005},
 }
 
 

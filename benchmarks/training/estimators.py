@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ _TEST_ROWS = 300
 def estimators(bench: Bench) -> Findings:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return Findings(ratios=[*_many_classes(bench), _few_rows(bench)])
+        return Findings(ratios=[*_many_classes(bench), *_few_rows(bench)])
 
 
 def _many_classes(bench: Bench) -> list[Ratio]:
@@ -59,20 +60,31 @@ def _many_classes(bench: Bench) -> list[Ratio]:
     ]
 
 
-def _few_rows(bench: Bench) -> Ratio:
+def _few_rows(bench: Bench) -> list[Ratio]:
     rows, labels, test_rows, _ = _blobs(_SMALL_ROWS, _SMALL_COLUMNS, 2, 0.3)
-    fits = {LIBSVM: svm.SVC().fit, "SVC": SVC().fit}
+    gamma = 1.0 / (_SMALL_COLUMNS * rows.var())
+    fits: dict[str, Callable[[Any, Any], Any]] = {
+        LIBSVM: svm.SVC().fit,
+        "SVC": SVC().fit,
+        "train": partial(train, gamma=gamma, scale="none", probabilities=False),
+    }
     for fit in fits.values():
         fit(rows, labels)
     seconds, fitted = _in_turns(fits, rows, labels, _SMALL_REPEATS, bench.patience)
-    apart = np.abs(fitted["SVC"].decision_function(test_rows) - fitted[LIBSVM].decision_function(test_rows))
-    return Ratio(
-        work=f"`SVC`, {_SMALL_ROWS} rows",
-        against=LIBSVM,
-        ours=seconds["SVC"],
-        theirs=seconds[LIBSVM],
-        check=f"scores within {apart.max():.0e}",
-    )
+    scores = {
+        "SVC": fitted["SVC"].decision_function(test_rows),
+        "train": fitted["train"].scores(test_rows)[:, 0],
+    }
+    return [
+        Ratio(
+            work=f"`{name}`, {_SMALL_ROWS} rows",
+            against=LIBSVM,
+            ours=seconds[name],
+            theirs=seconds[LIBSVM],
+            check=f"scores within {np.abs(own - fitted[LIBSVM].decision_function(test_rows)).max():.0e}",
+        )
+        for name, own in scores.items()
+    ]
 
 
 def _blobs(

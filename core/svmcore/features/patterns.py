@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray, Rows
+from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray, Rows, csr_parts, writable
+from svmcore.compute.compiled import compiled
 from svmcore.features.words import words
 from svmcore.rows.cells import read_column, to_category
 from svmcore.rows.table import Table
 
-_CHUNK_CELLS = 2**15
 _GLANCE_COLUMNS = 4
 _MOST_COLUMNS = 64  # The product of more columns' frequencies is too small to explain anything.
 _NEGLIGIBLE = 1e-4
@@ -192,30 +192,33 @@ def _numbered_texts(name: str, column: Any) -> tuple[list[int], BoolArray]:
 
 def _hashes(cells: Rows, chosen: BoolArray) -> Array:
     """For each row of `chosen`, a hash of each row's chosen columns. Those of two halves add up."""
-    count, width = cells.shape
-    hashes = np.empty((len(chosen), count), np.uint64)
+    hashes = np.zeros((len(chosen), cells.shape[0]), np.uint64)
     if isinstance(cells, np.ndarray):
-        step, masks = max(1, _CHUNK_CELLS // width), chosen.astype(np.uint64)
-        for at in range(0, count, step):
-            hashes[:, at : at + step] = masks @ _mixed(cells[at : at + step], np.arange(width)).T
-        return hashes
-    step = max(1, _CHUNK_CELLS * count // max(cells.nnz, 1))
-    for at in range(0, count, step):
-        starts = cells.indptr[at : at + step + 1]
-        columns = cells.indices[starts[0] : starts[-1]]
-        sums = np.zeros((len(chosen), columns.size + 1), np.uint64)
-        mixed = _mixed(cells.data[starts[0] : starts[-1]], columns)
-        np.cumsum(mixed * chosen[:, columns], axis=1, out=sums[:, 1:])
-        hashes[:, at : at + step] = np.diff(sums[:, starts - starts[0]], axis=1)
+        starts, columns, values = (
+            np.arange(len(cells) + 1) * cells.shape[1],
+            np.empty(0, np.int32),
+            cells.ravel(),
+        )
+    else:
+        starts, columns, values = csr_parts(cells)
+    bits = writable(values.astype(np.float64, copy=False)).view(np.uint64)
+    _add_hashes(starts, columns, bits, np.ascontiguousarray(chosen.T, np.uint8), hashes)
     return hashes
 
 
-def _mixed(values: FloatArray, columns: Array) -> Array:
-    """Each cell's hash, by SplitMix64's finaliser. A zero gives 0, so that it need not be stored."""
-    values = values.astype(np.float64, copy=False)
-    bits = values.view(np.uint64) + (columns.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits ^= bits >> np.uint64(shift)
-        bits *= np.uint64(factor)
-    bits ^= bits >> np.uint64(31)
-    return np.asarray(bits * (values != 0.0))
+@compiled
+def _add_hashes(starts: IntArray, columns: Array, bits: Array, chosen: Array, hashes: Array) -> None:
+    """Each cell's hash is SplitMix64's finaliser. A zero adds nothing, so it need not be stored.
+
+    columns: empty if the rows are dense.
+    """
+    for row in range(starts.size - 1):
+        for at in range(starts[row], starts[row + 1]):
+            if not bits[at] << np.uint64(1):  # Zero, of either sign.
+                continue
+            column = columns[at] if columns.size else at - starts[row]
+            mixed = bits[at] + np.uint64(column + 1) * np.uint64(0x9E3779B97F4A7C15)
+            mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+            mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+            for part in range(len(hashes)):
+                hashes[part, row] += (mixed ^ mixed >> np.uint64(31)) * np.uint64(chosen[column, part])
