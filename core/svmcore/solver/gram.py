@@ -23,6 +23,7 @@ _MAX_FLOAT32_ERROR = 1e-3
 _CACHED_COST = 120.0  # Multiply-adds per value above which memory is the faster source.
 _MIN_TASK_COST, _MAX_TASK_COST = 4e6, 1e9  # Worth waking a thread for; short enough to notice Ctrl-C.
 _TASKS_PER_THREAD, _TASK_ITEMS = 4, 384
+_LEAST_ADMITTED = 48  # Fewer rows do not pay for bringing all the panels from memory.
 _SAMPLED_ROWS, _STRIP_ROWS = 384, 3072
 _LEAST_SKIPPING_ROWS, _MAX_BALLED_ROWS = (
     4096,
@@ -205,9 +206,10 @@ class Gram:
             self._cache = cache, self.workers.map(partial(self._engine.pack, self._stream), strips)
         cache, panels = self._cache
         cache.touch(sources)
-        # Rows that are set aside will need their values too, so only a full cache is choosy.
-        wanted = (cache.slots[sources] < 0) & (cache.has_room or 2 * rows.size > self.size)
-        new, new_slots = cache.admit(sources[wanted])
+        # Rows that are set aside will need their values too, so a cache with room computes those as well.
+        new = sources[cache.slots[sources] < 0]
+        worth = 2 * rows.size > self.size or (cache.has_room and new.size >= _LEAST_ADMITTED)
+        new, new_slots = cache.admit(new if worth else new[:0])
         held = cache.slots[sources] >= 0
         streamed, slots, weights = self._members[new], cache.slots[sources[held]], weights[held]
         ends = rows.searchsorted([*cache.firsts, self.size])
