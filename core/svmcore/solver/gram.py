@@ -25,10 +25,8 @@ _MIN_TASK_COST, _MAX_TASK_COST = 4e6, 1e9  # Worth waking a thread for; short en
 _TASKS_PER_THREAD, _TASK_ITEMS = 4, 384
 _LEAST_ADMITTED = 48  # Fewer rows do not pay for bringing all the panels from memory.
 _SAMPLED_ROWS, _STRIP_ROWS = 384, 3072
-_LEAST_SKIPPING_ROWS, _MAX_BALLED_ROWS = (
-    4096,
-    16_384,
-)  # With fewer rows, making balls costs more than it saves.
+_LEAST_SKIPPING_ROWS = 4096  # For fewer, making balls costs more than it saves.
+_MAX_BALLED_ROWS = 16_384
 _MAX_PACKED_ROWS = 2048  # Keeps the panels near the second-level cache.
 
 

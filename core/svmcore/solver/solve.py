@@ -59,7 +59,7 @@ def solve(
     on_progress: is called between rounds.
     """
     if resume is not None:
-        dual, near = resumed(dual, resume), near if near is None or near.rows is None else None
+        dual, near = resumed(dual, resume), None
     elif near is not None:
         dual, near = started_near(dual, near)
     return _Solver(gram, dual, tol, near, max_steps, on_progress).run(verify)
@@ -160,6 +160,7 @@ class _Solver:
 
     def sweep(self, sweeps: Sweeps) -> None:
         """Until the gap is closed, or for as long as sweeps narrow it."""
+        self.fresh = self.fresh[:0]  # They may be set aside meanwhile.
         while True:
             for phase in sweeps.plan(self.active_variables()):
                 variables, beta, steps = sweeps.solve(phase, self.max_steps - self.steps)
