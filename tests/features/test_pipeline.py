@@ -4,6 +4,7 @@ from datetime import date, datetime, time
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -13,6 +14,7 @@ from svmcore.errors import InputError
 from svmcore.features.pipeline import Pipeline
 from svmcore.features.schema import CategoricalField, NumericField, Schema
 from svmcore.features.words import words
+from svmcore.model.explanation import explain
 from svmcore.rows.cells import CellError
 from svmcore.rows.dates import to_days
 from svmcore.rows.table import Table
@@ -118,6 +120,21 @@ def test_a_numeric_table_also_takes_matrices_and_knows_its_missing_marks():
 
     assert_array_equal(model.predict(np.stack([marked, np.sin(marked)], axis=1)).scores, expected)
     assert model.spec.input.table.fields[0].fill > 18
+
+
+@pytest.mark.parametrize("scale", ["none", "standard"])
+def test_a_blank_in_one_sparse_row_changes_no_other_rows_answer(scale):
+    rows = np.random.default_rng(1).normal(size=(COUNT, 4))
+    model = fit(options=replace(QUICK, scale=scale), a=rows[:, 0], b=rows[:, 1])
+    filled, blank = rows[:3].copy(), rows[:3].copy()
+    filled[1, 0], filled[2, 3] = model.spec.input.table.fields[0].fill, 0.0
+    blank[1, 0] = blank[2, 3] = np.nan
+
+    found = model.predict(sparse.csr_array(blank))
+
+    assert_allclose(found.scores, model.predict(sparse.csr_array(filled)).scores, rtol=0, atol=1e-12)
+    assert found.reasons.tolist() == ["", "missing_value: a", ""]
+    assert repr(explain(model, sparse.csr_array(blank))) == repr(explain(model, sparse.csr_array(filled)))
 
 
 def repeated(cells):

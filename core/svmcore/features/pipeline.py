@@ -55,10 +55,10 @@ class Pipeline:
         self._is_identity = schema.takes_matrices and self._width == len(schema.fields) and not marked
 
     def encode(self, inputs: Table | Rows) -> tuple[Rows, dict[int, str]]:
-        """The rows, and the reasons why some are unfamiliar. A matrix has a column per field, and no NaN."""
+        """The rows, and the reasons why some are unfamiliar. A matrix must have passed `with_blanks`."""
         if not isinstance(inputs, Table):
             if self._is_identity:
-                return inputs, {}
+                return self._encode_wide(inputs) if inputs.shape[1] > self._width else (inputs, {})
             inputs = self._table_of(inputs)
         count, given, parts = inputs.row_count, self._by_field(inputs), []
         bare, numbers = bare_numbers([given[name] for name in self._numeric_names], self._marked)
@@ -102,6 +102,15 @@ class Pipeline:
         )
         return self._with_vectors(encoded, inputs) if self._embedded else encoded, reasons
 
+    def _encode_wide(self, matrix: Any) -> tuple[Rows, dict[int, str]]:
+        """Sparse rows keep their columns past the fields, whether or not some row has a blank."""
+        if not np.isnan(matrix.data).any():
+            return matrix, {}
+        fields, reasons = self.encode(self._table_of(matrix))
+        others = matrix[:, self._width :]
+        others.data[np.isnan(others.data)] = 0.0
+        return sparse.csr_array(sparse.hstack([sparse.csr_array(fields), others], format="csr")), reasons
+
     def embedded(self, table: Table, encoder: SentenceEncoder, embed: Embed | None = None) -> Table:
         """`table` as `encode` takes it. `embed` stands in for the encoder's own."""
         known, maker = table.embeddings, Maker(encoder.key, self.schema.missing)
@@ -137,7 +146,9 @@ class Pipeline:
         return {name: given[key or spare.find(name)] for name, key in found.items()}
 
     def with_blanks(self, matrix: Rows) -> Table | Rows:
-        """`matrix` as `encode` takes it: a table, if it has NaN for a missing value."""
+        """`matrix` as `encode` takes it: a table if it has NaN for a blank, unless that loses columns."""
+        if self._is_identity and matrix.shape[1] > self._width:
+            return matrix
         holes = np.isnan(matrix if isinstance(matrix, np.ndarray) else matrix.data).any()
         return self._table_of(matrix) if holes else matrix
 
