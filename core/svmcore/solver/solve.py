@@ -106,6 +106,7 @@ class _Solver:
         self.sums = self.state.sums(self.group_count)
         self.sweeps: Sweeps | None = None
         self.may_sweep = dual.start.size > _MAX_KEPT
+        self.full_start = np.count_nonzero(self.coefficients) > _MANY_VECTORS
         self.catch_up(self.everyone, self.restored)
 
     def run(self, verify: bool) -> Solution:
@@ -150,13 +151,17 @@ class _Solver:
 
     def chosen_sweeps(self, violations: Violations) -> Sweeps | None:
         """From when the solution outgrows a working set, if the kernel suits them, until they stall."""
-        if self.may_sweep and (
-            self.fresh.size > _MAX_KEPT or np.count_nonzero(self.coefficients) > _MANY_VECTORS
-        ):
+        if self.may_sweep and self.outgrown():
             self.may_sweep = False
             if suits_sweeps(self.gram):
                 self.sweeps = Sweeps(self.gram, self.state, self.sums, violations.levels(), self.tol)
         return None if self.sweeps is None or self.sweeps.stalled else self.sweeps
+
+    def outgrown(self) -> bool:
+        if np.count_nonzero(self.coefficients) <= _MANY_VECTORS:
+            return self.fresh.size > _MAX_KEPT
+        # A start that has many support vectors already, as nu's has, says nothing of the work to come.
+        return not self.full_start or 2 * np.count_nonzero(self.state.free) > _MAX_KEPT
 
     def sweep(self, sweeps: Sweeps) -> None:
         """Until the gap is closed, or for as long as sweeps narrow it."""
