@@ -6,6 +6,7 @@ after each part, by the function that `evaluate --decision-log` calls.
 
 import argparse
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -81,8 +82,9 @@ def _convicts(
         scores=np.where(yes, 1.0, -1.0),
     )
     outcomes = Outcomes.of_classes(answers, np.where(yes != wrong, "up", "down").tolist(), ("down", "up"))
-    fields: dict[str, Any] = dict.fromkeys(Guarantee.model_fields)  # Only two of them are read.
-    fields |= {"confidence": CONFIDENCE, "promises": promises}
+    fields: dict[str, Any] = dict.fromkeys(Guarantee.model_fields)  # Only three of them are read.
+    two_sided = SimpleNamespace(no=object())
+    fields |= {"confidence": CONFIDENCE, "promises": promises, "certificates": (two_sided,)}
     guarantee = Guarantee.model_construct(**fields)
     everyone = np.ones(yes.size, np.bool_)
     verdicts = judge_promises(guarantee, outcomes, certified=everyone, counted=everyone, audits=audits)

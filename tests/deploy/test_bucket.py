@@ -19,6 +19,7 @@ from benchmarks.serving.peers import free_ports
 from svmcore.base.urls import file_system
 from svmcore.errors import DataFileError, InputError, RepositoryError
 from svmcore.store import bucket
+from svmcore.store.memory import OWN_MEMORY
 from svmcore.store.opening import open_folder
 from svmcore.store.repository import Repository
 from svmcore.store.rollouts import Rollouts
@@ -178,7 +179,7 @@ def test_a_copy_by_another_tool_is_found_by_the_next_listing(url, system, model,
     system.put(f"{tmp_path}/blobs/1", f"{url}/copied/5", recursive=True)
 
     assert source.scan(found, {})["copied"].versions == {5}
-    assert source.load("copied", 5).model.spec == model.spec
+    assert source.load("copied", 5, OWN_MEMORY, False).model.spec == model.spec
 
 
 def test_a_write_whose_answer_is_lost_counts_once(url, system, monkeypatch):

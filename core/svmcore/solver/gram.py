@@ -24,7 +24,7 @@ _CACHED_COST = 120.0  # Multiply-adds per value above which memory is the faster
 _MIN_TASK_COST, _MAX_TASK_COST = 4e6, 1e9  # Worth waking a thread for; short enough to notice Ctrl-C.
 _TASKS_PER_THREAD, _TASK_ITEMS = 4, 384
 _LEAST_ADMITTED = 48  # Fewer rows do not pay for bringing all the panels from memory.
-_SAMPLED_ROWS, _STRIP_ROWS = 384, 3072
+_SAMPLED_ROWS, _STRIP_ROWS = 384, 2048
 _LEAST_SKIPPING_ROWS = 4096  # For fewer, making balls costs more than it saves.
 _MAX_BALLED_ROWS = 16_384
 _MAX_PACKED_ROWS = 2048  # Keeps the panels near the second-level cache.
@@ -196,10 +196,10 @@ class Gram:
     ) -> BoolArray:
         """As `add`, for the sources whose whole rows are held or worth computing. Returns which those are."""
         if self._cache is None:
-            threads = self.workers.threads
-            cache = RowCache(
-                self.size, threads * -(-self.size // (threads * _STRIP_ROWS)), self._dtype, self._cache_bytes
-            )
+            strip_count = 2 * -(
+                -self.size // (2 * _STRIP_ROWS)
+            )  # Not by the threads, lest they change a fit.
+            cache = RowCache(self.size, strip_count, self._dtype, self._cache_bytes)
             strips = [self._members[first : first + cache.width] for first in cache.firsts]
             self._cache = cache, self.workers.map(partial(self._engine.pack, self._stream), strips)
         cache, panels = self._cache

@@ -93,7 +93,7 @@ def decode_rows(request: RowsRequest, names: Sequence[str] = (), max_text_length
     if form is None:
         raise InvalidFieldError("rows", "there are none", "set dense, sparse, records or columns")
     if not names:
-        raise InvalidFieldError("records", "this model's features have no names", "send dense or sparse rows")
+        raise InvalidFieldError(form, "this model's features have no names", "send dense or sparse rows")
     if form == "columns":
         return decode_columns(request.columns, names, max_text_length)
     records = request.records
