@@ -46,7 +46,7 @@ class Problem:
         parts = [part.toarray() / self.divisor if width <= _NARROW else _for_peers(part) for part in parts]
         if (least := self.scaled_from) is not None:
             low, span = parts[0].min(axis=0), np.ptp(parts[0], axis=0)
-            parts = [least + (1.0 - least) * (part - low) / span for part in parts]
+            parts = [least + (1.0 - least) * (part - low) / np.where(span, span, 1.0) for part in parts]
         return Data(parts[0], targets[kept], parts[1], targets[len(labels) + tested])
 
     def _targets(self, labels: Array) -> Array:

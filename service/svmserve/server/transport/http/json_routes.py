@@ -80,7 +80,7 @@ def _payload(body: Body, spec: InputSpec, max_text_length: int) -> Payload:
     forms = [key for key in _FORMS if body.json.get(key) is not None]
     if len(forms) != 1:
         problem = f"it has both {forms[0]} and {forms[1]}" if forms else "it has neither rows nor records"
-        cure = 'send {"rows": [[1, 2]]}, {"records": [{"age": 41}]} or {"columns": {"age": [41]}}'
+        cure = 'send {"rows": [[1, 2]]} or {"records": [{"age": 41}]}, or such records as "columns"'
         raise InvalidFieldError("body", problem, cure)
     if forms == ["columns"]:
         return _columns_payload(body, spec, max_text_length)
