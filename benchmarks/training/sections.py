@@ -37,7 +37,8 @@ def others(bench: Bench) -> Findings:
     for name in bench.chosen(KERNELS | LINEAR | GRID):
         with _stage(bench, name) as stage:
             if name in GRID:
-                ours = stage.run(OURS, grid=_GUIDE_GRID, metric="accuracy", tune=True)
+                # Equal rows would otherwise stay together, in other folds than the peer's.
+                ours = stage.run(OURS, grid=_GUIDE_GRID, metric="accuracy", tune=True, repeats="draws")
                 ratios.append(stage.ratio(ours, "GridSearchCV", stage.run("GridSearchCV", grid=_GUIDE_GRID)))
             elif name in LINEAR:
                 ratios.append(stage.ratio(stage.run(OURS), "LIBLINEAR", stage.run("LIBLINEAR")))
