@@ -30,6 +30,8 @@ from tests.programs import SVMSERVE, fetch, output_of, program, running, server_
 
 KEY, SECRET = "test-key", "test-secret"
 
+pytestmark = pytest.mark.slow
+
 
 class Store:
     def __init__(self, folder):

@@ -161,7 +161,7 @@ class _Solver:
         if np.count_nonzero(self.coefficients) <= _MANY_VECTORS:
             return self.fresh.size > _MAX_KEPT
         # A start that has many support vectors already, as nu's has, says nothing of the work to come.
-        return not self.full_start or 2 * np.count_nonzero(self.state.free) > _MAX_KEPT
+        return not self.full_start or 2 * int(np.count_nonzero(self.state.free)) > _MAX_KEPT
 
     def sweep(self, sweeps: Sweeps) -> None:
         """Until the gap is closed, or for as long as sweeps narrow it."""
