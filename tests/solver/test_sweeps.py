@@ -125,10 +125,12 @@ def test_ordinary_rounds_finish_what_sweeps_give_up():
     dual = FORMULATIONS["nu-svr"](values, np.ones(900))
 
     with as_if_large() as phases, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Sweeps, "stalled", property(lambda _: bool(phases)))
+        plan = Sweeps.plan  # After the first sweep, they find nothing to do.
+        patch.setattr(Sweeps, "plan", lambda own, variables: [] if phases else plan(own, variables))
         solution = solved(kernel, rows, dual)
 
     assert phases
+    assert solution.converged
     assert kkt_gap(kernel_matrix(kernel, rows, rows), dual, solution.beta) < 1e-3
 
 

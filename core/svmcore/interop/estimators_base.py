@@ -3,6 +3,7 @@
 import math
 import os
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from numbers import Integral, Real
@@ -38,7 +39,7 @@ _LEAST_THREADED_ROWS = 500
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class BaseSvm(BaseEstimator):  # type: ignore[misc]
+class BaseSvm(BaseEstimator, ABC):  # type: ignore[misc]
     """The fields are the parameters. A subclass adds its own, and says what its targets are."""
 
     kernel: KernelChoice = "rbf"
@@ -129,9 +130,9 @@ class BaseSvm(BaseEstimator):  # type: ignore[misc]
             raise InvalidFieldError("kernel", "a stored model holds no code", "use a named kernel")
         return api.publish(self.model_, name, repo)
 
+    @abstractmethod
     def _targets(self, y: Any, weights: FloatArray) -> tuple[Targets, FloatArray]:
         """The targets of all the rows, and the weights that the solver gets."""
-        raise NotImplementedError
 
     def _voting(self) -> Voting | None:
         return None

@@ -26,18 +26,8 @@ _CHUNK_CELLS, _LEAST_CHUNK_ROWS = 2**17, 768  # A ball's panels come from far aw
 class Balls:
     """Some reference rows, packed so that `add_sums` may leave out kernel values below `cutoff`."""
 
-    def __init__(self, tiles: Tiles, stream: Stream, rows: IntArray, cutoff: float) -> None:
-        """`rows` should follow `ball_layout`. Any order gives the same bound, but skips less."""
-        self._surround(tiles, tiles.pack(stream, rows), rows.size, cutoff)
-
-    @classmethod
-    def around(cls, tiles: Tiles, panels: Panels, row_count: int, cutoff: float) -> "Balls":
-        """For rows that are packed already."""
-        balls = cls.__new__(cls)
-        balls._surround(tiles, panels, row_count, cutoff)
-        return balls
-
-    def _surround(self, tiles: Tiles, panels: Panels, row_count: int, cutoff: float) -> None:
+    def __init__(self, tiles: Tiles, panels: Panels, row_count: int, cutoff: float) -> None:
+        """The packed rows should follow `ball_layout`. Any order gives the same bound, but skips less."""
         self._tiles, self.panels, self._count = tiles, panels, -(-row_count // BALL_ROWS)
         dtype, power = panels.terms.dtype, tiles.distance_power
         lanes, width = lanes_of(dtype), padded(self._count, dtype)

@@ -91,7 +91,7 @@ def pack_model(
         panels = engine.pack(engine.in_float32(stream) if dtype == np.float32 else stream, order)
     if skipping is None or not isinstance(engine, Tiles):
         return Packed(panels, weights, None)
-    return Packed(panels, weights, Balls.around(engine, panels, order.size, skipping.cutoff))
+    return Packed(panels, weights, Balls(engine, panels, order.size, skipping.cutoff))
 
 
 def cost_of(engine: Engine, packed: Packed, vectors: Rows, value_cost: float) -> float:

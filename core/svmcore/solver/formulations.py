@@ -76,9 +76,8 @@ def _each_filled(room: FloatArray, totals: FloatArray, edges: IntArray) -> Float
     poured = np.empty(room.size)
     for stretch in range(totals.size):
         before = 0.0
-        crumb = (
-            1e-12 * totals[stretch]
-        )  # What the running sum's rounding leaves must not make a variable free.
+        # What the running sum's rounding leaves must not make a variable free.
+        crumb = 1e-12 * totals[stretch]
         for at in range(edges[stretch], edges[stretch + 1]):
             share = min(max(totals[stretch] - before, 0.0), room[at])
             poured[at] = (

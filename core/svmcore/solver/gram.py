@@ -121,16 +121,12 @@ class Gram:
         dtype = np.float64 if stream is self._exact else np.float32
         out = aligned_empty((rows.size, padded(columns.size, dtype)), dtype)
         if columns.size:
-            self._fill(
-                stream, rows, self._engine.pack(stream, self._members[columns]), out, np.arange(rows.size)
+            panels, places = self._engine.pack(stream, self._members[columns]), np.arange(rows.size)
+            self.workers.map(
+                lambda some: self._engine.fill(stream, self._members[rows[some]], panels, out, places[some]),
+                self._shares(rows.size, self.cost * out.shape[1]),
             )
         return out
-
-    def _fill(self, stream: Any, rows: IntArray, panels: Any, out: Array, places: IntArray) -> None:
-        self.workers.map(
-            lambda some: self._engine.fill(stream, self._members[rows[some]], panels, out, places[some]),
-            self._shares(rows.size, self.cost * out.shape[1]),
-        )
 
     def add(
         self, output: FloatArray, rows: IntArray, sources: IntArray, weights: FloatArray, negligible: float
@@ -173,7 +169,8 @@ class Gram:
 
         for at in range(0, packed.size if rows.size else 0, step):
             some = packed[at : at + step]
-            panels = Balls(tiles, stream, some, cutoff) if cutoff else self._engine.pack(stream, some)
+            panels = self._engine.pack(stream, some)
+            panels = Balls(tiles, panels, some.size, cutoff) if cutoff else panels
             machine = one_machine(
                 weights[at : at + step], np.float64 if stream is self._exact else np.float32
             )
@@ -196,9 +193,8 @@ class Gram:
     ) -> BoolArray:
         """As `add`, for the sources whose whole rows are held or worth computing. Returns which those are."""
         if self._cache is None:
-            strip_count = 2 * -(
-                -self.size // (2 * _STRIP_ROWS)
-            )  # Not by the threads, lest they change a fit.
+            # Not by the number of threads, which would then change a fit.
+            strip_count = 2 * math.ceil(self.size / (2 * _STRIP_ROWS))
             cache = RowCache(self.size, strip_count, self._dtype, self._cache_bytes)
             strips = [self._members[first : first + cache.width] for first in cache.firsts]
             self._cache = cache, self.workers.map(partial(self._engine.pack, self._stream), strips)

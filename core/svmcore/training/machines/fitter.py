@@ -40,7 +40,7 @@ from svmcore.training.machines.problems import (
 from svmcore.training.machines.small_pairs import SmallPairs, has_small_pairs
 from svmcore.training.machines.solved import Machines, Solved, Support
 from svmcore.training.machines.thin_scores import ThinScorer, are_thin
-from svmcore.training.machines.watcher import Watcher, resumed
+from svmcore.training.machines.watcher import Watcher, saved_beta
 from svmcore.training.options import TrainOptions
 
 LINEAR_SOLVER_ROWS = 5000
@@ -221,7 +221,7 @@ class Fitter:
             dual = problem.dual(job.setting, weights, job.epsilon / self._unit)
             if job.rough and job.near is not None and isinstance(source, Gram):
                 tol = max(tol, _ROUGH_TOL * min(1.0, job.near.spread))
-            resume = resumed(job.saved, dual)
+            resume = saved_beta(job.saved, dual)
             shared: dict[str, Any] = {
                 "near": job.near if resume is None else None,
                 "resume": resume,
@@ -287,9 +287,8 @@ class Fitter:
         places = np.empty(len(self._examples), np.int64)
         places[support] = np.arange(support.size)
         cells = solved.owners, places[solved.rows]
-        order = np.argsort(
-            cells[0] * support.size + cells[1], kind="stable"
-        )  # Quick on runs that are sorted.
+        # A stable sort is quick on runs that are sorted already.
+        order = np.argsort(cells[0] * support.size + cells[1], kind="stable")
         owners, shape = solved.owners[order], (machines.gains.size, support.size)
         starts, gains = np.searchsorted(owners, np.arange(shape[0] + 1)), machines.gains[owners]
         if isinstance(self._kernel, Precomputed):

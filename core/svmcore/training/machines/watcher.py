@@ -59,7 +59,7 @@ class Watcher:
         self._checkpoint.put(str(machine), entries.tobytes())
 
 
-def resumed(saved: Array | None, dual: Dual) -> FloatArray | None:
+def saved_beta(saved: Array | None, dual: Dual) -> FloatArray | None:
     """What `Watcher.saved` gave, as a beta within the box of `dual`."""
     if saved is None:
         return None
