@@ -113,7 +113,8 @@ def test_an_unloaded_version_is_freed_and_its_series_go(by_task, monkeypatch, tm
     with watched(decision_log=tmp_path) as server:
         server.answer(model, draw(300, 1)[0], shadow=by_task["binary"])
         server.until("shadow_rows_total", lambda rows: rows == 300)
-        server.until("decision_log_rows_total", lambda rows: rows == 300)  # Before that, it is 0 too.
+        for name in ("decision_log_rows_total", "shadow_log_rows_total"):
+            server.until(name, lambda rows: rows == 300)  # A late count would bring the series back.
         alive, model = weakref.ref(model), None
         server.until("decision_log_rows_total", lambda rows: gc.collect() >= 0 and rows == 0)
         assert alive() is None
