@@ -3,11 +3,14 @@
 A `Vector` spans a few machine registers, and LLVM splits it for the CPU at hand. Arithmetic works lane
 by lane, and a plain number beside a vector stands for that number in every lane. These functions exist
 only inside compiled code.
+
+A *span* is a longer vector, for loops with one sum, which would otherwise wait on their own last result.
 """
 
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 from llvmlite import binding, ir
@@ -26,14 +29,15 @@ def _has_avx512() -> bool:
 # Six vectors of sums, and one of operands, must fit in the registers: 32 of 64 bytes, or 16 of 32.
 # Numba keys its cache by the CPU's features, so code compiled for one width never meets another.
 VECTOR_BYTES = 256 if _has_avx512() else 64
+SPAN_BYTES = 256
 
 _INT32 = ir.IntType(32)
 _Emit = Callable[..., Any]
 
 
 class Vector(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: Any) -> None:
-        self.dtype, self.lanes = dtype, VECTOR_BYTES * 8 // dtype.bitwidth
+    def __init__(self, dtype: Any, size: int = VECTOR_BYTES) -> None:
+        self.dtype, self.lanes = dtype, size * 8 // dtype.bitwidth
         super().__init__(f"Vector({dtype} x {self.lanes})")
 
 
@@ -52,12 +56,15 @@ def _broadcast(context: Any, builder: Any, value: Any, given: Any, vector: Vecto
     return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT32, vector.lanes), None))
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, at: Any) -> Any:
-    vector, struct = Vector(array_type.dtype), context.make_array(array_type)(context, builder, array)
+def _address(context: Any, builder: Any, vector: Vector, array_type: Any, array: Any, *steps: Any) -> Any:
+    """Of the element at the sum of `steps`. They are taken last first, so that LLVM can lift those out."""
+    struct = context.make_array(array_type)(context, builder, array)
     if context.enable_boundscheck:
+        at = reduce(builder.add, steps)
         for index in (at, builder.add(at, at.type(vector.lanes - 1))):
             cgutils.do_boundscheck(context, builder, index, struct.nitems)
-    return builder.bitcast(builder.gep(struct.data, [at]), context.get_value_type(vector).as_pointer())
+    address = reduce(lambda start, step: builder.gep(start, [step]), reversed(steps), struct.data)
+    return builder.bitcast(address, context.get_value_type(vector).as_pointer())
 
 
 def _llvm(builder: Any, name: str, *operands: Any) -> Any:
@@ -67,14 +74,48 @@ def _llvm(builder: Any, name: str, *operands: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), operands)
 
 
+def _lanes(builder: Any, first: Any, second: Any, lanes: range) -> Any:
+    """Some lanes of two vectors, which are numbered as if they were joined."""
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT32, len(lanes)), list(lanes)))
+
+
+def _loaded(vector: Vector, array: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, vector, array, *args), align=1)
+
+    return vector(array, types.intp), emit
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def load(typing: Any, array: Any, at: Any) -> Any:
     """The vector that starts at element `at` of a C-contiguous array, counted as if it were flat."""
+    return _loaded(Vector(array.dtype), array)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def load_span(typing: Any, array: Any, at: Any) -> Any:
+    """As `load`, for a span."""
+    return _loaded(Vector(array.dtype, SPAN_BYTES), array)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def gather_span(typing: Any, array: Any, at: Any, stride: Any, count: Any) -> Any:
+    """A span of the vectors at `at`, `at + stride` and so on. After `count` of them, the last is repeated."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, *args), align=1)
+        own, first, step, count = args
+        parts, offset = [], first.type(0)
+        for part in range(1, SPAN_BYTES // VECTOR_BYTES + 1):
+            address = _address(context, builder, Vector(array.dtype), array, own, first, offset)
+            parts.append(builder.load(address, align=1))
+            more = builder.icmp_signed(">", count, count.type(part))
+            offset = builder.select(more, builder.add(offset, step), offset)
+        while len(parts) > 1:
+            both = range(2 * parts[0].type.count)
+            parts = [_lanes(builder, *parts[at : at + 2], both) for at in range(0, len(parts), 2)]
+        return parts[0]
 
-    return Vector(array.dtype)(array, types.intp), emit
+    return Vector(array.dtype, SPAN_BYTES)(array, types.intp, types.intp, types.intp), emit
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -82,9 +123,9 @@ def store(typing: Any, array: Any, at: Any, vector: Any) -> Any:
     """The reverse of `load`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, array, args[0], args[1]), align=1)
+        builder.store(args[2], _address(context, builder, vector, array, args[0], args[1]), align=1)
 
-    return types.void(array, types.intp, Vector(array.dtype)), emit
+    return (types.void(array, types.intp, vector), emit) if vector.dtype == array.dtype else None
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -94,7 +135,7 @@ def filled(typing: Any, like: Any, number: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _broadcast(context, builder, args[1], number, signature.return_type)
 
-    return Vector(like.dtype)(like, number), emit
+    return (like if isinstance(like, Vector) else Vector(like.dtype))(like, number), emit
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -160,25 +201,42 @@ def _constant(kind: Any, number: float) -> Any:
 
 
 def _as_bits(builder: Any, vector: Any) -> Any:
-    width = VECTOR_BYTES * 8 // vector.type.count
+    width = 32 if isinstance(vector.type.element, ir.FloatType) else 64
     return builder.bitcast(vector, ir.VectorType(ir.IntType(width), vector.type.count))
 
 
+def _exp2_coefficients(degree: int) -> list[float]:
+    """Of 1 + r q(r), where q meets (2^r - 1) / r at the Chebyshev nodes of [-1/2, 1/2]."""
+    from numpy.polynomial import Chebyshev, Polynomial
+
+    taylor = Polynomial([math.log(2.0) ** k / math.factorial(k) for k in range(1, 20)])
+    nodes = Chebyshev.basis(degree, [-0.5, 0.5]).convert(kind=Polynomial)
+    return [1.0, *map(float, (taylor % nodes).coef)]
+
+
+def _horner(builder: Any, coefficients: list[Any], x: Any) -> Any:
+    return reduce(lambda total, lower: _llvm(builder, "fmuladd", total, x, lower), reversed(coefficients))
+
+
 def _exp2(builder: Any, x: Any) -> Any:
-    """2^x = 2^n 2^r, with n whole and |r| <= 1/2: a Taylor series for r, and n added to the exponent."""
+    """2^x = 2^n 2^r, with n whole and |r| <= 1/2: a polynomial for r, and n added to the exponent."""
     kind = x.type
     single = isinstance(kind.element, ir.FloatType)
     # The floors keep products with a coefficient away from subnormal numbers, which are very slow.
     mantissa_bits, degree, floor = (
-        (23, 6, _constant(kind, -64.0)) if single else (52, 12, _constant(kind, -900.0))
+        (23, 5, _constant(kind, -64.0)) if single else (52, 11, _constant(kind, -900.0))
     )
     clamped = _larger(builder, x, floor)
     rounder = _constant(kind, 1.5 * 2.0**mantissa_bits)  # Adding it leaves n in the lowest bits.
     rounded = builder.fadd(clamped, rounder)
     r = builder.fsub(clamped, builder.fsub(rounded, rounder))
-    series = _constant(kind, math.log(2.0) ** degree / math.factorial(degree))
-    for k in reversed(range(degree)):
-        series = _llvm(builder, "fmuladd", series, r, _constant(kind, math.log(2.0) ** k / math.factorial(k)))
+    coefficients = [_constant(kind, one) for one in _exp2_coefficients(degree)]
+    if single:
+        series = _horner(builder, coefficients, r)
+    else:  # The even and the odd powers side by side, since one long chain would leave the processor idle.
+        square = builder.fmul(r, r)
+        odd, even = (_horner(builder, coefficients[first::2], square) for first in (1, 2))
+        series = _horner(builder, [coefficients[0], odd, even], r)
     n = _as_bits(builder, rounded)
     bits = builder.add(_as_bits(builder, series), builder.shl(n, _constant(n.type, mantissa_bits)))
     power = builder.bitcast(bits, kind)
@@ -242,8 +300,8 @@ def _folded(vector: Any, combine: _Emit) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         value = args[0]
         while (half := value.type.count // 2) > 0:
-            masks = (ir.Constant(ir.VectorType(_INT32, half), list(range(at, at + half))) for at in (0, half))
-            value = combine(builder, *(builder.shuffle_vector(value, value, mask) for mask in masks))
+            halves = (_lanes(builder, value, value, range(at, at + half)) for at in (0, half))
+            value = combine(builder, *halves)
         return builder.extract_element(value, _INT32(0))
 
     return vector.dtype(vector), emit

@@ -1,8 +1,11 @@
 """The compiled loops behind every kernel value, in training and in scoring.
 
-A tile is some streamed rows by one panel. It stays in the processor's cache while it is measured,
-passed through the kernel's link, and summed or copied out. Each value's sum runs in the same order
-wherever its row stands in a batch, so a row scores the same alone or among others.
+A tile is some streamed rows by the few panels that make a span. It stays in the processor's cache while it
+is measured, passed through the kernel's link, and summed or copied out. Each value's sum runs in the same
+order wherever its row stands in a batch, so a row scores the same alone or among others.
+
+A `group` is a tile's first panel, and how many it has. In a tile that is short of panels, the other lanes
+hold values that nothing uses.
 """
 
 import math
@@ -13,13 +16,17 @@ import numpy as np
 from svmcore.base.arrays import Array, FloatArray, IntArray
 from svmcore.compute.compiled import compiled, hot
 from svmcore.compute.simd import (
+    SPAN_BYTES,
+    VECTOR_BYTES,
     exp2,
     filled,
+    gather_span,
     lane_count,
     lane_sum,
     lanes_above,
     larger,
     load,
+    load_span,
     lowest_bit,
     magnitude,
     multiply_add,
@@ -43,11 +50,16 @@ _NEAR = 2.0**-10
 ROOT_MAGNIFICATION = 0.5 / math.sqrt(_NEAR)
 
 TILE_ROWS, _TALL_TILE_ROWS = 48, 384
-BALL_ROWS = 64  # Whole panels, at every width of vector.
+BALL_ROWS = 64  # Whole spans, at every width of vector.
+_GROUP_PANELS = SPAN_BYTES // VECTOR_BYTES
 _FIRST_LEVEL_BYTES = 2**15
 _RARE_SUM_CELLS = 2**21
+_ALL_BUT_ZERO = 2.0**-60  # LLVM takes the smaller of a number and 0 itself in two instructions, not one.
 _LOG2_E = 1.0 / math.log(2.0)
 _POWER, _EXP, _TANH = Link.POWER.value, Link.EXP.value, Link.TANH.value
+
+
+Group = tuple[int, int]
 
 
 class Recipe(NamedTuple):
@@ -84,38 +96,60 @@ def _accumulate(op: int, total: Any, x: Any, z: Any) -> Any:
     return total + magnitude(difference)
 
 
+@hot
+def _span_lanes(tile: Array) -> int:
+    return int(_GROUP_PANELS * lane_count(tile))
+
+
+@hot
+def _column(panels: Array, group: Group, column: int) -> Any:
+    """One column of a group's packed rows, as a span."""
+    lanes = lane_count(panels)
+    stride = panels.shape[1] * lanes
+    return gather_span(panels, group[0] * stride + column * lanes, stride, group[1])
+
+
+@hot
+def _group_lanes(array: Array, start: int, group: Group) -> Any:
+    """A group's part of the numbers from `start`, which are one for each packed row."""
+    lanes = lane_count(array)
+    return gather_span(array, start + group[0] * lanes, lanes, group[1])
+
+
 def _dense_sums(op: int, height: int = 6) -> Any:
     """height: 6, or 5 for an operation that needs the sixth row's registers for itself."""
 
     @hot
-    def dense_sums(block: Array, rows: IntArray, panels: Array, panel: int, tile: Array) -> None:
-        """Several rows at a time share each load from the panel, as in a GEMM's micro-kernel."""
-        lanes, width = lane_count(tile), block.shape[1]
-        base, left = panel * panels.shape[1] * lanes, rows.size % height
-        # A last group that overlaps the one before is quicker than two rows on their own.
-        grouped = rows.size if rows.size > height and left > 1 else rows.size - left
-        for first in range(0, grouped, height):
-            r = min(first, grouped - height)
-            x0, x1, x2 = block[rows[r]], block[rows[r + 1]], block[rows[r + 2]]
-            x3, x4, x5 = block[rows[r + 3]], block[rows[r + 4]], block[rows[r + height - 1]]
-            s0 = s1 = s2 = s3 = s4 = s5 = filled(tile, 0)
+    def dense_sums(block: Array, rows: IntArray, panels: Array, group: Group, tile: Array) -> None:
+        """Several rows at a time share each load from a panel, as in a GEMM's micro-kernel."""
+        lanes, span, width, left = lane_count(tile), _span_lanes(tile), block.shape[1], rows.size % height
+        # A last set that overlaps the one before is quicker than four rows on their own.
+        together = rows.size if rows.size > height and left > 3 else rows.size - left
+        for part in range(group[1]):
+            base = (group[0] + part) * panels.shape[1] * lanes
+            for first in range(0, together, height):
+                r = min(first, together - height)
+                x0, x1, x2 = block[rows[r]], block[rows[r + 1]], block[rows[r + 2]]
+                x3, x4, x5 = block[rows[r + 3]], block[rows[r + 4]], block[rows[r + height - 1]]
+                s0 = s1 = s2 = s3 = s4 = s5 = filled(tile, 0)
+                for k in range(width):
+                    z = load(panels, base + k * lanes)
+                    s0, s1 = _accumulate(op, s0, x0[k], z), _accumulate(op, s1, x1[k], z)
+                    s2, s3 = _accumulate(op, s2, x2[k], z), _accumulate(op, s3, x3[k], z)
+                    s4, s5 = _accumulate(op, s4, x4[k], z), _accumulate(op, s5, x5[k], z)
+                at = r * span + part * lanes
+                store(tile, at, s0)
+                store(tile, at + span, s1)
+                store(tile, at + 2 * span, s2)
+                store(tile, at + 3 * span, s3)
+                store(tile, at + 4 * span, s4)
+                if height == 6:
+                    store(tile, at + 5 * span, s5)
+        for r in range(together, rows.size):
+            x0, total = block[rows[r]], filled(load_span(tile, 0), 0)
             for k in range(width):
-                z = load(panels, base + k * lanes)
-                s0, s1 = _accumulate(op, s0, x0[k], z), _accumulate(op, s1, x1[k], z)
-                s2, s3 = _accumulate(op, s2, x2[k], z), _accumulate(op, s3, x3[k], z)
-                s4, s5 = _accumulate(op, s4, x4[k], z), _accumulate(op, s5, x5[k], z)
-            store(tile, r * lanes, s0)
-            store(tile, (r + 1) * lanes, s1)
-            store(tile, (r + 2) * lanes, s2)
-            store(tile, (r + 3) * lanes, s3)
-            store(tile, (r + 4) * lanes, s4)
-            if height == 6:
-                store(tile, (r + 5) * lanes, s5)
-        for r in range(grouped, rows.size):
-            x0, s0 = block[rows[r]], filled(tile, 0)
-            for k in range(width):
-                s0 = _accumulate(op, s0, x0[k], load(panels, base + k * lanes))
-            store(tile, r * lanes, s0)
+                total = _accumulate(op, total, x0[k], _column(panels, group, k))
+            store(tile, r * span, total)
 
     dense_sums.py_func.__qualname__ += f"_{op}"  # type: ignore[attr-defined]
     return dense_sums
@@ -129,19 +163,20 @@ _dense_minima = _dense_sums(SMALLER, 5)
 
 @hot
 def _sparse_sums(
-    op: int, gain: float, stream: Stream, rows: IntArray, panels: Array, panel: int, tile: Array
+    op: int, gain: float, stream: Stream, rows: IntArray, panels: Array, group: Group, tile: Array
 ) -> None:
     """Visit only the common columns that a streamed row has, and add to any sums of the dense block."""
-    lanes = lane_count(tile)
-    base = panel * panels.shape[1] * lanes
+    span = _span_lanes(tile)
     for r in range(rows.size):
-        total = filled(tile, 0)
-        first, end = np.uint64(stream.starts[2 * rows[r]]), np.uint64(stream.starts[2 * rows[r] + 1])
-        for entry in range(first, end):
-            z = load(panels, base + np.int64(stream.columns[entry]) * lanes)
+        total, row = filled(load_span(tile, 0), 0), np.uint64(2 * rows[r])
+        for entry in range(np.uint64(stream.starts[row]), np.uint64(stream.starts[row + np.uint64(1)])):
+            z = _column(panels, group, np.int64(stream.columns[entry]))
             total = _accumulate(op, total, stream.values[entry], z)
-        total = multiply_add(total, gain, load(tile, r * lanes)) if stream.block.shape[1] else total * gain
-        store(tile, r * lanes, total)
+        if stream.block.shape[1]:
+            total = multiply_add(total, gain, load_span(tile, r * span))
+        elif gain != 1.0:
+            total = total * gain
+        store(tile, r * span, total)
 
 
 @hot
@@ -182,79 +217,127 @@ def _squared_distance(stream: Stream, row: int, panels: Panels, panel: int, lane
 
 
 @hot
-def _take_roots(stream: Stream, rows: IntArray, panels: Panels, panel: int, tile: Array) -> None:
+def _take_roots(stream: Stream, rows: IntArray, panels: Panels, group: Group, tile: Array) -> None:
     """Turn the sums into distances. Their gain is 1, since the dense block was subtracted."""
-    lanes = lane_count(tile)
-    lane_terms = load(panels.terms, panel * lanes)
-    for r in range(rows.size):
-        terms = lane_terms + stream.terms[rows[r]]
-        squares = load(tile, r * lanes) + terms
-        store(tile, r * lanes, square_root(larger(0.0, squares)))
-        near = lanes_above(terms * _NEAR, squares) if panels.entry_starts.size else 0
-        while near:
-            lane, near = lowest_bit(near), near & (near - 1)
-            tile[r * lanes + lane] = math.sqrt(_squared_distance(stream, rows[r], panels, panel, lane))
+    lanes, span = lane_count(tile), _span_lanes(tile)
+    for part in range(group[1]):
+        panel = group[0] + part
+        lane_terms = load(panels.terms, panel * lanes)
+        for r in range(rows.size):
+            at, terms = r * span + part * lanes, lane_terms + stream.terms[rows[r]]
+            squares = load(tile, at) + terms
+            store(tile, at, square_root(larger(0.0, squares)))
+            near = lanes_above(terms * _NEAR, squares) if panels.entry_starts.size else 0
+            while near:
+                lane, near = lowest_bit(near), near & (near - 1)
+                tile[at + lane] = math.sqrt(_squared_distance(stream, rows[r], panels, panel, lane))
 
 
 @hot
 def _apply_link(recipe: Recipe, stream: Stream, rows: IntArray, lane_terms: Any, tile: Array) -> None:
-    lanes = lane_count(tile)
+    """The measure is whole before it is scaled, so that it is exact if its terms are whole numbers."""
+    span = _span_lanes(tile)
     # exp(u) = 2^(u log2 e), and tanh(u) = 1 - 2 / (exp(2u) + 1).
     units = _LOG2_E if recipe.link == _EXP else 2.0 * _LOG2_E if recipe.link == _TANH else 1.0
-    scale = filled(tile, 0.0 if recipe.rooted else units * recipe.scale)  # A root has the terms in it.
-    gain = filled(tile, units * recipe.scale * recipe.gain)
-    offsets = multiply_add(lane_terms, scale, units * recipe.offset)
+    scale, offset = units * recipe.scale, units * recipe.offset
+    share = tile.dtype.type(not recipe.rooted)  # A root has the terms in it.
+    lane_terms = lane_terms * share
     for r in range(rows.size):
-        u = multiply_add(load(tile, r * lanes), gain, multiply_add(scale, stream.terms[rows[r]], offsets))
-        value = u
-        if recipe.link == _EXP:
-            value = exp2(smaller(0.0, u))  # Rounding can make a distance negative.
-        elif recipe.link == _TANH:
-            value = 1.0 - 2.0 / (exp2(smaller(60.0, u)) + 1.0)
-        elif recipe.link == _POWER:
+        terms = lane_terms + share * stream.terms[np.uint64(rows[r])]
+        u = multiply_add(multiply_add(load_span(tile, r * span), recipe.gain, terms), scale, offset)
+        store(tile, r * span, u)
+    # Apart from the loop above, each link has the registers to itself.
+    size, lanes = rows.size * span, lane_count(tile)
+    if recipe.link == _EXP:
+        for at in range(0, size, lanes):
+            store(tile, at, exp2(smaller(_ALL_BUT_ZERO, load(tile, at))))  # A distance can round below 0.
+    elif recipe.link == _TANH:
+        for at in range(0, size, lanes):
+            store(tile, at, 1.0 - 2.0 / (exp2(smaller(60.0, load(tile, at))) + 1.0))
+    elif recipe.link == _POWER:
+        for at in range(0, size, span):
+            value = u = load_span(tile, at)
             for _ in range(recipe.degree - 1):
                 value = value * u
-        store(tile, r * lanes, value)
+            store(tile, at, value)
 
 
 @hot
 def _fill_tile(
-    recipe: Recipe, stream: Stream, rows: IntArray, panels: Panels, panel: int, rare: Array, tile: Array
+    recipe: Recipe, stream: Stream, rows: IntArray, panels: Panels, group: Group, rare: Array, tile: Array
 ) -> None:
-    """tile[r, lane] = K(streamed row r, the panel's row `lane`)."""
-    lanes = lane_count(tile)
+    """tile[r, lane] = K(streamed row r, the group's row `lane`)."""
+    span = _span_lanes(tile)
     if stream.block.shape[1] == 0:
         pass
     elif recipe.dense_op == PRODUCT:
-        _dense_products(stream.block, rows, panels.values, panel, tile)
+        _dense_products(stream.block, rows, panels.values, group, tile)
     elif recipe.dense_op == SMALLER:
-        _dense_minima(stream.block, rows, panels.values, panel, tile)
+        _dense_minima(stream.block, rows, panels.values, group, tile)
     elif recipe.dense_op == SQUARED_DIFFERENCE:
-        _dense_squares(stream.block, rows, panels.values, panel, tile)
+        _dense_squares(stream.block, rows, panels.values, group, tile)
     else:
-        _dense_absolutes(stream.block, rows, panels.values, panel, tile)
+        _dense_absolutes(stream.block, rows, panels.values, group, tile)
     if stream.block.shape[1] < max(panels.values.shape[1], 1):
         if recipe.entry_op == PRODUCT:
-            _sparse_sums(PRODUCT, recipe.entry_gain, stream, rows, panels.values, panel, tile)
+            _sparse_sums(PRODUCT, recipe.entry_gain, stream, rows, panels.values, group, tile)
         else:
-            _sparse_sums(OVERLAP, recipe.entry_gain, stream, rows, panels.values, panel, tile)
+            _sparse_sums(OVERLAP, recipe.entry_gain, stream, rows, panels.values, group, tile)
     for r in range(rows.size if rare.size else 0):
-        sums = load(rare, r * rare.shape[1] + panel * lanes)
-        store(tile, r * lanes, multiply_add(sums, recipe.entry_gain, load(tile, r * lanes)))
+        sums = _group_lanes(rare, r * rare.shape[1], group)
+        store(tile, r * span, multiply_add(sums, recipe.entry_gain, load_span(tile, r * span)))
     if recipe.rooted:
-        _take_roots(stream, rows, panels, panel, tile)
-    _apply_link(recipe, stream, rows, load(panels.terms, panel * lanes), tile)
+        _take_roots(stream, rows, panels, group, tile)
+    _apply_link(recipe, stream, rows, _group_lanes(panels.terms, 0, group), tile)
+
+
+@hot
+def _same_machines(weights: Weights, group: Group) -> bool:
+    """Whether a group is full, and all its panels have weights in the same machines."""
+    first, count = weights.starts[group[0]], weights.starts[group[0] + 1] - weights.starts[group[0]]
+    if group[1] < _GROUP_PANELS:
+        return False
+    for part in range(1, _GROUP_PANELS):
+        start = weights.starts[group[0] + part]
+        if weights.starts[group[0] + part + 1] != start + count:
+            return False
+        for at in range(count):
+            if weights.machines[start + at] != weights.machines[first + at]:
+                return False
+    return True
 
 
 @hot
 def _weigh_tile(
-    tile: Array, count: int, weights: Weights, panel: int, sums: FloatArray, places: IntArray
+    tile: Array, count: int, weights: Weights, group: Group, sums: FloatArray, places: IntArray
 ) -> None:
-    lanes = lane_count(tile)
-    for at in range(weights.starts[panel], weights.starts[panel + 1]):
-        vector, machine = load(weights.values, at * lanes), weights.machines[at]
-        for r in range(count):
-            sums[places[r], machine] += lane_sum(vector * load(tile, r * lanes))
+    """A sum across lanes is slow, so one serves the whole span where it can."""
+    lanes, span = lane_count(tile), _span_lanes(tile)
+    if _same_machines(weights, group):
+        first, end = weights.starts[group[0]], weights.starts[group[0] + 1]
+        for at in range(first, end):
+            own = gather_span(weights.values, at * lanes, (end - first) * lanes, _GROUP_PANELS)
+            machine = np.uint64(weights.machines[at])
+            for r in range(count):
+                sums[np.uint64(places[r]), machine] += lane_sum(own * load_span(tile, r * span))
+        return
+    for part in range(group[1]):
+        for at in range(weights.starts[group[0] + part], weights.starts[group[0] + part + 1]):
+            vector, machine = load(weights.values, at * lanes), np.uint64(weights.machines[at])
+            for r in range(count):
+                sums[np.uint64(places[r]), machine] += lane_sum(vector * load(tile, r * span + part * lanes))
+
+
+@hot
+def _copy_tile(tile: Array, count: int, group: Group, matrix: Array, places: IntArray) -> None:
+    lanes, span = lane_count(tile), _span_lanes(tile)
+    for r in range(count):
+        start = places[r] * matrix.shape[1] + group[0] * lanes
+        if group[1] == _GROUP_PANELS:
+            store(matrix, start, load_span(tile, r * span))
+        else:
+            for at in range(0, group[1] * lanes, lanes):
+                store(matrix, start + at, load(tile, r * span + at))
 
 
 @compiled
@@ -287,20 +370,22 @@ def evaluate(
         rows.size, _TALL_TILE_ROWS if wide else TILE_ROWS, max(6, _RARE_SUM_CELLS // max(rare_width, 1))
     )
     rare = np.empty((height, rare_width), panels.terms.dtype)
-    spare = np.empty((height + 1) * lanes, panels.terms.dtype)
+    spare = np.zeros((height + 1) * _span_lanes(panels.terms), panels.terms.dtype)
     tile = spare[-np.int64(spare.ctypes.data) % 64 // spare.itemsize :]
-    span = BALL_ROWS // lanes if ball_ends.size else len(panels.values)
+    ball_panels = BALL_ROWS // lanes if ball_ends.size else len(panels.values)
     for ball in range(max(1, ball_ends.size - 1)):
         first, end = (ball_ends[ball], ball_ends[ball + 1]) if ball_ends.size else (0, rows.size)
+        end_panel = min((ball + 1) * ball_panels, len(panels.values))
         for start in range(first, end, max(height, 1)):
             some, own = rows[start : min(start + height, end)], places[start:]
             _rare_sums(recipe.entry_op, stream, some, panels, rare)
-            for panel in range(ball * span, min((ball + 1) * span, len(panels.values))):
-                _fill_tile(recipe, stream, some, panels, panel, rare, tile)
-                for r in range(some.size if matrix.size else 0):
-                    store(matrix, own[r] * matrix.shape[1] + panel * lanes, load(tile, r * lanes))
+            for panel in range(ball * ball_panels, end_panel, _GROUP_PANELS):
+                group = panel, min(_GROUP_PANELS, end_panel - panel)
+                _fill_tile(recipe, stream, some, panels, group, rare, tile)
+                if matrix.size:
+                    _copy_tile(tile, some.size, group, matrix, own)
                 if sums.size:
-                    _weigh_tile(tile, some.size, weights, panel, sums, own)
+                    _weigh_tile(tile, some.size, weights, group, sums, own)
 
 
 @compiled
