@@ -30,6 +30,8 @@ def _has_avx512() -> bool:
 # Numba keys its cache by the CPU's features, so code compiled for one width never meets another.
 VECTOR_BYTES = 256 if _has_avx512() else 64
 SPAN_BYTES = 256
+MULTIPLIES_PAIRS = binding.get_process_triple().startswith("x86_64")
+"""Whether `add_word_products` outruns floats. Every x86-64 CPU has PMADDWD, to which VNNI joins the sum."""
 
 _INT32 = ir.IntType(32)
 _Emit = Callable[..., Any]
@@ -247,6 +249,42 @@ def _rough_reciprocal(builder: Any, x: Any) -> Any:
     """A float's bits are nearly its logarithm, so negating them about those of 1 nearly inverts it."""
     one = _as_bits(builder, _constant(x.type, 1.0))
     return builder.bitcast(builder.sub(builder.add(one, one), _as_bits(builder, x)), x.type)
+
+
+def _even_plus_odd(builder: Any, vector: Any) -> Any:
+    return builder.add(*(_lanes(builder, vector, vector, range(at, vector.type.count, 2)) for at in (0, 1)))
+
+
+def _as_integers(builder: Any, vector: Any, width: int) -> Any:
+    count = vector.type.count * _as_bits(builder, vector).type.element.width // width
+    return builder.bitcast(vector, ir.VectorType(ir.IntType(width), count))
+
+
+def _add_word_products(builder: Any, a: Any, b: Any, total: Any) -> Any:
+    """LLVM knows this pattern of plain operations, and gives it the CPU's own instruction."""
+    narrow = [_as_integers(builder, one, 16) for one in (a, b)]
+    products = builder.mul(*(builder.sext(one, ir.VectorType(_INT32, one.type.count)) for one in narrow))
+    sums = builder.add(_even_plus_odd(builder, products), _as_integers(builder, total, 32))
+    return builder.bitcast(sums, total.type)
+
+
+def _word_sums(builder: Any, total: Any) -> Any:
+    sums = _as_integers(builder, total, 32)
+    return builder.sitofp(
+        _even_plus_odd(builder, sums) if sums.type.count > total.type.count else sums, total.type
+    )
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def add_word_products(typing: Any, a: Any, b: Any, total: Any) -> Any:
+    """Take each lane's bits as 16-bit integers, and add their products to the 32-bit integers in `total`."""
+    return _typed(_add_word_products, a, b, total)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def word_sums(typing: Any, total: Any) -> Any:
+    """What `add_word_products` has added up in each lane, as a float."""
+    return _typed(_word_sums, total)
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -31,8 +31,8 @@ class Balls:
         self._engine, self.panels, self._count = engine, panels, -(-row_count // BALL_ROWS)
         dtype, power = panels.terms.dtype, engine.distance_power
         lanes, width = lanes_of(dtype), padded(self._count, dtype)
-        centres = aligned_empty((width // lanes, self.panels.values.shape[1], lanes), dtype)
-        radii = _enclose(self.panels.values, row_count, engine.norm, centres)
+        centres = aligned_empty((width // lanes, engine.column_count, lanes), dtype)
+        radii = _enclose(engine.coordinates(panels), row_count, engine.norm, centres)
         self._centres = engine.points(centres)
         reach = ((_MARGIN - math.log(cutoff)) / engine.gamma) ** (1.0 / power)
         self._limits = np.full(width, np.inf, dtype)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from svmcore.base.arrays import Array, FloatArray, IntArray, Rows, with_width
+from svmcore.kernels.grid import fit_tiles
 from svmcore.kernels.loops import weigh
 from svmcore.kernels.operands import Panels, Stream, Weights, lanes_of
 from svmcore.kernels.spec import Composite, Kernel, Part, Precomputed
@@ -77,6 +78,9 @@ class RadialEngine(Engine, Protocol):
     def exponents(self, stream: Stream, rows: IntArray, panels: Panels) -> Array:
         """Return log K, as a matrix of `rows` by packed rows."""
 
+    def coordinates(self, panels: Panels) -> Array:
+        """Return the packed rows' coordinates, as (panels, columns, lanes)."""
+
     def points(self, values: Array) -> Panels:
         """Make panels of points that are not rows, such as centres, from their packed coordinates."""
 
@@ -93,15 +97,23 @@ class RadialEngine(Engine, Protocol):
         """With `ball_ends`, `rows` lists the visitors of each ball in turn, and they meet only that ball."""
 
 
-def fit_engine(kernel: Kernel, reference: Rows, numbers: IntArray | None = None) -> tuple[Engine, Any]:
-    """The engine, and the reference rows as its stream. `numbers` are their columns, if precomputed."""
+def fit_engine(
+    kernel: Kernel, reference: Rows, numbers: IntArray | None = None, *, training: bool = False
+) -> tuple[Engine, Any]:
+    """The engine, and the reference rows as its stream. `numbers` are their columns, if precomputed.
+
+    training: a promise to stream only reference rows, which lets the engine use what they have in common.
+    """
     if isinstance(kernel, Composite):
-        fitted = [fit_engine(part.kernel, _chosen_columns(part, reference)) for part in kernel.parts]
+        fitted = [
+            fit_engine(part.kernel, _chosen_columns(part, reference), training=training)
+            for part in kernel.parts
+        ]
         return _Combined(kernel, [engine for engine, _ in fitted]), [stream for _, stream in fitted]
     if isinstance(kernel, Precomputed):
         engine = _Lookup(np.arange(reference.shape[0]) if numbers is None else numbers)
         return engine, engine.stream(reference)
-    return Tiles.fit(kernel.form(), reference)
+    return (fit_tiles if training else Tiles.fit)(kernel.form(), reference)
 
 
 def _chosen_columns(part: Part, rows: Rows) -> Rows:

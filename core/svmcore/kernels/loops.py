@@ -18,6 +18,7 @@ from svmcore.compute.compiled import compiled, hot
 from svmcore.compute.simd import (
     SPAN_BYTES,
     VECTOR_BYTES,
+    add_word_products,
     exp2,
     filled,
     gather_span,
@@ -33,6 +34,7 @@ from svmcore.compute.simd import (
     smaller,
     square_root,
     store,
+    word_sums,
 )
 from svmcore.kernels.operands import UNSEEN, Panels, Stream, Weights
 from svmcore.kernels.spec import Link
@@ -43,6 +45,7 @@ SQUARED_DIFFERENCE = 1  # (x - z)^2
 ABSOLUTE_DIFFERENCE = 2  # |x - z|
 OVERLAP = 3  # (|x| + |z| - |x - z|) / 2, which is 0 unless both are present
 SMALLER = 4  # -2 min(x, z), which is |x - z| - x - z and takes less work
+WORDS = 5  # x z for each of the integer columns in a word; see `grid`
 
 # Outside the dense block, a squared distance is |x|^2 + |z|^2 - 2 x.z. Where it is less than this share of
 # the first two, it is computed again by subtraction. That limits how much its root magnifies their rounding.
@@ -85,6 +88,8 @@ def _accumulate(op: int, total: Any, x: Any, z: Any) -> Any:
     """Add the pairs of a streamed value x and a vector z. LLVM lifts the tests of `op` out of the loops."""
     if op == PRODUCT:
         return multiply_add(z, x, total)
+    if op == WORDS:
+        return add_word_products(z, x, total)
     if op == SMALLER:
         return multiply_add(smaller(z, x), -2.0, total)
     if op == OVERLAP:  # This is z, held between 0 and x.
@@ -94,6 +99,11 @@ def _accumulate(op: int, total: Any, x: Any, z: Any) -> Any:
     if op == SQUARED_DIFFERENCE:
         return multiply_add(difference, difference, total)
     return total + magnitude(difference)
+
+
+@hot
+def _finished(op: int, total: Any) -> Any:
+    return word_sums(total) if op == WORDS else total
 
 
 @hot
@@ -138,24 +148,25 @@ def _dense_sums(op: int, height: int = 6) -> Any:
                     s2, s3 = _accumulate(op, s2, x2[k], z), _accumulate(op, s3, x3[k], z)
                     s4, s5 = _accumulate(op, s4, x4[k], z), _accumulate(op, s5, x5[k], z)
                 at = r * span + part * lanes
-                store(tile, at, s0)
-                store(tile, at + span, s1)
-                store(tile, at + 2 * span, s2)
-                store(tile, at + 3 * span, s3)
-                store(tile, at + 4 * span, s4)
+                store(tile, at, _finished(op, s0))
+                store(tile, at + span, _finished(op, s1))
+                store(tile, at + 2 * span, _finished(op, s2))
+                store(tile, at + 3 * span, _finished(op, s3))
+                store(tile, at + 4 * span, _finished(op, s4))
                 if height == 6:
-                    store(tile, at + 5 * span, s5)
+                    store(tile, at + 5 * span, _finished(op, s5))
         for r in range(together, rows.size):
             x0, total = block[rows[r]], filled(load_span(tile, 0), 0)
             for k in range(width):
                 total = _accumulate(op, total, x0[k], _column(panels, group, k))
-            store(tile, r * span, total)
+            store(tile, r * span, _finished(op, total))
 
     dense_sums.py_func.__qualname__ += f"_{op}"  # type: ignore[attr-defined]
     return dense_sums
 
 
 _dense_products = _dense_sums(PRODUCT)
+_dense_words = _dense_sums(WORDS, 5)
 _dense_squares = _dense_sums(SQUARED_DIFFERENCE)
 _dense_absolutes = _dense_sums(ABSOLUTE_DIFFERENCE)
 _dense_minima = _dense_sums(SMALLER, 5)
@@ -172,6 +183,7 @@ def _sparse_sums(
         for entry in range(np.uint64(stream.starts[row]), np.uint64(stream.starts[row + np.uint64(1)])):
             z = _column(panels, group, np.int64(stream.columns[entry]))
             total = _accumulate(op, total, stream.values[entry], z)
+        total = _finished(op, total)
         if stream.block.shape[1]:
             total = multiply_add(total, gain, load_span(tile, r * span))
         elif gain != 1.0:
@@ -272,6 +284,8 @@ def _fill_tile(
         pass
     elif recipe.dense_op == PRODUCT:
         _dense_products(stream.block, rows, panels.values, group, tile)
+    elif recipe.dense_op == WORDS:
+        _dense_words(stream.block, rows, panels.values, group, tile)
     elif recipe.dense_op == SMALLER:
         _dense_minima(stream.block, rows, panels.values, group, tile)
     elif recipe.dense_op == SQUARED_DIFFERENCE:
@@ -281,6 +295,8 @@ def _fill_tile(
     if stream.block.shape[1] < max(panels.values.shape[1], 1):
         if recipe.entry_op == PRODUCT:
             _sparse_sums(PRODUCT, recipe.entry_gain, stream, rows, panels.values, group, tile)
+        elif recipe.entry_op == WORDS:
+            _sparse_sums(WORDS, recipe.entry_gain, stream, rows, panels.values, group, tile)
         else:
             _sparse_sums(OVERLAP, recipe.entry_gain, stream, rows, panels.values, group, tile)
     for r in range(rows.size if rare.size else 0):

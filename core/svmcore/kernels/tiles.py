@@ -26,7 +26,7 @@ FLOAT32_ROUNDING = 2.0**-24
 
 _PIECE_CELLS = 2**15
 _LARGE = 2**19  # Multiply-adds for a row against all the packed ones, which then take some megabytes.
-_LINK_COST, _ROOT_COST = 20.0, 10.0
+LINK_COST, _ROOT_COST = 20.0, 10.0
 _NO_INDEX, _NO_SUMS = np.empty(0, np.int64), np.empty((0, 0))
 _NO_MATRIX = {np.dtype(dtype): np.empty((0, 0), dtype) for dtype in (np.float32, np.float64)}
 _NO_WEIGHTS = {dtype: (_NO_INDEX, _NO_INDEX, np.empty(0, dtype)) for dtype in _NO_MATRIX}
@@ -76,7 +76,7 @@ class Tiles:
 
     def pack_reference(self, reference: Rows, order: IntArray, dtype: DTypeLike) -> Panels:
         lists = self._split.rare_count or self._lists_entries  # Those cannot be packed in pieces.
-        if lists or order.size * (_LINK_COST + self.column_count) <= _LARGE:
+        if lists or order.size * (LINK_COST + self.column_count) <= _LARGE:
             return self.pack(self._stream_in(reference, dtype), order)
         # A stream of all the rows would be a third copy, beside the rows and their panels.
         lanes, width = lanes_of(dtype), self.column_count
@@ -104,16 +104,23 @@ class Tiles:
         places: IntArray,
         ball_ends: IntArray = _NO_INDEX,
     ) -> None:
-        matrix = _NO_MATRIX[panels.terms.dtype]
-        loops.evaluate(self._recipe, stream[:], rows, panels[:], weights[:], out, matrix, places, ball_ends)
+        matrix, meeting = _NO_MATRIX[panels.terms.dtype], self._meeting(self._recipe, stream, panels)
+        loops.evaluate(*meeting, rows, panels[:], weights[:], out, matrix, places, ball_ends)
 
     def fill(self, stream: Stream, rows: IntArray, panels: Panels, out: Array, places: IntArray) -> None:
-        _fill(self._recipe, stream, rows, panels, out, places)
+        _fill(self._meeting(self._recipe, stream, panels), rows, panels, out, places)
 
     def exponents(self, stream: Stream, rows: IntArray, panels: Panels) -> Array:
         out = aligned_empty((rows.size, panels.terms.size), panels.terms.dtype)
-        _fill(self.exponent_recipe, stream, rows, panels, out, np.arange(rows.size))
+        _fill(self._meeting(self.exponent_recipe, stream, panels), rows, panels, out, np.arange(rows.size))
         return out
+
+    def _meeting(self, recipe: Any, stream: Stream, panels: Panels) -> tuple[Any, Any]:
+        """The recipe and the stream with which `evaluate` meets these panels."""
+        return recipe, stream[:]
+
+    def coordinates(self, panels: Panels) -> Array:
+        return panels.values
 
     def points(self, values: Array) -> Panels:
         split, none = self._split, no_entries(values.dtype)
@@ -125,7 +132,7 @@ class Tiles:
 
     def cost(self, stream: Stream) -> float:
         entries = stream.values.size / max(stream.terms.size, 1)
-        return _LINK_COST + _ROOT_COST * self._rooted + int(stream.block.shape[1]) + 2.0 * entries
+        return LINK_COST + _ROOT_COST * self._rooted + int(stream.block.shape[1]) + 2.0 * entries
 
     def float32_error(self, stream: Stream) -> float:
         """How far a kernel value between two of these rows can be off when computed in float32.
@@ -162,10 +169,8 @@ class Tiles:
         return abs(form.scale) * size * (1.0 if form.measure == Measure.DOT else 2.0) + abs(form.offset)
 
 
-def _fill(recipe: Any, stream: Stream, rows: IntArray, panels: Panels, out: Array, places: IntArray) -> None:
-    loops.evaluate(
-        recipe, stream[:], rows, panels[:], _NO_WEIGHTS[out.dtype], _NO_SUMS, out, places, _NO_INDEX
-    )
+def _fill(meeting: tuple[Any, Any], rows: IntArray, panels: Panels, out: Array, places: IntArray) -> None:
+    loops.evaluate(*meeting, rows, panels[:], _NO_WEIGHTS[out.dtype], _NO_SUMS, out, places, _NO_INDEX)
 
 
 def _recipe(form: Form, split: ColumnSplit) -> loops.Recipe:

@@ -20,6 +20,7 @@ def neighbourhoods(
     seed: moves the cuts that no gap in the data settles.
     """
     draws, unit = np.random.default_rng(seed).random(_SAMPLED_ROWS), most if full else 1
+    stream = Stream(*stream)  # For a subclass, Numba would compile the loops again.
     found, waiting = [], [np.arange(rows.size)]
     while waiting:
         if (places := waiting.pop()).size <= most:

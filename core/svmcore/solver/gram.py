@@ -53,7 +53,7 @@ class Gram:
     ) -> None:
         """`numbers` says which column of a precomputed kernel stands for each row."""
         self.sizes = sizes or Sizes()
-        self._engine, self._exact = fit_engine(kernel, rows, numbers)
+        self._engine, self._exact = fit_engine(kernel, rows, numbers, training=True)
         self.largest_value = self._engine.largest_value(self._exact)
         if not self.largest_value < _MAX_VALUE:
             problem = f"its values can pass {_MAX_VALUE:g} on these rows, and would overflow"

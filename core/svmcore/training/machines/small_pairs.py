@@ -61,7 +61,7 @@ class SmallPairs:
         self._streamed = self._rows
         if 2 * self._rows.size < numbers.size:  # A copy of these few is less than a layout of them all.
             rows, numbers, self._streamed = rows[self._rows], numbers[self._rows], np.arange(self._rows.size)
-        self._engine, self._stream = fit_engine(kernel, rows, numbers)
+        self._engine, self._stream = fit_engine(kernel, rows, numbers, training=True)
         self._kept: dict[tuple[int, int], FloatArray] = {}
         self._lock = threading.Lock()
 
