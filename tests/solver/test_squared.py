@@ -1,6 +1,7 @@
 """The exact solver on duals with a diagonal, and the parts of its method."""
 
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -14,20 +15,21 @@ from svmcore.compute.blas import single_threaded_blas
 from svmcore.compute.workers import Workers
 from svmcore.errors import InvalidFieldError
 from svmcore.kernels.spec import Laplacian, Linear, Polynomial, Precomputed, Rbf, Stump
-from svmcore.solver.active_set import Point
+from svmcore.solver.active_set import Point, rounding_noise
 from svmcore.solver.formulations import squared_svc, squared_svr
 from svmcore.solver.gauss_seidel import sweep
 from svmcore.solver.gram import Gram
-from svmcore.solver.preconditioners import BlockPreconditioner, Preconditioner
+from svmcore.solver.preconditioners import BlockPreconditioner, Preconditioner, precondition
 from svmcore.solver.sizes import Sizes
 from svmcore.solver.solve import solve
+from svmcore.solver.symmetric import ROUNDED_ERROR
 from svmcore.solver.tubes import Tubes
 from tests.oracles import blobs, general_qp, kernel_matrix, kkt_gap
 
 BROAD = Laplacian(gamma=0.1)
 KERNELS = [Linear(), Polynomial(gamma=0.2, degree=3, coef0=1.0), Rbf(gamma=0.3), BROAD, Stump()]
 SMALL = Sizes(
-    most_kept=32, first_stage=32, band=64, least_blocked=200, swept_ridge=300
+    most_kept=32, first_stage=32, band=64, least_blocked=200, least_rounded=150, swept_ridge=300
 )  # Few rows take the routes of many.
 FORMS = ["classes", "rare class", "ridge", "tube"]
 
@@ -116,12 +118,18 @@ def test_a_fit_that_runs_out_of_steps_says_so_and_can_be_resumed(form):
 
 
 @pytest.mark.parametrize("form", ["classes", "ridge"])
-@pytest.mark.parametrize("cache_bytes", [1 << 21, 1 << 25], ids=["sweeps", "newton"])
-def test_neither_threads_nor_their_share_of_the_cache_change_the_solution(form, cache_bytes):
+@pytest.mark.parametrize(
+    ("cache_bytes", "least_rounded"),
+    [(1 << 21, 9999), (1 << 25, 9999), (1 << 23, 0)],
+    ids=["sweeps", "newton", "rounded"],
+)
+def test_neither_threads_nor_their_share_of_the_cache_change_the_solution(form, cache_bytes, least_rounded):
     rows, labels = blobs(4, rows=2500, spread=3.0)
     dual, gram = (
         dual_of(form, rows, labels, 3.0),
-        gram_of(BROAD, rows, sizes=Sizes(band=256, least_blocked=0, swept_ridge=0)),
+        gram_of(
+            BROAD, rows, sizes=Sizes(band=256, least_blocked=0, least_rounded=least_rounded, swept_ridge=0)
+        ),
     )
 
     with Workers(3) as workers:
@@ -167,6 +175,51 @@ def test_symmetric_products_match_numpy_however_much_is_kept(count, cache_bytes,
         assert_allclose(
             gram.product_once(chosen, vector, exact=True), matrix @ vector, rtol=0, atol=1e-14 * size
         )
+
+
+@pytest.mark.parametrize("cache_bytes", [1 << 19, 1 << 26], ids=["partly kept", "kept"])
+@pytest.mark.parametrize("exact", [False, True], ids=["float32", "float64"])
+def test_rounded_products_match_numpy_within_their_stated_error_and_noise(cache_bytes, exact):
+    rng = np.random.default_rng(0)
+    rows, everyone = rng.normal(size=(777, 3)), np.arange(777)
+    gram, matrix = gram_of(Rbf(gamma=0.3), rows, cache_bytes), kernel_matrix(Rbf(gamma=0.3), rows, rows)
+    if exact:
+        gram.use_float64()
+    gram.least_diagonal = 1.0
+
+    for vector in (rng.normal(size=777), rng.normal(size=777), np.eye(777)[5]):
+        errors = gram.product(everyone, vector) - matrix @ vector
+        assert np.abs(errors).max() <= (ROUNDED_ERROR + gram.error) * np.abs(vector).sum()
+        assert 0.3 < np.ptp(errors) / rounding_noise(vector) < 1.2
+
+
+@pytest.mark.parametrize("form", FORMS[:1] + FORMS[2:])
+@pytest.mark.parametrize("tol", [1e-3, 1e-8])
+def test_rounded_values_take_half_the_memory_and_are_refined_to_any_tolerance(form, tol):
+    rows, labels = blobs(2, rows=2000, features=8, spread=3.0)
+    dual, peaks, passes = dual_of(form, rows, labels, 10.0), [], []
+
+    for least_rounded in (9999, 0):
+        gram = gram_of(BROAD, rows, sizes=Sizes(least_rounded=least_rounded))
+        tracemalloc.start()
+        solution = solve(gram, dual, tol, on_progress=(rounds := []).append)
+        peaks.append(tracemalloc.get_traced_memory()[0])
+        tracemalloc.stop()
+        passes.append(len(rounds))
+
+    assert solution.converged
+    assert kkt_gap(kernel_matrix(BROAD, rows, rows), dual, solution.beta) < tol
+    assert peaks[1] < 0.75 * peaks[0]
+    assert passes[1] < 1.5 * passes[0]
+
+
+@pytest.mark.parametrize(("features", "kind"), [(2, BlockPreconditioner), (60, Preconditioner)])
+def test_blocks_serve_only_where_rows_lie_densely(features, kind):
+    rows, labels = blobs(3, rows=900, features=features)
+    dual = dual_of("ridge", rows, labels, 500.0)
+    gram = gram_of(Laplacian(gamma=1.0 / features), rows)
+
+    assert type(precondition(gram, np.arange(900), Tubes.of(dual, dual.diagonal))) is kind
 
 
 def test_the_preconditioner_is_the_inverse_for_a_kernel_of_low_rank_as_rows_come_and_go():

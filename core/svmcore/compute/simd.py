@@ -66,7 +66,8 @@ def _address(context: Any, builder: Any, vector: Vector, array_type: Any, array:
         for index in (at, builder.add(at, at.type(vector.lanes - 1))):
             cgutils.do_boundscheck(context, builder, index, struct.nitems)
     address = reduce(lambda start, step: builder.gep(start, [step]), reversed(steps), struct.data)
-    return builder.bitcast(address, context.get_value_type(vector).as_pointer())
+    stored = ir.VectorType(context.get_value_type(array_type.dtype), vector.lanes)
+    return builder.bitcast(address, stored.as_pointer())
 
 
 def _llvm(builder: Any, name: str, *operands: Any) -> Any:
@@ -121,6 +122,18 @@ def gather_span(typing: Any, array: Any, at: Any, stride: Any, count: Any) -> An
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def load_as(typing: Any, like: Any, array: Any, at: Any) -> Any:
+    """As `load`, at the precision of the array `like`. `array` has that too, or holds unsigned integers."""
+    vector = Vector(like.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = builder.load(_address(context, builder, vector, array, args[1], args[2]), align=1)
+        return values if array.dtype == like.dtype else builder.uitofp(values, context.get_value_type(vector))
+
+    return vector(like, array, types.intp), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def store(typing: Any, array: Any, at: Any, vector: Any) -> Any:
     """The reverse of `load`."""
 
@@ -128,6 +141,19 @@ def store(typing: Any, array: Any, at: Any, vector: Any) -> Any:
         builder.store(args[2], _address(context, builder, vector, array, args[0], args[1]), align=1)
 
     return (types.void(array, types.intp, vector), emit) if vector.dtype == array.dtype else None
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def store_whole(typing: Any, array: Any, at: Any, vector: Any) -> Any:
+    """Store each lane's whole part in an array of narrow unsigned integers, within whose range it must be."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, vector, array, args[0], args[1])
+        whole = builder.fptosi(args[2], ir.VectorType(_INT32, vector.lanes))
+        narrow = ir.VectorType(context.get_value_type(array.dtype), vector.lanes)
+        builder.store(builder.trunc(whole, narrow), address, align=1)
+
+    return types.void(array, types.intp, vector), emit
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -5,6 +5,9 @@ Given the sides, the optimum solves the linear system (K + D) beta + b = walls, 
 step solves that roughly. Then rows whose beta has the wrong sign leave, and rows outside their tubes enter:
 the primal-dual active set method (Hintermueller, Ito and Kunisch 2002). It takes few steps, but can cycle.
 So if it stalls, a line search in the primal chooses the sides, which cannot (Keerthi and DeCoste 2005).
+
+Products with rounded values leave noise in the outputs. Whenever that outgrows the residuals, one precise
+product *refines* them, and conjugate gradients start again from there: iterative refinement.
 """
 
 from collections.abc import Callable
@@ -15,6 +18,7 @@ import numpy as np
 from svmcore.base.arrays import BoolArray, FloatArray, IntArray
 from svmcore.solver.gram import Gram
 from svmcore.solver.preconditioners import Preconditioner, precondition
+from svmcore.solver.symmetric import ROUNDED_ERROR, ROUNDED_NOISE
 from svmcore.solver.tubes import Tubes
 
 _REDUCTION = 0.1  # Of the residuals in one Newton step: more would be undone by the next change of sides.
@@ -25,6 +29,13 @@ _ENTRY, _LAST_SPREAD = (
 _PATIENCE = 3  # Newton steps that bring no smaller number of changes.
 _WHOLE_STEP, _LEAST_MOVE = 0.99, 0.01  # The second is of tol.
 _PASSES_PER_RANK = 120  # After so many, a preconditioner of twice the rank is likely to repay its making.
+_RANGE = 8.0  # Of many normal errors, in standard deviations.
+_USUAL_ERROR = 1 / 40  # The standard deviation of float32's values, as a share of their bound.
+
+
+def rounding_noise(move: FloatArray) -> float:
+    """The range of the errors in a product of rounded values with this move."""
+    return _RANGE * ROUNDED_NOISE * float(np.linalg.norm(move))
 
 
 class Indefinite(Exception):
@@ -112,6 +123,10 @@ class ActiveSet:
         """Once the line search has begun: the beta, the outputs and the level at which it stands."""
         self.path_length = 0.0
         """The sum of the betas' moves."""
+        self._refined = point.beta.copy(), point.output.copy()
+        """As they were before the products with rounded values."""
+        self._rounds, self.rounded_error = False, 0.0
+        """Whether the products do now, and how far that may have put an output off."""
 
     def solve(self, tol: float, least_free: int, *, feasible: bool) -> bool:
         """Close the gap to `tol`. False if it stopped early, as it does below `least_free` free rows.
@@ -167,6 +182,7 @@ class ActiveSet:
         # A matrix that is kept serves the whole working set. One that is not should be as small as it can.
         served = np.ones(rows.size, np.bool_) if gram.keeps(rows.size) else free
         before, places = point.beta.copy(), np.flatnonzero(served)
+        self._rounds = gram.rounds(places.size)
 
         def product(move: FloatArray) -> FloatArray:
             image, self._passes = np.zeros(rows.size), self._passes + 1
@@ -177,17 +193,34 @@ class ActiveSet:
             move = self.preconditioner.replacement(removed, float((removed - point.beta).sum())) - removed
             self._move(move, product(move))
             self._catch_up(served, move * ~served)
-        self._descend(product, free, reduction, spread)
+
+        def refine() -> None:
+            self._refine(spread)
+            before[:] = point.beta
+
+        self._descend(product, refine, free, reduction, spread)
         self._catch_up(~served, point.beta - before)
 
     def _descend(
-        self, product: Callable[[FloatArray], FloatArray], free: BoolArray, reduction: float, spread: float
+        self,
+        product: Callable[[FloatArray], FloatArray],
+        refine: Callable[[], None],
+        free: BoolArray,
+        reduction: float,
+        spread: float,
     ) -> None:
         """Conjugate gradients."""
         point, weights, places = self.point, self.preconditioner.weights, np.flatnonzero(free)
         residual, direction, shares = point.residuals(), np.zeros(free.size), weights / weights.sum()
         size, aim = np.inf, None
-        while (width := float(np.ptp(residual[places]))) > spread:
+        while True:
+            width = float(np.ptp(residual[places]))
+            if self.rounded_error and rounding_noise(point.beta - self._refined[0]) > max(width, spread):
+                refine()
+                residual, size = point.residuals(), np.inf  # The old directions would now mislead.
+                continue
+            if not width > spread:
+                return
             residual -= shares @ residual
             squares = float(shares @ residual**2)
             aim = reduction**2 * squares if aim is None else aim
@@ -203,13 +236,22 @@ class ActiveSet:
             self._move(size / curvature * direction, size / curvature * image)
             residual -= size / curvature * pressure
 
+    def _refine(self, spread: float) -> None:
+        """Compute again what the moves since the last time do to all the outputs, well within `spread`."""
+        point, gram, (beta, output) = self.point, self._gram, self._refined
+        move = point.beta - beta
+        exact = _RANGE * _USUAL_ERROR * gram.error * float(np.linalg.norm(move)) > spread
+        point.output[:] = output + gram.product_once(self._rows, move, exact=exact)
+        self._refined, self.rounded_error = (point.beta.copy(), point.output.copy()), 0.0
+
     def _outgrown(self) -> bool:
         return self._passes >= _PASSES_PER_RANK and self.preconditioner.larger_rank > 0
 
     def _move(self, move: FloatArray, image: FloatArray) -> None:
         self.point.beta[:] += move
         self.point.output[:] += image
-        self.path_length += float(np.abs(move).sum())
+        self.path_length += (length := float(np.abs(move).sum()))
+        self.rounded_error += self._rounds * ROUNDED_ERROR * length
 
     def _catch_up(self, behind: BoolArray, move: FloatArray) -> None:
         """Add the effect of `move` to the outputs of these rows."""

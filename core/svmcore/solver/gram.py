@@ -19,7 +19,7 @@ from svmcore.kernels.tree import neighbourhoods
 from svmcore.solver.cache import RowCache, add_rows, extend_block
 from svmcore.solver.nystrom import LowRank, low_rank
 from svmcore.solver.sizes import Sizes
-from svmcore.solver.symmetric import Strips, SweptStrips, Symmetric, bytes_to_keep
+from svmcore.solver.symmetric import ROUNDED, ROUNDED_NOISE, Strips, SweptStrips, Symmetric, bytes_to_keep
 
 _MAX_VALUE = 1e100  # The solver squares sums of kernel values.
 _MAX_FLOAT32_ERROR = 1e-3
@@ -33,7 +33,8 @@ _MAX_PACKED_ROWS = 2048  # Keeps the panels near the second-level cache.
 _CHECKED_ROWS, _TILES_BESIDE_ROWS = 24, 1 / 8
 _LARGEST_COVER = 1.4  # Times the rows that are wanted. Products with more cost more than a new matrix.
 _READING_COST = 10.0  # Of a value that is kept, in multiply-adds.
-_RANK_FACTOR, _LEAST_RANK = 0.65, 128
+_ROUNDED_SHARE, _LEAST_KEPT = 0.2, 1 / 3  # Of the diagonal that hides the rounding; and of the matrix.
+_RANK_FACTOR, _LEAST_RANK, _PLAIN_DIAGONAL = 0.65, 128, 0.25
 
 BlockTask = tuple[IntArray, Callable[[Array], Result]]
 """Some rows, and what to do with their `Gram.block`. The function must be fit to pickle."""
@@ -41,6 +42,9 @@ BlockTask = tuple[IntArray, Callable[[Array], Result]]
 
 class Gram:
     """Serves one solve at a time. Solves on the same rows, such as folds, share its cache."""
+
+    least_diagonal = 0.0
+    """What the solve at hand adds to K's diagonal, if it can make up for rounded values; see `rounds`."""
 
     def __init__(
         self,
@@ -125,7 +129,19 @@ class Gram:
 
         The answer steers a solve, so it must not depend on how many threads share the cache.
         """
-        return bytes_to_keep(count, self._dtype) <= self._whole_cache_bytes
+        return bytes_to_keep(count, ROUNDED if self.rounds(count) else self._dtype) <= self._whole_cache_bytes
+
+    def rounds(self, count: int) -> bool:
+        """Whether `product` rounds the values of so many rows to 16 bits.
+
+        The errors are like a random matrix's, whose eigenvalues must stay well below the diagonal.
+        """
+        return (
+            count >= self.sizes.least_rounded
+            and self._engine.radial is not None
+            and ROUNDED_NOISE * math.sqrt(count) < _ROUNDED_SHARE * self.least_diagonal
+            and _LEAST_KEPT * bytes_to_keep(count, ROUNDED) <= self._whole_cache_bytes
+        )
 
     def cover(self, rows: IntArray) -> IntArray:
         """The rows of the last `product`, if they hold all of these and not many more. Otherwise these."""
@@ -134,11 +150,15 @@ class Gram:
         return last if suits and np.isin(rows, last, kind="table").all() else rows
 
     def product(self, rows: IntArray, vector: FloatArray) -> FloatArray:
-        """K[rows, rows] vector, each value within `error`. The values are kept, as far as they fit."""
-        if self._symmetric is None or not np.array_equal(self._symmetric[0], rows):
-            room = self._cleared_room(bytes_to_keep(rows.size, self._dtype))
-            self._symmetric = rows, Symmetric(self._engine, self._stream, self._members[rows], room)
-        return self._symmetric[1].product(vector, self.workers)
+        """K[rows, rows] vector, each value within `error` unless it `rounds`. They are kept, as far as they fit."""
+        rounded = self._whole_cache_bytes if self.rounds(rows.size) else 0
+        last = self._symmetric
+        if last is None or last[1].rounded_bytes != rounded or not np.array_equal(last[0], rows):
+            del last  # It holds the room, which may be about to grow.
+            room = self._cleared_room(bytes_to_keep(rows.size, ROUNDED if rounded else self._dtype))
+            last = rows, Symmetric(self._engine, self._stream, self._members[rows], room, rounded)
+        self._symmetric = last
+        return last[1].product(vector, self.workers)
 
     def strips(self, bands: list[IntArray]) -> SweptStrips:
         """Of these sets of at most `sizes.band` rows. They take the place of what `product` has kept."""
@@ -173,6 +193,8 @@ class Gram:
         """
         if rank or self._low_rank is None or not np.array_equal(self._low_rank[0], rows):
             cost = _READING_COST + (0.0 if self.keeps(rows.size) else self.cost)
+            if self.rounds(rows.size) and self.keeps(rows.size):  # Half as dear, but a large C needs more.
+                cost *= 0.5 * max(1.0, _PLAIN_DIAGONAL / self.least_diagonal) ** 0.5
             rank = rank or max(
                 _LEAST_RANK, padded(int(_RANK_FACTOR * rows.size**0.62 * cost**0.38), np.float32)
             )

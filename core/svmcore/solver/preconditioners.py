@@ -14,7 +14,9 @@ from svmcore.solver.gram import Gram
 from svmcore.solver.nystrom import CHUNK_ROWS, ROUNDINGS, LowRank
 from svmcore.solver.tubes import Tubes
 
-_BLOCK_ROWS = 192
+_BLOCK_ROWS, _BLOCKS_AT_ONCE = 192, 16
+_LEAST_THREADED_VALUES = 2**21
+_JUDGED_BLOCKS, _LEAST_CORRELATION = 8, 0.25
 _BLOCK_SHARE = 0.2  # Whole blocks overshoot, since each acts as if the rows around it stood still.
 _LARGEST_BLOCKED_DIAGONAL = 6.0  # Times the remainder. Blocks tell little where D outweighs what they hold.
 
@@ -24,7 +26,9 @@ def precondition(gram: Gram, rows: IntArray, tubes: Tubes, rank: int | None = No
     approximation, ridge = gram.low_rank(rows, rank), tubes.floor == tubes.ceiling
     suits = gram.local and rows.size >= gram.sizes.least_blocked and ridge.any()
     if suits and np.median(tubes.diagonal[ridge]) < _LARGEST_BLOCKED_DIAGONAL * approximation.remainder:
-        return BlockPreconditioner(gram, rows, approximation, tubes.diagonal)
+        blocked = BlockPreconditioner(gram, rows, approximation, tubes.diagonal)
+        if blocked.correlation() > _LEAST_CORRELATION:
+            return blocked
     return Preconditioner(gram, approximation, tubes.diagonal)
 
 
@@ -33,6 +37,10 @@ class Preconditioner:
 
     def __init__(self, gram: Gram, approximation: LowRank, diagonal: FloatArray) -> None:
         self._factor, self._workers = approximation.factor, gram.workers
+        large = self._factor.size >= _LEAST_THREADED_VALUES
+        step = 2 * CHUNK_ROWS if large else diagonal.size
+        self._parts = [slice(at, at + step) for at in range(0, diagonal.size, step)]
+        """Of the rows, for products with F. They do not depend on the threads, so neither do the sums."""
         self.larger_rank = approximation.larger_rank
         self._variances = diagonal + approximation.remainder
         self._free, self._unit = np.zeros(diagonal.size, np.bool_), 1.0
@@ -78,14 +86,16 @@ class Preconditioner:
     def _image(self, vector: FloatArray) -> FloatArray:
         """F' vector."""
         size = float(np.abs(vector).max()) or 1.0  # Keeps float32 within its range.
-        image: FloatArray = ((vector / size).astype(self._factor.dtype) @ self._factor).astype(np.float64)
-        return size * image
+        narrow = (vector / size).astype(self._factor.dtype)
+        images = self._workers.map(lambda some: narrow[some] @ self._factor[some], self._parts)
+        return np.asarray(size * np.sum(images, axis=0, dtype=np.float64))
 
     def _fitted(self, image: FloatArray) -> FloatArray:
         solved = blas.dtrsv(self._cholesky, blas.dtrsv(self._cholesky, image, trans=1))
         size = float(np.abs(solved).max()) or 1.0
-        fitted: FloatArray = (self._factor @ (solved / size).astype(self._factor.dtype)).astype(np.float64)
-        return size * fitted
+        narrow = (solved / size).astype(self._factor.dtype)
+        parts = self._workers.map(lambda some: self._factor[some] @ narrow, self._parts)
+        return size * np.concatenate(parts, dtype=np.float64)
 
     def _with_sum(self, move: FloatArray, total: float) -> FloatArray:
         return np.asarray(move + (total - move.sum()) / self.weights.sum() * self.weights)
@@ -137,12 +147,35 @@ class BlockPreconditioner(Preconditioner):
         self._blocks = gram.neighbourhoods(rows, _BLOCK_ROWS, 0)
         side = max(map(len, self._blocks))
         self._places = np.array([np.resize(leaf, side) for leaf in self._blocks])
-        self._roots = np.zeros((len(self._places), side, side))
+        self._roots = np.zeros((len(self._places), side, side), self._factor.dtype)
         """G for each block, whose S^-1 is G' G. It is 0 for padding, and for a row that is not free."""
 
+    def correlation(self) -> float:
+        """How closely a typical row goes with its nearest one, in what F F' leaves of K.
+
+        Where rows lie sparsely, as they do in many dimensions, it is low, and blocks only add passes.
+        """
+        found = []
+        for leaf in self._blocks[:: -(-len(self._blocks) // _JUDGED_BLOCKS)]:
+            left = self._left(leaf)
+            sizes = np.sqrt(np.abs(left.diagonal()) + self._approximation.least_remainder)
+            np.fill_diagonal(left, 0.0)
+            found.append((left / sizes).max(axis=1) / sizes)
+        return float(np.median(np.concatenate(found)))
+
+    def _left(self, places: IntArray) -> FloatArray:
+        """What F F' leaves of K among these rows."""
+        factor, offsets = self._factor[places, 1:], self._approximation.offsets[places]
+        left = self._gram.between(self._rows[places], self._rows[places]) - offsets - offsets[:, None]
+        return np.asarray(left - factor @ factor.T)
+
     def _weighted(self, vector: FloatArray) -> FloatArray:
-        weighted = self._roots.mT @ (self._roots @ vector[self._places, None])
-        return np.asarray(np.bincount(self._places.ravel(), weighted.ravel(), vector.size), np.float64)
+        size = float(np.abs(vector).max()) or 1.0
+        narrow = (vector / size).astype(self._roots.dtype)[self._places, None]
+        groups = [slice(at, at + _BLOCKS_AT_ONCE) for at in range(0, len(narrow), _BLOCKS_AT_ONCE)]
+        workers = self._workers if len(self._parts) > 1 else self._gram.workers
+        parts = workers.map(lambda some: self._roots[some].mT @ (self._roots[some] @ narrow[some]), groups)
+        return size * np.bincount(self._places.ravel(), np.concatenate(parts).ravel(), vector.size)
 
     def _update_moments(self, before: FloatArray) -> None:
         count, side = self._places.shape
@@ -160,10 +193,10 @@ class BlockPreconditioner(Preconditioner):
         if not own.size:
             return self._factor[:0]
         places = leaf[own]
-        factor, offsets = self._factor[places], approximation.offsets[places]
-        left = self._gram.between(self._rows[places], self._rows[places]) - offsets - offsets[:, None]
-        left -= factor[:, 1:] @ factor[:, 1:].T
-        system = _BLOCK_SHARE * left + np.diag(self._diagonal[places] + approximation.least_remainder)
+        factor = self._factor[places]
+        system = _BLOCK_SHARE * self._left(places) + np.diag(
+            self._diagonal[places] + approximation.least_remainder
+        )
         lower, failed = lapack.dpotrf(system / self._unit, lower=True)
         root = np.diag(np.sqrt(self.weights[places])) if failed else lapack.dtrtri(lower, lower=True)[0]
         self._roots[block][np.ix_(own, own)] = root

@@ -22,6 +22,8 @@ class Sizes(NamedTuple):
     """The rows that a sweep of the squared loss solves together: whole vectors, at every width."""
     least_blocked: int = 4096
     """From this many rows, ridge regression's preconditioner has blocks of near rows."""
+    least_rounded: int = 12_000
+    """From this many rows, the squared loss keeps its kernel values in 16 bits, if C allows."""
     swept_ridge: int = 60_000
     """Ridge regression is swept from this many rows, where memory starts to limit its preconditioner."""
     least_split_cost: float = 8e8

@@ -22,7 +22,7 @@ from svmcore.kernels.spec import Kernel
 from svmcore.solver.gram import BlockTask, Gram
 from svmcore.solver.share import Band, Share, Whole
 from svmcore.solver.sizes import Sizes
-from svmcore.solver.symmetric import SweptStrips
+from svmcore.solver.symmetric import ROUNDED, SweptStrips, bytes_to_keep
 
 _VISITOR_BYTES = 32 << 20
 _MOST_LOSSES = 4  # In one piece of work. More suggest that it is the work that kills the hosts.
@@ -140,6 +140,11 @@ class SplitGram(Gram):
         order = np.concatenate(self.neighbourhoods(sources, self.sizes.band, 0)) if near else None
         rounds = np.array_split(np.arange(sources.size) if order is None else order, count)
         return [some[np.argsort(self._members[sources[some]])] for some in rounds]
+
+    def rounds(self, count: int) -> bool:
+        """Only a product that stays on this machine does."""
+        stays = bytes_to_keep(count, ROUNDED) <= self._whole_cache_bytes
+        return super().rounds(count) and (stays or not self._splits(0.5 * self.cost * count**2))
 
     def product(self, rows: IntArray, vector: FloatArray) -> FloatArray:
         """Values that this machine can keep are read sooner than their rows could be sent."""

@@ -16,12 +16,13 @@ import numpy as np
 from svmcore.base.arrays import BoolArray, FloatArray, IntArray
 from svmcore.compute.blas import single_threaded_blas
 from svmcore.errors import InvalidFieldError
-from svmcore.solver.active_set import ActiveSet, Indefinite, Point
+from svmcore.solver.active_set import ActiveSet, Indefinite, Point, rounding_noise
 from svmcore.solver.dual import Dual, Round, Solution
 from svmcore.solver.gauss_seidel import sweep
 from svmcore.solver.gram import Gram
 from svmcore.solver.preconditioners import Preconditioner
 from svmcore.solver.smo import LARGEST_SMO_DIAGONAL
+from svmcore.solver.symmetric import ROUNDED_ERROR
 from svmcore.solver.tubes import Tubes
 
 _GROWTH, _STAGE_TOL = 4, 0.3  # From one stage to the next; and the gap at which a stage is left.
@@ -35,7 +36,7 @@ _ROUNDING = 0.1  # Of a value's error: that counts only for net changes, but sum
 _AIM = 0.85  # Of tol: leaves room for float32's error, so that the check in float64 seldom sends us back.
 _MAX_CHECKS = 4  # After this many failed checks, float32 is given up.
 _SUM_ROUNDINGS, _UNDERFLOW = 8.0, 1e-30  # Below the second, float32 loses the digits of a beta.
-_UNVERIFIED_ERROR, _NEGLIGIBLE = 2.0, 1e-3  # Each is of tol.
+_UNVERIFIED_ERROR, _NEGLIGIBLE, _TOLERATED_NOISE = 2.0, 1e-3, 0.5  # Each is of tol.
 _STEPS_PER_PASS, _MAX_PASSES = 250, 10_000  # The first makes a limit on steps mean about what it does to SMO.
 
 
@@ -51,9 +52,12 @@ def solve_squared(
 ) -> Solution:
     """The arguments are those of `solve`. `start` is a solution on the same Gram matrix, or any beta."""
     solver = _Solver(gram, dual, tubes, tol, max_steps, on_progress)
-    with single_threaded_blas():
-        solver.begin(start)
-        return solver.solution(converged=solver.run(verify))
+    try:
+        with single_threaded_blas():
+            solver.begin(start)
+            return solver.solution(converged=solver.run(verify))
+    finally:
+        gram.least_diagonal = 0.0
 
 
 def _within_reach(point: Point, gap: float, tol: float) -> IntArray:
@@ -87,7 +91,7 @@ class _Solver:
             bool(tubes.diagonal.max() < LARGEST_SMO_DIAGONAL),
         )
         # The values' errors are like a random matrix's, and its eigenvalues must not outweigh D.
-        least = tubes.diagonal[self.included].min(initial=np.inf)
+        gram.least_diagonal = least = float(tubes.diagonal[self.included].min(initial=np.inf))
         if gram.error and (tol < 10.0 * gram.error or least < gram.error * math.sqrt(gram.size)):
             gram.use_float64()
 
@@ -129,7 +133,7 @@ class _Solver:
                 elif (checks := checks + 1) >= _MAX_CHECKS:
                     self.use_float64()
             except Indefinite:
-                if not self.gram.error:
+                if not (self.gram.error or self.gram.least_diagonal):
                     problem = "its matrix is not positive definite on these rows, as the squared loss needs"
                     raise InvalidFieldError("kernel", problem, "lower C, or use the hinge loss") from None
                 self.use_float64()
@@ -182,7 +186,7 @@ class _Solver:
             shrinks &= rows.size > 2 * self.gram.sizes.first_stage
             least_free = int(_SHRINK_WHEN * rows.size) - _LEAST_SPARE if shrinks else 0
             solved = solver.solve(tol, least_free, feasible=admitted is self.included)
-            self.error_bound[rows] += _ROUNDING * self.error * solver.path_length
+            self.error_bound[rows] += _ROUNDING * self.error * solver.path_length + solver.rounded_error
             if solved or self.steps >= self.max_steps:
                 self.preconditioner = solver.preconditioner if self.all_free else None
                 return rows, part
@@ -244,7 +248,12 @@ class _Solver:
             wanted = np.flatnonzero(self.included | (change != 0.0))
             if self.takes_all(sources.size, wanted.size):  # The solve will need that matrix too.
                 current = gram.cover(wanted)
-                point.output[current] += gram.product(current, change[current])
+                rounds = gram.rounds(current.size)
+                if rounds and rounding_noise(change) > _TOLERATED_NOISE * self.tol:
+                    point.output[current] += gram.product_once(current, change[current])
+                else:
+                    point.output[current] += gram.product(current, change[current])
+                    self.error_bound[current] += rounds * ROUNDED_ERROR * float(np.abs(change).sum())
             elif not gram.keeps(sources.size) and sources.size > gram.sizes.band:
                 current = sources
                 point.output[current] += gram.product_once(current, change[current])
@@ -282,6 +291,8 @@ class _Solver:
         self.gram.add_exactly(point.output, others, support, point.beta[support], 0.0)
 
     def use_float64(self) -> None:
+        """With no value rounded."""
+        self.gram.least_diagonal = 0.0
         if self.gram.error:
             self.preconditioner = None
             self.gram.use_float64()
