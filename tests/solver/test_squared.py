@@ -210,7 +210,19 @@ def test_rounded_values_take_half_the_memory_and_are_refined_to_any_tolerance(fo
     assert solution.converged
     assert kkt_gap(kernel_matrix(BROAD, rows, rows), dual, solution.beta) < tol
     assert peaks[1] < 0.75 * peaks[0]
-    assert passes[1] < 1.5 * passes[0]
+    assert passes[1] < 2 * passes[0]  # Each takes half as long.
+
+
+@pytest.mark.parametrize("values", [10, 40, 150])
+def test_rounding_that_adds_up_over_copies_of_rows_costs_few_passes(values):
+    rng = np.random.default_rng(values)
+    rows, kernel = rng.integers(values, size=(1500, 1)) / values, Rbf(gamma=1.0)
+    dual, rounds = squared_svr(rng.normal(size=1500), np.full(1500, 500.0), 0.0), []
+
+    solution = solve(gram_of(kernel, rows), dual, 1e-3, on_progress=rounds.append)
+
+    assert kkt_gap(kernel_matrix(kernel, rows, rows), dual, solution.beta) < 1e-3
+    assert len(rounds) < 60
 
 
 @pytest.mark.parametrize(("features", "kind"), [(2, BlockPreconditioner), (60, Preconditioner)])

@@ -29,6 +29,7 @@ _ENTRY, _LAST_SPREAD = (
 _PATIENCE = 3  # Newton steps that bring no smaller number of changes.
 _WHOLE_STEP, _LEAST_MOVE = 0.99, 0.01  # The second is of tol.
 _PASSES_PER_RANK = 120  # After so many, a preconditioner of twice the rank is likely to repay its making.
+_LEAST_REFINEMENT = 0.7  # Of the residuals, from one refinement to the next.
 _RANGE = 8.0  # Of many normal errors, in standard deviations.
 _USUAL_ERROR = 1 / 40  # The standard deviation of float32's values, as a share of their bound.
 
@@ -39,7 +40,7 @@ def rounding_noise(move: FloatArray) -> float:
 
 
 class Indefinite(Exception):
-    """K + D curves downwards in some direction, at least as it was computed."""
+    """K + D curves downwards in some direction, at least as it was computed, or all but does as rounded."""
 
 
 class Point(NamedTuple):
@@ -212,12 +213,15 @@ class ActiveSet:
         """Conjugate gradients."""
         point, weights, places = self.point, self.preconditioner.weights, np.flatnonzero(free)
         residual, direction, shares = point.residuals(), np.zeros(free.size), weights / weights.sum()
-        size, aim = np.inf, None
+        size, aim, refined_width = np.inf, None, np.inf
         while True:
             width = float(np.ptp(residual[places]))
             if self.rounded_error and rounding_noise(point.beta - self._refined[0]) > max(width, spread):
                 refine()
                 residual, size = point.residuals(), np.inf  # The old directions would now mislead.
+                last_width, refined_width = refined_width, float(np.ptp(residual[places]))
+                if refined_width > max(_LEAST_REFINEMENT * last_width, spread):
+                    raise Indefinite
                 continue
             if not width > spread:
                 return

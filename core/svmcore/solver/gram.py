@@ -45,6 +45,8 @@ class Gram:
 
     least_diagonal = 0.0
     """What the solve at hand adds to K's diagonal, if it can make up for rounded values; see `rounds`."""
+    _spoilt_diagonal = 0.0
+    """The largest for which rounding has failed."""
 
     def __init__(
         self,
@@ -139,9 +141,16 @@ class Gram:
         return (
             count >= self.sizes.least_rounded
             and self._engine.radial is not None
+            and self.least_diagonal > self._spoilt_diagonal
             and ROUNDED_NOISE * math.sqrt(count) < _ROUNDED_SHARE * self.least_diagonal
             and _LEAST_KEPT * bytes_to_keep(count, ROUNDED) <= self._whole_cache_bytes
         )
+
+    def stop_rounding(self) -> bool:
+        """For this diagonal and smaller ones. Returns whether any product may have rounded until now."""
+        rounded = self.rounds(min(self.size, self.sizes.least_rounded))
+        self._spoilt_diagonal = max(self._spoilt_diagonal, self.least_diagonal)
+        return rounded
 
     def cover(self, rows: IntArray) -> IntArray:
         """The rows of the last `product`, if they hold all of these and not many more. Otherwise these."""
@@ -150,7 +159,7 @@ class Gram:
         return last if suits and np.isin(rows, last, kind="table").all() else rows
 
     def product(self, rows: IntArray, vector: FloatArray) -> FloatArray:
-        """K[rows, rows] vector, each value within `error` unless it `rounds`. They are kept, as far as they fit."""
+        """K[rows, rows] vector, each value within `error` unless it `rounds`. They are kept, if they fit."""
         rounded = self._whole_cache_bytes if self.rounds(rows.size) else 0
         last = self._symmetric
         if last is None or last[1].rounded_bytes != rounded or not np.array_equal(last[0], rows):

@@ -133,7 +133,9 @@ class _Solver:
                 elif (checks := checks + 1) >= _MAX_CHECKS:
                     self.use_float64()
             except Indefinite:
-                if not (self.gram.error or self.gram.least_diagonal):
+                if self.gram.stop_rounding():  # Copies of a row share their errors, which then add up.
+                    continue
+                if not self.gram.error:
                     problem = "its matrix is not positive definite on these rows, as the squared loss needs"
                     raise InvalidFieldError("kernel", problem, "lower C, or use the hinge loss") from None
                 self.use_float64()
@@ -292,7 +294,7 @@ class _Solver:
 
     def use_float64(self) -> None:
         """With no value rounded."""
-        self.gram.least_diagonal = 0.0
+        self.gram.stop_rounding()
         if self.gram.error:
             self.preconditioner = None
             self.gram.use_float64()
