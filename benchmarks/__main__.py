@@ -21,6 +21,7 @@ from benchmarks.training import sections as training
 from benchmarks.training.cluster import cluster, rounds
 from benchmarks.training.estimators import estimators
 from benchmarks.training.large import large
+from benchmarks.training.ridge import ridge
 from benchmarks.training.suite import PROBLEMS
 from svmcore.errors import SvmError
 
@@ -29,6 +30,7 @@ _SPEED: dict[str, Callable[[Bench], Findings]] = {
     "libsvm": training.libsvm,
     "others": training.others,
     "costs": training.costs,
+    "ridge": ridge,
     "large": large,
     "cluster": cluster,
     "rounds": rounds,

@@ -18,7 +18,7 @@ from scipy import sparse
 
 from benchmarks.machine import peak_mib
 
-OURS, LIBSVM = "svmserve", "scikit-learn"
+OURS, LIBSVM, KERNEL_RIDGE = "svmserve", "scikit-learn", "KernelRidge"
 TOLERANCE, CACHE_MIB = 1e-3, 1024
 _WARM_UP_ROWS = 60
 
@@ -140,6 +140,20 @@ def _liblinear(job: Job) -> Fit:
     return lambda rows, targets: partial(answers, svm.fit(rows, targets))
 
 
+def _kernel_ridge(job: Job) -> Fit:
+    """It has no bias. A second target of ones, which costs it next to nothing, gives the fit with one."""
+    from sklearn.kernel_ridge import KernelRidge
+
+    machine = job.machine
+    ridge = KernelRidge(alpha=0.5 / (machine.c or 1.0), kernel=machine.kernel, gamma=machine.gamma)
+
+    def answers(ridge: Any, test_rows: Any) -> dict[str, Any]:
+        (values, ones), sums = ridge.predict(test_rows).T, ridge.dual_coef_.sum(axis=0)
+        return {"predicted": values + sums[0] / sums[1] * (1.0 - ones)}
+
+    return lambda rows, targets: partial(answers, ridge.fit(rows, np.c_[targets, np.ones(targets.size)]))
+
+
 def _grid_search(job: Job) -> Fit:
     from sklearn.model_selection import GridSearchCV, PredefinedSplit
     from sklearn.svm import SVC
@@ -163,6 +177,7 @@ TOOLS: dict[str, Callable[[Job], Fit]] = {
     "sklearnex-f32": partial(_libsvm, package="sklearnex"),
     "sklearnex-f64": partial(_libsvm, package="sklearnex"),
     "LIBLINEAR": _liblinear,
+    KERNEL_RIDGE: _kernel_ridge,
     "GridSearchCV": _grid_search,
 }
 

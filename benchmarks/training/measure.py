@@ -73,6 +73,8 @@ class Stage:
         check = f"{np.mean(said == other):.2%} of labels equal"
         if self.machine.epsilon is not None:
             check = f"values within {np.abs(said - other).max():.0e}"
+        if theirs.keys().isdisjoint(("objective", "support", "w")):
+            return check
         own, peer = (
             float(one["objective"]) if "objective" in theirs else objective(self.machine, *self.data[:2], one)
             for one in (ours, theirs)

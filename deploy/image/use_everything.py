@@ -61,7 +61,7 @@ def training_jobs() -> Iterator[Job]:
 def _solver_jobs(rows: FloatArray, signs: BoolArray) -> Iterator[Job]:
     """The exact solver works in float32 at the default tolerance, and in float64 at a tight one."""
     rng = np.random.default_rng(1)
-    wide = rng.normal(size=(3000, 200))
+    wide, many = rng.normal(size=(3000, 200)), np.random.default_rng(2).normal(size=(12_000, 2))
     clustered = rng.normal(size=(9000, 3)) + 30 * rng.integers(4, size=(9000, 3))
     for tolerance in ({}, {"tol": 1e-6}):
         bare = {"kernel": "rbf", "probabilities": False, **tolerance}
@@ -69,6 +69,8 @@ def _solver_jobs(rows: FloatArray, signs: BoolArray) -> Iterator[Job]:
         yield rows, np.arange(300) % 50, bare
         # Without room for its matrix, the squared loss is solved in sweeps.
         yield clustered[:3000], wide[:, 0] > 0, {"loss": "squared", "cache_mib": 0, **bare}
+        # On many rows, its kernel values are kept in 16 bits.
+        yield many, np.sin(many[:, 0]), {"loss": "squared", "epsilon": 0.0, "task": "regress", **bare}
         # A large C on noisy labels brings in Newton steps.
         yield (
             rows,

@@ -84,3 +84,13 @@ def test_the_command_compares_our_solution_with_libsvm(tmp_path):
 
     assert abs(float(re.search(r"objective (\S+); 100.00% of labels equal", printed)[1])) < 1e-4
     assert "ijcnn1-laplacian / scikit-learn" in (tmp_path / "performance.svg").read_text()
+
+
+@pytest.mark.integration
+def test_the_command_finds_our_ridge_regression_to_be_kernel_ridges_with_a_bias():
+    options = ["--sections=ridge", "--sets=a9a", "--rows=300", "--repeats=1", f"--peer-env={sys.prefix}"]
+
+    printed = subprocess.check_output([sys.executable, "-m", "benchmarks", *options], cwd=CHECKOUT, text=True)
+
+    assert float(re.search(r"values within (\S+)", printed)[1]) <= 1e-3
+    assert re.search(r"\| [\d,]+ MiB \| [\d,]+ MiB \|", printed)
