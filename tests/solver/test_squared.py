@@ -213,6 +213,19 @@ def test_rounded_values_take_half_the_memory_and_are_refined_to_any_tolerance(fo
     assert passes[1] < 2 * passes[0]  # Each takes half as long.
 
 
+@pytest.mark.parametrize("form", ["classes", "ridge"])
+@pytest.mark.parametrize("tol", [1e-4, 1e-2])
+def test_an_unverified_fold_on_rounded_values_stays_near_its_true_outputs(form, tol):
+    rows, labels = blobs(2, rows=1200, features=8, spread=3.0)
+    gram, matrix = gram_of(BROAD, rows), kernel_matrix(BROAD, rows, rows)
+    full = solve(gram, dual_of(form, rows, labels, 200.0), 1e-3)
+    dual = dual_of(form, rows, labels, 200.0 * (np.arange(1200) % 5 > 0))
+
+    fold = solve(gram, dual, tol, near=full, verify=False)
+
+    assert np.abs(fold.output - matrix @ fold.coefficients).max() < 3.0 * tol  # A sample is within 2 tol.
+
+
 @pytest.mark.parametrize("values", [10, 40, 150])
 def test_rounding_that_adds_up_over_copies_of_rows_costs_few_passes(values):
     rng = np.random.default_rng(values)

@@ -10,6 +10,7 @@ Products with rounded values leave noise in the outputs. Whenever that outgrows 
 product *refines* them, and conjugate gradients start again from there: iterative refinement.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -103,6 +104,17 @@ class Point(NamedTuple):
         return bool(balanced and not self.wrong().any())
 
 
+class Noise(NamedTuple):
+    """Ranges of the errors that rounded values leave in the outputs."""
+
+    present: float = 0.0
+    tolerated: float = 0.0
+    """At the end, if that is more than the residuals' own range."""
+
+
+_NO_NOISE = Noise()
+
+
 class ActiveSet:
     """Minimises over `rows` of the Gram matrix, outside which every beta is 0."""
 
@@ -113,6 +125,7 @@ class ActiveSet:
         point: Point,
         on_pass: Callable[[float], bool],
         preconditioner: Preconditioner | None = None,
+        noise: Noise = _NO_NOISE,
     ) -> None:
         """on_pass: is given the gap before each pass over the kernel matrix, and says whether to go on.
 
@@ -124,10 +137,21 @@ class ActiveSet:
         """Once the line search has begun: the beta, the outputs and the level at which it stands."""
         self.path_length = 0.0
         """The sum of the betas' moves."""
-        self._refined = point.beta.copy(), point.output.copy()
-        """As they were before the products with rounded values."""
-        self._rounds, self.rounded_error = False, 0.0
-        """Whether the products do now, and how far that may have put an output off."""
+        self._noise, self._start = noise, (point.beta.copy(), point.output.copy())
+        """The noise, the betas and the outputs at the start, or at the last refinement."""
+        self._refining_error = 0.0
+        self._rounds, self._rounded_length = False, 0.0
+        """Whether the products round now, and the sum of the moves since then for which they did."""
+
+    @property
+    def noise(self) -> float:
+        added = rounding_noise(self.point.beta - self._start[0]) if self._rounded_length else 0.0
+        return math.hypot(self._noise.present, added)
+
+    @property
+    def rounded_error(self) -> float:
+        """How far rounding and refining may have put an output off."""
+        return ROUNDED_ERROR * self._rounded_length + self._refining_error
 
     def solve(self, tol: float, least_free: int, *, feasible: bool) -> bool:
         """Close the gap to `tol`. False if it stopped early, as it does below `least_free` free rows.
@@ -216,7 +240,7 @@ class ActiveSet:
         size, aim, refined_width = np.inf, None, np.inf
         while True:
             width = float(np.ptp(residual[places]))
-            if self.rounded_error and rounding_noise(point.beta - self._refined[0]) > max(width, spread):
+            if self.noise > max(width, spread, self._noise.tolerated):
                 refine()
                 residual, size = point.residuals(), np.inf  # The old directions would now mislead.
                 last_width, refined_width = refined_width, float(np.ptp(residual[places]))
@@ -242,11 +266,16 @@ class ActiveSet:
 
     def _refine(self, spread: float) -> None:
         """Compute again what the moves since the last time do to all the outputs, well within `spread`."""
-        point, gram, (beta, output) = self.point, self._gram, self._refined
+        point, gram, (beta, output) = self.point, self._gram, self._start
+        if self._noise.present:  # Only a start from nothing removes that.
+            beta, output = np.zeros((2, beta.size))
         move = point.beta - beta
         exact = _RANGE * _USUAL_ERROR * gram.error * float(np.linalg.norm(move)) > spread
         point.output[:] = output + gram.product_once(self._rows, move, exact=exact)
-        self._refined, self.rounded_error = (point.beta.copy(), point.output.copy()), 0.0
+        if self._noise.present:
+            self._refining_error = gram.error * float(np.abs(move).sum())
+        self._noise, self._start = self._noise._replace(present=0.0), (point.beta.copy(), point.output.copy())
+        self._rounded_length = 0.0
 
     def _outgrown(self) -> bool:
         return self._passes >= _PASSES_PER_RANK and self.preconditioner.larger_rank > 0
@@ -255,7 +284,7 @@ class ActiveSet:
         self.point.beta[:] += move
         self.point.output[:] += image
         self.path_length += (length := float(np.abs(move).sum()))
-        self.rounded_error += self._rounds * ROUNDED_ERROR * length
+        self._rounded_length += self._rounds * length
 
     def _catch_up(self, behind: BoolArray, move: FloatArray) -> None:
         """Add the effect of `move` to the outputs of these rows."""

@@ -34,7 +34,7 @@ _CHECKED_ROWS, _TILES_BESIDE_ROWS = 24, 1 / 8
 _LARGEST_COVER = 1.4  # Times the rows that are wanted. Products with more cost more than a new matrix.
 _READING_COST = 10.0  # Of a value that is kept, in multiply-adds.
 _ROUNDED_SHARE, _LEAST_KEPT = 0.2, 1 / 3  # Of the diagonal that hides the rounding; and of the matrix.
-_RANK_FACTOR, _LEAST_RANK, _PLAIN_DIAGONAL = 0.65, 128, 0.25
+_RANK_FACTOR, _LEAST_RANK, _PLAIN_DIAGONAL = 0.65, 128, 0.1
 
 BlockTask = tuple[IntArray, Callable[[Array], Result]]
 """Some rows, and what to do with their `Gram.block`. The function must be fit to pickle."""

@@ -16,7 +16,7 @@ import numpy as np
 from svmcore.base.arrays import BoolArray, FloatArray, IntArray
 from svmcore.compute.blas import single_threaded_blas
 from svmcore.errors import InvalidFieldError
-from svmcore.solver.active_set import ActiveSet, Indefinite, Point, rounding_noise
+from svmcore.solver.active_set import ActiveSet, Indefinite, Noise, Point, rounding_noise
 from svmcore.solver.dual import Dual, Round, Solution
 from svmcore.solver.gauss_seidel import sweep
 from svmcore.solver.gram import Gram
@@ -36,7 +36,7 @@ _ROUNDING = 0.1  # Of a value's error: that counts only for net changes, but sum
 _AIM = 0.85  # Of tol: leaves room for float32's error, so that the check in float64 seldom sends us back.
 _MAX_CHECKS = 4  # After this many failed checks, float32 is given up.
 _SUM_ROUNDINGS, _UNDERFLOW = 8.0, 1e-30  # Below the second, float32 loses the digits of a beta.
-_UNVERIFIED_ERROR, _NEGLIGIBLE, _TOLERATED_NOISE = 2.0, 1e-3, 0.5  # Each is of tol.
+_UNVERIFIED_ERROR, _UNVERIFIED_NOISE, _NEGLIGIBLE = 2.0, 2.0, 1e-3  # Each is of tol.
 _STEPS_PER_PASS, _MAX_PASSES = 250, 10_000  # The first makes a limit on steps mean about what it does to SMO.
 
 
@@ -84,6 +84,8 @@ class _Solver:
         self.preconditioner: Preconditioner | None = None
         self.preconditioned = np.empty(0, np.int64)
         """Its rows. Ridge regression comes back to them if float64 finds the gap still open."""
+        self.noise, self.tolerated_noise = 0.0, 0.0
+        """As in `Noise`."""
         self.steps, self.max_steps = 0, max_steps or _STEPS_PER_PASS * _MAX_PASSES
         self.widest_gap, self.rounds, self.may_sweep = (
             0.0,
@@ -122,6 +124,7 @@ class _Solver:
     def run(self, verify: bool) -> bool:
         """Whether it converged."""
         checks, stages = 0, [] if self.point.beta.any() else self.stages()
+        self.tolerated_noise = 0.0 if verify else _UNVERIFIED_NOISE * self.tol
         while self.steps < self.max_steps:
             try:
                 if stages:
@@ -184,11 +187,13 @@ class _Solver:
         while True:
             if not np.array_equal(rows, self.preconditioned):
                 self.preconditioner, self.preconditioned = None, rows
-            solver = ActiveSet(self.gram, rows, part, partial(self.on_pass, rows, part), self.preconditioner)
+            on_pass, noise = partial(self.on_pass, rows, part), Noise(self.noise, self.tolerated_noise)
+            solver = ActiveSet(self.gram, rows, part, on_pass, self.preconditioner, noise)
             shrinks &= rows.size > 2 * self.gram.sizes.first_stage
             least_free = int(_SHRINK_WHEN * rows.size) - _LEAST_SPARE if shrinks else 0
             solved = solver.solve(tol, least_free, feasible=admitted is self.included)
             self.error_bound[rows] += _ROUNDING * self.error * solver.path_length + solver.rounded_error
+            self.noise = solver.noise
             if solved or self.steps >= self.max_steps:
                 self.preconditioner = solver.preconditioner if self.all_free else None
                 return rows, part
@@ -250,12 +255,10 @@ class _Solver:
             wanted = np.flatnonzero(self.included | (change != 0.0))
             if self.takes_all(sources.size, wanted.size):  # The solve will need that matrix too.
                 current = gram.cover(wanted)
-                rounds = gram.rounds(current.size)
-                if rounds and rounding_noise(change) > _TOLERATED_NOISE * self.tol:
-                    point.output[current] += gram.product_once(current, change[current])
-                else:
-                    point.output[current] += gram.product(current, change[current])
-                    self.error_bound[current] += rounds * ROUNDED_ERROR * float(np.abs(change).sum())
+                point.output[current] += gram.product(current, change[current])
+                if gram.rounds(current.size):
+                    self.noise = math.hypot(self.noise, rounding_noise(change))
+                    self.error_bound[current] += ROUNDED_ERROR * float(np.abs(change).sum())
             elif not gram.keeps(sources.size) and sources.size > gram.sizes.band:
                 current = sources
                 point.output[current] += gram.product_once(current, change[current])
@@ -287,7 +290,7 @@ class _Solver:
         point, support = self.point, np.flatnonzero(self.point.beta)
         if support.size and chosen[support].any():
             point.output[support] = self.gram.product_once(support, point.beta[support], exact=True)
-            self.error_bound[support] = 0.0
+            self.error_bound[support], self.noise = 0.0, 0.0
         others = np.flatnonzero(chosen & (point.beta == 0.0))
         point.output[others], self.error_bound[others] = 0.0, 0.0
         self.gram.add_exactly(point.output, others, support, point.beta[support], 0.0)
