@@ -86,7 +86,7 @@ def _solve_each(
         steps = credit = int(out.steps[at])  # Both 0. For a literal, Numba would compile the steps again.
         while True:
             _refresh(block, target[own], problem)
-            out.converged[at] = _gap_and_levels(problem, out.levels[at]) < tol
+            out.converged[at] = gap_and_levels(problem, out.levels[at]) < tol
             if out.converged[at] or steps >= max_steps:
                 break
             budget = min(max(LEAST_BUDGET, steps // 8), max_steps - steps)
@@ -136,7 +136,7 @@ def _refresh(block: FloatArray, target: FloatArray, problem: Variables) -> None:
 
 
 @hot
-def _gap_and_levels(problem: Variables, levels: FloatArray) -> float:
+def gap_and_levels(problem: Variables, levels: FloatArray) -> float:
     """A level is the free variables' mean residual, or else the middle of the gap's finite ends."""
     gap = -np.inf
     for group in range(levels.size):

@@ -40,6 +40,10 @@ BlockTask = tuple[IntArray, Callable[[Array], Result]]
 """Some rows, and what to do with their `Gram.block`. The function must be fit to pickle."""
 
 
+def _bytes_of(parts: Any) -> int:
+    return sum(map(_bytes_of, parts)) if isinstance(parts, tuple | list) else int(getattr(parts, "nbytes", 0))
+
+
 class Gram:
     """Serves one solve at a time. Solves on the same rows, such as folds, share its cache."""
 
@@ -238,6 +242,17 @@ class Gram:
         """Run the tasks side by side. The kernel must be `local`."""
         gram = self.alone() if len(tasks) > 1 else self
         return self.workers.map(lambda task: task[1](gram.block(task[0])), tasks)
+
+    def against(self, columns: IntArray) -> tuple[Callable[[IntArray, Array, IntArray], None], int]:
+        """A function of (rows, out, places) that sets out[places] to K[rows, columns], and its bytes."""
+        engine, stream, members = self._engine, self._stream, self._members
+        panels = engine.pack(stream, members[columns])
+        return lambda rows, out, at: engine.fill(stream, members[rows], panels, out, at), _bytes_of(panels)
+
+    @property
+    def error_is_relative(self) -> bool:
+        """Whether `error` also holds as a share of each value, since it arises in an exponent."""
+        return self._engine.radial is not None
 
     def sample(self, rows: IntArray) -> FloatArray:
         """K[rows, rows] in float64, unpadded."""

@@ -21,7 +21,7 @@ from svmcore.training.machines.solved import Solved
 
 SMALL_PAIR_ROWS = 512
 _BAND_ROWS = 512
-_MOST_STEPS = 100_000  # A pair that needs more is left to the whole solver.
+MOST_STEPS = 100_000  # A pair that needs more is left to the whole solver.
 
 
 class _Batch(NamedTuple):
@@ -94,7 +94,7 @@ class SmallPairs:
                 duals = formulations.c_svc(signs, costs[rows])
             blocks = Blocks(self._block(one, one), self._block(one, other), self._block(other, other))
             places = rows - np.where(signs > 0.0, self._band_starts[one], self._band_starts[other])
-            found = solve_batch(blocks, places, edges, duals, tol, min(max_steps or _MOST_STEPS, _MOST_STEPS))
+            found = solve_batch(blocks, places, edges, duals, tol, min(max_steps or MOST_STEPS, MOST_STEPS))
             done = found.converged | (found.steps == max_steps)
             owners = np.repeat(np.arange(machines.size), np.diff(edges[::2]))
             used = np.flatnonzero((found.beta != 0.0) & done[owners])

@@ -13,15 +13,18 @@ from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray, Rows
 from svmcore.compute.workers import Workers
 from svmcore.errors import InvalidFieldError
 from svmcore.kernels.spec import Kernel, Precomputed
+from svmcore.solver import lazy_rows
 from svmcore.solver.dual import Dual, Solution
 from svmcore.solver.gram import Gram
 from svmcore.solver.hard_margin import solve_hard_margin
 from svmcore.solver.linear import LinearRows, solve_linear
+from svmcore.solver.pair_rows import PairRows
 from svmcore.solver.solve import solve
 from svmcore.solver.split import SplitGram
+from svmcore.solver.warm_start import resumed, started_near
 from svmcore.training.examples import Examples
 from svmcore.training.machines.problems import Pairs, Reduction, Setting
-from svmcore.training.machines.small_pairs import SmallPairs, has_small_pairs
+from svmcore.training.machines.small_pairs import MOST_STEPS, SmallPairs, has_small_pairs
 from svmcore.training.machines.solved import Solved
 from svmcore.training.machines.watcher import Watcher, saved_beta
 from svmcore.training.options import TrainOptions
@@ -127,6 +130,7 @@ class ExactSolver(Solver[Gram]):
         self._examples = examples
         self._gram: Gram | None = None
         self._small_pairs: SmallPairs | None = None
+        self._lazy: tuple[lazy_rows.LazyRows, PairRows] | None = None
 
     def lay_out(self, chosen: IntArray | None, workers: Workers, sharers: int) -> Gram:
         gram = self._gram_of_all(workers)
@@ -172,16 +176,43 @@ class ExactSolver(Solver[Gram]):
         elif job.rough and job.setting.loss == "squared":  # Its errors are spread over all the rows.
             tol = max(tol, _ROUGH_TOL * _LOW_SPREAD * min(1.0, scale.deviation / scale.unit))
         dual = self._dual(job)
+        resume, max_steps = saved_beta(job.saved, dual), job.max_steps
+        if found := self._solve_pair(job, layout, dual, resume, tol):
+            if found.converged or found.steps == max_steps:
+                return found
+            resume, max_steps = found.beta, max_steps and max_steps - found.steps
         return solve(
             layout,
             dual,
             tol,
             near=job.near,
-            resume=saved_beta(job.saved, dual),
+            resume=resume,
             verify=job.verify,
-            max_steps=job.max_steps,
+            max_steps=max_steps,
             on_progress=partial(watcher.on_round, job.machine, tol) if watcher else None,
         )
+
+    def _solve_pair(
+        self, job: MachineJob, layout: Gram, dual: Dual, resume: FloatArray | None, tol: float
+    ) -> Solution | None:
+        """Try a pair of classes that `LazyRows` suits. None for any other machine."""
+        pairs, classic = self.reduction.problems, job.setting.formulation == "c-svc" and dual.diagonal is None
+        if not (classic and isinstance(pairs, Pairs) and lazy_rows.suits(layout, tol)):
+            return None
+        gram, half = self._gram_of_all(layout.workers), self._cache_bytes // 2
+        with self._lock:
+            if self._lazy is None:
+                self._lazy = (
+                    lazy_rows.LazyRows(int(pairs.sizes.max()), half),
+                    PairRows(gram, pairs.members, half),
+                )
+        solver, rows = self._lazy
+        if resume is not None:
+            dual = resumed(dual, resume)
+        elif job.near is not None:
+            dual = started_near(dual, job.near)[0]
+        fill = rows.of(int(pairs.first[job.machine]), int(pairs.second[job.machine]))
+        return solver.solve(layout, fill, dual, tol, min(job.max_steps or MOST_STEPS, MOST_STEPS))
 
     def _gram_of_all(self, workers: Workers) -> Gram:
         """Each machine takes a subset of this matrix, so the rows are laid out once."""
