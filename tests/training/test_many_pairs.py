@@ -17,6 +17,7 @@ from svmcore.training.examples import Examples
 from svmcore.training.machines import small_pairs
 from svmcore.training.machines.fitter import Fitter
 from svmcore.training.machines.held_out import HeldOut
+from svmcore.training.machines.pair_tally import PairTally
 from svmcore.training.machines.problems import Setting
 from svmcore.training.options import TrainOptions
 from svmcore.training.targets import Targets
@@ -172,3 +173,29 @@ def test_each_pair_gets_the_curve_of_its_own_rows(kind):
         assert curve == expected or (curve.slope, curve.intercept) == pytest.approx(
             (expected.slope, expected.intercept), abs=1e-6
         )
+
+
+@pytest.mark.parametrize("form", ["dense", "sparse", "tied"])
+def test_tallies_of_many_pairs_are_the_election_of_their_scores(form):
+    count, (rows, labels, _) = 23, classes_of([4] * 22 + [70])
+    rows, rng = rows * (rows > 0.8) if form == "sparse" else rows, np.random.default_rng(1)
+    own = (labels == np.array(pairs(count))[:, :, None]).any(axis=0)
+    coefficients, biases = rng.normal(size=own.shape) * own, rng.normal(size=len(own))
+    if form == "tied":  # Votes tie, and some scores are exactly 0.
+        coefficients, biases = coefficients * (rng.random((len(own), 1)) < 0.1), biases * (biases > 0)
+    chosen = rng.permutation(labels.size)[:149]
+    sampled, data = rng.random(chosen.size) < 0.2, sparse.csr_array(rows) if form == "sparse" else rows
+    tally = PairTally(
+        Rbf(gamma=0.2), data, np.arange(labels.size), sparse.csr_array(coefficients), biases, count
+    )
+    found = tally.held_out(chosen, labels[chosen], sampled)
+
+    scores = rbf_kernel(rows[chosen], rows, gamma=0.2) @ coefficients.T + biases
+    targets = examples_of(rows, labels, np.ones(labels.size)).targets.take(chosen)
+    expected = HeldOut.of([scores], targets, None, sampled)
+    assert_array_equal(found.winners, expected.winners)
+    assert_array_equal(found.contenders, expected.contenders)
+    for name in ("scores", "margins", "affinities", "measures"):
+        assert_allclose(getattr(found, name), getattr(expected, name), rtol=0, atol=1e-11)
+    assert [one is not None for one in found.whole_rows] == sampled.tolist()
+    assert_allclose(found.whole_rows[sampled].tolist(), scores[sampled], rtol=0, atol=1e-11)

@@ -1,6 +1,6 @@
 """What machines said about rows that they did not train on, in the form that calibration and search need."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -58,20 +58,44 @@ class HeldOut:
             some, at = slice(at, at + len(scores)), at + len(scores)
             truth, (winners, class_scores) = targets.values[some], elect(scores)
             margins = margins_over_others(scores, truth, count) if paired else scores
-            contenders, whole_rows = pick_contenders(class_scores, truth), np.full(len(scores), None)
-            for row, own in zip(np.flatnonzero(sampled[some]), scores[sampled[some]], strict=True):
-                whole_rows[row] = own
-            part = cls(
-                scores=np.take_along_axis(class_scores, winners[:, None], axis=1),
-                winners=winners,
+            kept = np.flatnonzero(sampled[some])
+            part = cls.of_election(
+                truth,
+                winners,
+                class_scores=class_scores,
                 margins=margins if count <= MAX_PAIRED_CLASSES else None,
                 affinities=elect.affinities(scores, winners),
-                contenders=contenders,
-                measures=np.take_along_axis(elect.measures(scores), contenders[:, None], axis=2),
-                whole_rows=whole_rows,
+                measures=elect.measures(scores),
+                whole_scores=dict(zip(kept.tolist(), scores[kept], strict=True)),
             )
             parts.append(part)
         return cls.joined(parts, np.arange(at))
+
+    @classmethod
+    def of_election(
+        cls,
+        truth: IntArray,
+        winners: IntArray,
+        *,
+        class_scores: FloatArray,
+        margins: FloatArray | None,
+        affinities: FloatArray,
+        measures: FloatArray,
+        whole_scores: Mapping[int, FloatArray],
+    ) -> "HeldOut":
+        """From what an `Election` says of every class. `whole_scores` go by row, for the sampled ones."""
+        contenders, whole_rows = pick_contenders(class_scores, truth), np.full(truth.size, None)
+        for row, own in whole_scores.items():
+            whole_rows[row] = own
+        return cls(
+            scores=np.take_along_axis(class_scores, winners[:, None], axis=1),
+            winners=winners,
+            margins=margins,
+            affinities=affinities,
+            contenders=contenders,
+            measures=np.take_along_axis(measures, contenders[:, None], axis=2),
+            whole_rows=whole_rows,
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["HeldOut"], rows: IntArray) -> "HeldOut":
