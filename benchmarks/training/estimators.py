@@ -1,9 +1,13 @@
 """Fits in which Python counts more than the solver: our `SVC` and scikit-learn's, taking turns."""
 
+import subprocess
+import sys
 import time
 import warnings
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 import numpy as np
@@ -15,11 +19,13 @@ from benchmarks.training.fit import LIBSVM
 from svmcore.api import train
 from svmcore.base.arrays import FloatArray, IntArray
 from svmcore.interop.estimators import SVC
+from svmcore.store.format import read_model
 
 _CLASSES, _ROWS_PER_CLASS, _COLUMNS = 300, 10, 10
 _WARM_UP_CLASSES = 50
 _SMALL_ROWS, _SMALL_COLUMNS, _SMALL_REPEATS = 200, 20, 101
 _TEST_ROWS = 300
+_COMMAND = "svmserve train"
 
 
 def estimators(bench: Bench) -> Findings:
@@ -39,25 +45,49 @@ def _many_classes(bench: Bench) -> list[Ratio]:
     }
     for fit in fits.values():
         fit(rows[labels < _WARM_UP_CLASSES], labels[labels < _WARM_UP_CLASSES])
-    seconds, fitted = _in_turns(fits, rows, labels, bench.repeats, bench.patience)
-    said = fitted["train"].predict(test_rows)
+    with TemporaryDirectory() as folder:
+        fits[_COMMAND] = _command(Path(folder), rows, labels)
+        fits[_COMMAND](rows, labels)  # So that its compiled code is on the disk, as after any first use.
+        seconds, fitted = _in_turns(fits, rows, labels, bench.repeats, bench.patience)
+        fitted[_COMMAND] = read_model(fitted[_COMMAND])
     answers = {
         name: (fitted[name].predict(test_rows), fitted[name].predict_proba(test_rows))
         for name in (LIBSVM, "SVC")
     }
-    answers["train"] = said.labels.astype(int), said.class_probabilities
+    for name in ("train", _COMMAND):
+        said = fitted[name].predict(test_rows)
+        answers[name] = said.labels.astype(int), said.class_probabilities
     losses = {name: log_loss(test_labels, one[1], labels=range(count)) for name, one in answers.items()}
     return [
         Ratio(
-            work=f"`{name}`, {count} classes, {labels.size:,} rows, with probabilities",
+            work=f"`{name}`{' as a whole command' * (name == _COMMAND)}, "
+            f"{count} classes, {labels.size:,} rows, with probabilities",
             against=LIBSVM,
             ours=seconds[name],
             theirs=seconds[LIBSVM],
             check=f"{np.mean(answers[name][0] == answers[LIBSVM][0]):.2%} of labels equal; "
             f"log loss {losses[name]:.2f} against {losses[LIBSVM]:.2f}",
         )
-        for name in ("SVC", "train")
+        for name in ("SVC", "train", _COMMAND)
     ]
+
+
+def _command(folder: Path, rows: FloatArray, labels: IntArray) -> Callable[[Any, Any], Path]:
+    """Write a CSV file. The result trains on it in a new process, and gives the published version's folder."""
+    file, names = folder / "rows.csv", [f"x{at}" for at in range(rows.shape[1])]
+    np.savetxt(
+        file, np.column_stack([rows, labels]), "%.17g", ",", header=",".join([*names, "label"]), comments=""
+    )
+
+    def run(*_: Any) -> Path:
+        repo = mkdtemp(dir=folder)
+        flags = ["--kernel", "rbf", "--task", "classify", "--name", "classes", "--repo", repo]
+        subprocess.run(
+            [sys.executable, "-m", "svmserve", "train", file, *flags], check=True, capture_output=True
+        )
+        return Path(repo, "classes", "1")
+
+    return run
 
 
 def _few_rows(bench: Bench) -> list[Ratio]:

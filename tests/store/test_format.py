@@ -16,7 +16,7 @@ from svmcore.kernels.spec import Rbf
 from svmcore.model.model import Model
 from svmcore.model.spec import ModelSpec
 from svmcore.rows.table import Table
-from svmcore.store.format import read_model
+from svmcore.store.format import encode_model, read_model
 from svmcore.store.repository import Repository
 from svmcore.training.options import TrainOptions
 from tests.trained import train
@@ -266,3 +266,10 @@ def test_the_self_test_of_a_table_model_covers_its_pipeline(tmp_path):
 
     with pytest.raises(DamagedModelError, match="self-test"):
         read_model(folder)
+
+
+@pytest.mark.parametrize("label", ["plain", "caf\u00e9 \U0001f600 \u202e\x9b", "half \udc80"])
+def test_the_manifest_is_ascii_and_keeps_any_label(repository, model, label):
+    renamed = Model(model.spec.model_copy(update={"classes": ("other", label)}), model.arrays)
+    assert encode_model(renamed)["manifest.json"].isascii()
+    assert repository.load("odd", repository.publish("odd", renamed)).model.spec.classes == ("other", label)

@@ -4,6 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+_CONTAINERS = frozenset({dict, list})
+
 
 class Record(BaseModel):
     """Plain, frozen data that survives JSON: no unknown fields, no NaN, no infinity.
@@ -22,14 +24,15 @@ class Record(BaseModel):
 
 
 def _restore_kinds(value: object, dumped: Any) -> None:
-    if isinstance(value, Record):
-        if "kind" in vars(value):
-            dumped["kind"] = vars(value)["kind"]
-        value = vars(value)
-    if isinstance(value, dict):
-        for key in value.keys() & dumped.keys():
-            _restore_kinds(value[key], dumped[key])
-    elif isinstance(value, tuple | list):
-        for item, dumped_item in zip(value, dumped, strict=True):
-            if isinstance(dumped_item, dict | list):
+    """Go only where `dumped` has parts, since a model may hold many thousands of numbers and of records."""
+    if isinstance(dumped, list):
+        if isinstance(value, tuple | list) and not _CONTAINERS.isdisjoint(map(type, dumped)):
+            for item, dumped_item in zip(value, dumped, strict=True):
                 _restore_kinds(item, dumped_item)
+    elif isinstance(dumped, dict):
+        fields = value if isinstance(value, dict) else vars(value)
+        for key, part in dumped.items():
+            if type(part) in _CONTAINERS and key in fields:
+                _restore_kinds(fields[key], part)
+        if "kind" in fields and isinstance(value, Record):
+            dumped["kind"] = fields["kind"]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import safetensors.numpy
 from pydantic import AwareDatetime, ValidationError
+from pydantic_core import PydanticSerializationError, to_json
 
 from svmcore import __version__
 from svmcore.base.extras import MissingPackageError
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 _LEAST_SHARED_BYTES = 2**20  # A smaller model is not worth the open files.
 
+_NOT_ASCII = re.compile("[\x80-\U0010ffff]+")
 _READABLE_ARRAY = re.compile(
     r"(support_vectors|coefficients)(\.(indptr|indices|values))?"
     r"|support_vectors\.(rows|targets)|coefficients\.(bounded|scores)"
@@ -71,7 +73,7 @@ def encode_model(model: "Model") -> dict[str, bytes]:
         arrays=ArraysFile(size_bytes=len(arrays), sha256=digest, layout=_layout(model.arrays)),
         self_test=self_test,
     ).used_parts()
-    manifest = f"{json.dumps({**document, 'checksum': _checksum(document)}, indent=2)}\n".encode()
+    manifest = _indented({**document, "checksum": _checksum(document)})
     _check_size(MANIFEST_FILE, manifest, MAX_DOCUMENT_BYTES)
     return {ARRAYS_FILE: arrays, MANIFEST_FILE: manifest}
 
@@ -128,6 +130,17 @@ def load_model(
             "train it again"
         ) from None
     return model
+
+
+def _indented(document: Mapping[str, Any]) -> bytes:
+    """As ASCII, so that showing the file cannot act on a terminal. `json` indents ten times as slowly."""
+    try:
+        text = to_json(document, indent=2).decode()
+    except PydanticSerializationError:  # A name from an argument in another encoding holds half a surrogate.
+        text = json.dumps(document, indent=2)
+    if not text.isascii():
+        text = _NOT_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], text)
+    return f"{text}\n".encode()
 
 
 def _layout(arrays: Mapping[str, "Array"]) -> dict[str, ArrayLayout]:

@@ -90,6 +90,8 @@ class Rollouts:
         self._by, self._reason = _valid_text(by or _current_user()), reason and _valid_text(reason)
         self._loaded: set[int] = set()
         self._publishing: dict[int, ModelSpec] = {}
+        self._read: dict[int, ModelSpec] | None = None
+        """While publishing: the specs read so far. That of many classes takes a second to read."""
         self._pending: list[Change] = []
         self._warnings: list[str] = []
         self.file = AliasFile(aliases={})
@@ -97,6 +99,13 @@ class Rollouts:
 
     def publish(self, model: "Model") -> Publication:
         """Add the next version. It is deployed unless it does harm, or a person has pinned another."""
+        self._read = {}
+        try:
+            return self._publish(model)
+        finally:
+            self._read = None
+
+    def _publish(self, model: "Model") -> Publication:
         repository, name = self._repository, self._name
         earlier: set[int] = set()
         publication: Publication
@@ -441,7 +450,10 @@ class Rollouts:
             self._loaded.add(version)
 
     def _spec(self, version: int) -> "ModelSpec":
-        return self._publishing.get(version) or self._repository.manifest(self._name, version).model
+        read = {} if self._read is None else self._read
+        if version not in self._publishing and version not in read:
+            read[version] = self._repository.manifest(self._name, version).model
+        return self._publishing.get(version) or read[version]
 
     def _compared(self, old: int, new: int) -> tuple[list[str], list[str]]:
         """How `new` breaks the callers of `old`, and how it gives them less."""

@@ -8,7 +8,7 @@ its interval the value lies.
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray
 from svmcore.model import suspect_labels
@@ -62,6 +62,8 @@ def _judge_sides(model: Model, truth: Array, held_out: HeldOut) -> tuple[FloatAr
 
 def _judge_classes(model: Model, truth: Array, held_out: HeldOut) -> tuple[FloatArray, Array]:
     """By a softmax of each class's own score, or in one-vs-one of its mean margin."""
+    from scipy.optimize import minimize_scalar  # Here, since it is slow to import and often not needed.
+
     assert held_out.measures is not None
     assert held_out.winners is not None
     leads = held_out.measures[:, -1] - held_out.measures[:, -1, :1]
@@ -72,7 +74,7 @@ def _judge_classes(model: Model, truth: Array, held_out: HeldOut) -> tuple[Float
     def loss(log_slope: float) -> float:
         return float(special.logsumexp(np.exp(log_slope) * sample + counts, axis=1).mean())
 
-    best = optimize.minimize_scalar(loss, bounds=(-1.0, 3.0), options={"xatol": 0.05})
+    best = minimize_scalar(loss, bounds=(-1.0, 3.0), options={"xatol": 0.05})
     slope, winners = _SOFTENING * np.exp(best.x) / unit, held_out.winners.astype(truth.dtype)
     if not model.spec.one_vs_rest or (scores := held_out.margins) is None:
         return special.logsumexp(slope * leads + counts, axis=1), winners

@@ -6,7 +6,6 @@ for which there are always rows enough, stay its own.
 """
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
 
 from svmcore.answers.tasks import Task
 from svmcore.base.arrays import BoolArray, FloatArray
@@ -27,6 +26,8 @@ def tunes_thresholds(options: TrainOptions, task: Task) -> bool:
 
 def choose_thresholds(scores: FloatArray, members: BoolArray, weights: FloatArray) -> FloatArray:
     """Return each topic's threshold. `scores` and `members` are rows by topics."""
+    from scipy.ndimage import gaussian_filter1d  # Here, since it is slow to import and often not needed.
+
     weights = weights / min(1.0, weights.mean())  # Shares that sum to 1 must not make every topic rare.
     hits, false = (
         np.array([_passing(column[own], weights[own]) for column, own in zip(scores.T, side.T, strict=True)])

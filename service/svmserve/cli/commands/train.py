@@ -1,5 +1,8 @@
 """`svmserve train`."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 from svmcore.data.options import ReadOptions
@@ -10,9 +13,22 @@ from svmserve.cli.printing import progress_bar, warn
 from svmserve.cli.publishing import ForceOption, Publisher
 
 _MOST_NEEDED = "name target task positive drop text kernel c class_weight tune max_error repo"
+_OBJECTS_PER_COLLECTION = 50_000
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Imports make many objects and little garbage, yet the collector would visit them again and again."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 @with_flags(leading=_MOST_NEEDED.split())
+@_collecting_seldom()
 def train(
     data: LabelledFilesArgument,
     name: Annotated[str, flag("Data", "The model that gets a new version.", "--name", metavar="NAME")],
