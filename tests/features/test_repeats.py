@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from svmcore.features.patterns import Patterns
+from svmcore.features.patterns import Patterns, numbered_by_appearance
 from svmcore.features.repeats import find_repeats
 from svmcore.rows.table import Table
 from tests.training_files import training_rows
@@ -153,3 +153,20 @@ def test_the_empty_rows_of_w8a_are_draws(shared_data):
     data = training_rows(shared_data / "libsvm" / "w8a.xz")
     counted = repeats_of(data.rows, (data.labels == "1").astype(int)).counted
     assert counted[np.diff(data.rows.indptr) == 0].sum() == 4203
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        np.arange(0),
+        np.random.default_rng(0).integers(-40, 40, 500) << 40,
+        np.random.default_rng(0).integers(2**64, size=90, dtype=np.uint64).repeat(3)[::-1],
+        np.array([0.5, 0.0, 0.25, -0.0, 0.5, 1e300]),
+    ],
+)
+def test_keys_are_numbered_in_the_order_of_their_first_appearance(keys):
+    seen = {}
+    expected = [seen.setdefault(key, len(seen)) for key in keys.tolist()]
+    numbers, firsts = numbered_by_appearance(keys)
+    assert numbers.tolist() == expected
+    assert firsts.tolist() == [expected.index(number) for number in range(len(seen))]

@@ -29,23 +29,32 @@ def _csr(source: Any, **options: Any) -> Csr:
     return csr_array(source, **options)
 
 
-def checked_rows(rows: Any, *, blanks: bool = False) -> Rows:
-    """Any dense or sparse matrix as `Rows`, refusing an empty one and infinity, and NaN unless `blanks`."""
+def as_matrix(rows: Any) -> Rows:
+    """Any dense or sparse matrix as `Rows`, refusing an empty one. Its values are yet to be checked."""
     if is_sparse(rows):
         matrix = _csr(rows, dtype=np.float64)
         if not matrix.has_canonical_format:
             matrix = matrix.copy()
             matrix.sum_duplicates()
-        values = matrix.data
     else:
         try:
-            matrix = values = np.ascontiguousarray(rows, dtype=np.float64)
+            matrix = np.ascontiguousarray(rows, dtype=np.float64)
         except (TypeError, ValueError) as error:
             raise InvalidFieldError("rows", str(error), "give a matrix of numbers") from None
     if matrix.ndim != 2:
         raise InvalidFieldError("rows", f"got {matrix.ndim} dimensions", "give a matrix of rows by features")
     if matrix.shape[0] == 0:
         raise InvalidFieldError("rows", "there are none", "give at least one row")
+    return matrix
+
+
+def checked_rows(rows: Any, *, blanks: bool = False) -> Rows:
+    """As `as_matrix`, also refusing infinity, and NaN unless `blanks`."""
+    return checked_values(as_matrix(rows), blanks=blanks)
+
+
+def checked_values(matrix: Rows, *, blanks: bool = False) -> Rows:
+    values = matrix if isinstance(matrix, np.ndarray) else matrix.data
     finite = ~np.isinf(values) if blanks else np.isfinite(values)
     if not finite.all():
         at = int(finite.argmin())
@@ -88,27 +97,9 @@ def _place(matrix: Csr, at: int) -> tuple[int, int]:
     return int(np.searchsorted(matrix.indptr, at, side="right")) - 1, int(matrix.indices[at])
 
 
-def nonzeros_per_column(rows: Rows) -> IntArray:
-    if isinstance(rows, np.ndarray):
-        return np.asarray(np.count_nonzero(rows, axis=0))
-    return np.bincount(rows.indices[rows.data != 0.0], minlength=rows.shape[1])
-
-
 def writable(array: Array) -> Array:
     """Numba would compile everything again for a read-only array, such as a view of a request's bytes."""
     return array if array.flags.carray else array.copy()
-
-
-def compact(rows: Rows) -> Rows:
-    """The same rows, dense if a third of their cells are filled, else CSR."""
-    if isinstance(rows, np.ndarray):
-        if 3 * np.count_nonzero(filled := rows != 0.0) >= rows.size:
-            return rows
-        cells, width = np.flatnonzero(filled), rows.shape[1]  # SciPy's conversion takes four times as long.
-        index: Any = np.int32 if rows.size < 2**31 else np.int64
-        starts = np.searchsorted(cells, np.arange(len(rows) + 1) * width).astype(index)
-        return _csr((rows.take(cells), cells.astype(index) % index(width), starts), shape=rows.shape)
-    return rows.toarray() if 3 * np.count_nonzero(rows.data) >= rows.shape[0] * rows.shape[1] else rows
 
 
 def csr_parts(rows: Csr) -> tuple[IntArray, Array, FloatArray]:

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray, Rows, csr_parts, writable
-from svmcore.compute.compiled import compiled
+from svmcore.compute.compiled import compiled, hot
+from svmcore.compute.sparsity import nonzeros_per_column
 from svmcore.features.words import words
 from svmcore.rows.cells import read_column, to_category
 from svmcore.rows.table import Table
@@ -63,7 +64,9 @@ class Patterns:
         whole, *lefts = _hashes(cells, np.vstack([np.ones_like(early), halves]))
         expected = np.zeros_like(weights)
         for left in lefts:
-            one, other = (_totals(_places(half), weights) - weights for half in (left, whole - left))
+            one, other = (
+                _totals(numbered_by_appearance(half)[0], weights) - weights for half in (left, whole - left)
+            )
             neither = weights.sum(axis=1, keepdims=True) - weights - one - other
             expected = np.maximum(expected, one * other / (neither + 1.0))
         return expected
@@ -90,12 +93,27 @@ class Patterns:
 
 def numbered_by_appearance(keys: Array) -> tuple[IntArray, IntArray]:
     """A number from 0 for each key, equal for equal keys; and where each number first occurs."""
-    places = _places(keys)
-    firsts = np.full(places.max(initial=-1) + 1, keys.size)
-    np.minimum.at(firsts, places, np.arange(keys.size))
-    is_first = np.zeros(keys.size, np.bool_)
-    is_first[firsts] = True
-    return (np.cumsum(is_first) - 1)[firsts[places]], np.flatnonzero(is_first)
+    if keys.dtype.kind == "f":
+        keys = (keys.astype(np.float64) + 0.0).view(np.int64)  # The sum gives zero one spelling.
+    return _number_keys(writable(keys.astype(np.int64, copy=False)))
+
+
+@compiled
+def _number_keys(keys: IntArray) -> tuple[IntArray, IntArray]:
+    """By a hash table with linear probing, at most half full, whose slots hold numbers."""
+    bits = 1
+    while 1 << bits < 2 * keys.size:
+        bits += 1
+    slots, numbers = np.full(1 << bits, -1, np.int64), np.empty(keys.size, np.int64)
+    firsts, count = np.empty(keys.size, np.int64), 0
+    for at in range(keys.size):
+        slot = np.int64(_mixed(np.uint64(keys[at])) >> np.uint64(64 - bits))
+        while slots[slot] >= 0 and keys[firsts[slots[slot]]] != keys[at]:
+            slot = (slot + 1) & (slots.size - 1)
+        if slots[slot] < 0:
+            slots[slot], firsts[count], count = count, at, count + 1
+        numbers[at] = slots[slot]
+    return numbers, firsts[:count]
 
 
 def _narrowed(cells: Rows) -> Rows:
@@ -104,10 +122,6 @@ def _narrowed(cells: Rows) -> Rows:
         return cells
     used, places = np.unique(cells.indices, return_inverse=True)
     return sparse.csr_array((cells.data, places, cells.indptr), shape=(cells.shape[0], max(used.size, 1)))
-
-
-def _places(keys: Array) -> IntArray:
-    return np.unique(keys, return_inverse=True)[1]
 
 
 def _totals(places: IntArray, weights: FloatArray) -> FloatArray:
@@ -134,7 +148,7 @@ def _loads(cells: Rows) -> IntArray:
     """How much each column tells: its entries, or in a dense matrix whether it varies."""
     if isinstance(cells, np.ndarray):
         return np.asarray(cells.min(axis=0) < cells.max(axis=0), np.int64)
-    return np.bincount(cells.indices, minlength=cells.shape[1])
+    return nonzeros_per_column(cells)
 
 
 def _differ_at_a_glance(rows: Table | Rows) -> bool:
@@ -202,23 +216,32 @@ def _hashes(cells: Rows, chosen: BoolArray) -> Array:
     else:
         starts, columns, values = csr_parts(cells)
     bits = writable(values.astype(np.float64, copy=False)).view(np.uint64)
-    _add_hashes(starts, columns, bits, np.ascontiguousarray(chosen.T, np.uint8), hashes)
+    _add_hashes(starts, columns, bits, np.ascontiguousarray(chosen, np.uint8), hashes)
     return hashes
 
 
 @compiled
 def _add_hashes(starts: IntArray, columns: Array, bits: Array, chosen: Array, hashes: Array) -> None:
-    """Each cell's hash is SplitMix64's finaliser. A zero adds nothing, so it need not be stored.
+    """A row's hash is the sum of its cells'. A zero adds nothing, so it need not be stored.
 
     columns: empty if the rows are dense.
     """
     for row in range(starts.size - 1):
-        for at in range(starts[row], starts[row + 1]):
-            if not bits[at] << np.uint64(1):  # Zero, of either sign.
-                continue
-            column = columns[at] if columns.size else at - starts[row]
-            mixed = bits[at] + np.uint64(column + 1) * np.uint64(0x9E3779B97F4A7C15)
-            mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-            mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-            for part in range(len(hashes)):
-                hashes[part, row] += (mixed ^ mixed >> np.uint64(31)) * np.uint64(chosen[column, part])
+        first, end = np.uint64(starts[row]), np.uint64(starts[row + 1])
+        own, own_columns = bits[first:end], columns[first:end]
+        for part in range(len(hashes)):
+            total, counts = np.uint64(0), chosen[part]
+            for at in range(own.size):
+                column = np.uint64(own_columns[at] if columns.size else at)
+                mixed = _mixed(own[at] + (column + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15))
+                is_zero = own[at] << np.uint64(1) == 0  # Of either sign.
+                total += np.uint64(0) if is_zero else mixed * np.uint64(counts[column])
+            hashes[part, row] = total
+
+
+@hot
+def _mixed(bits: np.uint64) -> np.uint64:
+    """SplitMix64's finaliser."""
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return bits ^ bits >> np.uint64(31)

@@ -17,8 +17,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from svmcore import api
 from svmcore.answers.decisions import Bounds
-from svmcore.base.arrays import Array, FloatArray, IntArray, Rows, checked_rows, compact
+from svmcore.base.arrays import Array, FloatArray, IntArray, Rows, checked_rows
 from svmcore.base.stored import matrix_arrays
+from svmcore.compute.sparsity import compact
 from svmcore.compute.workers import Workers, available_cpus
 from svmcore.errors import InvalidFieldError
 from svmcore.features.kinds.numeric import NumericField

@@ -10,9 +10,10 @@ from pydantic import ValidationError
 from scipy import sparse
 
 from svmcore.answers.tasks import Task
-from svmcore.base.arrays import Csr, FloatArray, IntArray, compact, with_width
+from svmcore.base.arrays import Csr, FloatArray, IntArray, with_width
 from svmcore.base.messages import listed
 from svmcore.base.stored import matrix_arrays
+from svmcore.compute.sparsity import compact
 from svmcore.errors import DamagedModelError, InputError, InvalidFieldError, TooLargeError
 from svmcore.features.kinds.numeric import NumericField
 from svmcore.features.scaling import Scaling

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from svmcore.base.arrays import Array, FloatArray, IntArray, Rows, csr_parts, nonzeros_per_column, writable
+from svmcore.base.arrays import Array, FloatArray, IntArray, Rows, csr_parts, writable
 from svmcore.compute.compiled import compiled
+from svmcore.compute.sparsity import nonzeros_per_column
 from svmcore.kernels.loops import ROOT_MAGNIFICATION
 from svmcore.kernels.operands import UNSEEN, Stream
 from svmcore.kernels.spec import Form, Measure

@@ -9,8 +9,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy import sparse
 
-from svmcore.base.arrays import BoolArray, IntArray, Rows, nonzeros_per_column
+from svmcore.base.arrays import BoolArray, IntArray, Rows
 from svmcore.base.stored import read_matrix
+from svmcore.compute.sparsity import nonzeros_per_column
 from svmcore.features.kinds.date import DateField
 from svmcore.model import drift
 from svmcore.model.view import ModelView

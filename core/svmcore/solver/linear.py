@@ -12,6 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from svmcore.base.arrays import FloatArray, Rows, csr_parts, writable
+from svmcore.compute.sparsity import squared_norms
 from svmcore.compute.workers import Workers
 from svmcore.solver.coordinates import add_rows, check_gap, descend
 from svmcore.solver.dual import Dual, Round, Solution
@@ -36,7 +37,6 @@ class LinearRows:
         self.parts: Parts
         if isinstance(rows, np.ndarray):
             self.parts = np.arange(count + 1) * width, None, writable(rows).ravel()
-            squares = np.einsum("ij,ij->i", rows, rows)
         else:
             starts, columns, values = csr_parts(rows)
             self.parts = (
@@ -44,8 +44,7 @@ class LinearRows:
                 columns.view(np.uint32),
                 values,
             )  # Unsigned indices need no test for wrapping.
-            squares = rows.power(2).sum(axis=1)
-        self.curvatures: FloatArray = squares + 1.0
+        self.curvatures: FloatArray = squared_norms(rows) + 1.0
 
 
 def solve_linear(

@@ -14,9 +14,10 @@ from scipy import sparse
 
 from svmcore.answers.prediction import Prediction
 from svmcore.answers.tasks import LEARNS_CLASSES
-from svmcore.base.arrays import Rows, compact, nonzeros_per_column, with_width
+from svmcore.base.arrays import Rows, with_width
 from svmcore.base.progress import Progress, silent
 from svmcore.base.stored import matrix_arrays
+from svmcore.compute.sparsity import compact, nonzeros_per_column
 from svmcore.errors import InvalidFieldError
 from svmcore.kernels.spec import Linear
 from svmcore.model.model import Model

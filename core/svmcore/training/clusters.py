@@ -191,9 +191,10 @@ def _warn_of_clusters(
     if targets.task not in ("binary", "multiclass", "multilabel"):
         return
     rows, classes = np.nonzero(targets.values) if targets.values.ndim == 2 else (slice(None), targets.values)
-    homes = np.unique((classes + 1) * sizes.size + clusters[rows]) // sizes.size
-    spread = np.bincount(homes, minlength=len(targets.classes) + 1)[1:]
-    many = np.bincount(classes + 1, minlength=spread.size + 1)[1:] > 1
-    if confined := [targets.classes[at] for at in np.flatnonzero((spread == 1) & many)]:
+    homes, count = np.zeros(len(targets.classes) + 1, np.int64), len(targets.classes) + 1
+    homes[classes + 1] = clusters[rows]  # Any one of each class's clusters.
+    spread = np.bincount(classes + 1, clusters[rows] != homes[classes + 1], count)[1:] > 0
+    many = np.bincount(classes + 1, minlength=count)[1:] > 1
+    if confined := [targets.classes[at] for at in np.flatnonzero(~spread & many)]:
         where = "lie in one group" if grouped else "are copies of one row"
         warn(f"all the rows of {listed(confined)} {where}, so no split can both learn and test that label")

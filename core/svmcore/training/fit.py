@@ -195,14 +195,14 @@ def score_remaining_rows(fit: FinalFit, scored: BoolArray) -> HeldOut:
 
 @dataclass(frozen=True, slots=True)
 class RowSummary:
-    """What a model stores about its training rows: for drift, for familiarity and for diagnostics."""
+    """What a model stores about its training rows: for drift, familiarity, leakage and diagnostics."""
 
     familiarity: Familiarity | None
     geometry: Geometry | None
     arrays: dict[str, Array]
 
 
-def summarise_rows(fit: FinalFit, typical: Examples, workers: Workers) -> RowSummary:
+def summarise_rows(fit: FinalFit, typical: Examples, workers: Workers, *, embedded: bool) -> RowSummary:
     """`typical` are the rows that stand for the traffic, against which a server measures drift."""
     examples, features, kernel = fit.examples, fit.features, fit.kernel
     unscaled = features.rows if typical is examples and features.scaling is None else None
@@ -213,10 +213,11 @@ def summarise_rows(fit: FinalFit, typical: Examples, workers: Workers) -> RowSum
         ),
         lambda: fit_familiarity(kernel, features, fit.support, examples, fit.options),
         lambda: measure_geometry(kernel, features.rows, examples, workers),
+        lambda: training_sketch(features.rows, embedded=embedded),
     ]
     helpers = workers if len(examples) >= _LEAST_THREADED_ROWS else workers.alone()
-    drift, (familiarity, limits), geometry = helpers.map(operator.call, tasks)
-    return RowSummary(familiarity, geometry, drift | limits)
+    drift, (familiarity, limits), geometry, sketch = helpers.map(operator.call, tasks)
+    return RowSummary(familiarity, geometry, drift | limits | sketch)
 
 
 def training_record(
@@ -279,7 +280,6 @@ def scoring_model(
     arrays |= matrix_arrays("coefficients", support.coefficients)
     arrays["coefficients.bounded"] = support.bounded
     arrays["support_vectors.rows"] = fit.examples.numbers[support.rows]
-    arrays |= training_sketch(fit.features.rows, embedded=bool(encoder_files))
     if targets.task == "regression":
         arrays["support_vectors.targets"] = targets.values[support.rows]
     if encoder_files and targets.task in ("binary", "multiclass"):

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from svmcore.base.arrays import FloatArray, IntArray, checked_rows, compact
+from svmcore.base.arrays import FloatArray, IntArray, as_matrix, checked_values
 from svmcore.base.messages import listed
 from svmcore.base.progress import Progress
+from svmcore.compute.sparsity import compact
 from svmcore.errors import InvalidFieldError, InvalidRowError, TooLargeError
 from svmcore.features.kinds.columns import SettledColumn
 from svmcore.model.model import Model
@@ -35,7 +36,7 @@ def training_examples(
     data: LabelledRows, options: TrainOptions, preferred_positive: str | None, warn: Callable[[str], None]
 ) -> Examples:
     """Check the rows for a new model. Their labels decide its classes, and their cells its columns."""
-    rows = data.rows if isinstance(data.rows, Table) else compact(checked_rows(data.rows))
+    rows = data.rows if isinstance(data.rows, Table) else checked_values(compact(as_matrix(data.rows)))
     count, width = rows.shape
     if not isinstance(rows, Table) and not 1 <= width <= MAX_MODEL_FEATURES:
         raise TooLargeError(

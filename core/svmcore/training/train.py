@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -120,10 +121,11 @@ def train(
         out_of_fold, remaining = _out_of_fold_scores(fit, workers, progress, warn), None
         if out_of_fold is not None and not plan.scored.all():
             remaining = score_remaining_rows(fit, plan.scored)
-        summary, unlinked = summarise_rows(fit, holdout.traffic or judged, workers), None
+        summarise = partial(summarise_rows, typical=holdout.traffic or judged, embedded=bool(encoder_files))
+        summary, unlinked = summarise(fit, workers=workers), None
         if holdout.linked.any():
             refit = refit_without(fit, holdout.linked)
-            unlinked = refit, summarise_rows(refit, holdout.traffic or judged, workers)
+            unlinked = refit, summarise(refit, workers=workers)
 
     if not (scored := plan.scored).all():
         judged = examples.take(scored)

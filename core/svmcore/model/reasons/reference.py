@@ -11,7 +11,8 @@ values, since a column that equals it contributes nothing. So none of them may b
 
 import numpy as np
 
-from svmcore.base.arrays import FloatArray, IntArray, Rows, nonzeros_per_column
+from svmcore.base.arrays import FloatArray, IntArray, Rows
+from svmcore.compute.sparsity import nonzeros_per_column
 from svmcore.features.kinds.date import DateField
 from svmcore.features.kinds.numeric import NumericField
 from svmcore.features.schema import Schema

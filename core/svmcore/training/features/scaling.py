@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svmcore.base.arrays import BoolArray, FloatArray, IntArray, Rows, nonzeros_per_column
+from svmcore.base.arrays import BoolArray, FloatArray, IntArray, Rows
 from svmcore.base.choices import ScaleKind
+from svmcore.compute.sparsity import nonzeros_per_column
 from svmcore.errors import InvalidFieldError
 from svmcore.features.scaling import Curves, Scaling
 from svmcore.kernels.text import ColumnRanges

@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from scipy import sparse
 
 from svmcore.base.arrays import FloatArray, IntArray, Rows
+from svmcore.compute.sparsity import squared_norms
 from svmcore.compute.workers import Workers
 from svmcore.kernels.operands import aligned_empty, padded
 from svmcore.kernels.spec import Kernel, Polynomial, leaves
@@ -67,11 +67,10 @@ def _chosen_rows(rows: Rows) -> IntArray:
     count = rows.shape[0]
     sample = np.random.default_rng(0).choice(count, min(count, MERCER_ROWS), replace=False)
     if isinstance(rows, np.ndarray):  # einsum, since BLAS would start threads of its own.
-        norms, products = np.einsum("rc,rc->r", rows, rows), np.einsum("rc,c->r", rows, rows.mean(axis=0))
+        products = np.einsum("rc,c->r", rows, np.einsum("rc->c", rows) / count)
     else:
-        squares = sparse.csr_array((rows.data**2, rows.indices, rows.indptr), shape=rows.shape)
-        norms, products = squares.sum(axis=1), rows @ (rows.sum(axis=0) / count)
-    nearness = 2.0 * products - norms
+        products = rows @ (rows.sum(axis=0) / count)
+    nearness = 2.0 * products - squared_norms(rows)
     nearness[sample] = np.inf
     others = min(count, SPHERE_ROWS) - sample.size
     return np.concatenate([sample, np.argpartition(nearness, others)[:others]])

@@ -10,7 +10,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from svmcore.base.arrays import BoolArray, Csr, FloatArray, IntArray, Rows, compact
+from svmcore.base.arrays import BoolArray, Csr, FloatArray, IntArray, Rows
+from svmcore.compute.sparsity import compact
 from svmcore.errors import InvalidFieldError
 from svmcore.kernels.spec import Kernel, Precomputed
 from svmcore.solver.dual import Solution

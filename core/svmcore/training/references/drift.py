@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from svmcore.base.arrays import Array, Csr, FloatArray, IntArray, Rows, csr_parts, nonzeros_per_column
+from svmcore.base.arrays import Array, Csr, FloatArray, IntArray, Rows, csr_parts
 from svmcore.base.effective_size import cluster_weights, effective_size
 from svmcore.base.stored import matrix_arrays
-from svmcore.compute.compiled import compiled
+from svmcore.compute.compiled import compiled, hot
+from svmcore.compute.sparsity import nonzeros_per_column
 from svmcore.features.pipeline import Pipeline
 from svmcore.features.schema import Schema
 from svmcore.model import drift, surges
@@ -166,17 +167,6 @@ def _is_skilled(targets: Targets, held_out: HeldOut) -> bool:
     return bool(wrong.sum() <= _SKILLED_ERRORS * (truth.size - np.bincount(truth).max()))
 
 
-def _number_edges(stored: FloatArray, size: int) -> FloatArray:
-    """`_quantile_edges`, and one near each end, beyond which a few new rows stand out."""
-    edges, beyond = _quantile_edges(stored, size), int(_TAIL_SHARE * size)
-    if beyond < 2 or not edges.size:
-        return edges
-    ordered = np.insert(stored, stored.searchsorted(0.0), np.zeros(size - stored.size))
-    gaps = (ordered[:-1] / 2 + ordered[1:] / 2)[ordered[1:] - ordered[:-1] > 1e-6 * np.abs(ordered[1:])]
-    low, high = gaps[gaps < min(ordered[beyond], edges[0])], gaps[gaps > max(ordered[-beyond - 1], edges[-1])]
-    return np.concatenate([low[-1:], edges, high[:1]])
-
-
 def _field_signals(schema: Schema, filled: IntArray, row_count: int) -> Iterator[_Signal]:
     """Dates are left out, but for being missing: recent rows never spread over the calendar."""
     present = np.zeros(1)
@@ -218,17 +208,44 @@ def _bin_edges(bins: FloatArray) -> FloatArray:
 
 
 @compiled
-def _quantile_edges(stored: FloatArray, size: int) -> FloatArray:
-    """Between the values, never on one, so that a value rounded to float32 stays in its bin.
+def _number_edges(stored: FloatArray, size: int) -> FloatArray:
+    """`_quantile_edges`, and one near each end, beyond which a few new rows stand out.
 
     stored: sorted. The rest of the `size` values are 0.
     """
-    ordered, bins = np.zeros(size), min(max(size // _ROWS_PER_BIN, 3), _MOST_BINS)
+    ordered, beyond = np.zeros(size), int(_TAIL_SHARE * size)
     for at in range(stored.size):
         ordered[at if stored[at] < 0.0 else at + size - stored.size] = stored[at]
+    edges = np.empty(2 * _MOST_BINS + 2)
+    first, end = 1, 1 + _quantile_edges(ordered, edges[1:])
+    if beyond < 2 or end == first:
+        return edges[first:end]
+    least, most = min(ordered[beyond], edges[first]), max(ordered[size - beyond - 1], edges[end - 1])
+    for at in range(beyond):  # The last gap below `least`.
+        if _gap(ordered, at) < least:
+            first, edges[0] = 0, _gap(ordered, at)
+    for at in range(size - beyond - 1, size - 1):
+        if _gap(ordered, at) > most:
+            edges[end] = _gap(ordered, at)
+            return edges[first : end + 1]
+    return edges[first:end]
+
+
+@hot
+def _gap(ordered: FloatArray, at: int) -> float:
+    """Halfway from this value to the next, or NaN if rounding to float32 could close the gap."""
+    low, high = ordered[at], ordered[at + 1]
+    return float(low / 2 + high / 2 if high - low > 1e-6 * abs(high) else np.nan)
+
+
+@hot
+def _quantile_edges(ordered: FloatArray, edges: FloatArray) -> int:
+    """Return their count. They lie between the values, so that one rounded to float32 stays in its bin."""
+    size = ordered.size
+    bins = min(max(size // _ROWS_PER_BIN, 3), _MOST_BINS)
     reach = ordered[-1] / 2 - ordered[0] / 2
     reach = 1e-3 * (reach if reach else abs(ordered[0]) if ordered[0] else 1.0)
-    edges, count, end, last_cut = np.empty(2 * bins), 0, 0, -1
+    count, end, last_cut = 0, 0, -1
     for quantile in range(1, bins):
         start = quantile * size // bins
         if start < end:
@@ -244,7 +261,7 @@ def _quantile_edges(stored: FloatArray, size: int) -> FloatArray:
                 below = ordered[cut - 1] if cut else value - reach
                 edges[count] = below / 2 + (ordered[cut] if cut < size else value + reach) / 2
                 count, last_cut = count + 1, cut
-    return edges[:count]
+    return count
 
 
 @compiled

@@ -47,7 +47,8 @@ def fit_familiarity(
     summary, scaled = features.summary, features.rows
     watched = np.flatnonzero(summary.scalable & summary.varies)
     rare = watched[summary.counts[watched] < _LEAST_VALUES]
-    watched = np.setdiff1d(watched, rare[np.argsort(-summary.counts[rare], kind="stable")[_MOST_RARE:]])
+    rarest = rare[np.argsort(-summary.counts[rare].astype(np.int8), kind="stable")[_MOST_RARE:]]
+    watched = watched[np.isin(watched, rarest, invert=True, kind="table")]
     common = summary.counts[watched] >= _LEAST_VALUES
     curved = features.unscaled is not None
     rows, margins = (features.unscaled, _CURVE_MARGINS) if curved else (scaled, _MARGINS)
