@@ -73,7 +73,7 @@ def _many_classes(bench: Bench) -> list[Ratio]:
 
 
 def _command(folder: Path, rows: FloatArray, labels: IntArray) -> Callable[[Any, Any], Path]:
-    """Write a CSV file. The result trains on it in a new process, and gives the published version's folder."""
+    """Write a CSV file. The result trains on it in a new process, and gives the version's folder."""
     file, names = folder / "rows.csv", [f"x{at}" for at in range(rows.shape[1])]
     np.savetxt(
         file, np.column_stack([rows, labels]), "%.17g", ",", header=",".join([*names, "label"]), comments=""
