@@ -55,8 +55,10 @@ def solved_pairs(kernel, rows, labels, costs, cache_bytes=1 << 26, max_steps=100
     ids=repr,
 )
 @pytest.mark.parametrize("width", [6, 300])
-def test_the_gap_and_the_error_bounds_hold_in_float64(kernel, width):
+@pytest.mark.parametrize("on_grid", [False, True])
+def test_the_gap_and_the_error_bounds_hold_in_float64(kernel, width, on_grid):
     rows, labels = classes_of([330, 3, 281], width)
+    rows = ((rows * 3).round() / 3).round(5) if on_grid else rows  # As a text file holds them.
     rows = rows if width == 6 else sparse.csr_array(rows * (rows > 1.5) / 4.0)
     costs = np.random.default_rng(1).choice([0.0, 0.5, 3.0], labels.size, p=[0.1, 0.5, 0.4])
     for own, dual, found, _ in solved_pairs(kernel, rows, labels, costs):

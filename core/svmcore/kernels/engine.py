@@ -72,6 +72,8 @@ class RadialEngine(Engine, Protocol):
     norm: int
     """1 if the distance adds up absolute differences, and 2 if it is Euclidean."""
     column_count: int
+    error_share: tuple[float, float]
+    """(a, b): in float32, a value K is also within a (K + b) times `float32_error`."""
     exponent_recipe: tuple[Any, ...]
     """The recipe with which compiled code computes `exponents`."""
 

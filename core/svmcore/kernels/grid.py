@@ -83,6 +83,9 @@ def _find_grid(stream: Stream, split: ColumnSplit) -> Grid | None:
 class GridTiles(Tiles):
     """Its streams keep their plain values, for the points off the grid that they meet, such as centres."""
 
+    # For K = exp(-u), the error as a share of K grows with u, and is under 7 times its largest up to u = 9.
+    error_share = 7.0, math.exp(-9.0)
+
     def __init__(self, form: Form, split: ColumnSplit, grid: Grid) -> None:
         super().__init__(form, split)
         self._grid = grid

@@ -35,6 +35,8 @@ _NO_WEIGHTS = {dtype: (_NO_INDEX, _NO_INDEX, np.empty(0, dtype)) for dtype in _N
 class Tiles:
     """Stateless after construction, so threads can share it. Callers keep indices within their arrays."""
 
+    error_share = 1.0, 1e-9  # The error arises in the exponent, but the very least values are rounded up.
+
     def __init__(self, form: Form, split: ColumnSplit) -> None:
         self._form, self._split = form, split
         self._recipe: tuple[Any, ...] = tuple(_recipe(form, split))

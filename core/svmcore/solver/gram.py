@@ -249,10 +249,12 @@ class Gram:
         panels = engine.pack(stream, members[columns])
         return lambda rows, out, at: engine.fill(stream, members[rows], panels, out, at), _bytes_of(panels)
 
-    @property
-    def error_is_relative(self) -> bool:
-        """Whether `error` also holds as a share of each value, since it arises in an exponent."""
-        return self._engine.radial is not None
+    def sum_errors(self, sizes: FloatArray, total: float) -> FloatArray:
+        """How far each value of K w may be off. `sizes` is |K| |w|, and `total` is the sum of |w|."""
+        if (radial := self._engine.radial) is None:
+            return np.full(sizes.size, self.error * total)
+        factor, floor = radial.error_share
+        return np.asarray(self.error * np.minimum(factor * (sizes + floor * total), total))
 
     def sample(self, rows: IntArray) -> FloatArray:
         """K[rows, rows] in float64, unpadded."""

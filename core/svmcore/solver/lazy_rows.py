@@ -6,9 +6,11 @@ and threads that solve other pairs seldom wait for the GIL. As in `solve`, the v
 every row that float32 leaves in doubt.
 """
 
+import math
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
+from typing import TypeAlias
 
 import numpy as np
 
@@ -16,11 +18,14 @@ from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray
 from svmcore.compute.compiled import brief, compiled, hot
 from svmcore.kernels.operands import aligned_empty, padded
 from svmcore.solver.batch import gap_and_levels
-from svmcore.solver.dual import Dual, Solution
+from svmcore.solver.dual import Dual, Round, Solution
 from svmcore.solver.gram import Gram
 from svmcore.solver.newton import FLOAT32_RIDGE, spend_on_newton
+from svmcore.solver.pair_rows import Fill
 from svmcore.solver.selection import Variables
 from svmcore.solver.smo import LEAST_BUDGET, descend
+
+OnRound: TypeAlias = Callable[[Round], None] | None
 
 _MOST_ROWS = 5792  # Their block takes 128 MiB, if every row is asked for.
 _FREE_BYTES = 2**25  # Every thread may have a block of this size.
@@ -28,7 +33,6 @@ _FREE_BYTES = 2**25  # Every thread may have a block of this size.
 _BOLD, _CAREFUL = (128, 2), (32, 6)  # The second is for rows that cost more than rounds do.
 _INNER_GAP = 0.2  # Of the gap: the next rows undo a subproblem's last digits anyway.
 _AIM = 0.9  # Of tol: leaves room for float32's error.
-_LEAST_VALUE = 1e-9  # Far above those that float32 rounds up, whose error is no share of them.
 _MOST_SUMS = 6  # If rounding reopens the gap so often, float32 will not do.
 
 
@@ -48,11 +52,10 @@ class LazyRows:
         self._turn = threading.Semaphore(max(1, cache_bytes // (4 * self._cells))) if large else nullcontext()
 
     def solve(
-        self, gram: Gram, fill: Callable[[IntArray, Array], None], dual: Dual, tol: float, max_steps: int
+        self, gram: Gram, fill: Fill, dual: Dual, tol: float, max_steps: int, on_progress: OnRound = None
     ) -> Solution:
         """Minimise `dual`, which has no diagonal and one variable for each row. See `suits` for `gram`.
 
-        `fill(rows, block)` computes some rising rows of its padded block.
         If float32 cannot close the gap, the solution has not converged, however few its steps.
         """
         size, width = gram.size, padded(gram.size, np.float32)
@@ -61,30 +64,31 @@ class LazyRows:
                 room = self._spare.pop()
             except IndexError:
                 room = aligned_empty((self._cells,), np.float32)
-            solution = _solve(gram, fill, room[: size * width].reshape(size, width), dual, tol, max_steps)
+            block = room[: size * width].reshape(size, width)
+            solution = _solve(gram, fill, block, dual, tol, max_steps, on_progress)
             self._spare.append(room)
         return solution
 
 
 def _solve(
-    gram: Gram, fill: Callable[[IntArray, Array], None], block: Array, dual: Dual, tol: float, max_steps: int
+    gram: Gram, fill: Fill, block: Array, dual: Dual, tol: float, max_steps: int, on_progress: OnRound
 ) -> Solution:
     size, known = gram.size, np.zeros(gram.size, np.bool_)
     beta, output, levels = dual.start.flatten(), np.zeros(size), np.zeros(1)
     state = dual.target[0], dual.lower[0], dual.upper[0], dual.group[0], beta, output
-    steps, sizes = 0, np.zeros(size)
+    steps, widest, sizes = 0, tol, np.zeros(size)
     while True:
         gram.workers.check()
-        wanted, steps = _advance(
+        wanted, steps, gap = _advance(
             state, block, known, sizes, _CAREFUL if gram.wide else _BOLD, _AIM * tol, steps, max_steps
         )
         if not wanted.size:
             break
+        if on_progress is not None and gap > tol:
+            widest = max(widest, gap)
+            on_progress(Round(math.log(widest / gap) / math.log(widest / tol), gap, beta[None]))
         fill(wanted, block)
-    total = float(np.abs(beta).sum())
-    error_bound = gram.error * (
-        (sizes + _LEAST_VALUE * total) if gram.error_is_relative else np.full(size, total)
-    )
+    error_bound = gram.sum_errors(sizes, float(np.abs(beta).sum()))
     gap, doubtful = _worst_gap(state, error_bound, levels, tol)
     if not gap < tol:
         output[doubtful], sources = 0.0, np.flatnonzero(beta)
@@ -112,8 +116,8 @@ def _advance(
     tol: float,
     steps: int,
     max_steps: int,
-) -> tuple[IntArray, int]:
-    """Descend until more rows of `block` are wanted. Return those, or none at the end, and the steps so far.
+) -> tuple[IntArray, int, float]:
+    """Descend until more rows of `block` are wanted. Return those, or none at the end; the steps; the gap.
 
     state: the parts of `Variables`, since Numba is slow to type a named tuple.
     pace: `_BOLD` or `_CAREFUL`.
@@ -128,7 +132,7 @@ def _advance(
             block[at, at], known[at] = 1.0, beta[at] != 0.0 or at == 0
             wanted[count] = at
             count += known[at]
-        return wanted[:count], steps
+        return wanted[:count], steps, 0.0
     residual, box = np.empty(beta.size), np.empty((2, beta.size))
     for at in range(beta.size):
         box[0, at], box[1, at] = (lower[at], upper[at]) if known[at] else (0.0, 0.0)
@@ -138,7 +142,8 @@ def _advance(
         _sum_outputs(block, beta, output, sizes)
     for at in range(beta.size):
         residual[at] = target[at] - output[at]
-    sums, summed, may_ask, credit = 0, not steps, False, np.int64(0)
+    credit, group_count = int(np.int64(0)), levels.size  # For literals, Numba would compile the steps again.
+    sums, summed, may_ask = 0, not steps, False
     while True:
         gap = gap_and_levels(whole, levels)
         if tol <= gap < np.inf and steps < max_steps and sums < _MOST_SUMS:
@@ -146,12 +151,12 @@ def _advance(
             if count:
                 for at in range(beta.size):
                     output[at] = target[at] - residual[at]
-                return wanted[:count], steps
+                return wanted[:count], steps, gap
             budget, aim = (
                 min(max(LEAST_BUDGET, steps // 8), max_steps - steps),
                 max(0.5 * tol, _INNER_GAP * gap),
             )
-            taken = descend(block, residual, box[0], box[1], group, beta, np.int64(1), aim, budget)
+            taken = descend(block, residual, box[0], box[1], group, beta, group_count, aim, budget)
             if taken == budget:
                 credit = spend_on_newton(block, movable, FLOAT32_RIDGE, taken, credit)
             stuck = may_ask and not taken
@@ -159,7 +164,7 @@ def _advance(
             if not stuck:
                 continue
         if summed:
-            return wanted[:0], steps
+            return wanted[:0], steps, gap
         _sum_outputs(block, beta, output, sizes)
         for at in range(beta.size):
             residual[at] = target[at] - output[at]

@@ -5,6 +5,7 @@ Half of such a row lies within its own class. That half is the same in all its p
 
 import threading
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from svmcore.compute.compiled import compiled, hot
 from svmcore.compute.simd import lane_count, load, store
 from svmcore.kernels.operands import aligned_empty, padded
 from svmcore.solver.gram import Gram
+
+Fill: TypeAlias = Callable[[IntArray, Array], None]
+"""Computes some rising rows of a padded block of K."""
 
 
 class _ClassRows:
@@ -42,8 +46,8 @@ class PairRows:
         self._kept, self._lock = dict[int, _ClassRows](), threading.Lock()
         self._places = np.arange(max(own.size for own in members))
 
-    def of(self, first: int, second: int) -> Callable[[IntArray, Array], None]:
-        """A function of (rows, block) that fills those rows of the pair's block. `rows` must rise."""
+    def of(self, first: int, second: int) -> Fill:
+        """For the block of two classes, with the first one's rows first."""
         one, other = self._class(first), self._class(second)
         split = one.members.size
         room = aligned_empty((max(split * other.width, other.members.size * one.width),), np.float32)

@@ -177,7 +177,8 @@ class ExactSolver(Solver[Gram]):
             tol = max(tol, _ROUGH_TOL * _LOW_SPREAD * min(1.0, scale.deviation / scale.unit))
         dual = self._dual(job)
         resume, max_steps = saved_beta(job.saved, dual), job.max_steps
-        if found := self._solve_pair(job, layout, dual, resume, tol):
+        on_progress = partial(watcher.on_round, job.machine, tol) if watcher else None
+        if found := self._solve_pair(job, layout, dual, resume, tol, on_progress):
             if found.converged or found.steps == max_steps:
                 return found
             resume, max_steps = found.beta, max_steps and max_steps - found.steps
@@ -189,11 +190,17 @@ class ExactSolver(Solver[Gram]):
             resume=resume,
             verify=job.verify,
             max_steps=max_steps,
-            on_progress=partial(watcher.on_round, job.machine, tol) if watcher else None,
+            on_progress=on_progress,
         )
 
     def _solve_pair(
-        self, job: MachineJob, layout: Gram, dual: Dual, resume: FloatArray | None, tol: float
+        self,
+        job: MachineJob,
+        layout: Gram,
+        dual: Dual,
+        resume: FloatArray | None,
+        tol: float,
+        on_progress: lazy_rows.OnRound,
     ) -> Solution | None:
         """Try a pair of classes that `LazyRows` suits. None for any other machine."""
         pairs, classic = self.reduction.problems, job.setting.formulation == "c-svc" and dual.diagonal is None
@@ -212,7 +219,9 @@ class ExactSolver(Solver[Gram]):
         elif job.near is not None:
             dual = started_near(dual, job.near)[0]
         fill = rows.of(int(pairs.first[job.machine]), int(pairs.second[job.machine]))
-        return solver.solve(layout, fill, dual, tol, min(job.max_steps or MOST_STEPS, MOST_STEPS))
+        return solver.solve(
+            layout, fill, dual, tol, min(job.max_steps or MOST_STEPS, MOST_STEPS), on_progress
+        )
 
     def _gram_of_all(self, workers: Workers) -> Gram:
         """Each machine takes a subset of this matrix, so the rows are laid out once."""
