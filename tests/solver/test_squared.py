@@ -20,9 +20,9 @@ from svmcore.solver.formulations import squared_svc, squared_svr
 from svmcore.solver.gauss_seidel import sweep
 from svmcore.solver.gram import Gram
 from svmcore.solver.preconditioners import BlockPreconditioner, Preconditioner, precondition
+from svmcore.solver.rounded import ROUNDED_ERROR
 from svmcore.solver.sizes import Sizes
 from svmcore.solver.solve import solve
-from svmcore.solver.symmetric import ROUNDED_ERROR
 from svmcore.solver.tubes import Tubes
 from tests.oracles import blobs, general_qp, kernel_matrix, kkt_gap
 

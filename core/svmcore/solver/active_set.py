@@ -19,7 +19,7 @@ import numpy as np
 from svmcore.base.arrays import BoolArray, FloatArray, IntArray
 from svmcore.solver.gram import Gram
 from svmcore.solver.preconditioners import Preconditioner, precondition
-from svmcore.solver.symmetric import ROUNDED_ERROR, ROUNDED_NOISE
+from svmcore.solver.rounded import ROUNDED_ERROR, ROUNDED_NOISE
 from svmcore.solver.tubes import Tubes
 
 _REDUCTION = 0.1  # Of the residuals in one Newton step: more would be undone by the next change of sides.

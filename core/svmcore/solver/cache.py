@@ -1,30 +1,38 @@
-"""Whole rows of the kernel matrix, kept for data so wide that reading a value beats computing it."""
+"""Whole rows of the kernel matrix, kept for when reading a value beats computing it.
+
+That is so for wide data, and for any rows that move again and again. The values may be `rounded`.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from svmcore.base.arrays import Array, FloatArray, IntArray
 from svmcore.compute.compiled import compiled
 from svmcore.kernels.operands import aligned_empty, padded
+from svmcore.solver.rounded import LEVELS, ROUNDED
+
+_FILLED_AT_ONCE = 96  # They stay in the processor's cache until they are kept.
+_SUMMED_AT_ONCE = 32  # In the weights' precision, before the sums go on in float64.
 
 
 class RowCache:
     """Evicts the rows used longest ago. Memory is touched only as it fills.
 
-    The columns are held in strips, so that each thread fills and reads its own.
+    Threads may fill and read it at once, each in its own columns.
     """
 
-    def __init__(
-        self, shape: tuple[int, int], strip_count: int, dtype: np.dtype[np.generic], max_bytes: int
-    ) -> None:
+    def __init__(self, shape: tuple[int, int], dtype: np.dtype[np.generic], max_bytes: int) -> None:
         row_count, column_count = shape
-        self.width = padded(-(-column_count // strip_count), dtype)
-        self.firsts = range(0, column_count, self.width)
-        """Each strip's first column."""
-        capacity = min(row_count, max_bytes // (len(self.firsts) * self.width * dtype.itemsize))
-        self.values = aligned_empty((len(self.firsts), capacity, self.width), dtype)
+        self._precision, self._unit = (np.dtype(np.float32), 1 / LEVELS) if dtype == ROUNDED else (dtype, 1.0)
+        width = padded(column_count, self._precision)
+        capacity = min(row_count, max_bytes // (width * dtype.itemsize))
+        self._values = aligned_empty((capacity, width), dtype)
         self.slots = np.full(row_count, -1)
         """Where each row is held, or -1."""
-        self._owners, self._last_used, self._clock = np.full(capacity, -1), np.zeros(capacity, np.int64), 0
+        self._owners, self._last_used = np.full(capacity, -1), np.full(capacity, -np.inf)
+        self._clock = 0
+        """Counts the uses of rows."""
 
     @property
     def has_room(self) -> bool:
@@ -33,34 +41,84 @@ class RowCache:
     def touch(self, rows: IntArray) -> None:
         """Protect those of `rows` that are held from the next `admit`."""
         slots = self.slots[rows]
-        self._clock += 1
+        self._clock += rows.size
         self._last_used[slots[slots >= 0]] = self._clock
 
-    def admit(self, rows: IntArray) -> tuple[IntArray, IntArray]:
-        """Make room for as many of `rows` as fit. The caller fills their slots."""
-        slots = np.argsort(self._last_used, kind="stable")[: rows.size]
-        slots = slots[self._last_used[slots] < self._clock]
+    def admit(self, rows: IntArray, patience: int) -> tuple[IntArray, IntArray]:
+        """Make room for as many of `rows` as fit. The caller fills their slots.
+
+        patience: a row is not evicted until so many uses of others have passed. If rows come in turn and do
+        not all fit, each would otherwise leave just before its next use.
+        """
+        idle = np.flatnonzero(self._last_used < self._clock - patience)
+        slots = idle[np.argsort(self._last_used[idle], kind="stable")[: rows.size]]
         rows, evicted = rows[: slots.size], self._owners[slots]
         self.slots[evicted[evicted >= 0]] = -1
         self.slots[rows], self._owners[slots], self._last_used[slots] = slots, rows, self._clock
         return rows, slots
 
+    def add(self, slots: IntArray, weights: FloatArray, rows: IntArray, out: FloatArray) -> None:
+        """out[row] += sum_k weights[k] K[slots[k], row], for these rising rows."""
+        add_rows(self._values, slots, (self._unit * weights).astype(self._precision), rows, out)
+
+    def fill_and_add(
+        self,
+        slots: IntArray,
+        weights: FloatArray,
+        rows: IntArray,
+        out: FloatArray,
+        strip: range,
+        fill: Callable[[slice, Array], None],
+    ) -> None:
+        """As `add`, for new slots. A row's first move is often its largest, so it is added before rounding.
+
+        strip: the columns to fill, among which the rows lie. It starts at a whole number of vectors.
+        fill: writes the strip's values for some of the new rows to the top of a matrix.
+        """
+        fresh = aligned_empty((_FILLED_AT_ONCE, padded(len(strip), self._precision)), self._precision)
+        weights, rows, places = weights.astype(self._precision), rows - strip.start, np.arange(len(fresh))
+        for at in range(0, slots.size, len(fresh)):
+            some = slice(at, at + len(fresh))
+            fill(some, fresh)
+            add_rows(fresh, places[: slots.size - at], weights[some], rows, out[strip.start :])
+            keep_rows(fresh, slots[some], self._values, strip.start)
+
 
 @compiled
-def add_rows(values: Array, slots: IntArray, weights: FloatArray, rows: IntArray, out: FloatArray) -> None:
+def keep_rows(fresh: Array, slots: IntArray, values: Array, first: int) -> None:
+    """Copy fresh[k] to values[slots[k]] from column `first` on, rounding if those are of 16 bits."""
+    for k in range(slots.size):
+        source, target = fresh[k], values[slots[k], first:]
+        if values.itemsize == 2:
+            for at in range(source.size):
+                target[at] = np.int32(source[at] * np.float32(LEVELS) + np.float32(0.5))
+        else:
+            for at in range(source.size):
+                target[at] = source[at]
+
+
+@compiled
+def add_rows(values: Array, slots: IntArray, weights: Array, rows: IntArray, out: FloatArray) -> None:
     """out[row] += sum_k weights[k] values[slots[k], row], for each of the rising `rows`."""
-    first, end = rows[0], rows[-1] + 1
-    sums, fours = np.zeros(end - first), slots.size - slots.size % 4
-    for k in range(0, fours, 4):  # Four streams at once keep more reads from memory in flight.
-        a, b = values[slots[k], first:end], values[slots[k + 1], first:end]
-        c, d = values[slots[k + 2], first:end], values[slots[k + 3], first:end]
-        wa, wb, wc, wd = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
-        for at in range(sums.size):
-            sums[at] += wa * a[at] + wb * b[at] + wc * c[at] + wd * d[at]
-    for k in range(fours, slots.size):
-        a, wa = values[slots[k], first:end], weights[k]
-        for at in range(sums.size):
-            sums[at] += wa * a[at]
+    if not rows.size:
+        return
+    first, end, real = rows[0], rows[-1] + 1, weights.dtype.type
+    sums, part = np.zeros(end - first), np.zeros(end - first, weights.dtype)
+    for start in range(0, slots.size, _SUMMED_AT_ONCE):
+        stop = min(start + _SUMMED_AT_ONCE, slots.size)
+        fours = stop - (stop - start) % 4
+        for k in range(start, fours, 4):  # Four streams at once keep more reads from memory in flight.
+            a, b = values[slots[k], first:end], values[slots[k + 1], first:end]
+            c, d = values[slots[k + 2], first:end], values[slots[k + 3], first:end]
+            wa, wb, wc, wd = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
+            for at in range(part.size):
+                part[at] += wa * real(a[at]) + wb * real(b[at]) + (wc * real(c[at]) + wd * real(d[at]))
+        for k in range(fours, stop):
+            a, wa = values[slots[k], first:end], weights[k]
+            for at in range(part.size):
+                part[at] += wa * real(a[at])
+        for at in range(part.size):
+            sums[at], part[at] = sums[at] + part[at], 0
     for row in rows:
         out[row] += sums[row - first]
 

@@ -16,10 +16,11 @@ from svmcore.kernels.engine import RadialEngine, fit_engine
 from svmcore.kernels.operands import aligned_empty, one_machine, padded
 from svmcore.kernels.spec import Kernel
 from svmcore.kernels.tree import neighbourhoods
-from svmcore.solver.cache import RowCache, add_rows, extend_block
+from svmcore.solver.cache import RowCache, extend_block
 from svmcore.solver.nystrom import LowRank, low_rank
+from svmcore.solver.rounded import ROUNDED, ROUNDED_ERROR, ROUNDED_NOISE
 from svmcore.solver.sizes import Sizes
-from svmcore.solver.symmetric import ROUNDED, ROUNDED_NOISE, Strips, SweptStrips, Symmetric, bytes_to_keep
+from svmcore.solver.symmetric import Strips, SweptStrips, Symmetric, bytes_to_keep
 
 _MAX_VALUE = 1e100  # The solver squares sums of kernel values.
 _MAX_FLOAT32_ERROR = 1e-3
@@ -34,6 +35,9 @@ _CHECKED_ROWS, _TILES_BESIDE_ROWS = 24, 1 / 8
 _LARGEST_COVER = 1.4  # Times the rows that are wanted. Products with more cost more than a new matrix.
 _READING_COST = 10.0  # Of a value that is kept, in multiply-adds.
 _ROUNDED_SHARE, _LEAST_KEPT = 0.2, 1 / 3  # Of the diagonal that hides the rounding; and of the matrix.
+_LEAST_CACHED_SHARE = 0.15  # Of the rows. Fewer would not repay the memory.
+_MOST_ROUNDED_MOVE = 1e-3  # What rounding may make of one coefficient.
+_BYTE_COST = 2.5  # Of reading a cached row, in multiply-adds.
 _RANK_FACTOR, _LEAST_RANK, _PLAIN_DIAGONAL = 0.65, 128, 0.1
 
 BlockTask = tuple[IntArray, Callable[[Array], Result]]
@@ -95,7 +99,9 @@ class Gram:
         self._low_rank: tuple[IntArray, LowRank] | None = None
         self._dtype = np.dtype(np.float32 if self.error else np.float64)
         self._room: Array = np.empty(0, self._dtype)
-        self._cache: tuple[RowCache, Any] | None = None
+        self._cache: tuple[RowCache, list[range], list[Any]] | None = None
+        self.repeats, self.rounding = False, 0.0
+        """Whether rows are cached though they are not `wide`, and what that has added to `error`."""
         self._last_block: tuple[IntArray, Array] | None = None
         self._depth: float | None = None
 
@@ -191,7 +197,18 @@ class Gram:
     @property
     def _caches_rows(self) -> bool:
         """Whole rows make way once the values that `product` keeps take more than a little of the cache."""
-        return self.wide and self._room.nbytes < _TILES_BESIDE_ROWS * self._cache_bytes
+        return (self.wide or self.repeats) and self._room.nbytes < _TILES_BESIDE_ROWS * self._cache_bytes
+
+    def expect_repeats(self, largest_move: float, negligible: float) -> None:
+        """From now on, most rows will move many times. Cache them, if that pays. It may raise `error`."""
+        radial, everyone = self._engine.radial, np.full(self.size, largest_move)
+        if self.wide or self.repeats or (radial and self._cutoff(radial, self.size, everyone, negligible)):
+            return
+        rounds = bool(radial and self.error) and largest_move * ROUNDED_ERROR < _MOST_ROUNDED_MOVE
+        whole_bytes = self.size**2 * (ROUNDED if rounds else self._dtype).itemsize
+        if self._whole_cache_bytes >= _LEAST_CACHED_SHARE * whole_bytes:
+            self.repeats, self.rounding = True, ROUNDED_ERROR * rounds
+            self.error += self.rounding
 
     def product_once(self, rows: IntArray, vector: FloatArray, *, exact: bool = False) -> FloatArray:
         """As `product`, keeping nothing. With `exact`, in float64."""
@@ -278,8 +295,11 @@ class Gram:
 
         Terms that come to less than `negligible` in a row may be skipped. Returns that, or 0 if none was.
         """
-        if self._caches_rows:
-            held = self._add_cached(output, rows, sources, weights)
+        dtype = ROUNDED if self.rounding else self._dtype
+        if self._caches_rows and (
+            self.wide or rows.size * self.cost > self.size * dtype.itemsize * _BYTE_COST
+        ):
+            held = self._add_cached(dtype, output, rows, sources, weights)
             sources, weights = sources[~held], weights[~held]
         return self._add_computed(self._stream, output, rows, sources, weights, negligible)
 
@@ -288,6 +308,18 @@ class Gram:
     ) -> float:
         """As `add`, in float64."""
         return self._add_computed(self._exact, output, rows, sources, weights, negligible)
+
+    def recompute(self, output: FloatArray, rows: IntArray, weights: FloatArray, negligible: float) -> float:
+        """output[rows] = K[rows] weights, as `add_exactly` would, but using values twice where it can."""
+        sources, radial = np.flatnonzero(weights), self._engine.radial
+        both, output[rows] = rows[weights[rows] != 0.0], 0.0
+        skips = radial and self._cutoff(radial, rows.size, weights, negligible)
+        if skips or both.size < self.sizes.least_mirrored:
+            return self.add_exactly(output, rows, sources, weights[sources], negligible)
+        output[both] = self.product_once(both, weights[both], exact=True)
+        others = np.setdiff1d(sources, both, assume_unique=True)
+        self.add_exactly(output, both, others, weights[others], 0.0)
+        return self.add_exactly(output, rows[weights[rows] == 0.0], sources, weights[sources], 0.0)
 
     def _add_computed(
         self,
@@ -342,41 +374,52 @@ class Gram:
         return cutoff if cutoff and math.log(cutoff) > self._depth else 0.0
 
     def _add_cached(
-        self, output: FloatArray, rows: IntArray, sources: IntArray, weights: FloatArray
+        self, dtype: np.dtype[Any], output: FloatArray, rows: IntArray, sources: IntArray, weights: FloatArray
     ) -> BoolArray:
         """As `add`, for the sources whose whole rows are held or worth computing. Returns which those are."""
         if self._cache is None:
-            # Not by the number of threads, which would then change a fit.
-            strip_count = 2 * math.ceil(self.size / (2 * _STRIP_ROWS))
-            cache = RowCache((self._source_count, self.size), strip_count, self._dtype, self._cache_bytes)
-            strips = [self._members[first : first + cache.width] for first in cache.firsts]
-            self._cache = cache, self.workers.map(partial(self._engine.pack, self._stream), strips)
-        cache, panels = self._cache
+            cache = RowCache((self._source_count, self.size), dtype, self._cache_bytes)
+            width = padded(-(-self.size // (2 * math.ceil(self.size / (2 * _STRIP_ROWS)))), np.float32)
+            strips = [range(at, min(at + width, self.size)) for at in range(0, self.size, width)]
+            members = [self._members[strip.start : strip.stop] for strip in strips]
+            self._cache = cache, strips, self.workers.map(partial(self._engine.pack, self._stream), members)
+        cache, strips, panels = self._cache
         cache.touch(sources)
         # Rows that are set aside will need their values too, so a cache with room computes those as well.
-        new = sources[cache.slots[sources] < 0]
+        old = cache.slots[sources] >= 0
+        new = sources[~old]
         worth = 2 * rows.size > self.size or (cache.has_room and new.size >= _LEAST_ADMITTED)
-        new, new_slots = cache.admit(new if worth else new[:0])
-        held = cache.slots[sources] >= 0
+        new, new_slots = cache.admit(new if worth else new[:0], 0 if self.wide else 2 * self.size)
         source_stream, streamed = self._located(self._stream, new)
-        slots, weights = cache.slots[sources[held]], weights[held]
-        ends = rows.searchsorted([*cache.firsts, self.size])
+        old_slots, old_weights, new_weights = (
+            cache.slots[sources[old]],
+            weights[old],
+            weights[~old][: new.size],
+        )
 
-        def add_strip(strip: int) -> None:
-            first, own = cache.firsts[strip], rows[ends[strip] : ends[strip + 1]]
-            if new.size:
-                self._engine.fill(source_stream, streamed, panels[strip], cache.values[strip], new_slots)
-            if own.size and slots.size:
-                add_rows(cache.values[strip], slots, weights, own - first, output[first:])
+        def add_old(some: slice) -> None:
+            cache.add(old_slots, old_weights, rows[some], output)
 
-        self.workers.map(add_strip, range(len(panels)))
-        return held
+        def add_new(at: int) -> None:
+            def fill(some: slice, out: Array) -> None:
+                self._engine.fill(
+                    source_stream, streamed[some], panels[at], out, np.arange(streamed[some].size)
+                )
 
-    def _shares(self, count: int, cost_each: float) -> list[slice]:
+            own = rows[slice(*rows.searchsorted([strips[at].start, strips[at].stop]))]
+            cache.fill_and_add(new_slots, new_weights, own, output, strips[at], fill)
+
+        if old_slots.size:  # Long stretches of memory are read fastest, so each thread gets only one.
+            cost = old_slots.size * dtype.itemsize * _BYTE_COST
+            self.workers.map(add_old, self._shares(rows.size, cost, most_each=1))
+        self.workers.map(add_new, range(len(strips) if new.size else 0))
+        return np.asarray(cache.slots[sources] >= 0)
+
+    def _shares(self, count: int, cost_each: float, most_each: int = _TASKS_PER_THREAD) -> list[slice]:
         """So many items, cut into tasks. No sum spans two tasks, so results do not depend on the cut."""
         total, threads = count * cost_each, self.workers.threads
         # Several for each thread if there are items enough, since a helper may be slow to wake.
-        several = min(_TASKS_PER_THREAD, max(1, count // (threads * _TASK_ITEMS))) if threads > 1 else 1
+        several = min(most_each, max(1, count // (threads * _TASK_ITEMS))) if threads > 1 else 1
         each = max(several, int(total / _MAX_TASK_COST / threads + 0.5))
         tasks = max(1, min(threads * each, int(total / _MIN_TASK_COST)))
         step = -(-count // (6 * tasks)) * 6

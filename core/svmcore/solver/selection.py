@@ -69,9 +69,15 @@ class Violations:
         ends = [[end for end in (up, -low) if math.isfinite(end)] for up, low in pairs]
         return np.array([sum(finite) / max(len(finite), 1) for finite in ends])
 
-    def contested(self, ends: "Violations | None" = None) -> BoolArray:
-        """Whether each row has a variable that is free or reaches the gap, which may be that of `ends`."""
-        return _contested(self._pulls, (ends or self)._strongest, self._rows.size)
+    def contested(self) -> BoolArray:
+        """Whether each row has a variable that is free or reaches the gap."""
+        opposite = self._strongest.reshape(-1, 2)[:, ::-1].ravel()
+        return _reaching(self._pulls, np.minimum(self._strongest, -opposite), self._rows.size)
+
+    def outside(self, levels: FloatArray, width: float) -> BoolArray:
+        """Whether each row has a variable that pulls beyond a gap of this width about its group's level."""
+        least = np.stack([levels, -levels], axis=1).ravel() + 0.5 * width
+        return _reaching(self._pulls, least, self._rows.size)
 
     def working_set(self, kept: IntArray, size: int, seed: int) -> IntArray:
         """`kept`, then strong violators from each side, the gap's own pair among them: about `size`."""
@@ -115,10 +121,9 @@ def _pulls(
 
 
 @brief
-def _contested(pulls: FloatArray, strongest: FloatArray, row_count: int) -> BoolArray:
+def _reaching(pulls: FloatArray, leasts: FloatArray, row_count: int) -> BoolArray:
     found = np.zeros(row_count, np.bool_)
-    for side in range(strongest.size):
-        least = min(strongest[side], -strongest[side ^ 1])
+    for side, least in enumerate(leasts):
         for first in range(0, pulls.shape[1], row_count):
             own = pulls[side, first:]
             for at in range(row_count):

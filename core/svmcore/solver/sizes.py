@@ -16,6 +16,8 @@ class Sizes(NamedTuple):
     """A cold start takes all the variables as one working set if their block costs so few multiply-adds."""
     least_skipping_rows: int = 4096
     """For an update of fewer rows, making balls costs more than skipping saves."""
+    least_mirrored: int = 1024
+    """A check in float64 uses each value between two support vectors twice, if it has this many."""
     first_stage: int = 256
     """With the squared loss, a cold start's first sample has up to four times this many rows."""
     band: int = 704

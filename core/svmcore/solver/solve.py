@@ -34,6 +34,8 @@ _FEW_KEPT, _EASY_STEPS = 256, 1.0
 _LEAST_NEW, _MOST_NEW, _ROWS_PER_NEW = 192, 512, 16  # With few rows, a large block would be most of the work.
 _WHOLE = 384  # This few variables are one working set.
 _INNER_GAP = 0.15  # Of the gap: a subproblem's last digits are undone by the next working set anyway.
+# With so many rows for each variable of a working set, and few free, small moves do not repay their update.
+_LOOSE_ROWS, _LOOSE_GAP = 12, 0.6
 _STEPS_PER_VARIABLE = 200  # In one round: enough to pay for Newton steps on a large block.
 _SHRINK_WHEN = 0.85  # Rows are set aside in batches, each of which costs a pass of its own to catch up.
 _AIM = 0.9  # Of tol: leaves room for float32's error, so that the check in float64 seldom sends us back.
@@ -41,6 +43,9 @@ _MAX_CHECKS = 6  # After this many failed checks, float32 is given up.
 _UNVERIFIED_ERROR = 2.0  # Of tol.
 _FEW_VECTORS, _RARE = 0.25, 0.125  # Of the rows: the support vectors, and the smaller class.
 _STEPS_PER_VECTOR, _DIVERGED = 40, 1e15  # Past these, SMO leaves a dual with a diagonal to `squared`.
+_REPEATING = 2.0  # With this many working sets' worth of free variables, each will move many times.
+_ROUNDING_GAP = 4.0  # The gap that rounded values hide, in units of their error times the moves' norm.
+_MAX_REFRESHES = 3
 _LEAST_MAX_STEPS = 20_000_000
 _NEGLIGIBLE, _NEGLIGIBLE_OF_GAP = 1e-3, 1e-4  # What one update of a row may skip. The first is of tol.
 
@@ -136,9 +141,13 @@ class _Solver:
         """Whether the last block cost far more to compute than to solve."""
         self.skipped, self.negligible = 0.0, _NEGLIGIBLE * tol
         """What updates since the last `restore` may have skipped in a row, and what the next one may."""
+        self.refreshes = 0
+        self.verified: tuple[FloatArray, FloatArray] | None = None
+        """The coefficients when all the support vectors were last computed in float64, and the outputs."""
         self.sums = self.state.sums(self.group_count)
         self.sweeps: Sweeps | None = None
         self.may_sweep = dual.diagonal is None and dual.start.size > self.sizes.most_kept
+        self.may_repeat = self.may_sweep
         self.full_start = np.count_nonzero(self.coefficients) > self.sizes.many_vectors
         self.catch_up(self.everyone, self.restored)
 
@@ -160,6 +169,9 @@ class _Solver:
         """Close the gap among the active rows. False if the steps ran out or nothing could move."""
         while True:
             violations = Violations(self.state, self.active, self.group_count)
+            if max(violations.gap, _AIM * self.tol) < self.hidden_gap():
+                self.refresh()
+                continue
             if not violations.gap >= self.tol * (_AIM if self.gram.error or self.skipped else 1.0):
                 return True
             if not self.begin_round(violations):
@@ -168,6 +180,22 @@ class _Solver:
                 self.sweep(sweeps)
             elif not self.improve(violations):
                 return False
+
+    def hidden_gap(self) -> float:
+        """About what the errors of rounded values, which fall at random, have added to the gap."""
+        if not self.gram.rounding:
+            return 0.0
+        return _ROUNDING_GAP * self.gram.rounding * float(np.linalg.norm(self.coefficients - self.restored))
+
+    def refresh(self) -> None:
+        """Rid the outputs that matter of those errors. The moves that remain are too small to add many."""
+        if (refreshes := self.refreshes + 1) > _MAX_REFRESHES:  # Small errors are calling for large moves.
+            self.use_float64()
+            return
+        self.refreshes, matter = refreshes, self.coefficients != 0.0
+        matter[self.active] = True
+        self.restore(verifying=False)
+        self.recompute(np.flatnonzero(matter))
 
     def begin_round(self, violations: Violations) -> bool:
         """False if the steps ran out."""
@@ -211,7 +239,8 @@ class _Solver:
                 if self.steps >= self.max_steps:
                     break
             violations = Violations(self.state, self.active, self.group_count)
-            if not (sweeps.go_on(violations.gap) and self.begin_round(violations)):
+            going = sweeps.go_on(violations.gap) and violations.gap >= self.hidden_gap()
+            if not (going and self.begin_round(violations)):
                 break
         beta = self.state.balanced(self.sums)
         moved = np.flatnonzero(beta != self.state.beta)
@@ -237,7 +266,9 @@ class _Solver:
         if whole:
             chosen, tol = self.active_variables(), 0.0
         else:
-            chosen, tol = violations.working_set(kept, size, self.steps), _INNER_GAP * violations.gap
+            chosen = violations.working_set(kept, size, self.steps)
+            loose = not self.gram.wide and kept.size < _FEW_KEPT and self.active.size > _LOOSE_ROWS * size
+            tol = violations.gap * (_LOOSE_GAP if loose else _INNER_GAP)
         rows, group, before = chosen % self.gram.size, state.group[chosen], state.beta[chosen]
         lower, upper, beta = state.lower[chosen], state.upper[chosen], before.copy()
         # Residuals go in relative to their level, so that float32 spends its digits on their differences.
@@ -275,6 +306,9 @@ class _Solver:
             change = np.asarray(np.bincount(owners, change), np.float64)
         self.coefficients[sources] += change
         self.path_length += float(np.abs(change).sum())
+        if self.may_repeat and np.count_nonzero(self.state.free) > _REPEATING * self.sizes.most_kept:
+            self.may_repeat = False
+            self.gram.expect_repeats(float(np.abs(self.coefficients).max()), self.negligible)
         if update:
             self.skipped += self.gram.add(self.state.output, self.active, sources, change, self.negligible)
         # One coefficient this large carries more of float32's error than the checks can work off.
@@ -311,11 +345,10 @@ class _Solver:
             self.skipped += self.gram.add(self.state.output, rows, sources, change, self.negligible)
 
     def recompute(self, rows: IntArray) -> None:
-        sources = np.flatnonzero(self.coefficients)
-        self.state.output[rows], weights = 0.0, self.coefficients[sources]
-        self.error_bound[rows] = self.gram.add_exactly(
-            self.state.output, rows, sources, weights, _NEGLIGIBLE * self.tol
-        )
+        negligible = _NEGLIGIBLE * self.tol
+        self.error_bound[rows] = self.gram.recompute(self.state.output, rows, self.coefficients, negligible)
+        if np.count_nonzero(self.coefficients[rows]) == np.count_nonzero(self.coefficients):
+            self.verified = self.coefficients.copy(), self.state.output.copy()
 
     def settled(self, verify: bool) -> Violations | None:
         """The violations, if their gap is below `tol`. With `verify`, borderline rows are made exact."""
@@ -334,15 +367,21 @@ class _Solver:
                 worst := Violations(self.state, self.everyone, self.group_count, self.error_bound)
             ).gap < self.tol:
                 return violations
-            doubtful = worst.contested(violations) & (self.error_bound > _NEGLIGIBLE * self.tol)
+            doubtful = worst.outside(violations.levels(), self.tol) & (
+                self.error_bound > _NEGLIGIBLE * self.tol
+            )
             if not doubtful.any():  # What even float64 skipped leaves doubt, so the gap must narrow further.
                 self.skipped = _NEGLIGIBLE * self.tol
                 break
+            vectors = self.coefficients != 0.0
+            if self.verified is None and 2 * np.count_nonzero(doubtful) > np.count_nonzero(vectors):
+                doubtful |= vectors  # The others add little work, and make the objective exact too.
             self.recompute(np.flatnonzero(doubtful))
         return None
 
     def use_float64(self) -> None:
         if self.gram.error or self.error_bound.any():
+            self.may_repeat |= self.gram.repeats
             self.gram.use_float64()
             self.shrunk, self.active, self.skipped = [], self.everyone, 0.0
             self.recompute(self.everyone)
@@ -354,13 +393,18 @@ class _Solver:
         for group in range(self.group_count):
             if (residuals := (state.target - output)[free & (state.group == group)]).size:
                 levels[group] = residuals.sum() / residuals.size
+        twice_objective = (state.beta * (output - state.target - self.plain_target)).sum()
+        if self.verified is not None:
+            # K is symmetric, so these two sums differ only by the errors of the moves since then.
+            coefficients, outputs = self.verified
+            twice_objective += (self.coefficients * outputs).sum() - (coefficients * state.output).sum()
         return Solution(
             beta=state.beta.reshape(self.shape),
             bounded=(~free & (state.beta != 0.0)).reshape(self.shape),
             output=state.output,
             error_bound=self.error_bound,
             levels=levels,
-            objective=0.5 * float((state.beta * (output - state.target - self.plain_target)).sum()),
+            objective=0.5 * float(twice_objective),
             converged=converged,
             steps=self.steps,
         )

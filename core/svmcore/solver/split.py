@@ -20,9 +20,10 @@ from svmcore.compute.workers import HostLost, Hosts, Result, Workers
 from svmcore.errors import SvmError
 from svmcore.kernels.spec import Kernel
 from svmcore.solver.gram import BlockTask, Gram
+from svmcore.solver.rounded import ROUNDED
 from svmcore.solver.share import Band, Share, Whole
 from svmcore.solver.sizes import Sizes
-from svmcore.solver.symmetric import ROUNDED, SweptStrips, bytes_to_keep
+from svmcore.solver.symmetric import SweptStrips, bytes_to_keep
 
 _VISITOR_BYTES = 32 << 20
 _MOST_LOSSES = 4  # In one piece of work. More suggest that it is the work that kills the hosts.

@@ -21,8 +21,8 @@ from svmcore.solver.dual import Dual, Round, Solution
 from svmcore.solver.gauss_seidel import sweep
 from svmcore.solver.gram import Gram
 from svmcore.solver.preconditioners import Preconditioner
+from svmcore.solver.rounded import ROUNDED_ERROR
 from svmcore.solver.smo import LARGEST_SMO_DIAGONAL
-from svmcore.solver.symmetric import ROUNDED_ERROR
 from svmcore.solver.tubes import Tubes
 
 _GROWTH, _STAGE_TOL = 4, 0.3  # From one stage to the next; and the gap at which a stage is left.

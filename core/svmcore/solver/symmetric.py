@@ -4,8 +4,7 @@ The rows are cut into *bands*. A band's *strip* is its square tiles with each ba
 strips are kept as memory allows, and the others are computed again for each product. The sums run in the
 same order either way, and on any number of threads.
 
-Values between 0 and 1 may be kept *rounded*, as 16-bit integers. Twice as many then fit, and a product, which
-waits on memory, takes half the time. `active_set` makes up for the rounding.
+The values may be kept `rounded`, which `active_set` makes up for.
 """
 
 from functools import partial
@@ -29,16 +28,12 @@ from svmcore.compute.simd import (
 from svmcore.compute.workers import Workers
 from svmcore.kernels.engine import Engine
 from svmcore.kernels.operands import aligned_empty, lanes_of, padded
+from svmcore.solver.rounded import LEVELS, ROUNDED
 
 _BANDS, _LEAST_SIDE, _MOST_SIDE = 10, 192, 704  # The tiles on the diagonal are half wasted.
 _STRIPS_AT_ONCE = 64  # Each has sums of its own, as long as all the rows.
 _LEAST_THREADED_VALUES = 10**6
-_LEVELS, _ROUNDED_LANES = 2**16 - 1, lanes_of(np.float32)
-
-ROUNDED = np.dtype(np.uint16)
-_ROUNDED_BYTES = ROUNDED.itemsize
-ROUNDED_ERROR, ROUNDED_NOISE = 0.55 / _LEVELS, 12**-0.5 / _LEVELS
-"""The most that a rounded value is off, with room for the float32 of its sums; and the standard deviation."""
+_ROUNDED_LANES, _ROUNDED_BYTES = lanes_of(np.float32), ROUNDED.itemsize
 
 
 def _bands(count: int, dtype: np.dtype[Any]) -> tuple[int, int]:
@@ -83,7 +78,7 @@ class Symmetric:
         weights.ravel()[: vector.size] = vector / unit
         workers = workers if vector.size**2 >= 2 * _LEAST_THREADED_VALUES else workers.alone()
         strips = range(len(self._bands))[::-1]  # The longest first, so that the threads end together.
-        task = partial(self._strip_sums, weights, (weights / _LEVELS).astype(np.float32))
+        task = partial(self._strip_sums, weights, (weights / LEVELS).astype(np.float32))
         for at in range(0, len(strips), _STRIPS_AT_ONCE):
             for sums in workers.map(task, strips[at : at + _STRIPS_AT_ONCE]):
                 total[: len(sums)] += sums
@@ -164,8 +159,8 @@ def _round(values: Array, levels: Array) -> None:
         first = (row - row % 4) * side + row % 4 * _ROUNDED_LANES
         for column in range(0, side, _ROUNDED_LANES):
             for part in range(0, _ROUNDED_LANES, lane_count(values)):
-                scaled = multiply_add(load(values, row * side + column + part), _LEVELS, 0.5)
-                store_whole(levels, first + 4 * column + part, smaller(scaled, _LEVELS))
+                scaled = multiply_add(load(values, row * side + column + part), LEVELS, 0.5)
+                store_whole(levels, first + 4 * column + part, smaller(scaled, LEVELS))
 
 
 @compiled
