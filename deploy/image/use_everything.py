@@ -85,6 +85,9 @@ def _solver_jobs(rows: FloatArray, signs: BoolArray) -> Iterator[Job]:
             yield wide, wide[:, 0] + wide[:, 1] > 0, {"loss": loss, **bare}
         # Noisy labels leave most rows free, so their kernel values are kept, in 16 bits if tol allows.
         yield wide.reshape(-1, 40)[:5000], rng.random(5000) > 0.5, {"C": 10, **bare}
+        # Whole numbers are multiplied as integers, and indicators are counted.
+        for whole in (np.rint(rows), np.rint(rows) * (rows > 1), 1.0 * (rows > 1)):
+            yield whole, signs, {"scale": "none", **bare}
         # A narrow kernel on distant clusters skips the far support vectors.
         yield clustered, rng.random(9000) > 0.5, {"gamma": 2.0, "scale": "none", **bare}
 

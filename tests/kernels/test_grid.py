@@ -8,7 +8,7 @@ from scipy import sparse
 from svmcore.compute.simd import MULTIPLIES_PAIRS
 from svmcore.kernels.balls import Balls, ball_layout
 from svmcore.kernels.engine import fit_engine
-from svmcore.kernels.grid import WordStream
+from svmcore.kernels.grid import GridStream
 from svmcore.kernels.operands import one_machine
 from svmcore.kernels.spec import Linear, Rbf
 from tests.kernels.test_tiles import KERNELS, tile_matrix
@@ -35,14 +35,14 @@ SHAPES = ["pixels", "strokes", "indicators", "signed", "shifted"]
 
 
 def check(kernel, rows):
-    """Compare both precisions with the formula. Returns whether float64 and float32 used words."""
+    """Compare both precisions with the formula. Returns whether float64 and float32 used integers."""
     engine, stream = fit_engine(kernel, rows, training=True)
     single, expected, count = engine.in_float32(stream), kernel_matrix(kernel, rows, rows), rows.shape[0]
     exact = tile_matrix(engine, stream, stream, count, count)
     assert_allclose(exact, expected, rtol=0, atol=1e-13 * max(1.0, np.abs(expected).max()))
     rough = tile_matrix(engine, single, single, count, count, np.float32)
     assert np.abs(rough - expected).max() <= engine.float32_error(stream)
-    return isinstance(stream, WordStream), isinstance(single, WordStream)
+    return isinstance(stream, GridStream), isinstance(single, GridStream)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -56,7 +56,7 @@ def test_rows_on_a_grid_match_the_formula(kernel, shape):
 
 @pytest.mark.parametrize("shape", SHAPES[:2])
 @pytest.mark.parametrize("rounded", [np.float32, lambda rows: rows.round(7)], ids=["float32", "text"])
-def test_rounded_values_use_words_in_float32_alone(shape, rounded):
+def test_rounded_values_use_integers_in_float32_alone(shape, rounded):
     assert check(Rbf(gamma=0.1), rounded(make_rows(shape)).astype(np.float64)) == (False, True)
 
 
@@ -93,13 +93,32 @@ def test_an_engine_sent_elsewhere_gives_some_of_its_rows_the_same_values(shape):
         assert_array_equal(values, tile_matrix(engine, stream, stream, COUNT, COUNT)[:count])
 
 
-@pytest.mark.parametrize("density", [0.2, 1.0])
+@pytest.mark.parametrize("most", [255, 256])
+@pytest.mark.parametrize("value", [1.0, 0.3, -1.0])
+def test_counts_of_shared_indicators_do_not_wrap_around(most, value):
+    rows = 1.0 * (np.random.default_rng(0).random((COUNT, 400)) < 0.1)
+    rows[:2] = np.arange(400) < most
+
+    assert check(Linear(), value * rows) == check(Rbf(gamma=0.1), value * rows) == (True, True)
+
+
+@pytest.mark.parametrize("shape", ["dense", "sparse", "indicators"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_balls_of_words_skip_only_what_is_negligible(dtype, density):
-    rng, kernel, everyone = np.random.default_rng(0), Rbf(gamma=0.05), np.arange(600)
-    centres = 30.0 * rng.integers(1, 4, size=(5, 21)) * (rng.random((5, 21)) < density)
-    rows = centres[everyone % 5]
-    rows += rng.integers(3, size=rows.shape) * (rows != 0)
+def test_balls_of_integers_skip_only_what_is_negligible(dtype, shape):
+    rng, everyone = np.random.default_rng(0), np.arange(600)
+    if shape == "indicators":
+        kernel, rows = (
+            Rbf(gamma=1.0),
+            np.eye(5).repeat(70, axis=1)[everyone % 5] * (rng.random((600, 350)) < 0.98),
+        )
+    else:
+        centres = (
+            30.0
+            * rng.integers(1, 4, size=(5, 21))
+            * (rng.random((5, 21)) < (0.2 if shape == "sparse" else 1.0))
+        )
+        kernel, rows = Rbf(gamma=0.05), centres[everyone % 5]
+        rows += rng.integers(3, size=rows.shape) * (rows != 0)
     engine, exact = fit_engine(kernel, rows, training=True)
     stream = exact if dtype == np.float64 else engine.in_float32(exact)
     order, real = ball_layout(engine.radial, stream, everyone)
@@ -107,7 +126,7 @@ def test_balls_of_words_skip_only_what_is_negligible(dtype, density):
 
     balls.add_sums(stream, everyone, one_machine(1.0 * real, dtype), sums, everyone)
 
-    assert isinstance(stream, WordStream)
+    assert isinstance(stream, GridStream)
     assert balls.visited_share(stream, everyone) < 0.5
     expected = kernel_matrix(kernel, rows, rows).sum(axis=1)
     assert_allclose(sums[:, 0], expected, rtol=1e-13 if dtype == np.float64 else 1e-6)

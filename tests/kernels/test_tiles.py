@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from svmcore.kernels.engine import fit_engine
-from svmcore.kernels.operands import one_machine, padded
+from svmcore.kernels.operands import many_machines, one_machine, padded
 from svmcore.kernels.spec import Composite, Exponential, Laplacian, Linear, Part, Polynomial, Rbf, Stump, Tanh
 from tests.oracles import dense, kernel_matrix
 
@@ -105,6 +105,28 @@ def test_weighted_sums_add_to_just_the_chosen_rows(kernel, shape):
 
     expected[chosen] += kernel_matrix(kernel, rows[chosen], rows[sources]) @ weights
     assert_allclose(out[:, 0], expected, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize("count", [1, 9, 40, 64, 100, 300])
+@pytest.mark.parametrize("pattern", ["full", "runs", "scattered"])
+def test_each_machine_gets_its_own_weighted_sum(pattern, count):
+    rng, kernel, rows = np.random.default_rng(0), Rbf(gamma=0.1), make_rows("dense", 300)
+    owners = {
+        "full": np.arange(3)[:, None],
+        "runs": np.arange(count) // 16 % 3,
+        "scattered": rng.integers(20, size=count),
+    }
+    weights = rng.normal(size=(3, count)) * (owners[pattern] == np.arange(3)[:, None])
+    tiles, stream = fit_engine(kernel, rows)
+    panels, some = tiles.pack(stream, np.arange(count)), np.arange(57)
+    machines, sums, alone = many_machines(sparse.csr_array(weights), np.float64), *np.zeros((2, 57, 3))
+
+    tiles.add_sums(stream, some, panels, machines, sums, some)
+    for row in some[:, None]:
+        tiles.add_sums(stream, row, panels, machines, alone, row)
+
+    assert_allclose(sums, kernel_matrix(kernel, rows[some], rows[:count]) @ weights.T, rtol=0, atol=1e-13)
+    assert_array_equal(sums, alone)
 
 
 @pytest.mark.parametrize("shape", SHAPES[:-1])

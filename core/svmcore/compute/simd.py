@@ -33,7 +33,7 @@ SPAN_BYTES = 256
 MULTIPLIES_PAIRS = binding.get_process_triple().startswith("x86_64")
 """Whether `add_word_products` outruns floats. Every x86-64 CPU has PMADDWD, to which VNNI joins the sum."""
 
-_INT32 = ir.IntType(32)
+_BYTE, _INT32 = ir.IntType(8), ir.IntType(32)
 _Emit = Callable[..., Any]
 
 
@@ -41,6 +41,10 @@ class Vector(types.Type):  # type: ignore[misc]
     def __init__(self, dtype: Any, size: int = VECTOR_BYTES) -> None:
         self.dtype, self.lanes = dtype, size * 8 // dtype.bitwidth
         super().__init__(f"Vector({dtype} x {self.lanes})")
+
+    def of(self, dtype: Any) -> "Vector":
+        """As many lanes of another type."""
+        return Vector(dtype, self.lanes * dtype.bitwidth // 8)
 
 
 @register_model(Vector)
@@ -63,11 +67,11 @@ def _address(context: Any, builder: Any, vector: Vector, array_type: Any, array:
     struct = context.make_array(array_type)(context, builder, array)
     if context.enable_boundscheck:
         at = reduce(builder.add, steps)
-        for index in (at, builder.add(at, at.type(vector.lanes - 1))):
+        count = vector.lanes * vector.dtype.bitwidth // array_type.dtype.bitwidth
+        for index in (at, builder.add(at, at.type(count - 1))):
             cgutils.do_boundscheck(context, builder, index, struct.nitems)
     address = reduce(lambda start, step: builder.gep(start, [step]), reversed(steps), struct.data)
-    stored = ir.VectorType(context.get_value_type(array_type.dtype), vector.lanes)
-    return builder.bitcast(address, stored.as_pointer())
+    return builder.bitcast(address, context.get_value_type(vector).as_pointer())
 
 
 def _llvm(builder: Any, name: str, *operands: Any) -> Any:
@@ -127,10 +131,27 @@ def load_as(typing: Any, like: Any, array: Any, at: Any) -> Any:
     vector = Vector(like.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values = builder.load(_address(context, builder, vector, array, args[1], args[2]), align=1)
+        values = builder.load(_address(context, builder, vector.of(array.dtype), array, *args[1:]), align=1)
         return values if array.dtype == like.dtype else builder.uitofp(values, context.get_value_type(vector))
 
     return vector(like, array, types.intp), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def load_bytes(typing: Any, array: Any, at: Any) -> Any:
+    """As `load`, for a byte for each lane of a span. They take the room of a few of the array's floats."""
+    return _loaded(Vector(array.dtype, SPAN_BYTES).of(types.uint8), array)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def as_floats(typing: Any, like: Any, counts: Any) -> Any:
+    """What `load_bytes` gives, as a span at the precision of `like`."""
+    span = Vector(like.dtype, SPAN_BYTES)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.uitofp(args[1], context.get_value_type(span))
+
+    return span(like, counts), emit
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -148,7 +169,7 @@ def store_whole(typing: Any, array: Any, at: Any, vector: Any) -> Any:
     """Store each lane's whole part in an array of narrow unsigned integers, within whose range it must be."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, vector, array, args[0], args[1])
+        address = _address(context, builder, vector.of(array.dtype), array, args[0], args[1])
         whole = builder.fptosi(args[2], ir.VectorType(_INT32, vector.lanes))
         narrow = ir.VectorType(context.get_value_type(array.dtype), vector.lanes)
         builder.store(builder.trunc(whole, narrow), address, align=1)
@@ -201,7 +222,9 @@ def _operator(symbol: Any, emit: _Emit) -> None:
         lower_builtin(symbol, *operands)(_lowered(emit))
 
 
-_operator(operator.add, ir.IRBuilder.fadd)
+_operator(
+    operator.add, lambda builder, a, b: (builder.add if a.type.element == _BYTE else builder.fadd)(a, b)
+)
 _operator(operator.sub, ir.IRBuilder.fsub)
 _operator(operator.mul, ir.IRBuilder.fmul)
 _operator(operator.truediv, ir.IRBuilder.fdiv)
@@ -396,3 +419,14 @@ def lanes_above(typing: Any, a: Any, b: Any) -> Any:
 def lowest_bit(typing: Any, bits: Any) -> Any:
     """The place of the lowest bit that is set."""
     return types.int64(types.int64), lambda _, builder, __, args: builder.cttz(args[0], cgutils.true_bit)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def own_registers(typing: Any) -> Any:
+    """Keep the caller from being inlined. In a long function, LLVM leaves a loop's constants in memory."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.function.attributes.discard("alwaysinline")
+        builder.function.attributes.add("noinline")
+
+    return types.void(), emit

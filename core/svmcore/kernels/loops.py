@@ -19,6 +19,7 @@ from svmcore.compute.simd import (
     SPAN_BYTES,
     VECTOR_BYTES,
     add_word_products,
+    as_floats,
     exp2,
     filled,
     gather_span,
@@ -27,10 +28,12 @@ from svmcore.compute.simd import (
     lanes_above,
     larger,
     load,
+    load_bytes,
     load_span,
     lowest_bit,
     magnitude,
     multiply_add,
+    own_registers,
     smaller,
     square_root,
     store,
@@ -46,6 +49,7 @@ ABSOLUTE_DIFFERENCE = 2  # |x - z|
 OVERLAP = 3  # (|x| + |z| - |x - z|) / 2, which is 0 unless both are present
 SMALLER = 4  # -2 min(x, z), which is |x - z| - x - z and takes less work
 WORDS = 5  # x z for each of the integer columns in a word; see `grid`
+BOTH = 6  # 1 if both are present, where the panels hold a byte for each row; see `grid`
 
 # Outside the dense block, a squared distance is |x|^2 + |z|^2 - 2 x.z. Where it is less than this share of
 # the first two, it is computed again by subtraction. That limits how much its root magnifies their rounding.
@@ -126,8 +130,9 @@ def _group_lanes(array: Array, start: int, group: Group) -> Any:
     return gather_span(array, start + group[0] * lanes, lanes, group[1])
 
 
-def _dense_sums(op: int, height: int = 6) -> Any:
+def _dense_sums(operation: int, height: int = 6) -> Any:
     """height: 6, or 5 for an operation that needs the sixth row's registers for itself."""
+    op: Any = np.int64(operation)  # For each literal number, Numba would compile the callees again.
 
     @hot
     def dense_sums(block: Array, rows: IntArray, panels: Array, group: Group, tile: Array) -> None:
@@ -173,22 +178,59 @@ _dense_minima = _dense_sums(SMALLER, 5)
 
 
 @hot
+def _common_entries(stream: Stream, row: int) -> range:
+    """Unsigned, since Numba tests a signed index for being negative."""
+    return range(
+        np.uint64(stream.starts[np.uint64(2 * row)]), np.uint64(stream.starts[np.uint64(2 * row + 1)])
+    )
+
+
+@hot
 def _sparse_sums(
-    op: int, gain: float, stream: Stream, rows: IntArray, panels: Array, group: Group, tile: Array
+    op: Any, gain: float, stream: Stream, rows: IntArray, panels: Array, group: Group, tile: Array
 ) -> None:
     """Visit only the common columns that a streamed row has, and add to any sums of the dense block."""
     span = _span_lanes(tile)
     for r in range(rows.size):
-        total, row = filled(load_span(tile, 0), 0), np.uint64(2 * rows[r])
-        for entry in range(np.uint64(stream.starts[row]), np.uint64(stream.starts[row + np.uint64(1)])):
+        total = filled(load_span(tile, 0), 0)
+        for entry in _common_entries(stream, rows[r]):
             z = _column(panels, group, np.int64(stream.columns[entry]))
             total = _accumulate(op, total, stream.values[entry], z)
-        total = _finished(op, total)
         if stream.block.shape[1]:
             total = multiply_add(total, gain, load_span(tile, r * span))
         elif gain != 1.0:
             total = total * gain
         store(tile, r * span, total)
+
+
+@hot
+def _sparse_words(stream: Stream, rows: IntArray, panels: Array, group: Group, tile: Array) -> None:
+    """Two panels at a time, whose words may fit in the first-level cache. Integer sums hardly wait."""
+    lanes, span, stride = lane_count(tile), _span_lanes(tile), panels.shape[1] * lane_count(tile)
+    for part in range(0, group[1], 2):
+        base, beside = (group[0] + part) * stride, stride * (part + 1 < group[1])
+        for r in range(rows.size):
+            first = second = filled(tile, 0)
+            for entry in _common_entries(stream, rows[r]):
+                at, x = base + np.int64(stream.columns[entry]) * lanes, stream.values[entry]
+                first = add_word_products(load(panels, at), x, first)
+                second = add_word_products(load(panels, at + beside), x, second)
+            store(tile, r * span + part * lanes, word_sums(first))
+            if _GROUP_PANELS > 1:
+                store(tile, r * span + (part + 1) * lanes, word_sums(second))
+
+
+@hot
+def _shared_columns(stream: Stream, rows: IntArray, panels: Array, group: Group, tile: Array) -> None:
+    """Count in bytes the columns that two rows both have. `panels` is (groups, columns, bytes as floats)."""
+    span = _span_lanes(tile)
+    step = span // tile.itemsize
+    base = group[0] // _GROUP_PANELS * panels.shape[1] * step
+    for r in range(rows.size):
+        counts = filled(load_bytes(tile, 0), 0)
+        for entry in _common_entries(stream, rows[r]):
+            counts = counts + load_bytes(panels, base + np.int64(stream.columns[entry]) * step)
+        store(tile, r * span, as_floats(tile, counts))
 
 
 @hot
@@ -246,6 +288,13 @@ def _take_roots(stream: Stream, rows: IntArray, panels: Panels, group: Group, ti
 
 
 @hot
+def _exponentials(tile: Array, size: int) -> None:
+    own_registers()
+    for at in range(0, size, lane_count(tile)):
+        store(tile, at, exp2(smaller(_ALL_BUT_ZERO, load(tile, at))))  # A distance can round below 0.
+
+
+@hot
 def _apply_link(recipe: Recipe, stream: Stream, rows: IntArray, lane_terms: Any, tile: Array) -> None:
     """The measure is whole before it is scaled, so that it is exact if its terms are whole numbers."""
     span = _span_lanes(tile)
@@ -261,8 +310,7 @@ def _apply_link(recipe: Recipe, stream: Stream, rows: IntArray, lane_terms: Any,
     # Apart from the loop above, each link has the registers to itself.
     size, lanes = rows.size * span, lane_count(tile)
     if recipe.link == _EXP:
-        for at in range(0, size, lanes):
-            store(tile, at, exp2(smaller(_ALL_BUT_ZERO, load(tile, at))))  # A distance can round below 0.
+        _exponentials(tile, size)
     elif recipe.link == _TANH:
         for at in range(0, size, lanes):
             store(tile, at, 1.0 - 2.0 / (exp2(smaller(60.0, load(tile, at))) + 1.0))
@@ -294,11 +342,13 @@ def _fill_tile(
         _dense_absolutes(stream.block, rows, panels.values, group, tile)
     if stream.block.shape[1] < max(panels.values.shape[1], 1):
         if recipe.entry_op == PRODUCT:
-            _sparse_sums(PRODUCT, recipe.entry_gain, stream, rows, panels.values, group, tile)
+            _sparse_sums(np.int64(PRODUCT), recipe.entry_gain, stream, rows, panels.values, group, tile)
         elif recipe.entry_op == WORDS:
-            _sparse_sums(WORDS, recipe.entry_gain, stream, rows, panels.values, group, tile)
+            _sparse_words(stream, rows, panels.values, group, tile)
+        elif recipe.entry_op == BOTH:
+            _shared_columns(stream, rows, panels.values, group, tile)
         else:
-            _sparse_sums(OVERLAP, recipe.entry_gain, stream, rows, panels.values, group, tile)
+            _sparse_sums(np.int64(OVERLAP), recipe.entry_gain, stream, rows, panels.values, group, tile)
     for r in range(rows.size if rare.size else 0):
         sums = _group_lanes(rare, r * rare.shape[1], group)
         store(tile, r * span, multiply_add(sums, recipe.entry_gain, load_span(tile, r * span)))
@@ -381,17 +431,18 @@ def evaluate(
     lanes = lane_count(panels.terms)
     rare_width = panels.terms.size if panels.rare_values.size else 0
     # A panel too wide for the first-level cache comes from far away, so more rows share its journey.
-    wide = panels.values.shape[1] * lanes * panels.terms.itemsize > _FIRST_LEVEL_BYTES
+    wide = panels.values.strides[0] > _FIRST_LEVEL_BYTES
     height = min(
         rows.size, _TALL_TILE_ROWS if wide else TILE_ROWS, max(6, _RARE_SUM_CELLS // max(rare_width, 1))
     )
     rare = np.empty((height, rare_width), panels.terms.dtype)
     spare = np.zeros((height + 1) * _span_lanes(panels.terms), panels.terms.dtype)
     tile = spare[-np.int64(spare.ctypes.data) % 64 // spare.itemsize :]
-    ball_panels = BALL_ROWS // lanes if ball_ends.size else len(panels.values)
+    panel_count = panels.terms.size // lanes
+    ball_panels = BALL_ROWS // lanes if ball_ends.size else panel_count
     for ball in range(max(1, ball_ends.size - 1)):
         first, end = (ball_ends[ball], ball_ends[ball + 1]) if ball_ends.size else (0, rows.size)
-        end_panel = min((ball + 1) * ball_panels, len(panels.values))
+        end_panel = min((ball + 1) * ball_panels, panel_count)
         for start in range(first, end, max(height, 1)):
             some, own = rows[start : min(start + height, end)], places[start:]
             _rare_sums(recipe.entry_op, stream, some, panels, rare)

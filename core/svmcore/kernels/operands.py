@@ -101,6 +101,12 @@ def no_entries(dtype: DTypeLike) -> tuple[IntArray, Array, Array]:
     return np.empty(0, np.int64), np.empty(0, np.uint32), np.empty(0, dtype)
 
 
+def unlisted_panels(values: Array, terms: Array) -> Panels:
+    """Of rows that have only common columns, and need no list of their entries."""
+    none = no_entries(terms.dtype)
+    return Panels(values, terms, np.zeros(2, np.int64), *none[1:], *none)
+
+
 def one_machine(coefficients: FloatArray, dtype: DTypeLike) -> Weights:
     values = np.zeros(padded(coefficients.size, dtype), dtype)
     values[: coefficients.size] = coefficients

@@ -16,9 +16,9 @@ from svmcore.kernels.operands import (
     Weights,
     aligned_empty,
     lanes_of,
-    no_entries,
     pack,
     padded,
+    unlisted_panels,
 )
 from svmcore.kernels.spec import Form, Link, Measure
 
@@ -125,12 +125,12 @@ class Tiles:
         return panels.values
 
     def points(self, values: Array) -> Panels:
-        split, none = self._split, no_entries(values.dtype)
+        split = self._split
         block, others = values[:, : split.centre.size], values[:, split.centre.size :]
         terms = (np.abs(others) ** split.power).sum(axis=1)
         if not split.subtracts:
             terms += (block**split.power).sum(axis=1)
-        return Panels(values, terms.ravel(), np.zeros(2, np.int64), *none[1:], *none)
+        return unlisted_panels(values, terms.ravel())
 
     def cost(self, stream: Stream) -> float:
         entries = stream.values.size / max(stream.terms.size, 1)
