@@ -25,7 +25,7 @@ from svmcore.solver.gram import Gram
 from svmcore.solver.selection import Variables, Violations
 from svmcore.solver.smo import LARGEST_SMO_DIAGONAL, solve_block, solve_with_diagonal
 from svmcore.solver.squared import solve_squared
-from svmcore.solver.sweeps import Sweeps, suits_sweeps
+from svmcore.solver.sweeps import Sweeps, is_narrow
 from svmcore.solver.tubes import Tubes
 from svmcore.solver.warm_start import resumed, started_near
 
@@ -43,7 +43,7 @@ _MAX_CHECKS = 6  # After this many failed checks, float32 is given up.
 _UNVERIFIED_ERROR = 2.0  # Of tol.
 _FEW_VECTORS, _RARE = 0.25, 0.125  # Of the rows: the support vectors, and the smaller class.
 _STEPS_PER_VECTOR, _DIVERGED = 40, 1e15  # Past these, SMO leaves a dual with a diagonal to `squared`.
-_REPEATING = 2.0  # With this many working sets' worth of free variables, each will move many times.
+_CROWDED = 2.0  # With this many working sets' worth of free variables, each will move many times.
 _ROUNDING_GAP = 4.0  # The gap that rounded values hide, in units of their error times the moves' norm.
 _MAX_REFRESHES = 3
 _LEAST_MAX_STEPS = 20_000_000
@@ -146,8 +146,9 @@ class _Solver:
         """The coefficients when all the support vectors were last computed in float64, and the outputs."""
         self.sums = self.state.sums(self.group_count)
         self.sweeps: Sweeps | None = None
-        self.may_sweep = dual.diagonal is None and dual.start.size > self.sizes.most_kept
-        self.may_repeat = self.may_sweep
+        self.may_repeat = dual.diagonal is None and dual.start.size > self.sizes.most_kept
+        self.may_sweep = self.may_repeat and gram.local
+        self.narrow: bool | None = None
         self.full_start = np.count_nonzero(self.coefficients) > self.sizes.many_vectors
         self.catch_up(self.everyone, self.restored)
 
@@ -215,10 +216,11 @@ class _Solver:
         return self.steps < self.max_steps
 
     def chosen_sweeps(self, violations: Violations) -> Sweeps | None:
-        """From when the solution outgrows a working set, if the kernel suits them, until they stall."""
+        """From when the solution outgrows a working set, until they stall. A broad kernel waits longer."""
         if self.may_sweep and self.outgrown():
-            self.may_sweep = False
-            if suits_sweeps(self.gram):
+            self.narrow = is_narrow(self.gram) if self.narrow is None else self.narrow
+            if self.narrow or self.crowded():
+                self.may_sweep = False
                 self.sweeps = Sweeps(self.gram, self.state, self.sums, violations.levels(), self.tol)
         return None if self.sweeps is None or self.sweeps.stalled else self.sweeps
 
@@ -227,6 +229,9 @@ class _Solver:
             return self.fresh.size > self.sizes.most_kept
         # A start that has many support vectors already, as nu's has, says nothing of the work to come.
         return not self.full_start or 2 * int(np.count_nonzero(self.state.free)) > self.sizes.most_kept
+
+    def crowded(self) -> bool:
+        return bool(np.count_nonzero(self.state.free) > _CROWDED * self.sizes.most_kept)
 
     def sweep(self, sweeps: Sweeps) -> None:
         """Until the gap is closed, or for as long as sweeps narrow it."""
@@ -306,7 +311,7 @@ class _Solver:
             change = np.asarray(np.bincount(owners, change), np.float64)
         self.coefficients[sources] += change
         self.path_length += float(np.abs(change).sum())
-        if self.may_repeat and np.count_nonzero(self.state.free) > _REPEATING * self.sizes.most_kept:
+        if self.may_repeat and self.crowded():
             self.may_repeat = False
             self.gram.expect_repeats(float(np.abs(self.coefficients).max()), self.negligible)
         if update:

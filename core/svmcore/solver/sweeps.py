@@ -26,8 +26,8 @@ _FINEST_GAP, _LEAST_PULL, _LAST_GAP, _LAST_SHIFT = 0.3, 0.35, 0.8, 0.05  # Each 
 _PATIENCE = 30  # Sweeps without a new best gap.
 
 
-def suits_sweeps(gram: Gram) -> bool:
-    return gram.local and gram.mean_value(np.arange(gram.size)) < _WIDEST_MEAN
+def is_narrow(gram: Gram) -> bool:
+    return gram.mean_value(np.arange(gram.size)) < _WIDEST_MEAN
 
 
 class Sweeps:
@@ -72,7 +72,7 @@ class Sweeps:
         mean_value, least = gram.mean_value(rows), max(_LEAST_PULL * self._tol, _FOCUS * pulling.max())
         self._stiffness = _STIFFNESS * mean_value
         most = gram.sizes.neighbourhood - self._sums.size
-        parts = gram.neighbourhoods(rows, most, int(self._rng.integers(2**32)))
+        parts = _joined(gram.neighbourhoods(rows, most, int(self._rng.integers(2**32))), most)
         return self._phases([variables[part] for part in parts if pulls[part].max() > least], mean_value)
 
     def solve(self, phase: list[IntArray], max_steps: int) -> tuple[IntArray, FloatArray, int]:
@@ -115,6 +115,17 @@ class Sweeps:
             phase.append(at)
         # The largest first, so that the threads end together.
         return [sorted((sets[at] for at in phase), key=len, reverse=True) for phase in phases]
+
+
+def _joined(parts: list[IntArray], most: int) -> list[IntArray]:
+    """Join small sets that follow each other, and so are near, since each set costs an update of its own."""
+    joined = parts[:1]
+    for part in parts[1:]:
+        if joined[-1].size + part.size <= most:
+            joined[-1] = np.append(joined[-1], part)
+        else:
+            joined.append(part)
+    return joined
 
 
 def _solve_one(
