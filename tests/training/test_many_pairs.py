@@ -101,7 +101,7 @@ def test_converged_means_that_every_pair_is_optimal(c):
 
 
 def test_a_pair_too_hard_for_its_batch_is_finished_by_the_whole_solver():
-    (rows, labels, _), options = classes_of([5, 250, 250], width=2), TrainOptions(c=1e9)
+    (rows, labels, _), options = classes_of([5, 250, 250], width=2), TrainOptions(c=1e10)
     fitter = Fitter(examples_of(rows, labels, np.ones(505)), rows, Rbf(gamma=2.0), options, Workers(1))
 
     machines = fitter.fit(Setting.of(options, "multiclass"))
@@ -109,7 +109,7 @@ def test_a_pair_too_hard_for_its_batch_is_finished_by_the_whole_solver():
     support, betas = fitter.support(machines), np.zeros((3, 505))
     betas[:, support.rows] = support.coefficients.toarray()
     assert (list(machines.solutions), machines.converged) == ([2], True)
-    assert_optimal(betas, np.exp(-2.0 * cdist(rows, rows, "sqeuclidean")), labels, 1e9)
+    assert_optimal(betas, np.exp(-2.0 * cdist(rows, rows, "sqeuclidean")), labels, 1e10)
 
 
 def test_max_iter_stops_each_pair():
