@@ -24,7 +24,11 @@ _LEAST_PASS = 5000
 _ROUND_PASSES = 5  # Between two checks of the gap, which wake the variables that were set aside wrongly.
 _POLISH = 0.001  # Of tol: the first aim, since last digits are often cheap. It eases to tol as work mounts.
 _MAX_PASSES = 2000
+_EASING = 2.5  # The aim is tol times the share of `_MAX_PASSES` that is spent, to this power.
 _INNER_GAP = 0.05
+# A descent that has not ended soon is in a long valley, which steps that overshoot follow faster. Any factor
+# below 2 still descends (successive over-relaxation; Mangasarian and Musicant 1999).
+_RELAXATION, _RELAXED_AFTER = 1.7, 10
 _NEWTON_AFTER = 25  # Passes over the rows themselves, however few they are.
 
 
@@ -81,12 +85,12 @@ def solve_linear(
     variables = np.stack(np.broadcast_arrays(*fields), axis=-1).reshape(-1, len(fields))
     rng, one_pass, steps, passes = np.random.default_rng(seed), max(count, _LEAST_PASS), 0, 0.0
     tubes = None if dual.diagonal is None else Tubes.of(dual, dual.diagonal)
-    newton_w = None
+    newton_w, relaxed = None, False
     while True:
         workers.check()
         gap, objective, active = check_gap(*source.parts, w, variables, output)
         primal = gap - objective
-        aim = primal * tol * max(first_aim, min(passes / _MAX_PASSES, 1.0) ** 2)
+        aim = primal * tol * max(first_aim, min(passes / _MAX_PASSES, 1.0) ** _EASING)
         if not gap > aim or passes >= _MAX_PASSES:
             break
         if on_progress is not None and tol < 1.0 and primal > 0.0:
@@ -100,6 +104,8 @@ def solve_linear(
             add_rows(*source.parts, pulls, w)
             steps, passes = steps + int(work * count), passes + work * count / one_pass + 1.0
             continue
+        if tubes is None and not relaxed and passes >= _RELAXED_AFTER:
+            variables[:, 4], relaxed = _RELAXATION * variables[:, 4], True
         limits = 0.3 * aim, _INNER_GAP * gap, _ROUND_PASSES * one_pass
         taken = descend(*source.parts, w, variables, active, *limits, int(rng.integers(2**63)))
         steps, passes = steps + taken, passes + taken / one_pass + 1.0
