@@ -30,7 +30,7 @@ OnRound: TypeAlias = Callable[[Round], None] | None
 _MOST_ROWS = 5792  # Their block takes 128 MiB, if every row is asked for.
 _FREE_BYTES = 2**25  # Every thread may have a block of this size.
 # A round asks, on each side of the level, for at least so many rows, and for one per so many known ones.
-_BOLD, _CAREFUL = (128, 2), (32, 6)  # The second is for rows that cost more than rounds do.
+_BOLD, _CAREFUL = (96, 3), (32, 6)  # The second is for rows that cost more than rounds do.
 _INNER_GAP = 0.2  # Of the gap: the next rows undo a subproblem's last digits anyway.
 _AIM = 0.9  # Of tol: leaves room for float32's error.
 _MOST_SUMS = 6  # If rounding reopens the gap so often, float32 will not do.
@@ -125,13 +125,16 @@ def _advance(
     sizes: at the end, they are as `_sum_outputs` gives them.
     """
     target, lower, upper, group, beta, output = state
-    wanted, levels = np.empty(beta.size, np.int64), np.empty(1)
-    if not known[0]:
-        count = 0
-        for at in range(beta.size):  # SMO reads the whole diagonal, and the first row.
-            block[at, at], known[at] = 1.0, beta[at] != 0.0 or at == 0
-            wanted[count] = at
-            count += known[at]
+    wanted, levels = np.empty(beta.size + 1, np.int64), np.empty(1)
+    count = 0
+    for at in range(0 if known[0] else beta.size):  # SMO reads the whole diagonal, and the first row.
+        block[at, at], known[at] = 1.0, beta[at] != 0.0 or at == 0
+        wanted[count] = at
+        count += known[at]
+    if count == 1 and beta[0] == 0.0:  # A cold start's residuals need no row.
+        cold = Variables(target, lower, upper, group, beta, output)
+        count += _ask_for_violators(cold, known, 0.0, tol, wanted[1:], pace)
+    if count:
         return wanted[:count], steps, 0.0
     residual, box = np.empty(beta.size), np.empty((2, beta.size))
     for at in range(beta.size):

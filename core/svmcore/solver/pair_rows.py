@@ -1,6 +1,7 @@
 """The rows of K for pairs of classes, computed as they are asked for.
 
-Half of such a row lies within its own class. That half is the same in all its pairs, so it is kept.
+Half of such a row lies within its own class. That half is the same in all its pairs, so for wide
+rows it is kept.
 """
 
 import threading
@@ -48,6 +49,10 @@ class PairRows:
 
     def of(self, first: int, second: int) -> Fill:
         """For the block of two classes, with the first one's rows first."""
+        if not self._gram.wide:  # Such values are no quicker to copy than to compute.
+            members = np.concatenate([self._members[first], self._members[second]])
+            whole = self._gram.against(members)[0]
+            return lambda rows, block: whole(members[rows], block, rows)
         one, other = self._class(first), self._class(second)
         split = one.members.size
         room = aligned_empty((max(split * other.width, other.members.size * one.width),), np.float32)
