@@ -41,6 +41,9 @@ def assert_same_in_pieces(model, rows, t=None):
         assert joined.columns().keys() == whole.columns().keys()
         for name, cells in whole.columns().items():
             assert_array_equal(joined.columns()[name], cells, strict=True)
+    assert_array_equal(
+        model.scores(rows[:7]), np.concatenate(list(model.score_chunks(rows)))[:7], strict=True
+    )
     return whole
 
 
@@ -93,5 +96,8 @@ def test_a_few_bad_rows_are_refused(value):
 
 
 def test_an_overflow_is_refused():
-    with pytest.raises(InvalidRowError, match="overflows"):
-        svmcore.train(ROWS, SIDES, kernel="poly").predict(FRESH[:1] * 1e200)
+    model = svmcore.train(ROWS, SIDES, kernel="poly")
+
+    for score in (model.predict, model.scores):
+        with pytest.raises(InvalidRowError, match="overflows"):
+            score(FRESH[:1] * 1e200)

@@ -41,7 +41,7 @@ class Prediction(Displayed, AnswerColumns):
             self.decisions = as_decisions(self.decisions)
         if self.class_decisions is not None:
             self.class_decisions = as_decisions(self.class_decisions)
-        if hasattr(type(rows), "iloc"):
+        if type(rows) is not np.ndarray and hasattr(type(rows), "iloc"):  # A miss takes long, on one row.
             self.index = rows.index
         return self
 

@@ -213,7 +213,17 @@ class Model(Displayed):
 
     def scores(self, rows: Any) -> FloatArray:
         """Each machine's score: (rows, machines)."""
-        return np.concatenate(list(self.score_chunks(rows)))
+        inputs = self.checked(rows)
+        if inputs.shape[0] > min(self._few, self._rows_at_once(inputs)) or not self._at_once:
+            return np.concatenate([scores for scores, _ in self._chunks(inputs, self._score)])
+        rows, reasons = self._unscaled(inputs)
+        if is_matrix(rows, self.spec.input.feature_count):
+            scores, limits = np.empty((len(rows), self._machine_count)), self._answerer.limits(None)
+            if (sums := self._at_once(writable(rows), limits, scores, few_rows.NO_NUMBERS)) is None:
+                return scores
+            return self._judged(rows, self._scaled(rows), sums, reasons)[0]
+        features = self._scaled(rows)
+        return self._judged(rows, features, self._scorer.scores(features), reasons)[0]
 
     def score_chunks(self, rows: Any) -> Iterator[FloatArray]:
         """`scores`, for consecutive pieces of `rows` that take little memory."""

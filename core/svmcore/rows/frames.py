@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,16 @@ from svmcore.errors import InvalidFieldError, InvalidRowError
 from svmcore.rows.nesting import RepeatedKey, flat_columns, flattened
 from svmcore.rows.table import Table, normal_text
 
+_PLAIN_TYPES = frozenset((str, float, int, bool))
+
 
 def as_rows(data: Any, names: Iterable[str] | None = None) -> Any:
     """A frame, a dict of columns, a list of dicts or one dict as a `Table`. Anything else passes through.
 
     names: the fields that each dict must have. The default is every field that any of them has.
     """
+    if isinstance(data, list | tuple):
+        return _of_records(data, names) if data and isinstance(data[0], Mapping) else data
     if isinstance(data, np.ndarray) and data.dtype.names:
         return _of_columns({name: data[name] for name in data.dtype.names})
     if isinstance(data, Table | np.ndarray) or is_sparse(data):
@@ -27,8 +32,6 @@ def as_rows(data: Any, names: Iterable[str] | None = None) -> Any:
         if any(map(is_column, data.values())):
             return _for_fields(_of_columns(data), names)
         return _of_records([data], names)
-    if isinstance(data, list | tuple):
-        return _of_records(data, names) if data and isinstance(data[0], Mapping) else data
     if hasattr(type(data), "collect"):
         raise InvalidFieldError("rows", f"got a {type(data).__name__}", "collect it into a table first")
     return _for_fields(_of_frame(data), names) if is_frame(data) else data
@@ -83,7 +86,11 @@ def as_cells(column: Any) -> list[Any] | Array:
             return _series_cells(series)
         if hasattr(column, "to_pylist"):  # An Arrow array that is not chunked.
             column = column.to_pylist()
-    return [cell if type(cell) is str else _plain(cell) for cell in column]
+    return _plain_cells(column)
+
+
+def _plain_cells(cells: Iterable[Any]) -> list[Any]:
+    return [cell if type(cell) in _PLAIN_TYPES and cell == cell else _plain(cell) for cell in cells]
 
 
 def _series_cells(series: Any) -> list[Any] | Array:
@@ -106,14 +113,17 @@ def _plain(cell: Any) -> Any:
 
 
 def is_column(value: Any) -> bool:
+    if type(value) in _PLAIN_TYPES:
+        return False
     sized = hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
-    return sized and not isinstance(value, str | bytes | Mapping)
+    return sized and (type(value) in (list, np.ndarray) or not isinstance(value, str | bytes | Mapping))
 
 
 def _names(keys: Iterable[Any]) -> list[str]:
     names = [str(key) for key in keys]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InvalidFieldError("columns", f"two are named {repeated[0]!r}", "give each its own name")
+    if len(set(names)) < len(names):
+        repeated = next(name for name, count in Counter(names).items() if count > 1)
+        raise InvalidFieldError("columns", f"two are named {repeated!r}", "give each its own name")
     return names
 
 
@@ -139,11 +149,11 @@ def _of_records(records: Sequence[Any], names: Iterable[str] | None) -> Table:
         if not isinstance(record, Mapping):
             raise InvalidRowError(row, "record", f"got a {type(record).__name__}", "make every row a dict")
     names = None if names is None else list(names)
-    keys = dict.fromkeys(key for record in records for key in record)
+    keys = dict.fromkeys(chain.from_iterable(records))
     if not all(isinstance(key, str) for key in keys):
         records = [dict(zip(_names(record), record.values(), strict=True)) for record in records]
     if any("." in name and name not in keys for name in names or ()):
         with suppress(RepeatedKey):  # The records are then read as they are.
             records = [flattened(record) for record in records]
     table = Table.of_records(records, map(str, keys) if names is None else names)
-    return Table({name: as_cells(cells) for name, cells in table.columns.items()}, table.row_count)
+    return Table({name: _plain_cells(cells) for name, cells in table.columns.items()}, table.row_count)
