@@ -4,7 +4,6 @@ import pickle
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -74,24 +73,27 @@ class _MeteredHosts:
         self._after_round = after_round
         self._hosts, self._totals, self.threads = hosts, totals, hosts.threads
         self._clocks: list[float] = []
+        self._last_end = 0.0
 
     def hold(self, builders: Iterable[Callable[[Workers], object]]) -> None:
         self._hosts.hold(builders)
-        self._clocks = self._hosts.call([_cpu_seconds] * len(self.threads))
+        self._clocks = self._hosts.start([_cpu_seconds] * len(self.threads))()
 
-    def call(self, tasks: Iterable[Callable[[Any], Result]]) -> list[Result]:
-        sent, totals = [pickle.dumps(task, pickle.HIGHEST_PROTOCOL) for task in tasks], self._totals
-        solver = time.pthread_getcpuclockid(threading.main_thread().ident or 0)
-        began = time.clock_gettime(solver)
-        answers, clocks = zip(*self._hosts.call(partial(_timed, task) for task in sent), strict=True)
+    def start(self, tasks: Iterable[Callable[[Any], Result]]) -> Callable[[], list[Result]]:
+        sent = [pickle.dumps(task, pickle.HIGHEST_PROTOCOL) for task in tasks]
+        self._totals.sent_bytes += sum(map(len, sent))
+        wait = self._hosts.start(partial(_timed, task) for task in sent)
+        return partial(self._finish, wait, time.thread_time())
+
+    def _finish(self, wait: Callable[[], list[Any]], began: float) -> list[Any]:
+        meanwhile, totals = time.thread_time() - max(began, self._last_end), self._totals
+        answers, clocks = zip(*wait(), strict=True)
         totals.rounds += 1
-        totals.sent_bytes += sum(map(len, sent))
         totals.received_bytes += sum(map(len, answers))
         slowest = max(now - before for now, before in zip(clocks, self._clocks, strict=True))
         totals.slowest += slowest
-        if threading.current_thread() is not threading.main_thread():
-            totals.overlap += min(slowest, time.clock_gettime(solver) - began)
-        self._clocks = list(clocks)
+        totals.overlap += min(slowest, meanwhile)
+        self._clocks, self._last_end = list(clocks), time.thread_time()
         self._after_round()
         return list(map(pickle.loads, answers))
 

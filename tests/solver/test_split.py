@@ -2,6 +2,7 @@
 
 import pickle
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -45,7 +46,8 @@ class Pretended(Workers):
         self.living, self.losses, self.rounds, self.deals = list(threads), losses, Counter(), []
 
     def hosts(self):
-        return PretendedHosts(self)
+        self.latest = PretendedHosts(self)
+        return self.latest
 
 
 class PretendedHosts:
@@ -56,9 +58,12 @@ class PretendedHosts:
         self.shares = [sent(build)(Workers(1)) for build in builders]
         self.cluster.deals.append([share.size for share in self.shares])
 
-    def call(self, tasks):
-        tasks = list(tasks)
-        answers = [sent(sent(task)(share)) for task, share in zip(tasks, self.shares, strict=True)]
+    def start(self, tasks):
+        return partial(self.run, sent(list(tasks)))
+
+    def run(self, tasks):
+        assert self is self.cluster.latest, "These hosts were released."
+        answers = [sent(task(share)) for task, share in zip(tasks, self.shares, strict=True)]
         self.cluster.rounds[tasks[0].__reduce__()[1][0]] += 1
         if self.cluster.rounds.total() in self.cluster.losses:
             self.cluster.living = self.threads[:-1] or self.threads

@@ -57,9 +57,9 @@ class Actors:
         for actor, build in zip(self._actors, builders, strict=True):  # In turn, to hold one copy at a time.
             self._result(self._start(actor, "hold", build))
 
-    def call(self, tasks: Iterable[Callable[[Any], Result]]) -> list[Result]:
+    def start(self, tasks: Iterable[Callable[[Any], Result]]) -> Callable[[], list[Result]]:
         calls = [self._start(actor, "call", task) for actor, task in zip(self._actors, tasks, strict=True)]
-        return [self._result(call) for call in calls]
+        return lambda: [self._result(call) for call in calls]
 
     def outdated(self) -> bool:
         if time.monotonic() < self._census_time + _CENSUS_SECONDS:

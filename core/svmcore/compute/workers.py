@@ -57,7 +57,7 @@ class HostLost(Exception):
 class Hosts(Protocol):
     """A cluster's workers, each of which holds one object.
 
-    Both methods take one function for each host, fit to pickle. Both may raise `HostLost`.
+    Both methods take one function for each host, fit to pickle. Both may raise `HostLost`, as may waiting.
     """
 
     threads: Sequence[int]
@@ -66,8 +66,11 @@ class Hosts(Protocol):
     def hold(self, builders: Iterable[Callable[["Workers"], object]]) -> None:
         """Have each host build its object, given its own threads."""
 
-    def call(self, tasks: Iterable[Callable[[Any], Result]]) -> list[Result]:
-        """Run the tasks side by side, each on its host's object."""
+    def start(self, tasks: Iterable[Callable[[Any], Result]]) -> Callable[[], list[Result]]:
+        """Run the tasks side by side, each on its host's object. Returns what waits for their results.
+
+        A host runs one task at a time, so the next may be started early, to be there when it is free.
+        """
 
     def outdated(self) -> bool:
         """Whether the cluster has gained workers that these leave idle."""

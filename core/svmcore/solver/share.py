@@ -1,11 +1,12 @@
 """One host's share of the rows of a split fit, and its part of each round; see `split`.
 
-The other rows that a round needs are its *visitors*. They come with the round, and are dropped after it.
+The other rows that a round needs are its *visitors*. They come with the round, as a stream in the precision
+that it needs, and are dropped after it.
 No result depends on an earlier round: what a share keeps only saves computing it again.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +36,7 @@ class Band(NamedTuple):
 
     sweep: int
     number: int
-    rows: Rows
+    stream: Any
     strip_length: int
     """How many of the share's rows it meets, in the order of the sweep."""
 
@@ -48,7 +49,7 @@ class Share(Gram):
         self._exact = self._engine.stream(rows)
         self._stream = self._engine.in_float32(self._exact) if self.error else self._exact
         self._start(np.arange(rows.shape[0]), workers, cache_bytes, 1)
-        self._visitors: tuple[IntArray, Rows] | None = None
+        self._visitors: tuple[IntArray, Any] | None = None
         self._kept: int | None = None
         """The product or the sweep to which the tiles in the room belong."""
         self._strips = [-1, -1]
@@ -60,7 +61,7 @@ class Share(Gram):
         self,
         rows: IntArray,
         sources: IntArray,
-        visitors: Rows,
+        visitors: Any,
         weights: FloatArray,
         negligible: float,
         exact: bool,
@@ -74,9 +75,8 @@ class Share(Gram):
 
     def _located(self, stream: Any, sources: IntArray) -> tuple[Any, IntArray]:
         assert self._visitors is not None
-        numbers, rows = self._visitors
-        chosen = rows if sources.size == numbers.size else rows[numbers.searchsorted(sources)]
-        return self._streamed(chosen, exact=stream is self._exact), np.arange(sources.size)
+        numbers, visitors = self._visitors
+        return visitors, numbers.searchsorted(sources)
 
     @property
     def _source_count(self) -> int:
@@ -86,7 +86,7 @@ class Share(Gram):
         self,
         key: int | None,
         own: tuple[IntArray, IntArray, Array],
-        visiting: tuple[IntArray, Rows, Array],
+        visiting: tuple[IntArray, Any, Array],
     ) -> tuple[FloatArray, FloatArray]:
         """A round of a symmetric product: each own band meets the visiting bands up to its own number.
 
@@ -97,7 +97,7 @@ class Share(Gram):
         (numbers, bands, own_weights), (visiting_numbers, visitors, weights) = own, visiting
         (count, side), dtype = weights.shape, weights.dtype
         stream = self._exact if dtype == np.float64 else self._stream
-        panels = self._panels(visitors, side, exact=dtype == np.float64)
+        panels = [self._engine.pack(visitors, band) for band in np.arange(count * side).reshape(count, side)]
         tiles = self._tiles(side, self._cache_bytes if key is not None else 0)
         if key is not None and self._kept != key:
             self._kept, self._slots = key, {}
@@ -143,13 +143,13 @@ class Share(Gram):
             if self._kept != band.sweep:
                 self._kept, self._strips = band.sweep, [-1, -1]
             tiles, known = room[band.number % 2 :: 2], band.number in self._strips
-            [panels] = self._panels(band.rows, side, exact=not self.error)
+            panels = cache(partial(self._engine.pack, band.stream, np.arange(side)))
 
             def on_tile(at: int) -> Array:
                 some = slice(at * side, min(at * side + side, band.strip_length))
                 tile = tiles[at] if at < len(tiles) else aligned_empty((side, side), self._dtype)
                 if not (known and at < len(tiles)):
-                    self._engine.fill(self._stream, rows[some], panels, tile, np.arange(rows[some].size))
+                    self._engine.fill(self._stream, rows[some], panels(), tile, np.arange(rows[some].size))
                 return use(tile[: rows[some].size], some)
 
             self._strips[band.number % 2] = band.number
@@ -162,25 +162,16 @@ class Share(Gram):
         pulled = over_strip(coming[0], lambda tile, some: coming[1][some] @ tile) if coming else []
         return pushed, np.asarray(sum(pulled, np.zeros(side)))
 
-    def on_visitors(self, tasks: Sequence[tuple[Rows, Callable[[Array], Result]]]) -> list[Result]:
-        """Run each task on the block of its own rows."""
+    def on_visitors(self, tasks: Sequence[tuple[Any, int, Callable[[Array], Result]]]) -> list[Result]:
+        """Run each task on the block of its own stream, of so many rows."""
 
-        def run(task: tuple[Rows, Callable[[Array], Result]]) -> Result:
-            stream, places = self._streamed(task[0], exact=not self.error), np.arange(task[0].shape[0])
+        def run(task: tuple[Any, int, Callable[[Array], Result]]) -> Result:
+            stream, places = task[0], np.arange(task[1])
             block = aligned_empty((places.size, padded(places.size, self._dtype)), self._dtype)
             self._engine.fill(stream, places, self._engine.pack(stream, places), block, places)
-            return task[1](block)
+            return task[2](block)
 
         return self.workers.map(run, tasks)
-
-    def _streamed(self, visitors: Rows, *, exact: bool) -> Any:
-        stream = self._engine.stream(visitors)
-        return stream if exact else self._engine.in_float32(stream)
-
-    def _panels(self, visitors: Rows, side: int, *, exact: bool) -> list[Any]:
-        """Of each band of the visitors."""
-        bands = np.arange(visitors.shape[0]).reshape(-1, side)
-        return list(map(partial(self._engine.pack, self._streamed(visitors, exact=exact)), bands))
 
     def _tiles(self, side: int, byte_count: int) -> Array:
         """The room, as so many bytes of square tiles. If it must grow, what it kept is lost."""

@@ -7,9 +7,10 @@ the work is asked for again, and the solver never knows. Small work is done here
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
 from operator import methodcaller
 from typing import Any
 
@@ -28,6 +29,10 @@ from svmcore.solver.symmetric import SweptStrips, bytes_to_keep
 _VISITOR_BYTES = 32 << 20
 _MOST_LOSSES = 4  # In one piece of work. More suggest that it is the work that kills the hosts.
 _SOLVING_COST = 200.0  # Of a block, in multiply-adds for each of its values.
+_TRAVELLING_BANDS = 6  # A band is sent twice, two rounds apart.
+
+_SweptAnswer = tuple[IntArray, tuple[list[Array], FloatArray]]
+"""A host's positions among the bands' rows, and what its `Share.swept` returned."""
 
 
 class _Deal:
@@ -43,6 +48,9 @@ class _Deal:
         for own in shares:
             self.places[own] = np.arange(own.size)
         hosts.hold(partial(Share, whole, rows[own]) for own in shares)
+
+    def call(self, tasks: Iterable[Callable[[Share], Result]]) -> list[Result]:
+        return self.hosts.start(tasks)()
 
     def by_host(self, rows: IntArray) -> list[IntArray]:
         """For each host, the positions in `rows` of those that it holds, rising."""
@@ -88,6 +96,24 @@ class SplitGram(Gram):
             "one fit has lost several Dask workers in a row; add workers, or give them more memory"
         )
 
+    def _started(self, start: Callable[[_Deal], Callable[[], Result]]) -> Callable[[], Result]:
+        """As `_on_hosts`, for work that runs meanwhile. `start`, like this, returns what waits for it."""
+        deal, wait = self._on_hosts(lambda deal: (deal, start(deal)))
+
+        def result() -> Result:
+            if deal is self._deal:
+                with suppress(HostLost):
+                    return wait()
+                self._deal = None
+            return self._on_hosts(lambda deal: start(deal)())
+
+        return result
+
+    def _visitors(self, members: IntArray, *, exact: bool = False) -> Any:
+        """These rows as a stream. In float32 it is half the bytes, and no host need make it for itself."""
+        stream = self._engine.stream(self._rows[members])
+        return stream if exact or not self.error else self._engine.in_float32(stream)
+
     def add(
         self, output: FloatArray, rows: IntArray, sources: IntArray, weights: FloatArray, negligible: float
     ) -> float:
@@ -121,8 +147,14 @@ class SplitGram(Gram):
             positions = [own[np.argsort(members[own], kind="stable")] for own in positions]
             for some in rounds:
                 numbers, part = self._members[sources[some]], float(np.abs(weights[some]).sum()) / total
-                shared = numbers, self._rows[numbers], weights[some], part * negligible, exact
-                answers = deal.hosts.call(
+                shared = (
+                    numbers,
+                    self._visitors(numbers, exact=exact),
+                    weights[some],
+                    part * negligible,
+                    exact,
+                )
+                answers = deal.call(
                     methodcaller("added", deal.places[members[own]], *shared) for own in positions
                 )
                 for own, (own_sums, own_skipped) in zip(positions, answers, strict=True):
@@ -177,9 +209,9 @@ class SplitGram(Gram):
         places, step = deal.places[members], max(1, self._most_visitors // side)
         for first in range(0, len(positions), step):
             some = np.arange(first, min(first + step, len(positions)))
-            visiting = some, self._rows[members[some].ravel()], weights[some]
+            visiting = some, self._visitors(members[some].ravel(), exact=dtype == np.float64), weights[some]
             bands = [first + np.flatnonzero(owners[first:] == host) for host in range(deal.count)]
-            answers = deal.hosts.call(
+            answers = deal.call(
                 methodcaller("both_ways", key, (own, places[own], weights[own]), visiting) for own in bands
             )
             for own, (own_sums, visiting_sums) in zip(bands, answers, strict=True):
@@ -199,7 +231,7 @@ class SplitGram(Gram):
             return self.between(filled[band], filled[other])
 
         members = self._members[filled]
-        return _SplitStrips(self._on_hosts, tile_of, self._rows, members, self._dtype, next(self._keys))
+        return _SplitStrips(self._started, tile_of, self._visitors, members, self._dtype, next(self._keys))
 
     def on_blocks(self, tasks: Sequence[BlockTask[Result]]) -> list[Result]:
         cost = (self.cost + _SOLVING_COST) * sum(rows.size**2 for rows, _ in tasks)
@@ -210,8 +242,8 @@ class SplitGram(Gram):
             # Back and forth over the threads, which evens out tasks that come largest first.
             turns = np.resize(np.append(deal.host_of_thread, deal.host_of_thread[::-1]), len(tasks))
             given = [np.flatnonzero(turns == host).tolist() for host in range(deal.count)]
-            sent = [(self._rows[self._members[rows]], task) for rows, task in tasks]
-            answers = deal.hosts.call(methodcaller("on_visitors", [sent[at] for at in own]) for own in given)
+            sent = [(self._visitors(self._members[rows]), rows.size, task) for rows, task in tasks]
+            answers = deal.call(methodcaller("on_visitors", [sent[at] for at in own]) for own in given)
             results = dict(zip(itertools.chain(*given), itertools.chain(*answers), strict=True))
             return [results[at] for at in range(len(tasks))]
 
@@ -222,39 +254,38 @@ class _SplitStrips:
     """`SweptStrips` with one round for each band, which runs while the band before it is being solved.
 
     So the hosts' strip of a band stops short of the band before it, and that one tile is computed here.
-    A band's move goes to the hosts with the next round that starts.
+    A band's move goes to the hosts with the next round that starts. That is before the last one has ended,
+    so the hosts never wait for the network.
     """
 
     def __init__(
         self,
-        on_hosts: Callable[[Callable[[_Deal], Any]], Any],
+        started: Callable[[Callable[[_Deal], Callable[[], Any]]], Callable[[], Any]],
         tile_of: Callable[[int, int], Array],
-        rows: Rows,
+        visitors: Callable[[IntArray], Any],
         bands: IntArray,
         dtype: np.dtype[Any],
         key: int,
     ) -> None:
-        self._on_hosts, self._rows, self._bands, self._dtype, self._key = on_hosts, rows, bands, dtype, key
+        self._started, self._bands, self._dtype, self._key = started, bands, dtype, key
         self._tile_of, self._tile = tile_of, np.empty((0, 0), dtype)
+        self._stream_of = lru_cache(_TRAVELLING_BANDS)(lambda at: visitors(bands[at]))
         self._moved: list[tuple[int, Array]] = []
         """The bands whose moves the hosts have yet to get, with those moves."""
         self._pushed = np.zeros(bands.shape)
         """What the hosts have found the moves to add to the bands before them."""
-        self._caller = ThreadPoolExecutor(1, "svmcore-round")
-        self._running: Future[FloatArray] | None = None
+        self._running = deque[Callable[[], list[_SweptAnswer]]]()
         self._dealt: tuple[Array, list[IntArray]] | None = None
         """A deal's places, by which it is known, and each host's positions among the bands' rows."""
 
     def from_earlier(self, strip: int, moves: FloatArray, workers: Workers) -> FloatArray:
-        total = self._running.result() if self._running else np.zeros(self._bands.shape[1])
-        self._running = None
+        total = np.zeros(self._bands.shape[1])
         if 0 < strip < len(self._bands) - 1:
-            coming = strip + 1, moves[:strip].astype(self._dtype).ravel()
-            self._running, self._moved = self._caller.submit(self._round, self._moved, coming), []
+            self._start_round((strip + 1, moves[:strip].astype(self._dtype).ravel()))
         if strip:
             self._tile = self._tile_of(strip, strip - 1)
             total += self._tile @ moves[strip - 1].astype(self._dtype)
-        return total
+        return total + self._end_round() if strip > 1 else total
 
     def to_earlier(self, strip: int, move: FloatArray, outputs: FloatArray, workers: Workers) -> None:
         if strip:
@@ -262,14 +293,14 @@ class _SplitStrips:
         if strip > 1:
             self._moved.append((strip, move.astype(self._dtype)))
         if strip == len(self._bands) - 1:
-            self._caller.shutdown()
-            self._round(self._moved, None)
+            self._start_round(None)
+            self._end_round()
             outputs += self._pushed
 
-    def _round(self, moved: list[tuple[int, Array]], coming: tuple[int, Array] | None) -> FloatArray:
-        """Deliver the moves. Given a band and the moves of its strip's rows, return what those add to it."""
-        members, side = self._bands.ravel(), self._bands.shape[1]
-        visitors = {at: self._rows[self._bands[at]] for at, _ in [*moved, *([coming] if coming else [])]}
+    def _start_round(self, coming: tuple[int, Array] | None) -> None:
+        """Deliver the moves. `coming` is a band, and the moves of its strip's rows."""
+        members, side, moved, self._moved = self._bands.ravel(), self._bands.shape[1], self._moved, []
+        visitors = {at: self._stream_of(at) for at, _ in [*moved, *([coming] if coming else [])]}
 
         def band(at: int, own: IntArray) -> Band:
             return Band(self._key, at, visitors[at], int(own.searchsorted((at - 1) * side)))
@@ -281,13 +312,18 @@ class _SplitStrips:
                 pull = (band(coming[0], own), coming[1][own]) if coming else None
                 yield methodcaller("swept", deal.places[members[own]], pushes, pull)
 
-        def work(deal: _Deal) -> list[tuple[IntArray, tuple[list[Array], FloatArray]]]:
+        def start(deal: _Deal) -> Callable[[], list[_SweptAnswer]]:
             if self._dealt is None or self._dealt[0] is not deal.places:
                 self._dealt = deal.places, deal.by_host(members)
-            return list(zip(self._dealt[1], deal.hosts.call(tasks(deal, self._dealt[1])), strict=True))
+            positions, wait = self._dealt[1], deal.hosts.start(tasks(deal, self._dealt[1]))
+            return lambda: list(zip(positions, wait(), strict=True))
 
-        total = np.zeros(side)
-        for own, (pushed, pulled) in self._on_hosts(work):
+        self._running.append(self._started(start))
+
+    def _end_round(self) -> FloatArray:
+        """Wait for the oldest. Returns what the moves of its coming band's strip add to that band."""
+        total = np.zeros(self._bands.shape[1])
+        for own, (pushed, pulled) in self._running.popleft()():
             total += pulled
             for sums in pushed:
                 self._pushed.ravel()[own[: sums.size]] += sums
