@@ -17,7 +17,7 @@ from svmcore.solver.gram import Gram
 from svmcore.solver.sizes import Sizes
 from svmcore.solver.solve import solve
 from svmcore.solver.split import SplitGram
-from tests.oracles import kernel_matrix
+from tests.oracles import kernel_matrix, kkt_gap
 from tests.solver.test_sweeps import islands
 
 SMALL = Sizes(
@@ -80,6 +80,10 @@ def sent(thing):
 
 def rows_of(kind):
     rng = np.random.default_rng(0)
+    if kind == "counts":
+        return rng.integers(3, size=(500, 150)) / 16.0
+    if kind == "indicators":
+        return sparse.csr_array(rng.random((500, 100)) < 0.1, dtype=np.float64)
     if kind == "sparse":
         return sparse.random_array((500, 1500), density=0.01, rng=rng, format="csr")
     return rng.normal(size=(500, 5)) if kind == "narrow" else rng.normal(scale=0.1, size=(500, 150))
@@ -88,7 +92,10 @@ def rows_of(kind):
 @pytest.mark.parametrize("cache_bytes", [0, 100_000])
 @pytest.mark.parametrize(
     ("kernel", "kind"),
-    [(Rbf(gamma=0.3), "narrow"), (Rbf(gamma=0.3), "wide"), (Rbf(gamma=0.3), "sparse"), (SUM, "narrow")],
+    [
+        *((Rbf(gamma=0.3), kind) for kind in ("narrow", "wide", "sparse", "counts", "indicators")),
+        (SUM, "narrow"),
+    ],
 )
 def test_split_products_are_those_of_the_dense_matrix(kernel, kind, cache_bytes):
     rows, rng, cluster = rows_of(kind), np.random.default_rng(1), Pretended(losses={5})
@@ -160,6 +167,43 @@ def test_split_strips_carry_each_move_to_every_other_band(count, cache_bytes):
         assert_allclose(
             outputs.ravel(), matrix[np.ix_(bands.ravel(), bands.ravel())] @ moves.ravel(), atol=1e-4
         )
+
+
+def test_hosts_cache_the_rows_of_a_noisy_fit_that_one_cache_could_not():
+    rng, kernel, cluster = np.random.default_rng(3), Rbf(gamma=0.1), Pretended((1, 1, 1), losses={30})
+    rows, cache_bytes, sizes = rng.normal(size=(900, 12)), 150_000, SMALL._replace(least_skipping_rows=9999)
+    dual = c_svc(np.sign(rows[:, 0] + rng.normal(size=900)), np.full(900, 4.0))
+    grams = [
+        SplitGram(kernel, rows, cluster, cache_bytes, sizes),
+        Gram(kernel, rows, Workers(1), cache_bytes, sizes=sizes),
+    ]
+
+    grams[0].product_once(np.arange(900), np.ones(900))  # So few rows would crowd before they are dealt.
+    split, local = (solve(gram, dual, 1e-3) for gram in grams)
+
+    assert not grams[1].repeats
+    assert [bool(share.rounding) for share in cluster.latest.shares] == [True, True]
+    assert kkt_gap(kernel_matrix(kernel, rows, rows), dual, split.beta) < 1e-3
+    assert split.objective == pytest.approx(local.objective, rel=1e-6)
+
+
+@pytest.mark.parametrize("losses", [(), (3,), (4, 6)])
+def test_adding_ahead_serves_the_rows_that_are_needed_soon_and_all_by_the_next_add(losses):
+    rows, rng, cluster = rows_of("narrow"), np.random.default_rng(4), Pretended((1, 1, 1), losses)
+    gram, everyone = SplitGram(Rbf(gamma=0.3), rows, cluster, 0, SMALL), np.arange(500)
+    matrix, (output, wanted) = kernel_matrix(Rbf(gamma=0.3), rows, rows), np.zeros((2, 500))
+    gram.add(output, everyone, everyone[:5], np.zeros(5), 0.0)
+
+    for count in (50, 450, 0, 50, 50, 50):
+        soon, sources, weights = rng.choice(500, 40), rng.permutation(500)[:count], rng.normal(size=count)
+        wanted += matrix[:, sources] @ weights
+        gram.add_ahead(output, everyone, sources, weights, 0.0, soon)
+        assert_allclose(output[soon], wanted[soon], atol=1e-4)
+        assert np.allclose(output, wanted, atol=1e-4) == (count == 0)
+    gram.add(output, everyone, everyone[:0], np.zeros(0), 0.0)
+
+    assert_allclose(output, wanted, atol=1e-4)
+    assert len(cluster.deals) == 1 + len(losses)
 
 
 def test_what_hosts_skip_is_within_what_they_report():

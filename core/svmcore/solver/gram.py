@@ -206,7 +206,7 @@ class Gram:
             return
         rounds = bool(radial and self.error) and largest_move * ROUNDED_ERROR < _MOST_ROUNDED_MOVE
         whole_bytes = self.size**2 * (ROUNDED if rounds else self._dtype).itemsize
-        if self._whole_cache_bytes >= _LEAST_CACHED_SHARE * whole_bytes:
+        if self._host_count * self._whole_cache_bytes >= _LEAST_CACHED_SHARE * whole_bytes:
             self.repeats, self.rounding = True, ROUNDED_ERROR * rounds
             self.error += self.rounding
 
@@ -303,6 +303,21 @@ class Gram:
             sources, weights = sources[~held], weights[~held]
         return self._add_computed(self._stream, output, rows, sources, weights, negligible)
 
+    def add_ahead(
+        self,
+        output: FloatArray,
+        rows: IntArray,
+        sources: IntArray,
+        weights: FloatArray,
+        negligible: float,
+        soon: IntArray,
+    ) -> float:
+        """As `add`, for a caller that will read only the outputs of `soon` before it adds again.
+
+        The others, and what they skip, may then come with that next call.
+        """
+        return self.add(output, rows, sources, weights, negligible)
+
     def add_exactly(
         self, output: FloatArray, rows: IntArray, sources: IntArray, weights: FloatArray, negligible: float
     ) -> float:
@@ -364,6 +379,11 @@ class Gram:
     def _source_count(self) -> int:
         return self.size
 
+    @property
+    def _host_count(self) -> int:
+        """Each has a cache of its own."""
+        return 1
+
     def _cutoff(self, radial: RadialEngine, row_count: int, weights: FloatArray, negligible: float) -> float:
         """Return the kernel value below which terms are negligible, or 0 if skipping them would not pay."""
         if row_count < self.sizes.least_skipping_rows or not weights.any():
@@ -389,7 +409,7 @@ class Gram:
         old = cache.slots[sources] >= 0
         new = sources[~old]
         worth = 2 * rows.size > self.size or (cache.has_room and new.size >= _LEAST_ADMITTED)
-        new, new_slots = cache.admit(new if worth else new[:0], 0 if self.wide else 2 * self.size)
+        new, new_slots = cache.admit(new if worth else new[:0], 0 if self.wide else 2 * self._source_count)
         source_stream, streamed = self._located(self._stream, new)
         old_slots, old_weights, new_weights = (
             cache.slots[sources[old]],

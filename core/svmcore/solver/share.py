@@ -65,8 +65,13 @@ class Share(Gram):
         weights: FloatArray,
         negligible: float,
         exact: bool,
+        caching: tuple[bool, float],
     ) -> tuple[FloatArray, float]:
-        """K[rows, sources] weights, and what was skipped. Both lists rise, and `visitors` are the sources."""
+        """K[rows, sources] weights, and what was skipped. Both lists rise, and `visitors` are the sources.
+
+        caching: the whole matrix's `repeats` and `rounding`.
+        """
+        self.repeats, self.rounding = caching
         output, self._visitors = np.zeros(self.size), (sources, visitors)
         rows = rows.astype(np.int64)
         skipped = (self.add_exactly if exact else self.add)(output, rows, sources, weights, negligible)

@@ -237,10 +237,11 @@ class _Solver:
         """Until the gap is closed, or for as long as sweeps narrow it."""
         self.fresh = self.fresh[:0]  # They may be set aside meanwhile.
         while True:
-            for phase in sweeps.plan(self.active_variables()):
+            phases = sweeps.plan(self.active_variables())
+            for phase, following in itertools.zip_longest(phases, phases[1:]):
                 variables, beta, steps = sweeps.solve(phase, self.max_steps - self.steps)
-                self.move(variables, beta)
                 self.steps += steps
+                self.move(variables, beta, following=following if self.steps < self.max_steps else None)
                 if self.steps >= self.max_steps:
                     break
             violations = Violations(self.state, self.active, self.group_count)
@@ -299,8 +300,18 @@ class _Solver:
         self.move(chosen, beta, update=not whole)
         return True
 
-    def move(self, variables: IntArray, beta: FloatArray, *, update: bool = True) -> None:
-        """Set these variables. With `update`, the active rows' outputs follow."""
+    def move(
+        self,
+        variables: IntArray,
+        beta: FloatArray,
+        *,
+        update: bool = True,
+        following: list[IntArray] | None = None,
+    ) -> None:
+        """Set these variables. With `update`, the active rows' outputs follow.
+
+        following: the variables of the next move. Only their outputs are then needed before it.
+        """
         change = beta - self.state.beta[variables]
         self.state.beta[variables], moved = beta, np.flatnonzero(change)
         if self.diagonal is not None:
@@ -314,8 +325,11 @@ class _Solver:
         if self.may_repeat and self.crowded():
             self.may_repeat = False
             self.gram.expect_repeats(float(np.abs(self.coefficients).max()), self.negligible)
-        if update:
-            self.skipped += self.gram.add(self.state.output, self.active, sources, change, self.negligible)
+        addition = self.state.output, self.active, sources, change, self.negligible
+        if following:
+            self.skipped += self.gram.add_ahead(*addition, np.concatenate(following) % self.gram.size)
+        elif update:
+            self.skipped += self.gram.add(*addition)
         # One coefficient this large carries more of float32's error than the checks can work off.
         if self.gram.error * np.abs(beta).max(initial=0.0) > max(0.02, 20.0 * self.tol):
             self.use_float64()

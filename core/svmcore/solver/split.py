@@ -29,6 +29,8 @@ from svmcore.solver.symmetric import SweptStrips, bytes_to_keep
 _VISITOR_BYTES = 32 << 20
 _MOST_LOSSES = 4  # In one piece of work. More suggest that it is the work that kills the hosts.
 _SOLVING_COST = 200.0  # Of a block, in multiply-adds for each of its values.
+_SOON_SHARE = 0.5  # Of what a thread of the cluster adds: the most that one here does meanwhile.
+_AHEAD_GAIN = 2.0  # Work that nobody waits for is worth sending if it is so many times smaller.
 _TRAVELLING_BANDS = 6  # A band is sent twice, two rounds apart.
 
 _SweptAnswer = tuple[IntArray, tuple[list[Array], FloatArray]]
@@ -76,17 +78,23 @@ class SplitGram(Gram):
         super()._start(members, workers, cache_bytes, sharers)
         self._deal: _Deal | None = None
         self._last_product: tuple[IntArray, int] | None = None
+        self._unfinished: Callable[[], float] | None = None
+        """An `add_ahead`. It is dropped on turning to float64, when every output is computed anew."""
 
     def _splits(self, cost: float) -> bool:
         workers = self.workers
         return self._gains and workers.remote and cost > self.sizes.least_split_cost * workers.threads
+
+    @property
+    def _host_count(self) -> int:
+        return self._deal.count if self._deal else 1
 
     def _on_hosts(self, work: Callable[[_Deal], Result]) -> Result:
         """`work` must change nothing, since it may be begun several times."""
         for _ in range(_MOST_LOSSES):
             try:
                 if self._deal is None or self._deal.hosts.outdated():
-                    self._deal, count = None, self._rows.shape[0]
+                    self._deal, self._cache, count = None, None, self._rows.shape[0]
                     whole = Whole(self._engine, count, self.cost, self.error, self._cache_bytes, self.sizes)
                     self._deal = _Deal(self.workers.hosts(), whole, self._rows)
                 return work(self._deal)
@@ -117,16 +125,46 @@ class SplitGram(Gram):
     def add(
         self, output: FloatArray, rows: IntArray, sources: IntArray, weights: FloatArray, negligible: float
     ) -> float:
-        if not self._gains:
-            return super().add(output, rows, sources, weights, negligible)
-        return self._add(output, rows, sources, weights, negligible, exact=False)
+        """Once the rows are dealt, only the hosts cache kernel rows, each its own columns."""
+        if self._splits(self.cost * rows.size * sources.size):
+            finish = self._adding(output, rows, sources, weights, negligible, exact=False)
+            return self._catch_up() + finish()
+        add = partial(self._add_computed, self._stream) if self._deal else super().add
+        return add(output, rows, sources, weights, negligible) + self._catch_up()
+
+    def add_ahead(
+        self,
+        output: FloatArray,
+        rows: IntArray,
+        sources: IntArray,
+        weights: FloatArray,
+        negligible: float,
+        soon: IntArray,
+    ) -> float:
+        """This machine adds to `soon`, and the hosts add to the others while the caller works on those."""
+        threads = self._deal.host_of_thread.size if self._deal else 0
+        few = 0 < soon.size * threads < _SOON_SHARE * rows.size * self.workers.threads
+        if not (few and self._splits(_AHEAD_GAIN * self.cost * rows.size * sources.size)):
+            return self.add(output, rows, sources, weights, negligible)
+        here = np.isin(rows, soon, kind="table")
+        finish = self._adding(output, rows[~here], sources, weights, negligible, exact=False)
+        skipped = self._add_computed(self._stream, output, rows[here], sources, weights, negligible)
+        skipped, self._unfinished = skipped + self._catch_up(), finish
+        return skipped
+
+    def _catch_up(self) -> float:
+        """Finish the last `add_ahead`, and return what it skipped."""
+        finish, self._unfinished = self._unfinished, None
+        return finish() if finish else 0.0
 
     def add_exactly(
         self, output: FloatArray, rows: IntArray, sources: IntArray, weights: FloatArray, negligible: float
     ) -> float:
-        return self._add(output, rows, sources, weights, negligible, exact=True)
+        if not self._splits(self.cost * rows.size * sources.size):
+            return super().add_exactly(output, rows, sources, weights, negligible)
+        return self._adding(output, rows, sources, weights, negligible, exact=True)()
 
-    def _add(
+    def _adding(
         self,
         output: FloatArray,
         rows: IntArray,
@@ -135,36 +173,42 @@ class SplitGram(Gram):
         negligible: float,
         *,
         exact: bool,
-    ) -> float:
-        if not self._splits(self.cost * rows.size * sources.size):
-            stream = self._exact if exact else self._stream
-            return self._add_computed(stream, output, rows, sources, weights, negligible)
+    ) -> Callable[[], float]:
+        """Start an `add` on the hosts. Returns what finishes it."""
         members, total = self._members[rows], float(np.abs(weights).sum()) or 1.0
-        rounds = self._rounds_of(sources, bool(negligible))
+        rounds, caching = self._rounds_of(sources, bool(negligible)), (self.repeats, self.rounding)
 
-        def work(deal: _Deal) -> tuple[FloatArray, float]:
-            sums, skipped, positions = np.zeros(rows.size), 0.0, deal.by_host(members)
-            positions = [own[np.argsort(members[own], kind="stable")] for own in positions]
-            for some in rounds:
+        def start(deal: _Deal) -> Callable[[], tuple[FloatArray, float]]:
+            positions = [own[np.argsort(members[own], kind="stable")] for own in deal.by_host(members)]
+
+            def start_round(some: IntArray) -> Callable[[], list[tuple[FloatArray, float]]]:
                 numbers, part = self._members[sources[some]], float(np.abs(weights[some]).sum()) / total
-                shared = (
-                    numbers,
-                    self._visitors(numbers, exact=exact),
-                    weights[some],
-                    part * negligible,
-                    exact,
-                )
-                answers = deal.call(
+                visitors = self._visitors(numbers, exact=exact)
+                shared = numbers, visitors, weights[some], part * negligible, exact, caching
+                return deal.hosts.start(
                     methodcaller("added", deal.places[members[own]], *shared) for own in positions
                 )
-                for own, (own_sums, own_skipped) in zip(positions, answers, strict=True):
-                    sums[own] += own_sums
-                    skipped = negligible if own_skipped else skipped
-            return sums, skipped
 
-        sums, skipped = self._on_hosts(work)
-        output[rows] += sums
-        return skipped
+            def wait() -> tuple[FloatArray, float]:
+                sums, skipped = np.zeros(rows.size), 0.0
+                for at in range(len(rounds)):
+                    running.extend(map(start_round, rounds[at + 1 : at + 2]))
+                    for own, (own_sums, own_skipped) in zip(positions, running.popleft()(), strict=True):
+                        sums[own] += own_sums
+                        skipped = negligible if own_skipped else skipped
+                return sums, skipped
+
+            running = deque([start_round(rounds[0])])
+            return wait
+
+        result = self._started(start)
+
+        def finish() -> float:
+            sums, skipped = result()
+            output[rows] += sums
+            return skipped
+
+        return finish
 
     def _rounds_of(self, sources: IntArray, may_skip: bool) -> list[IntArray]:
         """Positions in `sources`, by rising row. Near rows travel together, so that hosts can skip them."""
