@@ -89,7 +89,7 @@ def check_gap(
 ) -> tuple[float, float, IntArray]:
     """Set `output` to Xw. Return the duality gap, the dual objective, and the variables worth visiting.
 
-    variables: one line each, holding target, lower, upper, beta, the step for a residual of 1, and the diagonal.
+    variables: one line each, holding target, lower, upper, beta, the step per residual, and the diagonal.
         That step is 1 / (x.x + 1 + diagonal), or less than twice as much.
     """
     for row in range(output.size):
