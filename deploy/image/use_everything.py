@@ -57,7 +57,8 @@ def training_jobs() -> Iterator[Job]:
         )  # Many pairs of small classes are solved in one batch.
     yield rows * (rows > 1), signs, {"kernel": "rbf"}  # Dense rows that are mostly zeros become sparse.
     # Larger pairs are solved from the kernel rows that they ask for.
-    yield rng.normal(size=(900, 4)), np.arange(900) % 3, {"kernel": "rbf", "probabilities": False}
+    for width in (4, 200):
+        yield rng.normal(size=(900, width)), np.arange(900) % 3, {"kernel": "rbf", "probabilities": False}
     yield from _solver_jobs(rows, signs)
 
 

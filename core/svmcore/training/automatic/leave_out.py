@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg.lapack import get_lapack_funcs
 from scipy.special import expit, log_softmax, logit
 
 from svmcore.base.arrays import Array, FloatArray, IntArray
+from svmcore.compute.lapack import positive_definite_inverse
 from svmcore.training.targets import Targets
 
 _BIAS_VARIANCE = 1.0  # A constant in the kernel, which stands for the SVM's b.
@@ -29,13 +29,13 @@ class HeldOutFit:
 
     def __init__(self, matrix: Array, goals: Array, clusters: IntArray | None) -> None:
         matrix += _BIAS_VARIANCE
-        self._inverse = _inverse(matrix)
+        self._inverse = positive_definite_inverse(matrix)
         self._alpha = self._inverse @ goals
         together = None if clusters is None else clusters[:, None] == clusters
         if together is None or np.count_nonzero(together) == len(goals):
             self._together, self._own_inverse = None, 1.0 / self._inverse.diagonal()[:, None]
         else:
-            self._together, self._own_inverse = together, _inverse(self._inverse * together)
+            self._together, self._own_inverse = together, positive_definite_inverse(self._inverse * together)
         self.residuals = self._within_clusters(self._alpha)
 
     def _within_clusters(self, values: Array) -> Array:
@@ -51,18 +51,6 @@ class HeldOutFit:
             left = inverse @ ((pulls @ self.residuals.T) * self._together)
         gradient = np.hstack([left, -(inverse @ pulls)]) @ np.vstack([inverse, self._alpha.T])
         return np.asarray(0.5 * (gradient + gradient.T))
-
-
-def _inverse(matrix: Array) -> Array:
-    """Invert a positive definite matrix, which is overwritten."""
-    factorise, invert = get_lapack_funcs(("potrf", "potri"), (matrix,))
-    factor, failed = factorise(matrix.T, lower=True, overwrite_a=True)
-    if failed:
-        raise np.linalg.LinAlgError("rounding has made the block indefinite")
-    half = invert(factor, lower=True, overwrite_c=True)[0]
-    inverse = half.T + half
-    np.fill_diagonal(inverse, half.diagonal())
-    return np.ascontiguousarray(inverse)
 
 
 class Goals(NamedTuple):
