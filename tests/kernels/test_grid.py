@@ -93,6 +93,13 @@ def test_an_engine_sent_elsewhere_gives_some_of_its_rows_the_same_values(shape):
         assert_array_equal(values, tile_matrix(engine, stream, stream, COUNT, COUNT)[:count])
 
 
+def test_whole_numbers_in_both_a_block_and_entries_match_the_formula():
+    rows = np.hstack([np.random.default_rng(0).integers(1, 5, size=(COUNT, 9)), make_rows("indicators")])
+
+    check(Rbf(gamma=0.1), rows)
+    check(Linear(), rows)
+
+
 @pytest.mark.parametrize("most", [255, 256])
 @pytest.mark.parametrize("value", [1.0, 0.3, -1.0])
 def test_counts_of_shared_indicators_do_not_wrap_around(most, value):

@@ -38,9 +38,11 @@ def make_rows(shape, count=131):
         return rng.normal(size=(count, 7))
     if shape == "zeros":
         return np.zeros((count, 3))
-    if shape == "table":  # Numbers on both sides of three categories.
+    if shape.endswith("table"):  # Numbers on both sides of three categories.
         categories = [np.eye(levels)[rng.integers(levels, size=count)] for levels in (2, 9, 30)]
-        return np.hstack([rng.normal(size=(count, 2)), *categories, rng.normal(size=(count, 2))])
+        return np.hstack(
+            [rng.normal(size=(count, 2)), *categories, rng.normal(size=(count, 2 if shape == "table" else 7))]
+        )
     width, density = (60, 0.1) if shape == "narrow" else (5000, 0.004)
     rows = sparse.random_array(
         (count, width), density=density, rng=rng, data_sampler=rng.standard_normal
@@ -51,7 +53,7 @@ def make_rows(shape, count=131):
     return sparse.csr_array(rows)
 
 
-SHAPES = ["dense", "narrow", "text", "mixed", "table", "zeros"]
+SHAPES = ["dense", "narrow", "text", "mixed", "table", "wide table", "zeros"]
 DISTANCES = [Rbf(gamma=0.1), Laplacian(gamma=0.1), Exponential(gamma=0.2)]
 
 

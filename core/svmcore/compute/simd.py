@@ -119,7 +119,7 @@ def gather_span(typing: Any, array: Any, at: Any, stride: Any, count: Any) -> An
             offset = builder.select(more, builder.add(offset, step), offset)
         while len(parts) > 1:
             both = range(2 * parts[0].type.count)
-            parts = [_lanes(builder, *parts[at : at + 2], both) for at in range(0, len(parts), 2)]
+            parts = [_lanes(builder, parts[at], parts[at + 1], both) for at in range(0, len(parts), 2)]
         return parts[0]
 
     return Vector(array.dtype, SPAN_BYTES)(array, types.intp, types.intp, types.intp), emit

@@ -20,6 +20,8 @@ from svmcore.kernels.spec import Form, Measure
 _NARROW = 1024  # Up to this many columns, a panel of them all still fits in the second-level cache.
 _COMMON_SHARE = 0.03  # In a rarer column, visiting the rows that have it beats a pass over the panel.
 _DENSE_SHARE = 0.3  # Fuller than this, sharing panel loads between rows beats skipping zeros.
+_FULL_SHARE, _LEAST_FULL_COLUMNS = 0.9, 8
+_SECOND_PASS_COST = 4.0  # Of having both a dense block and entries, in columns of the block.
 _ENTRY_COST = 4.0  # Of a sparse entry, in columns of the dense block.
 _LEAST_SAVED_COLUMNS = {Measure.ABSOLUTE_DISTANCE: 4.0, Measure.DISTANCE: 16.0}  # They pay for a second pass.
 # |x|^2 + |z|^2 - 2 x.z loses about 1e-16 scale |x|^2 of the exponent; scores must be good to 1e-9.
@@ -89,6 +91,10 @@ def fit_split(rows: Rows, form: Form) -> tuple[ColumnSplit, Stream]:
 def _dense_columns(form: Form, share: FloatArray, common: Array) -> Array:
     """Which columns the dense block holds, given the share of the rows that have each."""
     if form.measure not in _LEAST_SAVED_COLUMNS:
+        full = common & (share >= _FULL_SHARE)
+        saved = (1.0 - share[common & ~full] / _DENSE_SHARE).sum()
+        if np.count_nonzero(full) >= _LEAST_FULL_COLUMNS and saved > _SECOND_PASS_COST:
+            return np.asarray(full)  # A table's numbers, beside its categories.
         return common & bool(common.any() and share[common].mean() > _DENSE_SHARE)
     # A table's numbers go in the block, while each of its categories costs one entry, however many it has.
     savings = np.where(common, 1.0 - _ENTRY_COST * share, 0.0).clip(0.0)

@@ -59,8 +59,9 @@ def fit_tiles(form: Form, reference: Rows) -> tuple[Tiles, Stream]:
     """As `Tiles.fit`, for a caller that will stream no other rows than these."""
     split, stream = fit_split(reference, form)
     plain = Tiles(form, split)
-    suits = form.measure in (Measure.DOT, Measure.SQUARED_DISTANCE) and not split.subtracts
-    if MULTIPLIES_PAIRS and suits and not split.rare_count and (grid := _find_grid(stream, split)):
+    multiplies = form.measure in (Measure.DOT, Measure.SQUARED_DISTANCE) and not split.subtracts
+    one_form = not (split.rare_count or (split.centre.size and split.has_entries))
+    if MULTIPLIES_PAIRS and multiplies and one_form and (grid := _find_grid(stream, split)):
         indicators = stream.values.size and grid.norm <= _MOST_COUNT and (stream.values == grid.step).all()
         tiles = (_Indicators if indicators else _Words)(form, split, grid)
         if grid.exact or tiles.float32_error(stream) <= plain.float32_error(stream):
@@ -222,7 +223,7 @@ def _mark(starts: IntArray, columns: Array, rows: IntArray, marks: Array) -> Non
 
 
 def _flat(stream: Stream) -> tuple[FloatArray, IntArray]:
-    """The values row by row, and where each row starts. These kernels use a block or entries, never both."""
+    """The values row by row, and where each row starts. The stream has a block or entries, not both."""
     if width := stream.block.shape[1]:
         return stream.block.ravel(), width * np.arange(stream.terms.size + 1)
     return stream.values, stream.starts[::2].copy()
@@ -246,7 +247,7 @@ def _in_steps(values: FloatArray, starts: IntArray, step: float) -> tuple[Array,
     """The values as whole numbers of steps, and the rows' squared norms in those."""
     steps, norms, inverse = np.empty(values.size, np.int16), np.empty(starts.size - 1), 1.0 / step
     for row in range(norms.size):
-        norm = 0
+        norm = np.int64(0)
         for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             steps[at] = whole = np.int32(np.rint(values[at] * inverse))
             norm += whole * whole

@@ -116,7 +116,7 @@ def _span_lanes(tile: Array) -> int:
 
 
 @hot
-def _column(panels: Array, group: Group, column: int) -> Any:
+def _column(panels: Array, group: Group, column: Any) -> Any:
     """One column of a group's packed rows, as a span."""
     lanes = lane_count(panels)
     stride = panels.shape[1] * lanes
