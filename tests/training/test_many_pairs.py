@@ -199,3 +199,12 @@ def test_tallies_of_many_pairs_are_the_election_of_their_scores(form):
         assert_allclose(getattr(found, name), getattr(expected, name), rtol=0, atol=1e-11)
     assert [one is not None for one in found.whole_rows] == sampled.tolist()
     assert_allclose(found.whole_rows[sampled].tolist(), scores[sampled], rtol=0, atol=1e-11)
+
+
+def test_threads_change_no_probability_of_many_classes():
+    rows, labels, _ = classes_of([5] * 64)
+    one, two = (
+        svmcore.train(rows, labels, kernel="rbf", threads=threads, warn=lambda _: None) for threads in (1, 2)
+    )
+    assert one.spec.softmax is not None
+    assert (one.spec.voting, one.spec.calibration) == (two.spec.voting, two.spec.calibration)

@@ -73,6 +73,8 @@ class SelfTest(Record):
 
     @classmethod
     def of(cls, model: "Model") -> Self:
+        import numpy as np
+
         from svmcore.rows.table import Table
 
         with _overflow_unannounced():
@@ -85,7 +87,9 @@ class SelfTest(Record):
             indptr, indices, values = rows.indptr.tolist(), rows.indices.tolist(), rows.data.tolist()
             inputs = SparseRows(column_count=rows.shape[1], indptr=indptr, indices=indices, values=values)
         with _overflow_unannounced():
-            scores, magnitudes = model.scores(rows).tolist(), model.score_magnitudes(rows).tolist()
+            scores, sizes = model.scores(rows).tolist(), model.score_magnitudes(rows)
+        # Many digits would only be slow to write and to read. Rounding down can only make the test stricter.
+        magnitudes = np.where(sizes < 1e9, np.floor(100.0 * sizes.clip(max=1e9)) / 100.0, sizes).tolist()
         vectors = rows.embeddings.vectors if isinstance(rows, Table) and rows.embeddings else {}
         embeddings = {name: own.tolist() for name, own in vectors.items()}
         return cls(inputs=inputs, scores=scores, magnitudes=magnitudes, embeddings=embeddings)

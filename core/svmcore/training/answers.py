@@ -36,7 +36,13 @@ class CalibrationResult:
 
 
 def calibrate_scores(
-    model: Model, examples: Examples, held_out: HeldOut, options: AnswerOptions, *, fresh: bool = False
+    model: Model,
+    examples: Examples,
+    held_out: HeldOut,
+    options: AnswerOptions,
+    *,
+    fresh: bool = False,
+    threads: int | None = 1,
 ) -> CalibrationResult:
     """Fit probabilities or intervals. `held_out` has scores from machines that never saw `examples`.
 
@@ -53,7 +59,7 @@ def calibrate_scores(
         examples, held_out = examples.take(counted), held_out.take(counted)
     if options.probabilities:
         kind, seed = options.calibration, options.seed
-        probabilities = fit_probabilities(spec, examples, held_out, kind, seed, warnings.append)
+        probabilities = fit_probabilities(spec, examples, held_out, kind, seed, warnings.append, threads)
     scored = HeldOutRows.of(held_out, examples, spec.zero_is_positive)
     table = trade_offs(scored, examples.weights, max(spec.bounds[0].yes_above or 0.0, 0.0))
     return CalibrationResult(probabilities=probabilities, trade_offs=table, warnings=tuple(warnings))

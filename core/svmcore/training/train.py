@@ -143,7 +143,8 @@ def train(
         return model
 
     # 5. Calibrate on the out-of-fold scores, and certify on the test rows.
-    calibration, certification = calibrate_scores(model, judged, out_of_fold, options), None
+    calibration = calibrate_scores(model, judged, out_of_fold, options, threads=options.threads)
+    certification = None
     if options.cost:
         share = float(judged.weights.sum() / examples.judging().weights.sum())
         priced = _with_out_of_scope(model, HeldOutRows.of(out_of_fold, judged), holdout, share)

@@ -4,6 +4,7 @@ The curves are Platt scaling or isotonic regression. Each choice goes by log los
 guarantee comes with the result.
 """
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +14,7 @@ import numpy as np
 
 from svmcore.base.arrays import FloatArray, IntArray
 from svmcore.base.messages import listed
+from svmcore.compute.opening import open_workers
 from svmcore.model.probabilities import Curves
 from svmcore.model.spec import MAX_PAIRED_CLASSES, MEASURES, Calibration, ModelSpec, Softmax
 from svmcore.model.voting import Election
@@ -23,6 +25,7 @@ from svmcore.training.machines.held_out import HeldOut
 from svmcore.training.splits import folds_of
 
 _FOLDS = 3
+_MANY_MACHINES = 2000  # So many curves are slow to fit and seldom win, so the softmax is fitted meanwhile.
 _CLEAR_TOTAL_GAIN = 3.0  # A likelihood ratio of 20, by which true probabilities seldom lose to worse ones.
 _MOST_GAP, _LEAST_TOTAL_GAP = 0.02, 10.0  # Between the answers' probability and accuracy: a row, and in all.
 
@@ -37,9 +40,18 @@ class Probabilities(NamedTuple):
 
 
 def fit_probabilities(
-    spec: ModelSpec, examples: Examples, held_out: HeldOut, kind: str, seed: int, warn: _Warn
+    spec: ModelSpec,
+    examples: Examples,
+    held_out: HeldOut,
+    kind: str,
+    seed: int,
+    warn: _Warn,
+    threads: int | None = 1,
 ) -> Probabilities:
-    """Return the probabilities that best fit held-out rows. `kind` is that of the machines' curves."""
+    """Return the probabilities that best fit held-out rows. `kind` is that of the machines' curves.
+
+    threads: None for all. They change no result.
+    """
 
     def with_curves(some: Examples, scored: HeldOut, warn: _Warn) -> ModelSpec:
         return spec.with_probabilities(fit_curves(spec, some, scored, kind, warn), None)
@@ -57,7 +69,7 @@ def fit_probabilities(
             warn(
                 f"past {MAX_PAIRED_CLASSES} classes a softmax gives the probabilities, so {kind} is not used"
             )
-    elif _prefers_softmax(spec, softmax, best):
+    elif _prefers_softmax(spec, softmax, best, threads):
         curves = () if spec.one_vs_rest else best.spec.calibration  # A LIBSVM file holds the pairs' alone.
         best, fitted = softmax, softmax.spec.with_probabilities(curves, softmax.spec.softmax)
     else:
@@ -78,13 +90,16 @@ class _Method:
     held_out: HeldOut
     seed: int
     remarks: tuple[str, ...] = ()
+    _spec: ModelSpec | None = None
 
-    @cached_property
+    @property
     def spec(self) -> ModelSpec:
-        remarks: list[str] = []
-        fitted = self.fit(self.examples, self.held_out, remarks.append)
-        self.remarks = tuple(remarks)
-        return fitted
+        """Not a `cached_property`, whose one lock in Python 3.11 would make two methods take turns."""
+        if self._spec is None:
+            remarks: list[str] = []
+            self._spec = self.fit(self.examples, self.held_out, remarks.append)
+            self.remarks = tuple(remarks)
+        return self._spec
 
     @property
     def own_losses(self) -> FloatArray:
@@ -169,12 +184,16 @@ def _means(first: FloatArray, second: FloatArray, examples: Examples) -> tuple[F
     return before, after, float(weights.sum())
 
 
-def _prefers_softmax(old: ModelSpec, softmax: _Method, curves: _Method) -> bool:
+def _prefers_softmax(old: ModelSpec, softmax: _Method, curves: _Method, threads: int | None) -> bool:
     examples = softmax.examples
     if (old.softmax or examples.samples is not None) and not all(examples.targets.class_rows().values()):
         return True  # Curves would gain by ruling out the classes that these rows lack.
-    if _misjudges_answers(curves.spec, examples, curves.held_out):
-        return True
+    tasks: list[Callable[[], Any]] = [lambda: _misjudges_answers(curves.spec, examples, curves.held_out)]
+    with open_workers(threads if len(old.biases) >= _MANY_MACHINES else 1) as workers:
+        if workers.threads > 1:
+            tasks.append(lambda: softmax.spec)
+        if workers.map(operator.call, tasks)[0]:
+            return True
     # Rows flatter the curves that they fitted, so losing on those saves fitting every pair three times more.
     return _is_lower(softmax.losses, curves.own_losses, examples) or _is_lower(
         softmax.losses, curves.losses, examples
