@@ -97,6 +97,19 @@ def test_a_fit_on_rounded_values_meets_the_tolerance_on_the_true_ones(seed, name
     )
 
 
+@pytest.mark.parametrize(("room", "rounds"), [(ROOM, False), (900_000, True), (0, True)])
+def test_wide_rows_are_rounded_only_if_they_would_not_all_fit(room, rounds):
+    narrow, signs = noisy(3)
+    rows, kernel = narrow @ np.random.default_rng(0).normal(size=(20, 150)), Rbf(gamma=0.001)
+    gram, dual = Gram(kernel, rows, Workers(1), room, sizes=SMALL), c_svc(signs, np.full(signs.size, 5.0))
+
+    solution = solve(gram, dual, 1e-3)
+
+    assert gram.wide
+    assert bool(gram.rounding) == rounds
+    assert kkt_gap(kernel_matrix(kernel, rows, rows), dual, solution.beta) < 1e-3
+
+
 def test_a_noisy_fit_is_libsvms_and_the_same_on_any_number_of_threads():
     rows, signs = noisy(0, 2500)
     kernel, dual = Rbf(gamma=0.1), c_svc(signs, np.full(signs.size, 60.0))

@@ -101,7 +101,7 @@ class Gram:
         self._room: Array = np.empty(0, self._dtype)
         self._cache: tuple[RowCache, list[range], list[Any]] | None = None
         self.repeats, self.rounding = False, 0.0
-        """Whether rows are cached though they are not `wide`, and what that has added to `error`."""
+        """Whether rows are cached for many moves, and what rounding the cache has added to `error`."""
         self._last_block: tuple[IntArray, Array] | None = None
         self._depth: float | None = None
 
@@ -199,16 +199,30 @@ class Gram:
         """Whole rows make way once the values that `product` keeps take more than a little of the cache."""
         return (self.wide or self.repeats) and self._room.nbytes < _TILES_BESIDE_ROWS * self._cache_bytes
 
-    def expect_repeats(self, largest_move: float, negligible: float) -> None:
-        """From now on, most rows will move many times. Cache them, if that pays. It may raise `error`."""
-        radial, everyone = self._engine.radial, np.full(self.size, largest_move)
-        if self.wide or self.repeats or (radial and self._cutoff(radial, self.size, everyone, negligible)):
+    def expect_moves(self, largest: float) -> None:
+        """Before a solve whose coefficients stay below `largest`. A cache that is short of room may round."""
+        if self.wide and self.size**2 * self._dtype.itemsize > self._whole_cache_bytes:
+            self._round_cache(largest)
+
+    def expect_repeats(self, largest: float, negligible: float) -> None:
+        """From now on, most rows will move many times, in turn. Cache them, if that pays."""
+        if self.wide or self.repeats:
+            self.repeats = True
             return
-        rounds = bool(radial and self.error) and largest_move * ROUNDED_ERROR < _MOST_ROUNDED_MOVE
-        whole_bytes = self.size**2 * (ROUNDED if rounds else self._dtype).itemsize
-        if self._host_count * self._whole_cache_bytes >= _LEAST_CACHED_SHARE * whole_bytes:
-            self.repeats, self.rounding = True, ROUNDED_ERROR * rounds
-            self.error += self.rounding
+        radial, everyone = self._engine.radial, np.full(self.size, largest)
+        skips = radial and self._cutoff(radial, self.size, everyone, negligible)
+        room = self._host_count * self._whole_cache_bytes
+        whole_bytes = self.size**2 * (ROUNDED if self._may_round(largest) else self._dtype).itemsize
+        if not skips and room >= _LEAST_CACHED_SHARE * whole_bytes:
+            self.repeats = True
+            self._round_cache(largest)
+
+    def _may_round(self, largest: float) -> bool:
+        return bool(self._engine.radial and self.error) and largest * ROUNDED_ERROR < _MOST_ROUNDED_MOVE
+
+    def _round_cache(self, largest: float) -> None:
+        if self._cache is None and not self.rounding and self._may_round(largest):
+            self.rounding, self.error = ROUNDED_ERROR, self.error + ROUNDED_ERROR
 
     def product_once(self, rows: IntArray, vector: FloatArray, *, exact: bool = False) -> FloatArray:
         """As `product`, keeping nothing. With `exact`, in float64."""
@@ -409,7 +423,7 @@ class Gram:
         old = cache.slots[sources] >= 0
         new = sources[~old]
         worth = 2 * rows.size > self.size or (cache.has_room and new.size >= _LEAST_ADMITTED)
-        new, new_slots = cache.admit(new if worth else new[:0], 0 if self.wide else 2 * self._source_count)
+        new, new_slots = cache.admit(new if worth else new[:0], 2 * self._source_count * self.repeats)
         source_stream, streamed = self._located(self._stream, new)
         old_slots, old_weights, new_weights = (
             cache.slots[sources[old]],

@@ -150,6 +150,7 @@ class _Solver:
         self.may_sweep = self.may_repeat and gram.local
         self.narrow: bool | None = None
         self.full_start = np.count_nonzero(self.coefficients) > self.sizes.many_vectors
+        gram.expect_moves(float(max(dual.upper.max(), -dual.lower.min())))
         self.catch_up(self.everyone, self.restored)
 
     def run(self, verify: bool) -> Solution:
