@@ -27,6 +27,7 @@ from svmcore.errors import SvmError
 
 _SPEED: dict[str, Callable[[Bench], Findings]] = {
     "suite": training.suite,
+    "noisy": training.noisy,
     "libsvm": training.libsvm,
     "others": training.others,
     "costs": training.costs,

@@ -1,5 +1,6 @@
 """The benchmark's sections on training."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from sklearn.metrics import log_loss
 from benchmarks.bench import Bench, Findings, Ratio
 from benchmarks.training.fit import LIBSVM, OURS
 from benchmarks.training.measure import INTEL, Result, Stage, staged
-from benchmarks.training.suite import GRID, KERNELS, LINEAR, PROBLEMS, SUITE
+from benchmarks.training.suite import GRID, KERNELS, LINEAR, NOISY, PROBLEMS, SUITE
 from svmcore.api import train
 
 _GUIDE_GRID = {"C": [2.0**at for at in range(-5, 16, 2)], "gamma": [2.0**at for at in range(-15, 4, 2)]}
@@ -24,12 +25,21 @@ def libsvm(bench: Bench) -> Findings:
     return _suite(bench, LIBSVM, (LIBSVM,))
 
 
+def noisy(bench: Bench) -> Findings:
+    return Findings(ratios=_ratios(bench, NOISY, "sklearnex", INTEL))
+
+
 def _suite(bench: Bench, against: str, tools: tuple[str, ...]) -> Findings:
+    ratios = _ratios(bench, SUITE, against, tools)
+    return Findings(ratios=[*ratios, Ratio.mean_of(ratios, "geometric mean")] if ratios else [])
+
+
+def _ratios(bench: Bench, names: Iterable[str], against: str, tools: tuple[str, ...]) -> list[Ratio]:
     ratios = []
-    for name in bench.chosen(SUITE):
+    for name in bench.chosen(names):
         with _stage(bench, name) as stage:
             ratios.append(stage.ratio(stage.run(OURS), against, stage.fastest(tools)[1]))
-    return Findings(ratios=[*ratios, Ratio.mean_of(ratios, "geometric mean")] if ratios else [])
+    return ratios
 
 
 def others(bench: Bench) -> Findings:
@@ -52,7 +62,7 @@ def others(bench: Bench) -> Findings:
 def costs(bench: Bench) -> Findings:
     """What a second thread gains, and what probabilities cost."""
     threads, probabilities = [], []
-    for name in bench.chosen(("a9a", "ijcnn1", "w8a", "mnist-odd", "covtype")):
+    for name in bench.chosen(("a9a", "ijcnn1", "w8a", "mnist-odd", "covtype", "noisy-60")):
         with _stage(bench, name) as stage:
             plain = stage.run(OURS, threads=2)
             ratio = stage.ratio(plain, "one thread", stage.run(OURS, threads=1))

@@ -1,4 +1,4 @@
-"""The problems: public data sets, each with the parameters that it is usually trained with."""
+"""The problems: public data sets, each with the parameters that it is usually trained with, and noisy rows."""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -58,6 +58,31 @@ class Problem:
         return np.unique(labels, return_inverse=True)[1]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Noisy:
+    """Standardised rows of scikit-learn's `make_classification`, most of which become support vectors."""
+
+    shape: tuple[int, int]
+    informative: int
+    clusters: int
+    """Of each class."""
+    flipped: float
+    machine: Machine
+
+    def load(self, folder: Path, sample: int | None) -> Data:
+        from sklearn.datasets import make_classification
+
+        rows, labels = make_classification(
+            *self.shape,
+            n_informative=self.informative,
+            n_clusters_per_class=self.clusters,
+            flip_y=self.flipped,
+            random_state=0,
+        )
+        rows, labels = ((rows - rows.mean(axis=0)) / rows.std(axis=0))[:sample], labels[:sample]
+        return Data(rows, labels, rows[:1000], labels[:1000])
+
+
 def _sample(count: int, most: int | None) -> Array:
     """Not the head, since some files are sorted by class."""
     return np.sort(np.random.default_rng(0).permutation(count)[:most])
@@ -113,10 +138,21 @@ KERNELS = {
         files=_libsvm("ijcnn1"), machine=Machine(kernel="laplacian", c=8, gamma=0.5), row_limit=20_000
     ),
 }
+NOISY = {
+    "noisy-60": Noisy(
+        shape=(25_000, 60), informative=20, clusters=8, flipped=0.05, machine=Machine(c=4, gamma=0.02)
+    ),
+    "noisy-20": Noisy(
+        shape=(20_000, 20), informative=10, clusters=4, flipped=0.1, machine=Machine(c=10, gamma=0.1)
+    ),
+    "noisy-200": Noisy(
+        shape=(15_000, 200), informative=30, clusters=4, flipped=0.05, machine=Machine(c=2, gamma=0.005)
+    ),
+}
 _LINEAR = Machine(kernel="linear", c=1)
 LINEAR = {
     "reuters-linear": replace(_REUTERS, machine=_LINEAR),
     "covtype-linear": replace(_COVTYPE, machine=_LINEAR),
 }
 GRID = {"svmguide1-grid": Problem(files=("libsvm/svmguide1",), machine=Machine(), scaled_from=-1.0)}
-PROBLEMS = SUITE | KERNELS | LINEAR | GRID
+PROBLEMS = SUITE | NOISY | KERNELS | LINEAR | GRID
