@@ -20,7 +20,7 @@ from svmcore.solver.split import SplitGram
 from svmcore.training.options import TrainOptions
 
 _KERNEL, _C, _DEFAULTS = Rbf(gamma=0.02), 4.0, TrainOptions()
-_LOSSES = {"hinge": (c_svc, 64_000), "squared": (squared_svc, 64_000)}
+_LOSSES = {"hinge": (c_svc, 80_000), "squared": (squared_svc, 72_000)}
 _WARMING_ROWS = 8000
 _ROUND_ROWS, _WORKER_COUNTS, _FIRST_ROUND, _ROUNDS = 100_000, (8, 4, 2), 5, 4
 _PROJECTED_ROWS = 10**7, 10**8
