@@ -287,6 +287,7 @@ def test_blocks_of_near_rows_narrow_the_spectrum_where_rows_lie_densely():
 
     blocked = condition_number(BlockPreconditioner(gram, everyone, approximation, diagonal))
 
+    assert condition_number(BlockPreconditioner(gram, everyone, approximation, diagonal, cuts=2)) < blocked
     assert 10.0 * blocked < condition_number(Preconditioner(gram, approximation, diagonal))
 
 

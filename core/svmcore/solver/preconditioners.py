@@ -4,6 +4,7 @@ S is D plus what F F' leaves of K: its mean diagonal, or its blocks among near r
 one thread.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -17,16 +18,19 @@ from svmcore.solver.tubes import Tubes
 _BLOCK_ROWS, _BLOCKS_AT_ONCE = 192, 16
 _LEAST_THREADED_VALUES = 2**21
 _JUDGED_BLOCKS, _LEAST_CORRELATION = 8, 0.25
-_BLOCK_SHARE = 0.2  # Whole blocks overshoot, since each acts as if the rows around it stood still.
+_BLOCK_SHARE = 0.15  # Whole blocks overshoot, since each acts as if the rows around it stood still.
 _LARGEST_BLOCKED_DIAGONAL = 6.0  # Times the remainder. Blocks tell little where D outweighs what they hold.
+_LARGEST_OVERLAPPED_DIAGONAL = 0.25  # Likewise. With less, even passes from memory repay a second cut.
 
 
 def precondition(gram: Gram, rows: IntArray, tubes: Tubes, rank: int | None = None) -> "Preconditioner":
     """For these rows, which `tubes` describe. `rank` is as for `Gram.low_rank`."""
     approximation, ridge = gram.low_rank(rows, rank), tubes.floor == tubes.ceiling
     suits = gram.local and rows.size >= gram.sizes.least_blocked and ridge.any()
-    if suits and np.median(tubes.diagonal[ridge]) < _LARGEST_BLOCKED_DIAGONAL * approximation.remainder:
-        blocked = BlockPreconditioner(gram, rows, approximation, tubes.diagonal)
+    usual, remainder = np.median(tubes.diagonal[ridge]) if suits else np.inf, approximation.remainder
+    if usual < _LARGEST_BLOCKED_DIAGONAL * remainder:
+        overlaps = usual < _LARGEST_OVERLAPPED_DIAGONAL * remainder or not gram.keeps(rows.size)
+        blocked = BlockPreconditioner(gram, rows, approximation, tubes.diagonal, 2 if overlaps else 1)
         if blocked.correlation() > _LEAST_CORRELATION:
             return blocked
     return Preconditioner(gram, approximation, tubes.diagonal)
@@ -136,7 +140,13 @@ class BlockPreconditioner(Preconditioner):
     Any change of the free rows costs as much as the first, so it serves only ridge regression.
     """
 
-    def __init__(self, gram: Gram, rows: IntArray, approximation: LowRank, diagonal: FloatArray) -> None:
+    def __init__(
+        self, gram: Gram, rows: IntArray, approximation: LowRank, diagonal: FloatArray, cuts: int = 1
+    ) -> None:
+        """cuts: how often the rows are cut into blocks. S^-1 is the mean over them.
+
+        A second cut joins most near rows that the first one parted, which saves a quarter of the passes.
+        """
         super().__init__(gram, approximation, diagonal)
         self._gram, self._rows, self._approximation, self._diagonal = (
             gram.alone(),
@@ -144,11 +154,12 @@ class BlockPreconditioner(Preconditioner):
             approximation,
             diagonal,
         )
-        self._blocks = gram.neighbourhoods(rows, _BLOCK_ROWS, 0)
+        self._blocks = [leaf for seed in range(cuts) for leaf in gram.neighbourhoods(rows, _BLOCK_ROWS, seed)]
+        self._cuts = cuts
         side = max(map(len, self._blocks))
         self._places = np.array([np.resize(leaf, side) for leaf in self._blocks])
         self._roots = np.zeros((len(self._places), side, side), self._factor.dtype)
-        """G for each block, whose S^-1 is G' G. It is 0 for padding, and for a row that is not free."""
+        """G for each block, whose part of S^-1 is G' G. It is 0 for padding, and for a row that is not free."""
 
     def correlation(self) -> float:
         """How closely a typical row goes with its nearest one, in what F F' leaves of K.
@@ -199,5 +210,6 @@ class BlockPreconditioner(Preconditioner):
         )
         lower, failed = lapack.dpotrf(system / self._unit, lower=True)
         root = np.diag(np.sqrt(self.weights[places])) if failed else lapack.dtrtri(lower, lower=True)[0]
+        root /= math.sqrt(self._cuts)
         self._roots[block][np.ix_(own, own)] = root
         return np.asarray(root.astype(factor.dtype) @ factor)
