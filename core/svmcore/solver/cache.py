@@ -24,7 +24,9 @@ class RowCache:
 
     def __init__(self, shape: tuple[int, int], dtype: np.dtype[np.generic], max_bytes: int) -> None:
         row_count, column_count = shape
-        self._precision, self._unit = (np.dtype(np.float32), 1 / LEVELS) if dtype == ROUNDED else (dtype, 1.0)
+        rounded = dtype.kind == ROUNDED.kind
+        self._precision: np.dtype[np.generic] = np.dtype(np.float32) if rounded else dtype
+        self._unit = 1.0 / LEVELS if rounded else 1.0
         width = padded(column_count, self._precision)
         capacity = min(row_count, max_bytes // (width * dtype.itemsize))
         self._values = aligned_empty((capacity, width), dtype)

@@ -1,10 +1,9 @@
 """The dual solver: block decomposition, so that the time goes to matrix products.
 
 Each round picks a working set of the worst violators, solves it with its kernel block in cache, and updates
-the other rows' outputs for just the variables that moved. Rows stuck at a bound are set aside (*shrunk*)
-and caught up later. Tiles may be float32; before stopping, every row that their error leaves in doubt is
-computed again in float64, and the verdict rests on those values. What a narrow kernel lets an update skip
-counts towards that error. With many free variables, the working sets are neighbourhoods; see `sweeps`.
+the other rows' `outputs` for just the variables that moved. Rows stuck at a bound are set aside meanwhile.
+The verdict rests on float64 for every row that narrower arithmetic leaves in doubt. With many free variables,
+the working sets are neighbourhoods; see `sweeps`.
 
 With a diagonal, every support vector is free. That suits SMO only while they are few, as for one class among
 many. Otherwise, or once they prove not to be, the dual goes to `squared`.
@@ -22,6 +21,7 @@ from svmcore.kernels.loops import weigh
 from svmcore.kernels.operands import one_machine, padded
 from svmcore.solver.dual import Dual, Round, Solution
 from svmcore.solver.gram import Gram
+from svmcore.solver.outputs import Outputs
 from svmcore.solver.selection import Variables, Violations
 from svmcore.solver.smo import LARGEST_SMO_DIAGONAL, solve_block, solve_with_diagonal
 from svmcore.solver.squared import solve_squared
@@ -44,10 +44,7 @@ _UNVERIFIED_ERROR = 2.0  # Of tol.
 _FEW_VECTORS, _RARE = 0.25, 0.125  # Of the rows: the support vectors, and the smaller class.
 _STEPS_PER_VECTOR, _DIVERGED = 40, 1e15  # Past these, SMO leaves a dual with a diagonal to `squared`.
 _CROWDED = 2.0  # With this many working sets' worth of free variables, each will move many times.
-_ROUNDING_GAP = 4.0  # The gap that rounded values hide, in units of their error times the moves' norm.
-_MAX_REFRESHES = 3
 _LEAST_MAX_STEPS = 20_000_000
-_NEGLIGIBLE, _NEGLIGIBLE_OF_GAP = 1e-3, 1e-4  # What one update of a row may skip. The first is of tol.
 
 
 def solve(
@@ -113,7 +110,9 @@ class _Solver:
     ) -> None:
         self.gram, self.tol, self.shape, self.on_progress = gram, tol, dual.start.shape, on_progress
         self.sizes, self.group_count = gram.sizes, int(dual.group.max()) + 1
-        output = np.zeros(gram.size) if near is None else near.output.copy()
+        gram.expect_moves(float(max(dual.upper.max(), -dual.lower.min())))
+        self.outputs = Outputs(gram, dual.start.sum(axis=0), tol, near)
+        self.coefficients = self.outputs.coefficients
         self.diagonal, self.plain_target = dual.diagonal, dual.target.ravel()
         """With a diagonal, each row has one variable, and the state's targets are less D beta."""
         self.state = Variables(
@@ -122,43 +121,31 @@ class _Solver:
             dual.upper.ravel(),
             dual.group.ravel(),
             dual.start.flatten(),
-            output,
+            self.outputs.values,
         )
-        self.everyone = self.active = np.arange(gram.size)
-        self.shrunk: list[tuple[IntArray, FloatArray]] = []
-        """Rows set aside together, with the coefficients that their outputs reflect."""
-        self.coefficients = dual.start.sum(axis=0)
-        self.error_bound = np.zeros(gram.size) if near is None else near.error_bound.copy()
-        """How far each output may be off, as of the last `restore`."""
-        self.restored = np.zeros(gram.size) if near is None else near.coefficients
-        self.path_length = float(np.abs(self.coefficients - self.restored).sum())
-        """The sum of the coefficients' moves since the last `restore`, when they were `restored`."""
         self.fresh = np.empty(0, np.int64)
         """The free variables of the last working set, newest first."""
         self.steps, self.max_steps = 0, max_steps or max(_LEAST_MAX_STEPS, 500 * dual.start.size)
         self.widest_gap = 0.0
         self.easy = False
         """Whether the last block cost far more to compute than to solve."""
-        self.skipped, self.negligible = 0.0, _NEGLIGIBLE * tol
-        """What updates since the last `restore` may have skipped in a row, and what the next one may."""
-        self.refreshes = 0
-        self.verified: tuple[FloatArray, FloatArray] | None = None
-        """The coefficients when all the support vectors were last computed in float64, and the outputs."""
         self.sums = self.state.sums(self.group_count)
         self.sweeps: Sweeps | None = None
         self.may_repeat = dual.diagonal is None and dual.start.size > self.sizes.most_kept
         self.may_sweep = self.may_repeat and gram.local
         self.narrow: bool | None = None
         self.full_start = np.count_nonzero(self.coefficients) > self.sizes.many_vectors
-        gram.expect_moves(float(max(dual.upper.max(), -dual.lower.min())))
-        self.catch_up(self.everyone, self.restored)
+
+    @property
+    def active(self) -> IntArray:
+        return self.outputs.active
 
     def run(self, verify: bool) -> Solution:
         if self.tol < min(1e-4, 100.0 * self.gram.error):
             self.use_float64()
         for check in itertools.count(1):
             arrived = self.descend()
-            self.restore(verify and arrived)
+            self.outputs.restore(verifying=verify and arrived)
             if arrived and (violations := self.settled(verify)):
                 return self.solution(violations, converged=True)
             if self.steps >= self.max_steps or not (arrived or self.gram.error):
@@ -171,10 +158,11 @@ class _Solver:
         """Close the gap among the active rows. False if the steps ran out or nothing could move."""
         while True:
             violations = Violations(self.state, self.active, self.group_count)
-            if max(violations.gap, _AIM * self.tol) < self.hidden_gap():
-                self.refresh()
+            if max(violations.gap, _AIM * self.tol) < self.outputs.hidden_gap():
+                if not self.outputs.refresh():
+                    self.use_float64()
                 continue
-            if not violations.gap >= self.tol * (_AIM if self.gram.error or self.skipped else 1.0):
+            if not violations.gap >= self.tol * (_AIM if self.gram.error or self.outputs.skipped else 1.0):
                 return True
             if not self.begin_round(violations):
                 return False
@@ -182,22 +170,6 @@ class _Solver:
                 self.sweep(sweeps)
             elif not self.improve(violations):
                 return False
-
-    def hidden_gap(self) -> float:
-        """About what the errors of rounded values, which fall at random, have added to the gap."""
-        if not self.gram.rounding:
-            return 0.0
-        return _ROUNDING_GAP * self.gram.rounding * float(np.linalg.norm(self.coefficients - self.restored))
-
-    def refresh(self) -> None:
-        """Rid the outputs that matter of those errors. The moves that remain are too small to add many."""
-        if (refreshes := self.refreshes + 1) > _MAX_REFRESHES:  # Small errors are calling for large moves.
-            self.use_float64()
-            return
-        self.refreshes, matter = refreshes, self.coefficients != 0.0
-        matter[self.active] = True
-        self.restore(verifying=False)
-        self.recompute(np.flatnonzero(matter))
 
     def begin_round(self, violations: Violations) -> bool:
         """False if the steps ran out."""
@@ -207,9 +179,9 @@ class _Solver:
         if self.on_progress is not None and self.widest_gap > self.tol:
             share = math.log(self.widest_gap / gap) / math.log(self.widest_gap / self.tol)
             self.on_progress(Round(share, gap, self.state.beta.reshape(self.shape)))
-        # In float32, the rows that matter will be computed again in any case.
-        self.negligible = max(_NEGLIGIBLE * self.tol, _NEGLIGIBLE_OF_GAP * gap if self.gram.error else 0.0)
-        self.shrink(violations)
+        self.outputs.expect_gap(gap)
+        if self.active.size > _WHOLE and (keep := violations.contested()).mean() < _SHRINK_WHEN:
+            self.outputs.shrink(keep)
         if self.diagonal is not None:
             vectors = int(np.count_nonzero(self.coefficients))
             if vectors > _few_vectors(self.gram) or self.steps > _STEPS_PER_VECTOR * max(vectors, _WHOLE):
@@ -246,7 +218,7 @@ class _Solver:
                 if self.steps >= self.max_steps:
                     break
             violations = Violations(self.state, self.active, self.group_count)
-            going = sweeps.go_on(violations.gap) and violations.gap >= self.hidden_gap()
+            going = sweeps.go_on(violations.gap) and violations.gap >= self.outputs.hidden_gap()
             if not (going and self.begin_round(violations)):
                 break
         beta = self.state.balanced(self.sums)
@@ -258,7 +230,7 @@ class _Solver:
         return (self.active + self.gram.size * np.arange(self.shape[0])[:, None]).ravel()
 
     def violations(self) -> Violations:
-        return Violations(self.state, self.everyone, self.group_count)
+        return Violations(self.state, self.outputs.everyone, self.group_count)
 
     def improve(self, violations: Violations) -> bool:
         """One round. False if nothing could move."""
@@ -321,90 +293,40 @@ class _Solver:
         if self.shape[0] > 1:
             sources, owners = np.unique(sources, return_inverse=True)
             change = np.asarray(np.bincount(owners, change), np.float64)
-        self.coefficients[sources] += change
-        self.path_length += float(np.abs(change).sum())
         if self.may_repeat and self.crowded():
             self.may_repeat = False
-            self.gram.expect_repeats(float(np.abs(self.coefficients).max()), self.negligible)
-        addition = self.state.output, self.active, sources, change, self.negligible
-        if following:
-            self.skipped += self.gram.add_ahead(*addition, np.concatenate(following) % self.gram.size)
-        elif update:
-            self.skipped += self.gram.add(*addition)
+            self.gram.expect_repeats(float(np.abs(self.state.beta).max()), self.outputs.negligible)
+        soon = np.concatenate(following) % self.gram.size if following else None
+        self.outputs.move(sources, change, update=update, soon=soon)
         # One coefficient this large carries more of float32's error than the checks can work off.
         if self.gram.error * np.abs(beta).max(initial=0.0) > max(0.02, 20.0 * self.tol):
             self.use_float64()
 
-    def shrink(self, violations: Violations) -> None:
-        if self.active.size <= _WHOLE:
-            return
-        keep = violations.contested()
-        if np.count_nonzero(keep) < _SHRINK_WHEN * keep.size:
-            self.shrunk.append((self.active[~keep], self.coefficients.copy()))
-            self.active = self.active[keep]
-
-    def restore(self, verifying: bool) -> None:
-        """Bring every row's output, and its error bound, up to date."""
-        if self.gram.error:
-            # A value errs alike each time it is used, so only net changes carry its error; sums round anew.
-            net = np.abs(self.coefficients - self.restored).sum()
-            self.error_bound += self.gram.error * (net + 0.1 * self.path_length)
-        if verifying and self.shrunk and self.error_bound.min() > self.state.output.std():
-            self.recompute(self.everyone)  # Most rows would be in doubt even once they had caught up.
-        else:
-            for rows, reflected in self.shrunk:
-                self.catch_up(rows, reflected)
-            self.error_bound += self.skipped
-        self.shrunk, self.active = [], self.everyone
-        self.restored, self.path_length, self.skipped = self.coefficients.copy(), 0.0, 0.0
-
-    def catch_up(self, rows: IntArray, reflected: FloatArray) -> None:
-        sources = np.flatnonzero(self.coefficients != reflected)
-        if sources.size:
-            change = self.coefficients[sources] - reflected[sources]
-            self.skipped += self.gram.add(self.state.output, rows, sources, change, self.negligible)
-
-    def recompute(self, rows: IntArray) -> None:
-        negligible = _NEGLIGIBLE * self.tol
-        self.error_bound[rows] = self.gram.recompute(self.state.output, rows, self.coefficients, negligible)
-        if np.count_nonzero(self.coefficients[rows]) == np.count_nonzero(self.coefficients):
-            self.verified = self.coefficients.copy(), self.state.output.copy()
-
     def settled(self, verify: bool) -> Violations | None:
         """The violations, if their gap is below `tol`. With `verify`, borderline rows are made exact."""
-        while (violations := self.violations()).gap < self.tol:
-            if self.error_bound.max() <= (0.0 if verify else self.tol):
+        outputs, tol = self.outputs, self.tol
+        while (violations := self.violations()).gap < tol:
+            if outputs.error_bound.max() <= (0.0 if verify else tol):
                 return violations
             if not verify:
-                if (
-                    self.gram.sampled_error(self.state.output, self.coefficients)
-                    <= _UNVERIFIED_ERROR * self.tol
-                ):
+                if self.gram.sampled_error(outputs.values, self.coefficients) <= _UNVERIFIED_ERROR * tol:
                     return violations
                 self.use_float64()
                 continue
-            if (
-                worst := Violations(self.state, self.everyone, self.group_count, self.error_bound)
-            ).gap < self.tol:
+            worst = Violations(self.state, outputs.everyone, self.group_count, outputs.error_bound)
+            if worst.gap < tol:
                 return violations
-            doubtful = worst.outside(violations.levels(), self.tol) & (
-                self.error_bound > _NEGLIGIBLE * self.tol
-            )
+            doubtful = worst.outside(violations.levels(), tol) & (outputs.error_bound > outputs.least_error)
             if not doubtful.any():  # What even float64 skipped leaves doubt, so the gap must narrow further.
-                self.skipped = _NEGLIGIBLE * self.tol
+                outputs.skipped = outputs.least_error
                 break
-            vectors = self.coefficients != 0.0
-            if self.verified is None and 2 * np.count_nonzero(doubtful) > np.count_nonzero(vectors):
-                doubtful |= vectors  # The others add little work, and make the objective exact too.
-            self.recompute(np.flatnonzero(doubtful))
+            outputs.verify(doubtful)
         return None
 
     def use_float64(self) -> None:
-        if self.gram.error or self.error_bound.any():
+        if self.gram.error or self.outputs.error_bound.any():
             self.may_repeat |= self.gram.repeats
-            self.gram.use_float64()
-            self.shrunk, self.active, self.skipped = [], self.everyone, 0.0
-            self.recompute(self.everyone)
+            self.outputs.use_float64()
 
     def solution(self, violations: Violations, *, converged: bool) -> Solution:
         state = self.state
@@ -414,17 +336,13 @@ class _Solver:
             if (residuals := (state.target - output)[free & (state.group == group)]).size:
                 levels[group] = residuals.sum() / residuals.size
         twice_objective = (state.beta * (output - state.target - self.plain_target)).sum()
-        if self.verified is not None:
-            # K is symmetric, so these two sums differ only by the errors of the moves since then.
-            coefficients, outputs = self.verified
-            twice_objective += (self.coefficients * outputs).sum() - (coefficients * state.output).sum()
         return Solution(
             beta=state.beta.reshape(self.shape),
             bounded=(~free & (state.beta != 0.0)).reshape(self.shape),
             output=state.output,
-            error_bound=self.error_bound,
+            error_bound=self.outputs.error_bound,
             levels=levels,
-            objective=0.5 * float(twice_objective),
+            objective=0.5 * (float(twice_objective) - self.outputs.quadratic_error()),
             converged=converged,
             steps=self.steps,
         )
