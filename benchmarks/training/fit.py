@@ -4,10 +4,12 @@ A peer runs this in the peers' environment, so each tool's imports stay inside i
 """
 
 import json
+import os
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -20,7 +22,7 @@ from benchmarks.machine import peak_mib
 
 OURS, LIBSVM, KERNEL_RIDGE = "svmserve", "scikit-learn", "KernelRidge"
 TOLERANCE, CACHE_MIB = 1e-3, 1024
-_WARM_UP_ROWS = 60
+_WARM_UP_ROWS, _RESTARTED = 60, "SVMSERVE_BENCHMARK_RESTARTED"
 
 Answers: TypeAlias = Callable[[Any], dict[str, Any]]
 """From test rows: `predicted`, and for one machine its `support` and `coefficients`, or else `w`."""
@@ -182,6 +184,20 @@ TOOLS: dict[str, Callable[[Job], Fit]] = {
 }
 
 
+@contextmanager
+def _compilations(job: Job) -> Iterator[list[Any]]:
+    """Lists what Numba compiles meanwhile, unless this process was itself started for that reason."""
+    if job.tool != OURS or _RESTARTED in os.environ:
+        yield []
+        return
+    from numba.core.event import install_recorder
+
+    with install_recorder("numba:compile") as recorder:
+        yield recorder.buffer
+    if recorder.buffer:
+        os.environ[_RESTARTED] = "1"
+
+
 def run(job: Job) -> None:
     folder, fit = Path(job.folder), TOOLS[job.tool](job)
     dtype = np.float32 if job.tool.endswith("f32") else np.float64
@@ -194,9 +210,12 @@ def run(job: Job) -> None:
     result: dict[str, Any] = {"start_mib": peak_mib()}
     while len(seconds) < job.repeats and sum(seconds) < job.patience:
         signal.setitimer(signal.ITIMER_REAL, job.limit)
-        began = time.perf_counter()
-        answers = fit(rows, targets)
-        seconds.append(time.perf_counter() - began)
+        with _compilations(job) as compiled:
+            began = time.perf_counter()
+            answers = fit(rows, targets)
+            seconds.append(time.perf_counter() - began)
+        if compiled:  # The code is on disk now. A new process measures without the compiler's time or memory.
+            os.execv(sys.executable, sys.orig_argv)
         result.setdefault("peak_mib", peak_mib())
     signal.setitimer(signal.ITIMER_REAL, 0)
     result |= answers(load_rows(folder / "test_rows").astype(dtype, copy=False))

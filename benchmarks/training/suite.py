@@ -1,4 +1,4 @@
-"""The problems: public data sets, each with the parameters that it is usually trained with, and noisy rows."""
+"""The problems: public data sets with the parameters that they are usually trained with, and noisy rows."""
 
 from dataclasses import dataclass, replace
 from functools import cache
