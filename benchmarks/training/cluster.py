@@ -96,8 +96,8 @@ def _noisy(count: int) -> tuple[FloatArray, FloatArray]:
     return scale(rows, copy=False), 2.0 * labels - 1.0
 
 
-def _fit(rows: FloatArray, dual: Dual, workers: Workers) -> Solution:
-    gram = (SplitGram if workers.remote else Gram)(_KERNEL, rows, workers, _DEFAULTS.cache_mib << 20)
+def _fit(rows: FloatArray, dual: Dual, workers: Workers, cache_mib: int = _DEFAULTS.cache_mib) -> Solution:
+    gram = (SplitGram if workers.remote else Gram)(_KERNEL, rows, workers, cache_mib << 20)
     return solve(gram, dual, _DEFAULTS.tol)
 
 
@@ -111,7 +111,7 @@ def _some_rounds(rows: FloatArray, dual: Dual, workers: MeteredCluster) -> Readi
 
     workers.after_round = note
     with suppress(Stopped):
-        _fit(rows, dual, workers)
+        _fit(rows, dual, workers, cache_mib=0)  # No cache would serve the sizes that are projected.
     return readings[-1].since(readings[-1 - _ROUNDS]) if len(readings) > _ROUNDS else Reading()
 
 

@@ -159,7 +159,7 @@ class BlockPreconditioner(Preconditioner):
         side = max(map(len, self._blocks))
         self._places = np.array([np.resize(leaf, side) for leaf in self._blocks])
         self._roots = np.zeros((len(self._places), side, side), self._factor.dtype)
-        """G for each block, whose part of S^-1 is G' G. It is 0 for padding and for rows that are not free."""
+        """G for each block, whose part of S^-1 is G' G. It is 0 for padding and for rows not free."""
 
     def correlation(self) -> float:
         """How closely a typical row goes with its nearest one, in what F F' leaves of K.
