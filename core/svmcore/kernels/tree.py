@@ -1,5 +1,7 @@
 """Neighbourhoods of rows, by splitting them in two again and again with two-means."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from svmcore.base.arrays import FloatArray, IntArray
@@ -21,22 +23,75 @@ def neighbourhoods(
     """
     draws, unit = np.random.default_rng(seed).random(_SAMPLED_ROWS), most if full else 1
     stream = Stream(*stream)  # For a subclass, Numba would compile the loops again.
-    found, waiting = [], [np.arange(rows.size)]
-    while waiting:
-        if (places := waiting.pop()).size <= most:
-            found.append(places)
+    order, edges = _cut(stream, np.ascontiguousarray(rows), column_count, most, unit, draws)
+    return [order[first:end] for first, end in pairwise(edges.tolist())]
+
+
+@compiled
+def _cut(
+    stream: Stream, rows: IntArray, column_count: int, most: int, unit: int, draws: FloatArray
+) -> tuple[IntArray, IntArray]:
+    """The positions, set after set, and the sets' edges. Cuts fall at multiples of `unit` if they can."""
+    order, own = np.arange(rows.size), np.empty(rows.size, np.int64)
+    edges, waiting = np.empty(rows.size + 2, np.int64), np.empty(rows.size + 1, np.int64)
+    edges[0], waiting[0], depth, found = 0, rows.size, 1, 0
+    while depth:  # What waits is the end of each part that is yet to be cut, the nearest last.
+        first, end = edges[found], waiting[depth - 1]
+        size = end - first
+        if size <= most:
+            found += 1
+            depth -= 1
+            edges[found] = end
             continue
-        sides, below = _sides(stream, rows[places], column_count, draws)
-        least = max(1, int(_LEAST_SHARE * places.size / unit))
-        cut = unit * min(max(round(below / unit), least), (places.size - 1) // unit + 1 - least)
-        lower = sides <= 0.0
-        if cut != below:
-            order = sides.argpartition(at := cut - (cut > below))
-            across = abs(sides[order[at]]) > _NEAR_PLANE
-            if not (across and _LEAST_SHARE < below / places.size < 1.0 - _LEAST_SHARE):
-                lower[order[:cut]], lower[order[cut:]] = True, False
-        waiting += [places[~lower], places[lower]]  # Still in order, which memory serves twice as fast.
-    return found
+        for at in range(size):
+            own[at] = rows[order[first + at]]
+        sides, below = _sides(stream, own[:size], column_count, draws)
+        least = max(1, int(_LEAST_SHARE * size / unit))
+        cut = unit * min(max(round(below / unit), least), (size - 1) // unit + 1 - least)
+        plane = _ranked(sides.copy(), cut - 1) if cut != below else 0.0
+        farthest = plane if cut >= below else _ranked(sides.copy(), cut)
+        if abs(farthest) > _NEAR_PLANE and _LEAST_SHARE < below / size < 1.0 - _LEAST_SHARE:
+            plane, cut = 0.0, below
+        _part(order[first:end], sides, plane, cut, own)
+        waiting[depth] = first + cut
+        depth += 1
+    return order, edges[: found + 1]
+
+
+@hot
+def _ranked(values: FloatArray, rank: int) -> float:
+    """The value that sorting would put at this place, by Hoare's selection, which reorders them."""
+    low, high = 0, values.size - 1
+    while low < high:
+        pivot, left, right = values[rank], low, high
+        while left <= right:
+            while values[left] < pivot:
+                left += 1
+            while values[right] > pivot:
+                right -= 1
+            if left <= right:
+                values[left], values[right] = values[right], values[left]
+                left, right = left + 1, right - 1
+        low, high = left if right < rank else low, right if rank < left else high
+    return float(values[rank])
+
+
+@hot
+def _part(places: IntArray, sides: FloatArray, plane: float, cut: int, spare: IntArray) -> None:
+    """Bring the `cut` places that are short of the plane, or on it, to the front.
+
+    Both parts keep their order, which memory serves twice as fast.
+    """
+    ties, lower, upper = cut, 0, 0
+    for side in sides:
+        ties -= side < plane
+    for at in range(places.size):
+        short = sides[at] < plane or (not sides[at] > plane and ties > 0)
+        ties -= short and not sides[at] < plane
+        places[lower] = spare[upper] = places[at]
+        lower, upper = lower + short, upper + (not short)
+    for at in range(upper):
+        places[lower + at] = spare[at]
 
 
 @compiled
