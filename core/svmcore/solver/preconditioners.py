@@ -186,7 +186,8 @@ class BlockPreconditioner(Preconditioner):
         groups = [slice(at, at + _BLOCKS_AT_ONCE) for at in range(0, len(narrow), _BLOCKS_AT_ONCE)]
         workers = self._workers if len(self._parts) > 1 else self._gram.workers
         parts = workers.map(lambda some: self._roots[some].mT @ (self._roots[some] @ narrow[some]), groups)
-        return size * np.bincount(self._places.ravel(), np.concatenate(parts).ravel(), vector.size)
+        sums = np.bincount(self._places.ravel(), np.concatenate(parts).ravel(), vector.size)
+        return np.asarray(size * sums, np.float64)
 
     def _update_moments(self, before: FloatArray) -> None:
         count, side = self._places.shape
