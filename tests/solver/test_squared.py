@@ -247,6 +247,14 @@ def test_blocks_serve_only_where_rows_lie_densely(features, kind):
     assert type(precondition(gram, np.arange(900), Tubes.of(dual, dual.diagonal))) is kind
 
 
+def test_near_rows_count_as_correlated_though_the_landmarks_leave_less_than_float32_can_subtract():
+    rows = np.random.default_rng(0).random((3000, 1))
+    gram, everyone = gram_of(BROAD, rows), np.arange(3000)
+    approximation = gram.low_rank(everyone)._replace(least_remainder=1.0)
+
+    assert BlockPreconditioner(gram, everyone, approximation, np.ones(3000)).correlation() > 0.5
+
+
 def test_the_preconditioner_is_the_inverse_for_a_kernel_of_low_rank_as_rows_come_and_go():
     rng = np.random.default_rng(6)
     rows, diagonal, residual = (

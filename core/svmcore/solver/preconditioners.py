@@ -169,7 +169,7 @@ class BlockPreconditioner(Preconditioner):
         found = []
         for leaf in self._blocks[:: -(-len(self._blocks) // _JUDGED_BLOCKS)]:
             left = self._left(leaf)
-            sizes = np.sqrt(np.abs(left.diagonal()) + self._approximation.least_remainder)
+            sizes = np.sqrt(np.abs(left.diagonal()) + np.finfo(self._factor.dtype).eps)
             np.fill_diagonal(left, 0.0)
             found.append((left / sizes).max(axis=1) / sizes)
         return float(np.median(np.concatenate(found)))
