@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import svmcore
-from svmcore.store import rollouts
+from svmcore.store import alias_editor
 from svmcore.store.repository import Repository
 from svmcore.store.rollouts import Rollouts
 from svmserve.cli import publishing
@@ -156,7 +156,7 @@ def test_a_rollback_happens_once_though_its_answer_is_lost_and_another_writer_fo
         Rollouts(Repository(URL), "m").set_alias("other", 1)
         return status
 
-    monkeypatch.setattr(rollouts, "MAX_HISTORY", most_history)
+    monkeypatch.setattr(alias_editor, "MAX_HISTORY", most_history)
     bucket.after = once("PUT", ALIASES, overtake)
     printed = run("rollback", "m", REPO, "--json").json()
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from svmcore.errors import DamagedModelError, InputError, ModelNotFoundError
-from svmcore.store import rollouts as module
+from svmcore.store import alias_editor
 from svmcore.store.local import LocalFolder
 from svmcore.store.reference import ModelRef
 from svmcore.store.repository import Repository
@@ -99,7 +99,7 @@ def test_unknown_keys_and_the_mode_are_kept(demo, folder):
 
 
 def test_a_short_history_does_not_shorten_the_way_back(demo, repository, monkeypatch):
-    monkeypatch.setattr(module, "MAX_HISTORY", 2)
+    monkeypatch.setattr(alias_editor, "MAX_HISTORY", 2)
     for version in (1, 2, 3, 4):
         demo.set_alias("beta", version)
     assert [change.after for change in repository.rollout("demo").history] == [3, 4]

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 from svmcore.api.arguments import Repo, check_model, open_repository
 from svmcore.api.reporting import Warn, reporting
 from svmcore.errors import GateError
+from svmcore.store.deployment import Publication
 from svmcore.store.reference import DEFAULT_ALIAS, ModelRef
 from svmcore.store.repository import Repository
-from svmcore.store.rollouts import Publication, Rollouts
+from svmcore.store.rollouts import Rollouts
 
 if TYPE_CHECKING:
     from svmcore.model.model import Model

@@ -13,7 +13,7 @@ from svmserve.cli.printing import print_json, warn
 
 if TYPE_CHECKING:
     from svmcore.model.model import Model
-    from svmcore.store.rollouts import Publication
+    from svmcore.store.deployment import Publication
 
 ForceOption = Annotated[
     bool,
