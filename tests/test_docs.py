@@ -1,14 +1,17 @@
 """The manual: its generated tables are current, its links lead somewhere, and it teaches stable names."""
 
 import re
+import shlex
 from collections import Counter
 from pathlib import Path
 
 import pytest
+import typer
 from markdown_it import MarkdownIt
 
 import svmcore
 from docs.generate import PAGE, refreshed
+from svmserve.cli.main import app
 
 ROOT = Path(__file__).resolve().parents[1]
 INDEX = ROOT / "docs" / "README.md"
@@ -90,3 +93,17 @@ def test_only_stable_names_are_taught():
 
     assert set(re.findall(r"\bsvmcore\.(\w+)", text)) <= {*svmcore.__all__, "__all__"}
     assert set(re.findall(r"\b(?:from|import) (svmserve[\w.]*)", text)) == {"svmserve.client"}
+
+
+def test_the_commands_of_the_manual_and_the_workflow_parse():
+    """No test can run those that need Docker, a cluster or a bucket, but their flags can be checked."""
+    scripts = [read(ROOT / ".github/workflows/ci.yml")]
+    scripts += [token.content for page in PAGES for token in tokens(page) if token.info in ("sh", "console")]
+    text = "\n".join(scripts).replace("\\\n", " ")
+    lines = re.findall(r"(?:^|\$ |&& )svmserve ((?:'[^'\n]*'|[^'\n&;|>])+)", text, re.MULTILINE)
+    commands = typer.main.get_command(app).commands
+
+    assert "train digits.csv" in " ".join(lines)
+    for line in lines:
+        name, *arguments = shlex.split(line, comments=True)
+        commands[name].make_context(name, arguments)

@@ -44,7 +44,8 @@ jobs:
         run: |
           docker volume create models
           docker run --rm --read-only --tmpfs /tmp --volume models:/models --volume "$PWD/examples:/examples:ro" \
-            --entrypoint sh svmserve -c 'python /examples/digits/digits.py write digits.csv && svmserve train digits.csv'
+            --entrypoint sh svmserve \
+            -c 'python /examples/digits/digits.py write digits.csv && svmserve train digits.csv --name digits'
           docker run --detach --name server --read-only --tmpfs /tmp --volume models:/models:ro svmserve-server
           timeout 120 sh -c 'until docker exec server python /opt/svmserve/healthcheck.py; do sleep 2; done'
       - name: Show the server's log
