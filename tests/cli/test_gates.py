@@ -133,6 +133,7 @@ def test_a_broken_promise_stays_broken_until_labels_show_that_it_is_kept(night, 
 
     def outcome(labels):
         ended = night("m@1", labels=labels, flags=flags)
+        assert not (ended.status and "passes" in ended.err)
         lines = (tmp_path / "log/verdicts/m@1.prom").read_text().splitlines()
         shown = {float(line.split()[-1]) for line in lines if line.startswith("svmserve_verdict_broken")}
         return ended.status, {one["verdict"] for one in json.loads(ended.out)["promises"]}, shown

@@ -168,7 +168,9 @@ def evaluation_failure(
     if unsettled := sum(one.verdict == "too_few_rows" for one in verdicts):
         if join_counts and (failure := _lost_labels(title, join_counts)):
             return failure
-        warn(f"the gate passes, but {unsettled:,} of {len(verdicts):,} promises had too few rows to tell")
+        warn(
+            f"{unsettled:,} of {len(verdicts):,} promises had too few rows to tell, which alone fails no gate"
+        )
     return None
 
 
