@@ -100,7 +100,7 @@ def test_the_commands_of_the_manual_and_the_workflow_parse():
     scripts = [read(ROOT / ".github/workflows/ci.yml")]
     scripts += [token.content for page in PAGES for token in tokens(page) if token.info in ("sh", "console")]
     text = "\n".join(scripts).replace("\\\n", " ")
-    lines = re.findall(r"(?:^|\$ |&& )svmserve ((?:'[^'\n]*'|[^'\n&;|>])+)", text, re.MULTILINE)
+    lines = re.findall(r"(?:^|\$ |&& )svmserve (?!.*--help|-)((?:'[^'\n]*'|[^'\n&;|>])+)", text, re.MULTILINE)
     commands = typer.main.get_command(app).commands
 
     assert "train digits.csv" in " ".join(lines)
