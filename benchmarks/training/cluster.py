@@ -2,13 +2,14 @@
 
 import time
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
-from sklearn.datasets import make_classification
-from sklearn.preprocessing import scale
 
 from benchmarks.bench import Bench, Findings, Ratio, Target, duration
 from benchmarks.training.metered import MeteredCluster, Reading, loopback_cluster
+from benchmarks.training.suite import NOISY
 from svmcore.base.arrays import FloatArray
 from svmcore.compute.workers import Stopped, Workers
 from svmcore.kernels.spec import Rbf
@@ -19,7 +20,7 @@ from svmcore.solver.solve import solve
 from svmcore.solver.split import SplitGram
 from svmcore.training.options import TrainOptions
 
-_KERNEL, _C, _DEFAULTS = Rbf(gamma=0.02), 4.0, TrainOptions()
+_PROBLEM, _KERNEL, _C, _DEFAULTS = NOISY["noisy-60"], Rbf(gamma=0.02), 4.0, TrainOptions()
 _LOSSES = {"hinge": (c_svc, 80_000), "squared": (squared_svc, 72_000)}
 _WARMING_ROWS = 8000
 _ROUND_ROWS, _WORKER_COUNTS, _FIRST_ROUND, _ROUNDS = 100_000, (8, 4, 2), 5, 4
@@ -90,10 +91,8 @@ def projected(readings: dict[int, Reading], factor: float) -> Reading:
 
 
 def _noisy(count: int) -> tuple[FloatArray, FloatArray]:
-    rows, labels = make_classification(
-        count, 60, n_informative=20, n_clusters_per_class=8, flip_y=0.05, random_state=0
-    )
-    return scale(rows, copy=False), 2.0 * labels - 1.0
+    data = replace(_PROBLEM, shape=(count, _PROBLEM.shape[1])).load(Path(), None)
+    return data.rows, 2.0 * data.targets - 1.0
 
 
 def _fit(rows: FloatArray, dual: Dual, workers: Workers, cache_mib: int = _DEFAULTS.cache_mib) -> Solution:

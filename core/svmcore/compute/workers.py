@@ -15,6 +15,9 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Value = TypeVar("Value")
 
+_MIN_TASK_COST, _MAX_TASK_COST = 4e6, 1e9  # Worth waking a thread for; short enough to notice Ctrl-C.
+_TASKS_PER_THREAD, _TASK_ITEMS = 4, 384
+
 
 class Stopped(Exception):
     """Unwinds a task that is no longer wanted: another one failed, Ctrl-C came, or its caller has gone."""
@@ -149,6 +152,19 @@ class Workers:
         if failures:
             raise min(failures, key=lambda failure: isinstance(failure, Stopped))
         return results
+
+    def shares(self, count: int, cost_each: float, most_each: int = _TASKS_PER_THREAD) -> list[slice]:
+        """So many items of so many multiply-adds each, cut into tasks for `map`.
+
+        No sum may span two tasks, so that results do not depend on the cut.
+        """
+        total, threads = count * cost_each, self.threads
+        # Several for each thread if there are items enough, since a helper may be slow to wake.
+        several = min(most_each, max(1, count // (threads * _TASK_ITEMS))) if threads > 1 else 1
+        each = max(several, int(total / _MAX_TASK_COST / threads + 0.5))
+        tasks = max(1, min(threads * each, int(total / _MIN_TASK_COST)))
+        step = -(-count // (6 * tasks)) * 6  # A tile takes its rows six at a time.
+        return [slice(at, min(at + step, count)) for at in range(0, count, max(step, 1))]
 
     def spread(
         self, task: Callable[[Value, Item, "Workers"], Result], shared: Shared[Value], items: Sequence[Item]

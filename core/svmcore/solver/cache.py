@@ -3,15 +3,24 @@
 That is so for wide data, and for any rows that move again and again. The values may be `rounded`.
 """
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from svmcore.base.arrays import Array, FloatArray, IntArray
+from svmcore.base.arrays import Array, BoolArray, FloatArray, IntArray
 from svmcore.compute.compiled import compiled
+from svmcore.compute.workers import Workers
+from svmcore.kernels.engine import Engine
 from svmcore.kernels.operands import aligned_empty, padded
 from svmcore.solver.rounded import LEVELS, ROUNDED
 
+BYTE_COST = 2.5
+"""Of reading a cached row, in multiply-adds."""
+
+_STRIP_COLUMNS = 2048  # Their panels stay near the second-level cache.
+_LEAST_ADMITTED = 48  # Fewer rows do not pay for bringing all the panels from memory.
 _FILLED_AT_ONCE = 96  # They stay in the processor's cache until they are kept.
 _SUMMED_AT_ONCE = 32  # In the weights' precision, before the sums go on in float64.
 
@@ -24,7 +33,7 @@ class RowCache:
 
     def __init__(self, shape: tuple[int, int], dtype: np.dtype[np.generic], max_bytes: int) -> None:
         row_count, column_count = shape
-        rounded = dtype.kind == ROUNDED.kind
+        self.dtype, rounded = dtype, dtype.kind == ROUNDED.kind
         self._precision: np.dtype[np.generic] = np.dtype(np.float32) if rounded else dtype
         self._unit = 1.0 / LEVELS if rounded else 1.0
         width = padded(column_count, self._precision)
@@ -84,6 +93,59 @@ class RowCache:
             fill(some, fresh)
             add_rows(fresh, places[: slots.size - at], weights[some], rows, out[strip.start :])
             keep_rows(fresh, slots[some], self._values, strip.start)
+
+
+class CachedRows:
+    """Computes the rows that a `RowCache` lacks, a strip of columns at a time."""
+
+    def __init__(
+        self, cache: RowCache, engine: Engine, stream: Any, members: IntArray, workers: Workers
+    ) -> None:
+        """members: the columns' places in the stream."""
+        self._cache, self._engine, self._size = cache, engine, members.size
+        width = padded(-(-members.size // (2 * math.ceil(members.size / (2 * _STRIP_COLUMNS)))), np.float32)
+        self._strips = [range(at, min(at + width, members.size)) for at in range(0, members.size, width)]
+        self._panels = workers.map(
+            lambda strip: engine.pack(stream, members[strip.start : strip.stop]), self._strips
+        )
+
+    def add(
+        self,
+        output: FloatArray,
+        rows: IntArray,
+        sources: IntArray,
+        weights: FloatArray,
+        locate: Callable[[IntArray], tuple[Any, IntArray]],
+        patience: int,
+        workers: Workers,
+    ) -> BoolArray:
+        """As `Gram.add`, for the sources that are held or worth computing whole. Returns which those are.
+
+        locate: gives the stream that holds some sources, and their places in it.
+        """
+        cache = self._cache
+        cache.touch(sources)
+        held = cache.slots[sources] >= 0
+        old_slots, old_weights, new = cache.slots[sources[held]], weights[held], sources[~held]
+        # Rows that are set aside will need their values too, so a cache with room computes those as well.
+        worth = 2 * rows.size > self._size or (cache.has_room and new.size >= _LEAST_ADMITTED)
+        new, new_slots = cache.admit(new if worth else new[:0], patience)
+        (stream, streamed), new_weights = locate(new), weights[~held][: new.size]
+
+        def add_new(at: int) -> None:
+            strip, panels = self._strips[at], self._panels[at]
+
+            def fill(some: slice, out: Array) -> None:
+                self._engine.fill(stream, streamed[some], panels, out, np.arange(streamed[some].size))
+
+            own = rows[slice(*rows.searchsorted([strip.start, strip.stop]))]
+            cache.fill_and_add(new_slots, new_weights, own, output, strip, fill)
+
+        if old_slots.size:  # Long stretches of memory are read fastest, so each thread gets only one.
+            shares = workers.shares(rows.size, old_slots.size * cache.dtype.itemsize * BYTE_COST, most_each=1)
+            workers.map(lambda some: cache.add(old_slots, old_weights, rows[some], output), shares)
+        workers.map(add_new, range(len(self._strips) if new.size else 0))
+        return np.asarray(cache.slots[sources] >= 0)
 
 
 @compiled

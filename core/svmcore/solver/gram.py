@@ -16,7 +16,7 @@ from svmcore.kernels.engine import RadialEngine, fit_engine
 from svmcore.kernels.operands import aligned_empty, one_machine, padded
 from svmcore.kernels.spec import Kernel
 from svmcore.kernels.tree import neighbourhoods
-from svmcore.solver.cache import RowCache, extend_block
+from svmcore.solver.cache import BYTE_COST, CachedRows, RowCache, extend_block
 from svmcore.solver.nystrom import LowRank, low_rank
 from svmcore.solver.rounded import ROUNDED, ROUNDED_ERROR, ROUNDED_NOISE
 from svmcore.solver.sizes import Sizes
@@ -25,10 +25,7 @@ from svmcore.solver.symmetric import Strips, SweptStrips, Symmetric, bytes_to_ke
 _MAX_VALUE = 1e100  # The solver squares sums of kernel values.
 _MAX_FLOAT32_ERROR = 1e-3
 _CACHED_COST = 120.0  # Multiply-adds per value above which memory is the faster source.
-_MIN_TASK_COST, _MAX_TASK_COST = 4e6, 1e9  # Worth waking a thread for; short enough to notice Ctrl-C.
-_TASKS_PER_THREAD, _TASK_ITEMS = 4, 384
-_LEAST_ADMITTED = 48  # Fewer rows do not pay for bringing all the panels from memory.
-_SAMPLED_ROWS, _STRIP_ROWS = 384, 2048
+_SAMPLED_ROWS = 384
 _MAX_BALLED_ROWS, _VISITED_SHARE = 16_384, 0.2  # The share only sizes the tasks.
 _MAX_PACKED_ROWS = 2048  # Keeps the panels near the second-level cache.
 _CHECKED_ROWS, _TILES_BESIDE_ROWS = 24, 1 / 8
@@ -37,7 +34,6 @@ _READING_COST = 10.0  # Of a value that is kept, in multiply-adds.
 _ROUNDED_SHARE, _LEAST_KEPT = 0.2, 1 / 3  # Of the diagonal that hides the rounding; and of the matrix.
 _LEAST_CACHED_SHARE = 0.15  # Of the rows. Fewer would not repay the memory.
 _MOST_ROUNDED_MOVE = 1e-3  # What rounding may make of one coefficient.
-_BYTE_COST = 2.5  # Of reading a cached row, in multiply-adds.
 _RANK_FACTOR, _LEAST_RANK, _PLAIN_DIAGONAL = 0.65, 128, 0.1
 
 BlockTask = tuple[IntArray, Callable[[Array], Result]]
@@ -99,7 +95,7 @@ class Gram:
         self._low_rank: tuple[IntArray, LowRank] | None = None
         self._dtype = np.dtype(np.float32 if self.error else np.float64)
         self._room: Array = np.empty(0, self._dtype)
-        self._cache: tuple[RowCache, list[range], list[Any]] | None = None
+        self._cache: CachedRows | None = None
         self.repeats, self.rounding = False, 0.0
         """Whether rows are cached for many moves, and what rounding the cache has added to `error`."""
         self._last_block: tuple[IntArray, Array] | None = None
@@ -263,7 +259,7 @@ class Gram:
         out = self._matrix(self._stream, rows, rows[known.size :])
         if known.size:
             side, out = out, aligned_empty((rows.size, padded(rows.size, self._dtype)), self._dtype)
-            shares = self._shares(rows.size, 40.0 * rows.size)
+            shares = self.workers.shares(rows.size, 40.0 * rows.size)
             self.workers.map(lambda some: extend_block(last, known, side, out, some.start, some.stop), shares)
         places[:], places[rows] = -1, np.arange(rows.size)
         self._last_block = places, out
@@ -298,7 +294,7 @@ class Gram:
             panels, places = self._engine.pack(stream, self._members[columns]), np.arange(rows.size)
             self.workers.map(
                 lambda some: self._engine.fill(stream, self._members[rows[some]], panels, out, places[some]),
-                self._shares(rows.size, self.cost * out.shape[1]),
+                self.workers.shares(rows.size, self.cost * out.shape[1]),
             )
         return out
 
@@ -311,7 +307,7 @@ class Gram:
         """
         dtype = ROUNDED if self.rounding else self._dtype
         if self._caches_rows and (
-            self.wide or rows.size * self.cost > self.size * dtype.itemsize * _BYTE_COST
+            self.wide or rows.size * self.cost > self.size * dtype.itemsize * BYTE_COST
         ):
             held = self._add_cached(dtype, output, rows, sources, weights)
             sources, weights = sources[~held], weights[~held]
@@ -379,7 +375,7 @@ class Gram:
                 else:
                     engine.add_sums(stream, streamed[some], panels, machine, sums, rows[some])
 
-            self.workers.map(add_share, self._shares(rows.size, cost * machine.values.size))
+            self.workers.map(add_share, self.workers.shares(rows.size, cost * machine.values.size))
 
         for at in range(0, packed.size if rows.size else 0, step):
             add_block(slice(at, at + step))
@@ -410,51 +406,8 @@ class Gram:
     def _add_cached(
         self, dtype: np.dtype[Any], output: FloatArray, rows: IntArray, sources: IntArray, weights: FloatArray
     ) -> BoolArray:
-        """As `add`, for the sources whose whole rows are held or worth computing. Returns which those are."""
         if self._cache is None:
             cache = RowCache((self._source_count, self.size), dtype, self._cache_bytes)
-            width = padded(-(-self.size // (2 * math.ceil(self.size / (2 * _STRIP_ROWS)))), np.float32)
-            strips = [range(at, min(at + width, self.size)) for at in range(0, self.size, width)]
-            members = [self._members[strip.start : strip.stop] for strip in strips]
-            self._cache = cache, strips, self.workers.map(partial(self._engine.pack, self._stream), members)
-        cache, strips, panels = self._cache
-        cache.touch(sources)
-        # Rows that are set aside will need their values too, so a cache with room computes those as well.
-        old = cache.slots[sources] >= 0
-        new = sources[~old]
-        worth = 2 * rows.size > self.size or (cache.has_room and new.size >= _LEAST_ADMITTED)
-        new, new_slots = cache.admit(new if worth else new[:0], 2 * self._source_count * self.repeats)
-        source_stream, streamed = self._located(self._stream, new)
-        old_slots, old_weights, new_weights = (
-            cache.slots[sources[old]],
-            weights[old],
-            weights[~old][: new.size],
-        )
-
-        def add_old(some: slice) -> None:
-            cache.add(old_slots, old_weights, rows[some], output)
-
-        def add_new(at: int) -> None:
-            def fill(some: slice, out: Array) -> None:
-                self._engine.fill(
-                    source_stream, streamed[some], panels[at], out, np.arange(streamed[some].size)
-                )
-
-            own = rows[slice(*rows.searchsorted([strips[at].start, strips[at].stop]))]
-            cache.fill_and_add(new_slots, new_weights, own, output, strips[at], fill)
-
-        if old_slots.size:  # Long stretches of memory are read fastest, so each thread gets only one.
-            cost = old_slots.size * dtype.itemsize * _BYTE_COST
-            self.workers.map(add_old, self._shares(rows.size, cost, most_each=1))
-        self.workers.map(add_new, range(len(strips) if new.size else 0))
-        return np.asarray(cache.slots[sources] >= 0)
-
-    def _shares(self, count: int, cost_each: float, most_each: int = _TASKS_PER_THREAD) -> list[slice]:
-        """So many items, cut into tasks. No sum spans two tasks, so results do not depend on the cut."""
-        total, threads = count * cost_each, self.workers.threads
-        # Several for each thread if there are items enough, since a helper may be slow to wake.
-        several = min(most_each, max(1, count // (threads * _TASK_ITEMS))) if threads > 1 else 1
-        each = max(several, int(total / _MAX_TASK_COST / threads + 0.5))
-        tasks = max(1, min(threads * each, int(total / _MIN_TASK_COST)))
-        step = -(-count // (6 * tasks)) * 6
-        return [slice(at, min(at + step, count)) for at in range(0, count, max(step, 1))]
+            self._cache = CachedRows(cache, self._engine, self._stream, self._members, self.workers)
+        patience, locate = 2 * self._source_count * self.repeats, partial(self._located, self._stream)
+        return self._cache.add(output, rows, sources, weights, locate, patience, self.workers)
