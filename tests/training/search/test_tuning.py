@@ -196,6 +196,13 @@ def test_settings_without_a_solution_are_recorded_and_passed_over(capsys):
     assert search.winner.parameters == {"gamma": 20}
 
 
+def test_a_grid_is_not_advised_where_it_would_turn_the_automatic_model_off(capsys):
+    _, search = tuned(c=1.0, grid={"gamma": [0.5, 1.0]})
+    for automatic in (False, True):
+        print_search(search, automatic=automatic)
+        assert ("--grid sets another" in capsys.readouterr().out) != automatic
+
+
 def test_a_budget_keeps_the_complete_cells(monkeypatch, capsys):
     _, whole = tuned(kernel="rbf")
     tick = itertools.count().__next__

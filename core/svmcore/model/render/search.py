@@ -6,8 +6,11 @@ from svmcore.model.search import ERROR_METRICS, Search
 _SHOWN_CELLS = 5
 
 
-def print_search(search: Search) -> None:
-    """The winner and its closest rivals. The JSON summary has every cell."""
+def print_search(search: Search, *, automatic: bool = False) -> None:
+    """The winner and its closest rivals. The JSON summary has every cell.
+
+    automatic: whether the search was around the automatic model, which a grid would turn off.
+    """
     winner = search.winner
     if winner is None:
         say("The search ran out of time before it had scored a setting, so none was compared.")
@@ -36,7 +39,7 @@ def print_search(search: Search) -> None:
         say(f"{len(failed):,} had no solution. The first failed with: {failed[0].problem}")
     if search.out_of_time:
         say("Time ran out before the search ended. Raise --tune-seconds to let it go on.")
-    elif search.edges:
+    elif search.edges and not automatic:
         say(
             f"The winner is at the end of the range tried for {', '.join(search.edges)}; --grid sets another."
         )

@@ -71,7 +71,12 @@ def _promises_json(guarantee: Guarantee) -> list[dict[str, object]]:
 def print_summary(model: Described, *, task_inferred: bool = False) -> None:
     spec, training = model.spec, model.spec.training
     schema = spec.input.table
-    origin = f"from {len(schema.fields):,} columns" if schema else f"numbered from {spec.input.index_base}"
+    columns = len(schema.fields) if schema else 0
+    origin = (
+        f"from {columns:,} column{'s' * (columns != 1)}"
+        if schema
+        else f"numbered from {spec.input.index_base}"
+    )
     bounds = [stored.bounds() for stored in spec.bounds]
     if spec.task not in ANSWERS_NO:
         bounds = [replace(one, no_below=-math.inf) for one in bounds]
@@ -109,7 +114,7 @@ def print_summary(model: Described, *, task_inferred: bool = False) -> None:
     print_fields({name: value for name, value in fields.items() if value})
     if training and training.search:
         say()
-        print_search(training.search)
+        print_search(training.search, automatic=training.automatic is not None)
     if spec.guarantee:
         say()
         print_guarantee(spec)
