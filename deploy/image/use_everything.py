@@ -109,6 +109,6 @@ def use_everything(folder: Path) -> None:
 
     rows, labels, _ = next(training_jobs())
     dump_svmlight_file(rows, labels, file := str(folder / "rows.txt"))
-    svmcore.evaluate(svmcore.train(file), file)
+    svmcore.evaluate(svmcore.train(file), file, warn=lambda _: None)
     parsing.warm_up()
     structs.warm_up()

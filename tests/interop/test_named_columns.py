@@ -42,7 +42,7 @@ def test_named_input_goes_by_name_and_the_rest_by_position(source, tmp_path):
         table.assign(rating=expected).to_csv(path := tmp_path / "a.csv", index=False, header=header)
         warnings = []
         assert svmcore.evaluate(model, path, warn=warnings.append).accuracy == 1.0
-        assert ["is read as the target" in warning for warning in warnings] == [True]
+        assert ["is read as the target" in one for one in warnings if "training rows" not in one] == [True]
 
 
 @pytest.mark.parametrize("count", [1, 40])

@@ -93,4 +93,5 @@ def test_libsvm_text_follows_the_rule(tmp_path):
     model = svmcore.train(path, warn=warnings.append, **QUICK)
     assert model.spec.training.class_rows == {"Ham": 15, "Spam": 14}
     assert svmcore.evaluate(model, path, warn=warnings.append).rows == 29
+    assert "training rows" in warnings.pop()
     assert warnings == ["1 row has no target and is left out (first on line 1; '?' counted as missing)"] * 2

@@ -211,6 +211,23 @@ def test_training_rows_can_neither_calibrate_nor_judge_a_model():
     assert svmcore.evaluate(model, people(seed=1), **QUIET).promises
 
 
+@pytest.mark.parametrize("target", ["y", "x0"])
+def test_figures_of_the_training_rows_are_called_too_hopeful_without_a_promise(target):
+    model, warnings = svmcore.train(people(), target=target, **QUICK), []
+    svmcore.evaluate(model, people(seed=1), warn=warnings.append)
+    assert warnings == []
+    svmcore.evaluate(model, people(), warn=warnings.append)
+    assert ["too hopeful" in one and "training rows" in one for one in warnings] == [True]
+
+
+def test_a_sparse_row_has_one_fingerprint_whichever_columns_its_batch_uses():
+    rows = sparse.csr_array(sparse.random(400, 200, density=0.02, random_state=0))
+    model = svmcore.train(rows, np.arange(400) % 2, probabilities=False, **QUICK)
+    alone = [row_fingerprints(model, rows[[at]])[0] for at in range(400)]
+    assert_array_equal(alone, row_fingerprints(model, rows))
+    assert 0 in np.diff(rows.indptr)
+
+
 def is_reused(model, rows):
     return find_reuse(model, row_fingerprints(model, rows), draws=False) is not None
 

@@ -277,9 +277,7 @@ def _score_both(
     for model, reading, own_repeats in zip(models, readings, ("draws", repeats), strict=True):
         batches = labelled_batches(data, reading, model.spec, apart, warn=warn)
         sides.append(
-            score_batches(
-                model, batches, reading, repeats=own_repeats, fingerprinted=True, progress=progress, warn=warn
-            )
+            score_batches(model, batches, reading, repeats=own_repeats, progress=progress, warn=warn)
         )
     # Readings that find different rows are refused next.
     same_rows = len(sides[0].labels) == len(sides[1].labels)

@@ -136,6 +136,8 @@ def run_evaluation(
                 raise leakage.error()
             warn(f"no promise gets a verdict, and the figures may be too hopeful: {leakage.error()}")
             scored = replace(scored, spec=spec.model_copy(update={"guarantee": None}))
+        elif leakage:
+            warn(f"the figures may be too hopeful, since {leakage.problem}; {leakage.cure}")
         scored = replace(scored, costs=costs)
         figures = scored.evaluate()
         if join_counts and isinstance(figures, Evaluation):
@@ -218,7 +220,6 @@ def _score(
         reading,
         override=override,
         repeats=repeats,
-        fingerprinted=bool(model.spec.guarantee or options.report),
         progress=progress,
         warn=warn,
     )

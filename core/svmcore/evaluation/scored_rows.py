@@ -52,7 +52,7 @@ class ScoredRows:
     copies: Repeats | None = None
     """Which rows are copies of others, or share a group. None means that all are independent."""
     fingerprints: IntArray | None = None
-    """Those of the rows, if they were asked for, by which a model knows its training rows."""
+    """Those of the rows, by which a model knows its training rows. Logged answers have none."""
     sample: Rows | None = None
     """The features of a few rows, which come with the fingerprints, by which it knows near copies of them."""
     slices: Mapping[str, Sequence[Group]] = field(default_factory=dict)
@@ -110,7 +110,6 @@ def score_batches(
     *,
     override: Override | None = None,
     repeats: str,
-    fingerprinted: bool = False,
     progress: Progress,
     warn: Callable[[str], None],
 ) -> ScoredRows:
@@ -147,9 +146,8 @@ def score_batches(
         for name, cells in slice_cells.items():
             cells += list(batch.slices[name])
         cut_texts += cut_count(rows)
-        if fingerprinted:
-            fingerprints.append(row_fingerprints(model, rows))
-            sample = feature_sample(model, rows) if sample is None else sample
+        fingerprints.append(row_fingerprints(model, rows))
+        sample = feature_sample(model, rows) if sample is None else sample
         if repeats != "draws":
             kept.append(rows)
             kept_bytes += _size_in_bytes(rows)
@@ -169,7 +167,7 @@ def score_batches(
             labels,
             copies=copies,
             weights=checked_weights(np.concatenate(weights), len(labels)) if weights else None,
-            fingerprints=np.concatenate(fingerprints) if fingerprints else None,
+            fingerprints=np.concatenate(fingerprints),
             sample=sample,
             subgroup_cells=subgroup_cells or None,
             slices=slices_of(slice_cells, spec, reading),

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 from scipy.special import bdtrc, chdtr
 
 from svmcore.base.arrays import Array, IntArray, Rows
@@ -138,7 +139,12 @@ def _fingerprints(rows: Rows, embedded: bool) -> IntArray:
 
     A text's embedding also differs in its last digits from batch to batch, so it is rounded further.
     """
-    directions = np.sin(np.arange(1.0, rows.shape[1] + 1.0)[:, None] ** 1.5 * (1.0, 2.0, 3.0))
+    if isinstance(rows, np.ndarray) or rows.shape[1] <= rows.nnz:
+        columns = np.arange(rows.shape[1])
+    else:  # Very wide rows use few of their columns, and only those need a direction.
+        columns, places = np.unique(rows.indices, return_inverse=True)
+        rows = sparse.csr_array((rows.data, places, rows.indptr), shape=(rows.shape[0], columns.size))
+    directions = np.sin((columns + 1.0)[:, None] ** 1.5 * (1.0, 2.0, 3.0))
     sums = np.asarray(rows @ directions)
     with np.errstate(over="ignore"):
         rounded = (np.round(sums, 3 if embedded else 9) + 0.0).astype(np.float32)
