@@ -70,6 +70,16 @@ def test_patience_keeps_some_of_the_rows_that_come_in_turn_and_do_not_all_fit(pa
     assert [sweep(), sweep(), sweep()] == [0, hits, hits]
 
 
+def test_released_rows_make_room_at_once():
+    cache = RowCache((100, 64), ROUNDED, 10 * 64 * 2)
+    cache.admit(np.arange(10), 200)
+
+    cache.release(np.array([3, 7, 50]))
+
+    assert_array_equal(cache.admit(np.arange(20, 25), 200)[0], [20, 21])
+    assert_array_equal(np.flatnonzero(cache.slots >= 0), [0, 1, 2, 4, 5, 6, 8, 9, 20, 21])
+
+
 @settings(max_examples=12)
 @given(
     seed=st.integers(0, 10**6),

@@ -55,6 +55,11 @@ class RowCache:
         self._clock += rows.size
         self._last_used[slots[slots >= 0]] = self._clock
 
+    def release(self, rows: IntArray) -> None:
+        """Let these rows leave as soon as their room is wanted."""
+        slots = self.slots[rows]
+        self._last_used[slots[slots >= 0]] = -np.inf
+
     def admit(self, rows: IntArray, patience: int) -> tuple[IntArray, IntArray]:
         """Make room for as many of `rows` as fit. The caller fills their slots.
 
@@ -102,7 +107,7 @@ class CachedRows:
         self, cache: RowCache, engine: Engine, stream: Any, members: IntArray, workers: Workers
     ) -> None:
         """members: the columns' places in the stream."""
-        self._cache, self._engine, self._size = cache, engine, members.size
+        self.cache, self._engine, self._size = cache, engine, members.size
         width = padded(-(-members.size // (2 * math.ceil(members.size / (2 * _STRIP_COLUMNS)))), np.float32)
         self._strips = [range(at, min(at + width, members.size)) for at in range(0, members.size, width)]
         self._panels = workers.map(
@@ -123,7 +128,7 @@ class CachedRows:
 
         locate: gives the stream that holds some sources, and their places in it.
         """
-        cache = self._cache
+        cache = self.cache
         cache.touch(sources)
         held = cache.slots[sources] >= 0
         old_slots, old_weights, new = cache.slots[sources[held]], weights[held], sources[~held]

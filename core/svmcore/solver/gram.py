@@ -213,6 +213,11 @@ class Gram:
             self.repeats = True
             self._round_cache(largest)
 
+    def expect_rest(self, rows: IntArray) -> None:
+        """These rows have come to a bound, where most stay. Their values need not be kept."""
+        if self._cache is not None:
+            self._cache.cache.release(rows)
+
     def _may_round(self, largest: float) -> bool:
         return bool(self._engine.radial and self.error) and largest * ROUNDED_ERROR < _MOST_ROUNDED_MOVE
 

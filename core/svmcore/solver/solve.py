@@ -298,6 +298,8 @@ class _Solver:
             self.gram.expect_repeats(float(np.abs(self.state.beta).max()), self.outputs.negligible)
         soon = np.concatenate(following) % self.gram.size if following else None
         self.outputs.move(sources, change, update=update, soon=soon)
+        if self.gram.repeats:
+            self.gram.expect_rest(variables[moved][~self.state.free[variables[moved]]] % self.gram.size)
         # One coefficient this large carries more of float32's error than the checks can work off.
         if self.gram.error * np.abs(beta).max(initial=0.0) > max(0.02, 20.0 * self.tol):
             self.use_float64()
