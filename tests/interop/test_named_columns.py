@@ -51,3 +51,28 @@ def test_a_missing_value_is_refused_as_the_source_refuses_it(count, blank):
     rows = [{"income": 1.0, "debt": 9.0}] * (count - 1) + [{"income": 1.0, "debt": blank}]
     with pytest.raises(InputError, match=f"row {count - 1}, field 'debt': it has no value"):
         model_of(SVC()).predict(rows)
+
+
+@pytest.mark.parametrize(
+    "rows_of",
+    [
+        lambda frame: list(frame.itertuples()),
+        lambda frame: [row for _, row in frame.iterrows()],
+        lambda frame: next(frame.itertuples(index=False)),
+        lambda frame: frame.iloc[0],
+    ],
+)
+def test_rows_that_carry_their_names_are_read_by_them_in_any_order(rows_of):
+    model = model_of(SVC())
+
+    scores = model.scores(rows_of(FRAME[["debt", "income"]]))
+
+    np.testing.assert_array_equal(scores, model.scores(FRAME)[: len(scores)])
+
+
+def test_series_with_other_names_are_read_by_position():
+    model = model_of(SVC())
+
+    scores = model.scores([pd.Series(row) for row in FRAME.to_numpy()])
+
+    np.testing.assert_array_equal(scores, model.scores(FRAME))

@@ -21,7 +21,10 @@ def as_rows(data: Any, names: Iterable[str] | None = None) -> Any:
     """A frame, a dict of columns, a list of dicts or one dict as a `Table`. Anything else passes through.
 
     names: the fields that each dict must have. The default is every field that any of them has.
+        Named tuples and series that have all of these count as dicts.
     """
+    if names and (records := _labelled_rows(data, names := list(names))):
+        return _of_records(records, names)
     if isinstance(data, list | tuple):
         return _of_records(data, names) if data and isinstance(data[0], Mapping) else data
     if isinstance(data, np.ndarray) and data.dtype.names:
@@ -35,6 +38,27 @@ def as_rows(data: Any, names: Iterable[str] | None = None) -> Any:
     if hasattr(type(data), "collect"):
         raise InvalidFieldError("rows", f"got a {type(data).__name__}", "collect it into a table first")
     return _for_fields(_of_frame(data), names) if is_frame(data) else data
+
+
+def _labelled_rows(data: Any, names: list[str]) -> list[dict[str, Any]] | None:
+    """One or more named tuples or pandas series as dicts, if each has all of these fields."""
+    several = isinstance(data, list | tuple) and not hasattr(data, "_fields")
+    records = []
+    for row in data if several else [data]:
+        is_series = getattr(row, "ndim", 0) == 1 and hasattr(row, "keys")
+        labels = (
+            row.keys()
+            if is_series
+            else row._fields
+            if isinstance(row, tuple) and hasattr(row, "_fields")
+            else ()
+        )
+        if not len(labels) or not (record := dict(zip(map(str, labels), row, strict=True))).keys() >= set(
+            names
+        ):
+            return None
+        records.append(record)
+    return records
 
 
 def without_nesting(table: Table, whole: Iterable[str]) -> Table:
