@@ -33,6 +33,17 @@ def test_any_number_of_threads_gives_the_same_model(kernel, shape):
         assert_array_equal(other.probabilities, first.probabilities)
 
 
+def test_threads_do_not_change_the_default_models_probabilities_when_the_cache_is_short():
+    rows = np.random.default_rng(2).normal(size=(2000, 150))
+    labels = rows[:, :4].sum(axis=1) + np.random.default_rng(3).normal(size=2000) > 0
+
+    one, three = (
+        svmcore.train(rows, labels, cache_mib=11, threads=threads).predict(rows) for threads in (1, 3)
+    )
+
+    assert_array_equal(one.probabilities, three.probabilities)
+
+
 @pytest.mark.parametrize("cache_mib", [0, 64])
 def test_small_pairs_of_wide_rows_match_libsvm_with_or_without_a_shared_table(cache_mib):
     rows, labels = classes_of(300, 130, 6)

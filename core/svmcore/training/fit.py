@@ -163,7 +163,8 @@ def cross_validate_choice(
         learned, included = choice.by_fold[fold], choice.folds != fold
         fitter, rows = fit.fitter, choice.features_with(learned, examples, fit.options).rows
         if not same:
-            options = replace(fit.options, cache_mib=fit.options.cache_mib // outer.threads)
+            # By the folds, since a share for each thread would let the threads steer the solver.
+            options = replace(fit.options, cache_mib=fit.options.cache_mib // (len(folds) if small else 1))
             fitter = Fitter(examples, rows, learned.kernel, options, inner, checkpoints=fit.checkpoints)
         machines = fitter.fit(
             replace(fit.setting, c=learned.c),
